@@ -1,0 +1,1 @@
+"""Finding devices, and the variables that show a process a given set. Nothing here imports pytest."""

@@ -1,0 +1,31 @@
+"""Everything that a run needs to know of a host, gathered on that host."""
+
+from __future__ import annotations
+
+import os
+import socket
+import tempfile
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from . import machine
+from .pool import Device, Pool, describe_unpinned, find_pool
+
+
+class Survey(NamedTuple):
+    name: str
+    ip: str
+    env_type: str
+    temp_dir: str
+    pool: Pool
+
+    @classmethod
+    def from_json(cls, fields: Sequence[Any]) -> Survey:
+        name, ip, env_type, temp_dir, (platform, devices, model, discovered) = fields
+        pool = Pool(platform, tuple(Device(*each) for each in devices), model, discovered)
+        return cls(name, ip, env_type, temp_dir, pool)
+
+
+def survey(wanted: Sequence[str] | None, platform: str, pin: bool) -> Survey:
+    pool = find_pool(wanted, platform, os.environ) if pin else describe_unpinned(platform, os.environ)
+    return Survey(socket.gethostname(), machine.address(), machine.env_type(pool), tempfile.gettempdir(), pool)

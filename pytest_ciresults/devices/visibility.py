@@ -1,0 +1,70 @@
+"""Each platform's visibility variables: reading inherited ones, and writing ours."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from itertools import takewhile
+
+MASKS = {
+    "cuda": "CUDA_VISIBLE_DEVICES",
+    "ascend": "ASCEND_RT_VISIBLE_DEVICES",
+    "rocm": "ROCR_VISIBLE_DEVICES",
+    "xpu": "ZE_AFFINITY_MASK",
+}
+# On ROCm the first of these that is set indexes what ROCR_VISIBLE_DEVICES has left.
+SECOND_FILTERS = ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
+
+_VALID_ENTRY = re.compile(r"\d+(\.\d+)?|(GPU|MIG)-\S+", re.ASCII)
+
+
+def vendor_of(platform: str) -> str:
+    return "ascend" if platform == "ascend-id" else platform
+
+
+def inherited_list(platform: str, environ: Mapping[str, str]) -> tuple[str, ...] | None:
+    """The devices that ``environ`` shows a process, or None if it does not limit them."""
+    mask = _entries(environ.get(MASKS.get(vendor_of(platform), "")))
+    if platform == "xpu":
+        return mask or None  # Level Zero takes an empty mask as no mask
+    if platform != "rocm":
+        return mask
+    second = _entries(next((environ[name] for name in SECOND_FILTERS if name in environ), None))
+    if mask is None or second is None:
+        return second if mask is None else mask
+    by_index = {**{entry: entry for entry in mask if not entry.isdigit()}, **_numbered(mask)}
+    return tuple(by_index[entry] for entry in takewhile(by_index.__contains__, second))
+
+
+def _numbered(entries: Sequence[str]) -> dict[str, str]:
+    return {str(index): entry for index, entry in enumerate(entries)}
+
+
+def _entries(value: str | None) -> tuple[str, ...] | None:
+    if value is None:
+        return None
+    # The runtimes stop reading at the first invalid entry, such as -1 or NoDevFiles.
+    return tuple(dict.fromkeys(takewhile(_VALID_ENTRY.fullmatch, map(str.strip, value.split(",")))))
+
+
+def single_inherited_device(platform: str, environ: Mapping[str, str]) -> str | None:
+    """The device of a process that someone else pinned to exactly one."""
+    visible = inherited_list(platform, environ)
+    if visible and len(visible) == 1:
+        return visible[0]
+    chosen = environ.get("DEVICE_ID", "").strip()
+    if vendor_of(platform) not in ("ascend", "cpu") or not re.fullmatch(r"\w[\w.:/-]*", chosen):
+        return None
+    return _numbered(visible).get(chosen) if visible else chosen
+
+
+def variables_for(platform: str, selectors: Sequence[str]) -> dict[str, str]:
+    """What shows a process exactly the devices that its runtime knows as ``selectors``."""
+    if platform in ("cpu", "ascend-id"):
+        return {"DEVICE_ID": selectors[0]}
+    if platform == "ascend":
+        return {MASKS[platform]: ",".join(sorted(selectors, key=int)), "DEVICE_ID": "0"}
+    variables = {MASKS[platform]: ",".join(selectors)}
+    if platform == "rocm":
+        variables.update(dict.fromkeys(SECOND_FILTERS, ",".join(_numbered(selectors))))
+    return variables

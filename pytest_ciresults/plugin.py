@@ -1,0 +1,72 @@
+"""The pytest11 entry point. It declares options, hooks and fixtures, and loads the rest only when asked."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterator
+from typing import TYPE_CHECKING
+
+import pytest
+
+from . import hookspec, options
+from .settings import settings_of
+
+if TYPE_CHECKING:
+    from .devices.assignment import CiDevice
+
+_MARKERS = (
+    "ci_needs(devices=1, isolate=False, timeout=None): run on this many devices (or 'all'), "
+    "in a fresh process, or within this many seconds.",
+    *(f"level{number}: record Case Level level{number}." for number in range(5)),
+    "onecard: run on one device.",
+    "env_onecard: run on one device.",
+    "allcards: run on all devices of a host.",
+    "env_single: run on all devices of a host.",
+)
+
+
+def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:
+    pluginmanager.add_hookspecs(hookspec)
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    options.declare(parser)
+
+
+# The innermost wrapper: output is being captured, and neither pytest-cov nor conftest.py has begun.
+@pytest.hookimpl(wrapper=True, trylast=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None, None, None]:
+    if settings_of(early_config).active:
+        from . import wiring
+
+        wiring.before_conftests(early_config)
+    return (yield)
+
+
+# A wrapper, to come before xdist turns -n into workers.
+@pytest.hookimpl(wrapper=True)
+def pytest_cmdline_main(config: pytest.Config) -> Generator[None, object, object]:
+    if settings_of(config).active:
+        from . import wiring
+
+        wiring.before_workers(config)
+    return (yield)
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    for marker in _MARKERS:
+        config.addinivalue_line("markers", marker)
+    if settings_of(config).active:
+        from . import wiring
+
+        wiring.configure(config)
+
+
+@pytest.fixture
+def ci_device(request: pytest.FixtureRequest) -> Iterator[CiDevice]:
+    """The case's device ids, their platform, and a TCP port that no other running case has."""
+    from .devices.assignment import CiDevice, reserved_port
+    from .placement import placement_of
+
+    placement = placement_of(request.config)
+    with reserved_port() as port:
+        yield CiDevice(placement.devices, placement.platform, port)

@@ -1,0 +1,1 @@
+"""The hooks that fold pytest's reports into one record per case."""

@@ -1,0 +1,179 @@
+"""Many runs adding to one CSV and one journal, in turn or at once."""
+
+from __future__ import annotations
+
+import csv
+import io
+import json
+import os
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from ..atomic import write_atomically
+from ..errors import CiResultsError
+from .journal import JournalLines, RunBuilder, journal_path
+from .layout import COLUMNS, HEADER, SEQUENCE, format_row, join_cells
+from .live import LiveFiles
+from .records import Case, Run
+
+LOCK_PATIENCE = 60.0
+INTERRUPTED = 2  # pytest's exit status
+
+Row = list[str]
+
+
+class AppendedFiles(LiveFiles):
+    """Opens the files anew for each write, under a lock, as another run may have replaced the CSV."""
+
+    def __init__(self, csv_path: Path, run: Run) -> None:
+        super().__init__(csv_path, run)
+        real = Path(os.path.realpath(csv_path))
+        self._lock = FileLock(real.with_name(f".{real.name}.lock"))
+        self._patience = LOCK_PATIENCE
+        self._rows_before = 0
+
+    def check(self) -> None:
+        super().check()
+        with self._refusing(self.csv_path):
+            read_rows(self.csv_path)
+            read_runs(self.journal_path)
+
+    def open(self) -> None:
+        with self._refusing(self.csv_path), self._locked():
+            rows = read_rows(self.csv_path)
+            if rows is None:
+                write_atomically(self.journal_path, b"")  # it told of rows that are gone
+            elif self.journal_path.exists():
+                _drop_torn_line(self.journal_path)
+            write_rows(self.csv_path, rows or [])
+            self._rows_before = len(rows or [])
+        self.note(self.lines.run(self._run))
+
+    def note(self, line: str) -> None:
+        with self._keeping_errors(), self._locked(), io.FileIO(self.journal_path, "a") as journal:
+            self._append(journal, line)
+
+    def add(self, case: Case) -> None:
+        row = format_row(replace(case, sequence=self._rows_before + case.sequence))
+        with self._keeping_errors(), self._locked():
+            self.note(self.lines.end(case))
+            with io.FileIO(self.csv_path, "a") as file:
+                self._append(file, row if file.tell() else HEADER + row)
+
+    def put_in_order(self) -> None:
+        with self._keeping_errors(), self._locked():
+            try:
+                renumber(self.csv_path, self._run.id)
+            except CiResultsError as error:
+                raise OSError(0, str(error)) from error
+
+    def close(self) -> None:
+        """Nothing stays open between writes."""
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        try:
+            self._lock.acquire(self._patience, poll_interval=0.005)
+        except Timeout as error:
+            self._patience = 0  # do not stall again for each later case
+            raise OSError(0, f"another process has held {self._lock.lock_file} for too long") from error
+        try:
+            yield
+        finally:
+            self._lock.release()
+
+
+def read_rows(path: Path) -> list[Row] | None:
+    """The rows of a file in exactly our layout, less a torn last one. None if there is no content yet."""
+    content = path.read_bytes() if path.exists() else b""
+    if not content:
+        return None
+    advice = "give --ci-csv a new file, or rewrite this one with `ciresults merge`"
+    if not (content + b"\n").startswith(HEADER.encode()):
+        raise CiResultsError(f"cannot append to {path}: its header is not the result layout; {advice}")
+    csv.field_size_limit(max(csv.field_size_limit(), len(content)))
+    try:
+        rows = [row for row in csv.reader(io.StringIO(content.decode(), newline="")) if row][1:]
+    except (UnicodeDecodeError, csv.Error) as error:
+        raise CiResultsError(f"cannot append to {path}: {error}; {advice}") from error
+    if rows and len(rows[-1]) < len(COLUMNS) and not content.endswith(b"\n"):
+        rows.pop()
+    for number, row in enumerate(rows, 1):
+        if len(row) != len(COLUMNS):
+            raise CiResultsError(f"cannot append to {path}: row {number} has {len(row)} cells; {advice}")
+    return rows
+
+
+def write_rows(path: Path, rows: list[Row]) -> None:
+    write_atomically(path, (HEADER + "".join(map(join_cells, rows))).encode())
+
+
+def read_runs(path: Path) -> list[Run]:
+    """The runs of a journal, for ordering rows. Damaged lines are left for `ciresults validate` to tell."""
+    builder = RunBuilder()
+    with suppress(FileNotFoundError), path.open("rb") as journal:
+        for line in journal:
+            with suppress(LookupError, TypeError, ValueError):
+                builder.add(json.loads(line))
+    return builder.runs()
+
+
+def renumber(csv_path: Path, run_id: str) -> None:
+    """Put the rows in start order, which the journal knows to the millisecond.
+
+    Rows that the journal does not know come first, as they stand. For the run ``run_id`` the journal
+    is the truth, which mends a row that an interrupt kept from the CSV or wrote twice.
+    """
+    starts: defaultdict[tuple[str, ...], list[tuple[float, int, int]]] = defaultdict(list)
+    own = set()
+    for position, run in enumerate(read_runs(journal_path(csv_path))):
+        for case, row in zip(run.cases, csv.reader(map(format_row, run.cases))):
+            starts[_identity(row)].append((case.start, position, case.sequence))
+            if run.id == run_id:
+                own.add(_identity(row))
+    unknown, timed = [], [(start, key) for key in own for start in starts[key]]
+    for key in map(_identity, read_rows(csv_path) or []):
+        if key in own:
+            continue
+        if starts[key]:
+            timed.append((starts[key].pop(), key))
+        else:
+            unknown.append(key)
+    ordered = unknown + [key for _, key in sorted(timed)]
+    write_rows(csv_path, [[*key[:SEQUENCE], str(n), *key[SEQUENCE:]] for n, key in enumerate(ordered)])
+
+
+def close_for_stuck_run(csv_path: Path, run_id: str, appending: bool, message: str) -> None:
+    """End the files of a run that was told to stop but cannot, from another process."""
+    journal = journal_path(csv_path)
+    run = next((run for run in read_runs(journal) if run.id == run_id), None)
+    if run is None or run.exit_status is not None:
+        return
+    lines, now = JournalLines(run_id), round(time.time(), 3)
+    closing = [lines.end(start.cut_short(now, run.utc_offset, message)) for start in run.running]
+    unreached = max((run.selected or 0) - len(run.cases) - len(run.running), 0)
+    closing.append(lines.finish(now, INTERRUPTED, unreached))
+    if appending:
+        files = AppendedFiles(csv_path, run)
+        files.note("".join(closing))
+        files.put_in_order()
+    else:
+        with journal.open("a", encoding="utf-8") as file:
+            file.writelines(closing)
+        renumber(csv_path, run_id)
+
+
+def _identity(row: Row) -> tuple[str, ...]:
+    return (*row[:SEQUENCE], *row[SEQUENCE + 1 :])
+
+
+def _drop_torn_line(path: Path) -> None:
+    content = path.read_bytes()
+    if not content.endswith(b"\n"):
+        os.truncate(path, content.rfind(b"\n") + 1)

@@ -1,0 +1,191 @@
+"""Frozen records of what ran. Everything after recording is a plain function of these."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from functools import lru_cache
+from typing import Literal, NamedTuple, get_args
+
+Result = Literal["pass", "fail", "error", "skip", "xfail", "xpass", "crash", "timeout", "interrupted"]
+RESULTS: tuple[Result, ...] = get_args(Result)
+FAILING: frozenset[Result] = frozenset({"fail", "error", "crash", "timeout", "interrupted"})
+
+EPOCH = datetime(1970, 1, 1)
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One try at a case, with the seconds that each phase took."""
+
+    result: Result
+    setup: float = 0.0
+    call: float = 0.0
+    teardown: float = 0.0
+    message: str = ""
+
+
+@dataclass(frozen=True)
+class Case:
+    """One execution of a test: a row of the CSV, and what the journal adds to it."""
+
+    ip: str
+    """The Environment IP column, with underscores for dots."""
+    env_type: str
+    devices: tuple[str, ...]
+    stem: str
+    """The test file's stem, which the CSV calls Case Name."""
+    name: str
+    """The node id after the file, which the CSV calls Module."""
+    sequence: int
+    result: Result
+    seconds: float
+    start: float
+    """Seconds since 1970. Where ``utc_offset`` is None, local time read as if it were UTC."""
+    end: float
+    level: str = ""
+
+    # Only a journal knows the rest.
+    utc_offset: int | None = None
+    nodeid: str | None = None
+    file: str | None = None
+    """Relative to pytest's rootdir."""
+    line: int | None = None
+    """Where the test is defined, counted from 1."""
+    attempts: tuple[Attempt, ...] = ()
+    failure_line: int | None = None
+    """The line of ``file`` at which the case failed."""
+    module_fixture_seconds: float = 0.0
+    """The part of ``seconds`` spent on fixtures of class, module or package scope."""
+    session_fixture_seconds: float = 0.0
+
+    @property
+    def start_time(self) -> datetime:
+        """The local time of the run, without a zone, as the CSV has it."""
+        return EPOCH + timedelta(seconds=self.start + (self.utc_offset or 0))
+
+    @property
+    def end_time(self) -> datetime:
+        return EPOCH + timedelta(seconds=self.end + (self.utc_offset or 0))
+
+    @property
+    def message(self) -> str:
+        """Why the case failed or was skipped."""
+        return self.attempts[-1].message if self.attempts else ""
+
+    @property
+    def failed(self) -> bool:
+        return self.result in FAILING
+
+    @property
+    def flaky(self) -> bool:
+        """Whether it passed after an attempt that did not."""
+        return self.result == "pass" and any(attempt.result in FAILING for attempt in self.attempts)
+
+
+class Start(NamedTuple):
+    """What is known of a case when it begins."""
+
+    sequence: int
+    time: float
+    nodeid: str
+    file: str
+    line: int | None
+    level: str
+    ip: str
+    env_type: str
+    devices: tuple[str, ...]
+    worker: str
+
+    def ended(
+        self,
+        time: float,
+        attempts: tuple[Attempt, ...],
+        seconds: float,
+        utc_offset: int,
+        failure_line: int | None = None,
+        module_fixture_seconds: float = 0.0,
+        session_fixture_seconds: float = 0.0,
+    ) -> Case:
+        stem, name = stem_and_name(self.nodeid, self.file)
+        return Case(
+            self.ip, self.env_type, self.devices, stem, name, self.sequence, attempts[-1].result, seconds,
+            self.time, time, self.level, utc_offset, self.nodeid, self.file, self.line, attempts,
+            failure_line, module_fixture_seconds, session_fixture_seconds,
+        )  # fmt: skip
+
+    def cut_short(self, time: float, utc_offset: int, message: str) -> Case:
+        """The record of a case whose own process never told how it ended."""
+        seconds = round(max(time - self.time, 0.0), 3)
+        return self.ended(time, (Attempt("interrupted", call=seconds, message=message),), seconds, utc_offset)
+
+
+def stem_and_name(nodeid: str, file: str = "") -> tuple[str, str]:
+    """The two CSV columns that name a case. A node id has no path if its file is outside the rootdir."""
+    path, _, name = nodeid.partition("::")
+    return _stem(path or file), name
+
+
+@lru_cache(maxsize=256)
+def _stem(path: str) -> str:
+    name = path.rpartition("/")[2]
+    return name.rpartition(".")[0] or name
+
+
+@dataclass(frozen=True)
+class Host:
+    """A machine that ran cases. ``devices`` is empty where nothing was pinned."""
+
+    name: str
+    ip: str
+    env_type: str
+    platform: str
+    devices: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Shard:
+    """Part ``part`` (from 1) of ``parts``. Shards of one split have the same digest."""
+
+    part: int
+    parts: int
+    digest: str
+
+
+@dataclass(frozen=True)
+class RunWarning:
+    category: str
+    message: str
+    file: str = ""
+    line: int | None = None
+    nodeid: str = ""
+
+
+@dataclass(frozen=True)
+class Run:
+    """One pytest call, as its journal tells it."""
+
+    id: str
+    start: float
+    utc_offset: int
+    timezone: str = ""
+    label: str | None = None
+    rootdir: str = ""
+    """pytest's rootdir, relative to the root of the repository."""
+    versions: Mapping[str, str] = field(default_factory=dict)
+    ci: Mapping[str, str] = field(default_factory=dict)
+    hosts: tuple[Host, ...] = ()
+    selected: int | None = None
+    """How many cases the run set out to execute. None if it never finished collecting."""
+    shard: Shard | None = None
+    cases: tuple[Case, ...] = ()
+    """In start order. Their ``sequence`` counts within this run, where the CSV's counts within its file."""
+    running: tuple[Start, ...] = ()
+    """Cases that began and never ended."""
+    warnings: tuple[RunWarning, ...] = ()
+    end: float | None = None
+    exit_status: int | None = None
+    """None if the run did not finish."""
+    unreached: int = 0
+    """How many selected cases never began, as after ``-x``."""

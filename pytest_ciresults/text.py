@@ -1,0 +1,33 @@
+"""Making users' text safe to store and to print."""
+
+from __future__ import annotations
+
+import re
+
+# Control characters other than tab and line ends, lone surrogates, and the two non-characters that XML bans.
+_UNSTORABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+
+
+def storable(text: str) -> str:
+    r"""Spell what no text file can hold as a backslash escape, such as ``\x00``."""
+    if text.isprintable():
+        return text
+    return _UNSTORABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def shorten(text: str, limit: int) -> str:
+    """Cut the middle out of a long text: its start names the fault and its end is nearest to it."""
+    if len(text) <= limit:
+        return text
+    gap = "\n[...]\n"
+    keep = (limit - len(gap)) // 2
+    return text[:keep] + gap + text[-keep:]
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
+
+
+def natural_order(text: str) -> list[tuple[str, int, str]]:
+    """A sort key that puts device 2 before device 10."""
+    return [(word, len(digits), digits) for word, digits in re.findall(r"(\D*)(\d*)", text)]

@@ -1,0 +1,67 @@
+"""A worker's side: living under a guardian, and telling the controller what only a worker knows."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Generator, Mapping
+from dataclasses import astuple
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from ..internals import Channel, coverage_joins_others, send_any_text, wire_text
+from ..placement import place, set_variables
+from ..processes.guards import WorkerGuard
+from ..recording.catalog import levels_of, ungrouped_ids
+from ..results.records import Shard
+from .briefing import WORKERINPUT_KEY, Arrival
+
+
+class WorkerSide:
+    def __init__(self, config: pytest.Config, arrival: Arrival, held: list[int]) -> None:
+        self._config = config
+        self._replaced = arrival.replaced
+        self._channel: Channel = None
+        self.briefing = arrival.briefing
+        self.input: Mapping[str, Any] = {}
+        self.shard: Shard | None = None
+        self.guard = WorkerGuard(
+            Path(self.briefing.scratch), arrival.line, held=held, is_server=self.briefing.is_server,
+            captured=config.known_args_namespace.capture == "fd",
+        )  # fmt: skip
+        coverage_joins_others(config)
+        config.add_cleanup(self._leave)
+
+    def connect(self) -> None:
+        """Once conftest.py has loaded and xdist has set up its end."""
+        config, briefing = self._config, self.briefing
+        self.input = config.workerinput.pop(WORKERINPUT_KEY, {})  # type: ignore[attr-defined]
+        self._channel = self.input.get("channel")
+        send_any_text(config)
+        config.pluginmanager.register(self)
+        self.tell("ready", *place(config, briefing.host, briefing.devices, briefing.lane))
+
+    def tell(self, kind: str, *details: object) -> None:
+        """Arrives in order with xdist's own messages."""
+        if self._channel:
+            self._channel.send(json.dumps([kind, *details]))
+
+    def pytest_sessionstart(self) -> None:
+        self.guard.keep_stack()  # pytest's faulthandler plugin has pointed it at stderr since
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        levels = {wire_text(nodeid): level for nodeid, level in levels_of(self._config, session.items).items()}
+        self.tell("catalog", levels, ungrouped_ids(self._config, session.items), self.shard and astuple(self.shard))
+
+    # The innermost wrapper: the guardian must know before the controller, which may dismiss us at once.
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_sessionfinish(self) -> Generator[None, None, None]:
+        yield
+        self.guard.finish()
+
+    def _leave(self) -> None:
+        if self.briefing.is_server:  # the next run must not inherit this one's device
+            self.guard.finish()
+            set_variables(self._replaced)

@@ -1,0 +1,30 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+pytest.register_assert_rewrite("tests.harness")
+
+from tests.harness import Project  # noqa: E402
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def plain_environment(monkeypatch):
+    """Tests see neither this machine's devices nor the CI job around them."""
+    for name in list(os.environ):
+        if name.startswith(("GITHUB_", "PYTEST_", "COV_")) or name.endswith(("VISIBLE_DEVICES", "AFFINITY_MASK")):
+            monkeypatch.delenv(name)
+    for name in ("DEVICE_ID", "CUDA_DEVICE_ORDER", "CI"):
+        monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture
+def project(tmp_path):
+    project = Project(tmp_path)
+    yield project
+    project.end_processes()

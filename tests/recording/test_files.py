@@ -1,0 +1,122 @@
+"""The result file: bad paths, a full disk, appending, and a pytest started by a test."""
+
+import resource
+
+import pytest
+
+from pytest_ciresults.results.layout import HEADER
+
+EARLIER = HEADER + "8_92_9_212,ASCEND,1,test_old,test_old,0,pass,1.000,2025-01-07 00:52:56,2025-01-07 00:52:56,level0"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("--ci-csv=bin", "it is a folder"),
+        ("--ci-csv=out.csv/below.csv", "a file stands where its folder should be"),
+        ("--ci-csv=/proc/out.csv", "cannot write /proc/out.csv"),
+        ("--ci-csv=out.csv --ci-devices=3-1", "runs backwards"),
+        ("--ci-csv=out.csv --ci-devices=auto --ci-platform=cpu", "found no device"),
+        ("--ci-csv=out.csv --ci-platform=tpu", "choose one of"),
+        ("--ci-csv=out.csv --ci-timeout=soon", "give a number"),
+        ("--ci-csv-append", "also pass --ci-csv"),
+    ],
+)
+def test_bad_input_is_one_line_and_touches_nothing(project, arguments, cause):
+    project.write(test_one="def test_one(): note('ran')")
+    earlier = project.write_file("out.csv", EARLIER)
+    outcome = project.run(*arguments.split())
+    assert outcome.status == 4
+    (line,) = outcome.output.strip().splitlines()
+    assert cause in line
+    assert (earlier.read_text(), project.notes()) == (EARLIER, [])
+
+
+@pytest.mark.parametrize("option", ["--collect-only", "--setup-plan", "--fixtures"])
+def test_a_call_that_runs_no_case_writes_nothing(project, option):
+    project.write(test_one="def test_one(): pass")
+    assert project.run("--ci-csv=new/out.csv", option).status == 0
+    assert not (project.path / "new").exists()
+
+
+def test_rows_are_there_while_the_run_goes_on_and_outlast_a_cleaned_folder(project):
+    project.write(
+        test_live="""
+        import shutil
+        def test_first(): pass
+        def test_second():
+            assert ",test_first,0,pass," in (HERE / "a/b/out.csv").read_text()
+            shutil.rmtree(HERE / "a"); os.chdir("/")
+        """
+    )
+    assert project.run("--ci-csv=a/b/out.csv").status == 0
+    assert project.results("a/b/out.csv") == {"test_first": "pass", "test_second": "pass"}
+    assert len(project.journal("end", "a/b/out.journal.jsonl")) == 2
+
+
+@pytest.mark.parametrize("mode", ["-n0", "--ci-csv-append"])
+def test_a_full_disk_fails_the_run_but_not_its_tests(project, mode):
+    project.write(test_many="@pytest.mark.parametrize('n', range(200))\ndef test_case(n): pass")
+    outcome = project.run(
+        "--ci-csv=out.csv", "-q", mode, "-pno:cacheprovider",
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (5000, 5000)),
+    )  # fmt: skip
+    assert outcome.status == 3
+    assert "200 passed" in outcome.output
+    assert "could not write all results" in outcome.output
+    assert 10 < len(project.rows()) < 200
+    assert all(line["exit_status"] for line in project.journal("finish"))
+
+
+def test_calls_append_in_turn_and_at_once(project):
+    project.write(
+        test_many="""
+        @pytest.mark.parametrize("n", range(20))
+        def test_case(n):
+            if n == 0: note("began")
+            wait_for("began", 3); time.sleep(0.005 * (os.getpid() % 3))
+        """
+    )
+    project.write_file("out.csv", EARLIER)
+    calls = [project.start("--ci-csv=out.csv", "--ci-csv-append", f"--ci-env-type=CALL{n}") for n in range(3)]
+    assert [project.finish(call).status for call in calls] == [0, 0, 0]
+    project.record("--ci-csv-append", "--ci-env-type=LAST", "-n2")
+    rows = project.rows()
+    assert [rows[0]["Module"], rows[-1]["Env Type"], len(rows)] == ["test_old", "LAST", 81]
+    starts = {(line["env_type"], line["nodeid"].split("::")[1]): line["time"] for line in project.journal("start")}
+    times = [starts[row["Env Type"], row["Module"]] for row in rows[1:]]
+    assert times == sorted(times)
+    assert len(project.journal("finish")) == 4
+
+
+def test_appending_refuses_another_layout(project):
+    project.write(test_one="def test_one(): pass")
+    foreign = project.write_file("out.csv", "id,status\n1,passed\n")
+    outcome = project.run("--ci-csv=out.csv", "--ci-csv-append")
+    assert (outcome.status, foreign.read_text()) == (4, "id,status\n1,passed\n")
+    assert "not the result layout" in outcome.output
+    assert not (project.path / "out.journal.jsonl").exists()
+
+
+@pytest.mark.parametrize("source", ["addopts", "ini"])
+def test_a_pytest_started_by_a_test_ignores_inherited_options(project, source):
+    if source == "ini":
+        project.ini("ci_csv = out.csv", "addopts = --ci-devices=3,4 --ci-platform=cpu")
+    else:
+        project.env = {"PYTEST_ADDOPTS": "--ci-csv=out.csv --ci-devices=3,4 --ci-platform=cpu"}
+    project.write(
+        conftest="def pytest_ciresults_devices(): return [3, 4]",
+        inner="def test_inner(): assert os.environ['DEVICE_ID'] == os.environ['PARENT']",
+        test_outer="""
+        def start(*options):
+            env = {**os.environ, "PARENT": os.environ["DEVICE_ID"]}
+            return subprocess.run([sys.executable, "-m", "pytest", "inner.py", *options], env=env).returncode
+        def test_inherits(): assert start() == 0
+        def test_own_file(): assert start("--ci-csv=own.csv") == 0
+        def test_same_file(): assert start("--ci-csv=out.csv") == 4
+        """,
+    )
+    assert project.run().status == 0
+    assert sorted(project.results()) == ["test_inherits", "test_own_file", "test_same_file"]
+    assert len(project.journal("run")) == 1
+    assert project.column("Device ID", "own.csv") == {"test_inner": project.column("Device ID")["test_own_file"]}

@@ -1,0 +1,93 @@
+"""Runs that are cancelled or killed."""
+
+import os
+import signal
+
+import pytest
+
+from tests.harness import is_alive, wait_until
+
+SUITE = """
+    def test_first(): pass
+    def test_second(): pass
+    def test_third():
+        child = subprocess.Popen([sys.executable, "-S", "-c", "import time; time.sleep(600)"], start_new_session=True)
+        note("hanging", child=child.pid)
+        {hang}
+    def test_never(): pass
+"""
+IN_PYTHON, IN_NATIVE_CODE = "time.sleep(600)", "hang_in_native_code()"
+
+
+def start_hanging(project, hang, *arguments):
+    project.write(test_run=SUITE.format(hang=hang))
+    process = project.start("--ci-csv=out.csv", *arguments)
+    (note,) = project.wait_for("hanging")
+    wait_until(lambda: (project.path / "out.journal.jsonl").read_text().count('"start"') == 3)
+    return process, note
+
+
+@pytest.mark.parametrize("mode", ["-n0", "-n1"])
+def test_sigkill_leaves_the_finished_rows_and_names_the_running_case(project, mode):
+    process, note = start_hanging(project, IN_NATIVE_CODE, mode)
+    process.kill()
+    process.wait()
+    assert project.results() == {"test_first": "pass", "test_second": "pass"}
+    assert project.journal("start")[-1]["nodeid"] == "test_run.py::test_third"
+    assert (len(project.journal("end")), project.journal("finish")) == (2, [])
+    wait_until(lambda: not is_alive(note["pid"]), "the worker to go")
+    if mode == "-n1":
+        wait_until(lambda: not project.leftovers(), "all processes to go")
+        assert not list(project.path.glob("tmp/ciresults-*"))
+
+
+@pytest.mark.parametrize(
+    ("hang", "mode", "kill", "number"),
+    [
+        (IN_PYTHON, "-n0", os.killpg, signal.SIGINT),
+        (IN_PYTHON, "-n0", os.kill, signal.SIGTERM),
+        (IN_PYTHON, "-n1", os.killpg, signal.SIGINT),
+        (IN_PYTHON, "--ci-devices=0", os.killpg, signal.SIGTERM),
+        (IN_NATIVE_CODE, "-n0", os.kill, signal.SIGTERM),
+        (IN_NATIVE_CODE, "--ci-csv-append", os.killpg, signal.SIGINT),
+        (IN_NATIVE_CODE, "--ci-devices=0", os.kill, signal.SIGTERM),
+    ],
+)
+def test_a_cancelled_run_ends_and_marks_the_running_case(project, hang, mode, kill, number):
+    process, note = start_hanging(project, hang, mode)
+    kill(process.pid, number)
+    assert project.finish(process).status != 0
+    assert project.results() == {"test_first": "pass", "test_second": "pass", "test_third": "interrupted"}
+    (finish,) = project.journal("finish")
+    assert (finish["exit_status"], finish["unreached"]) == (2, 1)
+    assert not is_alive(note["pid"])
+
+
+def test_a_cancelled_worker_tears_down_its_fixtures(project):
+    project.write(conftest="@pytest.fixture(scope='session', autouse=True)\ndef server():\n yield\n note('stopped')")
+    process, _ = start_hanging(project, IN_PYTHON, "--ci-devices=0")
+    process.terminate()
+    assert project.finish(process).status == 2
+    assert project.notes("stopped")
+
+
+def test_tests_keep_their_own_signals_and_forks(project):
+    project.write(
+        test_signals="""
+        import multiprocessing
+        def test_own_interrupt():
+            with pytest.raises(KeyboardInterrupt):
+                os.kill(os.getpid(), signal.SIGINT); time.sleep(5)
+        @pytest.mark.filterwarnings("ignore::DeprecationWarning")
+        def test_forks_die_of_sigterm():
+            for _ in range(20):
+                fork = multiprocessing.get_context("fork").Process(target=time.sleep, args=[60])
+                fork.start(); fork.terminate(); fork.join()
+                assert fork.exitcode == -signal.SIGTERM
+        def test_no_stray_child():
+            with pytest.raises(ChildProcessError):
+                os.waitpid(-1, os.WNOHANG)
+        """
+    )
+    project.record()
+    wait_until(lambda: not project.leftovers(), "the guardian to go")

@@ -1,0 +1,90 @@
+"""Which process gets which device, and when."""
+
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from tests.harness import wait_until
+
+AT_IMPORT = "note('import', saw=os.environ.get('CUDA_VISIBLE_DEVICES'), worker=os.environ.get('PYTEST_XDIST_WORKER'))"
+ONE_TEST = "def test_one(): pass"
+
+
+def seen_by_workers(project):
+    return [note["saw"] for note in sorted(project.notes("import"), key=lambda n: n["worker"] or "") if note["worker"]]
+
+
+@pytest.mark.parametrize(("workers", "expected"), [("-n4", "2323"), ("-nauto", "23"), ("", "23")])
+def test_workers_share_out_the_inherited_list_before_any_import(project, workers, expected):
+    project.env = {"CUDA_VISIBLE_DEVICES": "2,3", "PYTHONPATH": str(project.path)}
+    project.write(early_plugin=AT_IMPORT, test_one=ONE_TEST)
+    outcome = project.record("--ci-devices=auto", "-pearly_plugin", *workers.split())
+    assert seen_by_workers(project) == list(expected)
+    assert "devices 2,3 (cuda), pinned by CUDA_VISIBLE_DEVICES" in outcome.output
+
+
+@pytest.mark.parametrize("mode", ["-n0", "--pdb", "-pno:xdist"])
+def test_a_run_without_workers_takes_the_first_device_before_conftest(project, mode):
+    project.env = {"CUDA_VISIBLE_DEVICES": "2,3,5"}
+    project.write(conftest=AT_IMPORT, test_one=ONE_TEST)
+    project.record("--ci-devices=3,5", mode)
+    assert [note["saw"] for note in project.notes("import")] == ["3"]
+    assert project.column("Device ID") == {"test_one": "3"}
+
+
+def test_without_devices_nothing_is_pinned_and_the_inherited_one_is_recorded(project):
+    project.env = {"CUDA_VISIBLE_DEVICES": "6"}
+    project.write(conftest=AT_IMPORT, test_one=ONE_TEST)
+    project.record("-n2")
+    assert seen_by_workers(project) == ["6", "6"]
+    assert project.column("Device ID") == {"test_one": "6"}
+
+
+def test_running_cases_have_their_own_device_and_port(project):
+    project.write(
+        test_pair="""
+        import socket
+        @pytest.mark.parametrize("n", range(2))
+        def test_case(ci_device, n):
+            with socket.create_server(("127.0.0.1", ci_device.port)):
+                note("port", port=ci_device.port, ids=ci_device.ids, platform=ci_device.platform)
+                wait_for("port", 2)
+        """
+    )
+    outcome = project.record("--ci-devices=4,7")
+    first, second = project.notes("port")
+    assert first["port"] != second["port"]
+    assert (sorted(first["ids"] + second["ids"]), first["platform"]) == (["4", "7"], "cpu")
+    for text in ("the ids are only labels", "device 4: 1 case, busy", f"results: {project.path / 'out.csv'}"):
+        assert text in outcome.output
+
+
+def test_a_good_run_leaves_nothing_behind(project):
+    project.write(test_one=ONE_TEST)
+    project.record("--ci-devices=0-1")
+    wait_until(lambda: not project.leftovers(), "the guardians to go")
+    assert not list(project.path.glob("tmp/ciresults-*"))
+
+
+def real_gpus():
+    return shutil.which("nvidia-smi") and subprocess.run(["nvidia-smi", "-L"], capture_output=True).returncode == 0
+
+
+@pytest.mark.skipif(sys.platform != "linux" or not real_gpus(), reason="needs an NVIDIA GPU")
+def test_the_driver_shows_each_worker_one_real_gpu(project):
+    (project.path / "bin" / "nvidia-smi").symlink_to(shutil.which("nvidia-smi"))
+    project.write(
+        test_gpu="""
+        def test_driver():
+            cuda, count, uuid = ctypes.CDLL("libcuda.so.1"), ctypes.c_int(), ctypes.create_string_buffer(16)
+            assert cuda.cuInit(0) == cuda.cuDeviceGetCount(ctypes.byref(count)) == 0
+            assert count.value == 1
+            assert cuda.cuDeviceGetUuid_v2(uuid, 0) == 0
+            note("gpu", uuid=uuid.raw.hex())
+        """
+    )
+    project.record("--ci-devices=auto", "--dist=each")
+    assert len({note["uuid"] for note in project.notes("gpu")}) == len(project.journal("host")[0]["devices"])
+    assert project.rows()[0]["Env Type"].startswith("GPU_")

@@ -1,0 +1,39 @@
+"""Workers on other hosts, through real execnet gateways on loopback."""
+
+from datetime import datetime
+
+from tests.harness import start_server
+
+NAMES_ITS_HOST = "def pytest_ciresults_environment(): return os.environ.get('HOST_NAME'), None"
+TAKING_TURNS = """
+    @pytest.mark.parametrize("n", range(4))
+    def test_case(n):
+        note("began", host=os.environ["HOST_NAME"], saw=os.environ["CUDA_VISIBLE_DEVICES"], n=n)
+        wait_for("began", 2)
+"""
+
+
+def test_each_row_names_its_own_host_and_device_whatever_its_clock_says(project):
+    project.write(conftest=NAMES_ITS_HOST, test_remote=TAKING_TURNS)
+    early = start_server(project, "early", skew=-86400, CUDA_VISIBLE_DEVICES="4,5")
+    late = start_server(project, "late", skew=86400, CUDA_VISIBLE_DEVICES="7")
+    project.env = {"LC_ALL": "C.UTF-8"}
+    here = f"//chdir={project.path}"
+    outcome = project.record("--ci-devices=auto", f"--tx={early}{here}", f"--tx={late}{here}")
+    truth = {f"test_case[{note['n']}]": (note["host"], note["saw"]) for note in project.notes()}
+    assert {row["Module"]: (row["Environment IP"], row["Device ID"]) for row in project.rows()} == truth
+    assert set(truth.values()) == {("early", "4"), ("late", "7")}
+    for row in project.rows():
+        assert row["Env Type"].startswith("GPU_")
+        assert abs(datetime.fromisoformat(row["Start Time"]) - datetime.now()).total_seconds() < 600
+    assert "ciresults: early: devices 4,5 (cuda)" in outcome.output
+
+
+def test_a_host_without_the_device_is_a_usage_error(project):
+    project.write(test_remote=TAKING_TURNS)
+    server = start_server(project, "small", CUDA_VISIBLE_DEVICES="0")
+    earlier = project.write_file("out.csv", "earlier")
+    project.env = {"LC_ALL": "C.UTF-8"}
+    outcome = project.run("--ci-csv=out.csv", "--ci-devices=0-1", f"--tx={server}//chdir={project.path}")
+    assert (outcome.status, earlier.read_text()) == (4, "earlier")
+    assert "device 1 is outside" in outcome.output
