@@ -14,17 +14,40 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from .devices.assignment import CiDevice
     from .errors import CiResultsError
+    from .goldens.fixture import GoldenWatchpoints
     from .results.records import Attempt, Case
+    from .watchpoints.comparison import Comparison, compare_hits
+    from .watchpoints.files import dump_hits, load_hits
+    from .watchpoints.hits import Hit, HitParameter
 
 __version__ = "0.1.0"
 
-__all__ = ["Attempt", "Case", "CiDevice", "CiResultsError"]
+__all__ = [
+    "Attempt",
+    "Case",
+    "CiDevice",
+    "CiResultsError",
+    "Comparison",
+    "GoldenWatchpoints",
+    "Hit",
+    "HitParameter",
+    "compare_hits",
+    "dump_hits",
+    "load_hits",
+]
 
 _HOMES = {
     "Attempt": "results.records",
     "Case": "results.records",
     "CiDevice": "devices.assignment",
     "CiResultsError": "errors",
+    "Comparison": "watchpoints.comparison",
+    "GoldenWatchpoints": "goldens.fixture",
+    "Hit": "watchpoints.hits",
+    "HitParameter": "watchpoints.hits",
+    "compare_hits": "watchpoints.comparison",
+    "dump_hits": "watchpoints.files",
+    "load_hits": "watchpoints.files",
 }
 
 

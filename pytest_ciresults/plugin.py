@@ -12,6 +12,7 @@ from .settings import settings_of
 
 if TYPE_CHECKING:
     from .devices.assignment import CiDevice
+    from .goldens.fixture import GoldenWatchpoints
 
 _MARKERS = (
     "ci_needs(devices=1, isolate=False, timeout=None): run on this many devices (or 'all'), "
@@ -59,6 +60,21 @@ def pytest_configure(config: pytest.Config) -> None:
         from . import wiring
 
         wiring.configure(config)
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_setupnodes(config: pytest.Config) -> None:
+    from .goldens.ledger import ledger_of
+
+    ledger_of(config)  # only the controller can see two workers' tests claim one golden
+
+
+@pytest.fixture
+def golden_watchpoints(request: pytest.FixtureRequest) -> GoldenWatchpoints:
+    """Compares watchpoint hits with golden/<test name>_expected.json: call .check(hits)."""
+    from .goldens.fixture import GoldenWatchpoints
+
+    return GoldenWatchpoints(request.node)
 
 
 @pytest.fixture

@@ -31,3 +31,13 @@ def counted(count: int, noun: str) -> str:
 def natural_order(text: str) -> list[tuple[str, int, str]]:
     """A sort key that puts device 2 before device 10."""
     return [(word, len(digits), digits) for word, digits in re.findall(r"(\D*)(\d*)", text)]
+
+
+def one_line(text: str) -> str:
+    """For a terminal or a CI log: no line break, no escape sequence, and nothing that a runner obeys."""
+    return inert(storable(text).replace("\r", "\\r").replace("\n", "\\n").replace("\t", "\\t"))
+
+
+def inert(text: str) -> str:
+    """GitHub's runner obeys ``::command`` at the start of a line, and ``##[command]`` anywhere."""
+    return re.sub(r"(?m)^(\s*):(?=:)", r"\1: ", text.replace("##[", "## ["))

@@ -56,6 +56,10 @@ def configure(config: pytest.Config) -> None:
     settings = settings_of(config)
     if not settings.in_worker:
         config.pluginmanager.register(_SettingsRelay(settings))
+    if any(key.startswith("golden_") for key in settings.given):
+        from .goldens import flags
+
+        flags.configure(config, settings)
     if _WORKER in config.stash:
         _configure_worker(config, config.stash[_WORKER])
     elif _LAUNCH in config.stash and runs_cases(config.option):

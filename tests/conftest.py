@@ -5,7 +5,8 @@ from hypothesis import HealthCheck, settings
 
 pytest.register_assert_rewrite("tests.harness")
 
-from tests.harness import Project  # noqa: E402
+from pytest_ciresults.cli import main  # noqa: E402
+from tests.harness import Call, Project  # noqa: E402
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
@@ -28,3 +29,18 @@ def project(tmp_path):
     project = Project(tmp_path)
     yield project
     project.end_processes()
+
+
+@pytest.fixture
+def ciresults(capsys, tmp_path, monkeypatch):
+    """Call the command line in this process, in the test's own folder."""
+    monkeypatch.chdir(tmp_path)
+
+    def call(*arguments):
+        try:
+            status = main([str(each) for each in arguments])
+        except SystemExit as stop:
+            status = stop.code
+        return Call(status, *capsys.readouterr())
+
+    return call

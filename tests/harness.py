@@ -229,7 +229,6 @@ class Project:
                 leftover.kill()
 
 
-# One process per connection would hide what a bare server does to its next run, so this is execnet's own loop.
 SERVER = """
 import socket, sys, time
 import execnet.script.socketserver as server
@@ -239,7 +238,8 @@ name, skew = sys.argv[1], float(sys.argv[2])
 socket.gethostname = lambda: name
 real_time = time.time
 time.time = lambda: real_time() + skew
-listening = server.bind_and_listen("127.0.0.1:0", get_execmodel("thread"))
+server.execmodel = get_execmodel("thread")
+listening = server.bind_and_listen("127.0.0.1:0", server.execmodel)
 open(f"{name}.port", "w").write(f"{listening.getsockname()[1]}\\n")
 server.startserver(listening, loop=True)
 """
@@ -253,3 +253,13 @@ def start_server(project, name, skew=0, **variables):
     port = project.path / f"{name}.port"
     wait_until(lambda: port.exists() and port.read_text().endswith("\n"), "the server to listen")
     return f"socket=127.0.0.1:{port.read_text().strip()}"
+
+
+DUMPS = REPOSITORY / "tests" / "data" / "watchpoints"
+
+
+@dataclass
+class Call:
+    status: int
+    output: str
+    errors: str

@@ -108,7 +108,7 @@ class Recorder:
         execution.cut(getattr(report, ENDING), str(report.longrepr), now)
         if runner is None or hasattr(report, "worker_id"):  # a fresh process died, and its runner lives on
             return
-        if report.outcome == "rerun":
+        if str(report.outcome) == "rerun":
             self._awaiting_retry.setdefault(report.nodeid, []).append((self._running.pop(runner), now))
         else:
             self.end(runner, now)

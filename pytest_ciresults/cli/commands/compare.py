@@ -1,0 +1,59 @@
+"""Compare watchpoint hits with goldens.
+
+In folders, x_expected.json pairs with x_actual.json, x.json or x_expected.json.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+from pathlib import Path
+from typing import Any
+
+from ...errors import CiResultsError
+from ...text import one_line
+from ...watchpoints.comparison import Rules, check_rules, compare
+from ...watchpoints.explain import as_json, explain
+from ...watchpoints.files import load_hits
+from ...watchpoints.folders import Pair, pair_files
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("golden", metavar="GOLDEN", type=Path, help="a golden, or a folder of them")
+    parser.add_argument("actual", metavar="ACTUAL", type=Path, help="the debugger's output, or a folder of them")
+    parser.add_argument("--rtol", type=float, default=1e-6, help="relative error of actual_value (default: 1e-6)")
+    parser.add_argument("--atol", type=float, default=0.0, help="absolute error of actual_value (default: 0)")
+    parser.add_argument("--ordered", action="store_true", help="require the same order")
+    parser.add_argument("--ignore-op-ids", action="store_true", help="ignore the number in names like Add-op369")
+    parser.add_argument("--format", choices=("text", "json"), default="text", help="default: text")
+
+
+def run(arguments: argparse.Namespace) -> bool:
+    rules = check_rules(Rules(arguments.rtol, arguments.atol, arguments.ordered, arguments.ignore_op_ids))
+    if not arguments.golden.exists():
+        raise CiResultsError(f"{arguments.golden} does not exist; give a golden, or a folder of them")
+    outcomes = [_judge(pair, rules) for pair in pair_files(arguments.golden, arguments.actual)]
+    entries = [entry for entry, _ in outcomes]
+    good = all(entry["status"] == "matched" for entry in entries)
+    if arguments.format == "json":
+        print(json.dumps({"ok": good, "goldens": entries}, indent=2))
+    else:
+        for entry, words in outcomes:
+            if entry["status"] != "unusable":
+                print(f"{one_line(entry['golden'])}: {words}")
+    if unusable := [words for entry, words in outcomes if entry["status"] == "unusable"]:
+        raise CiResultsError("\n".join(unusable))
+    return good
+
+
+def _judge(pair: Pair, rules: Rules) -> tuple[dict[str, Any], str]:
+    entry = {"golden": str(pair.golden), "actual": pair.output and str(pair.output)}
+    if pair.output is None:
+        return {**entry, "status": "no output"}, "there is no output for this golden"
+    if not pair.golden.exists():
+        return {**entry, "status": "no golden"}, f"there is no golden for {one_line(str(pair.output))}"
+    try:
+        comparison = compare(load_hits(pair.golden), load_hits(pair.output), rules)
+    except CiResultsError as error:
+        return {**entry, "status": "unusable", "error": str(error)}, str(error)
+    return {**entry, "status": "matched" if comparison else "differing", **as_json(comparison)}, explain(comparison)

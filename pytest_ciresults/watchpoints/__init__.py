@@ -1,0 +1,1 @@
+"""Watchpoint hits: their files, their comparison, and evaluating them. Nothing here imports pytest."""

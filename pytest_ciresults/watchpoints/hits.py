@@ -1,0 +1,79 @@
+"""A watchpoint hit, and the words for its numbers."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import IntEnum, IntFlag
+
+
+class Condition(IntEnum):
+    """MindSpore's watch conditions."""
+
+    HAS_NAN = 0
+    HAS_INF = 1
+    IS_OVERFLOW = 2
+    MAX_GT = 3
+    MAX_LT = 4
+    MIN_GT = 5
+    MIN_LT = 6
+    MAX_MIN_GT = 7
+    MAX_MIN_LT = 8
+    MEAN_GT = 9
+    MEAN_LT = 10
+    SD_GT = 11
+    SD_LT = 12
+    GENERAL_OVERFLOW = 13
+    INIT = 14
+    TOO_LARGE = 15
+    TOO_SMALL = 16
+    ALL_ZERO = 17
+    CHANGE_TOO_LARGE = 18
+    CHANGE_TOO_SMALL = 19
+    NOT_CHANGED = 20
+    RANGE = 21
+
+
+class ErrorFlag(IntFlag):
+    """The bits of a hit's ``error_code``."""
+
+    NAN = 1
+    INF = 2
+    NO_PREVIOUS_TENSOR = 4
+    OUT_OF_MEMORY = 8
+    NO_EXECUTION_ORDER = 16
+    EMPTY_TENSOR = 32
+
+
+@dataclass(frozen=True)
+class HitParameter:
+    name: str
+    disabled: bool
+    value: float
+    """The threshold."""
+    hit: bool
+    actual_value: float
+
+
+@dataclass(frozen=True)
+class Hit:
+    name: str
+    """The node's."""
+    slot: int
+    condition: int
+    watchpoint_id: int
+    parameters: tuple[HitParameter, ...] = ()
+    error_code: int = 0
+    rank_id: int = 0
+    root_graph_id: int = 0
+
+
+def condition_name(number: int) -> str:
+    return Condition(number).name if 0 <= number < len(Condition) else f"condition {number}"
+
+
+def error_names(code: int) -> str:
+    """Such as ``NAN, INF``."""
+    names = [str(flag.name) for flag in ErrorFlag if code > 0 and code & flag.value]
+    if not 0 <= code <= sum(ErrorFlag):
+        names.append("unknown flags")
+    return ", ".join(names) or "no error"

@@ -1,0 +1,52 @@
+import json
+import shutil
+from pathlib import Path
+
+from tests.harness import DUMPS
+
+SPECIAL, OTHER = DUMPS / "special_floats/golden.json", DUMPS / "max_gt_lt/golden.json"
+
+
+def test_two_files(ciresults):
+    assert ciresults("compare", SPECIAL, SPECIAL).status == 0
+    differing = ciresults("compare", SPECIAL, OTHER, "--format=json")
+    (entry,) = json.loads(differing.output, parse_constant=int)["goldens"]
+    assert (differing.status, entry["status"], len(entry["missing"])) == (1, "differing", 7)
+
+
+def test_order_and_tolerance_options(ciresults):
+    first, second = DUMPS / "order_variants/golden.json", DUMPS / "order_variants/golden.timestamps_reversed.json"
+    assert [ciresults("compare", first, second, *flag).status for flag in ([], ["--ordered"], ["--rtol=-1"])] == [
+        0,
+        1,
+        2,
+    ]
+
+
+def test_folders_pair_by_name_and_leftovers_differ(ciresults):
+    for folder in ("golden", "out"):
+        Path(folder).mkdir()
+    for name in (
+        "golden/a_expected",
+        "golden/b_expected",
+        "golden/c_expected",
+        "out/a_actual",
+        "out/b",
+        "out/c_expected",
+    ):
+        shutil.copy(SPECIAL, f"{name}.json")
+    assert ciresults("compare", "golden", "out").status == 0
+    Path("out/b.json").rename("out/d.json")
+    call = ciresults("compare", "golden", "out")
+    assert call.status == 1
+    assert "b_expected.json: there is no output" in call.output
+    assert "there is no golden for out/d.json" in call.output
+    assert ciresults("compare", "golden", "golden").status == 1
+
+
+def test_unusable_input_exits_2_with_the_place(ciresults):
+    Path("broken.json").write_text("[{]")
+    Path("empty").mkdir()
+    assert ciresults("compare", SPECIAL, "broken.json").errors.startswith("ciresults: error: broken.json:1:3: ")
+    for golden, actual in [(SPECIAL, "broken.json"), (SPECIAL, "absent"), ("absent.json", SPECIAL), ("empty", "empty")]:
+        assert ciresults("compare", golden, actual).status == 2
