@@ -15,7 +15,9 @@ if TYPE_CHECKING:
     from .devices.assignment import CiDevice
     from .errors import CiResultsError
     from .goldens.fixture import GoldenWatchpoints
-    from .results.records import Attempt, Case
+    from .results.findings import Finding
+    from .results.legs import Leg, Results, load_results
+    from .results.records import Attempt, Case, Run
     from .watchpoints.comparison import Comparison, compare_hits
     from .watchpoints.files import dump_hits, load_hits
     from .watchpoints.hits import Hit, HitParameter
@@ -28,12 +30,17 @@ __all__ = [
     "CiDevice",
     "CiResultsError",
     "Comparison",
+    "Finding",
     "GoldenWatchpoints",
     "Hit",
     "HitParameter",
+    "Leg",
+    "Results",
+    "Run",
     "compare_hits",
     "dump_hits",
     "load_hits",
+    "load_results",
 ]
 
 _HOMES = {
@@ -42,12 +49,17 @@ _HOMES = {
     "CiDevice": "devices.assignment",
     "CiResultsError": "errors",
     "Comparison": "watchpoints.comparison",
+    "Finding": "results.findings",
     "GoldenWatchpoints": "goldens.fixture",
     "Hit": "watchpoints.hits",
     "HitParameter": "watchpoints.hits",
+    "Leg": "results.legs",
+    "Results": "results.legs",
+    "Run": "results.records",
     "compare_hits": "watchpoints.comparison",
     "dump_hits": "watchpoints.files",
     "load_hits": "watchpoints.files",
+    "load_results": "results.legs",
 }
 
 

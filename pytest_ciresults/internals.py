@@ -5,10 +5,16 @@ The test suite runs on the oldest and the newest supported versions to keep thes
 
 from __future__ import annotations
 
+import json
+import socket
+import sys
 import threading
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+import time
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from queue import Empty
+from types import SimpleNamespace
 from typing import Any, Callable
 
 import pytest
@@ -24,6 +30,12 @@ Channel = Any  # execnet's
 def parser_of(config: pytest.Config) -> pytest.Parser:
     """Parsing the command line alone is the only way to tell its options from inherited ones."""
     return config._parser
+
+
+def uncaptured(config: pytest.Config) -> AbstractContextManager[None]:
+    """For speaking before the terminal reporter exists."""
+    capture: Any = config.pluginmanager.getplugin("capturemanager")
+    return capture.global_and_fixture_disabled() if capture else nullcontext()
 
 
 # ---- The controller ----
@@ -70,6 +82,7 @@ class Controller:
 
     def deliver_waiting_results(self) -> None:
         """xdist drops its queue on Ctrl-C, and with it cases that had already ended."""
+        self._session.shuttingdown = True
         for _ in range(self._session.queue.qsize()):
             with suppress(Empty):
                 event, details = self._session.queue.get_nowait()
@@ -86,6 +99,48 @@ class Controller:
         if self._session._max_worker_restart is None:
             self._session._max_worker_restart = count
 
+    def start_only(self, specs: list[Spec]) -> None:
+        self._session.nodemanager.specs[:] = specs
+
+    def take_over_workers(self) -> list[Node]:
+        """From now on we start all workers, and the run goes on even while there is none, until ``let_end``."""
+        nodes = list(self._session._active_nodes)
+        self._session._clone_node = lambda node: None
+        self._session._active_nodes.add(self)
+        return nodes
+
+    def let_end(self) -> None:
+        self._session._active_nodes.discard(self)
+        self._session.triggershutdown()
+
+    def start_worker(self, spec: Spec) -> Node:
+        from execnet import HostNotFound
+
+        manager = self._session.nodemanager
+        spec.id = None
+        manager.group.allocate_id(spec)
+        try:
+            node = manager.setup_node(spec, self._session.queue.put)
+        except (OSError, EOFError, HostNotFound) as error:
+            raise ConnectionError(str(error) or "the connection closed") from error
+        self._session._active_nodes.add(node)
+        return node
+
+    def stop_announcing_workers(self) -> None:
+        """On a terminal, each new worker would write xdist's start-up line over the progress."""
+        if hasattr(self._session, "trdist"):
+            self._session.trdist.ensure_show_status = self._session.trdist.rewrite = lambda *_, **__: None
+
+    def count_collected(self, count: int) -> None:
+        """xdist takes the size of the run from the latest worker, which may have collected one case."""
+        self._session._session.testscollected = count
+
+    @staticmethod
+    def stops_because_of(node: Node) -> bool:
+        """Whether xdist will stop the run over the way in which this worker has just finished."""
+        output = node.workeroutput
+        return bool(output["shouldfail"] or output["shouldstop"] or output["exitstatus"] == pytest.ExitCode.INTERRUPTED)
+
     @property
     def stopping(self) -> bool:
         return bool(self._session.shouldstop or self._session.shuttingdown)
@@ -95,6 +150,19 @@ class Controller:
         self._session.shouldstop = self._session.shouldstop or reason or False
         if reason is None:
             self._session.triggershutdown()
+
+
+def send_batch(node: Node, **batch: object) -> None:
+    with suppress(OSError):  # its death is next in the queue
+        node.sendcommand("ciresults", **batch)
+
+
+def collection_difference(first: Sequence[str], other: Sequence[str], node: Node) -> pytest.CollectReport | None:
+    """The error that xdist's own schedulers give."""
+    from xdist.report import report_collection_diff
+
+    message = report_collection_diff(first, other, "the first worker", node.gateway.id)
+    return pytest.CollectReport(node.gateway.id, "failed", message, []) if message else None
 
 
 def mend_scope_scheduler(scheduler: Any) -> None:
@@ -129,23 +197,24 @@ def mend_scope_scheduler(scheduler: Any) -> None:
 # ---- Gateways ----
 
 _PREPARE = """
-import os
-variables, name, briefing = channel.receive()
+import json, os
+variables, name, briefing = json.loads(channel.receive())
 io = channel.gateway._io
 files = [io.sock, io.sock] if hasattr(io, "sock") else [io.infile, io.outfile]
 before = {key: os.environ.get(key) for key in variables}
-os.environ.update(variables)
-os.environ[name] = repr((briefing, [file.fileno() for file in files], before))
+for key, value in variables.items():
+    os.environ.pop(key, None) if value is None else os.environ.update({key: value})
+os.environ[name] = ascii((briefing, [file.fileno() for file in files], before))
 """
 
 
-def prepare_gateway(gateway: Gateway, variables: Mapping[str, str], name: str, briefing: str) -> None:
+def prepare_gateway(gateway: Gateway, variables: Mapping[str, str | None], name: str, briefing: str) -> None:
     """Set ``variables`` in a new gateway's process, before it has imported anything of the user's.
 
     The variable ``name`` gets the repr of (briefing, the connection's two descriptors, the replaced values).
     """
     channel = gateway.remote_exec(_PREPARE)
-    channel.send((dict(variables), name, briefing))
+    channel.send(json.dumps([variables, name, briefing]))
     channel.waitclose()
 
 
@@ -179,6 +248,55 @@ def interactor_of(config: pytest.Config) -> Any:
     return next(plugin for plugin in plugins if type(plugin).__name__ == "WorkerInteractor")
 
 
+class WorkerLink:
+    """What xdist's loop in a worker does besides choosing items: its commands, and its bookkeeping."""
+
+    def __init__(self, config: pytest.Config, on_batch: Callable[[Any], None], on_shutdown: Callable[[], None]) -> None:
+        self._interactor = interactor_of(config)
+        self._protocol = config.hook.pytest_runtest_protocol
+        self._now = time.perf_counter
+
+        def receive(command: tuple[str, Any]) -> None:
+            on_batch(command[1]) if command[0] == "ciresults" else on_shutdown()
+
+        self._interactor.channel.setcallback(receive, endmarker=("shutdown", None))
+        getattr(self._interactor, "_sleep_before_first_test", lambda: None)()  # --ramp
+
+    def run(self, index: int, nextitem: pytest.Item) -> None:
+        interactor, began = self._interactor, self._now()
+        interactor.item_index = index
+        self._protocol(item=interactor.session.items[index], nextitem=nextitem)
+        interactor.sendevent("runtest_protocol_complete", item_index=index, duration=self._now() - began)
+
+
+@contextmanager
+def late_nextitem(choose: Callable[[], pytest.Item | None]) -> Iterator[None]:
+    """Have teardown hooks get a ``nextitem`` that is chosen only when the teardown begins."""
+    from _pytest import runner
+
+    original: Any = runner.call_and_report
+
+    def call_and_report(item: pytest.Item, when: str, log: bool = True, **arguments: Any) -> Any:
+        if arguments.get("nextitem") is not None:
+            arguments["nextitem"] = choose()
+        return original(item, when, log, **arguments)
+
+    runner.call_and_report = call_and_report
+    try:
+        yield
+    finally:
+        runner.call_and_report = original
+
+
+def has_fixtures_up(item: pytest.Item) -> bool:
+    return bool(item.session._setupstate.stack)
+
+
+def tear_down_for(item: pytest.Item, nextitem: pytest.Item | None) -> None:
+    """Tear down the fixtures that ``nextitem`` does not share."""
+    item.session._setupstate.teardown_exact(nextitem)
+
+
 def send_any_text(config: pytest.Config) -> None:
     """execnet refuses a lone surrogate, and xdist then aborts the whole run over one failure message."""
     interactor = interactor_of(config)
@@ -206,6 +324,97 @@ def _escaped(value: Any) -> Any:
 def wire_text(text: str) -> str:
     """``text`` as it reaches the controller."""
     return text.encode(errors="backslashreplace").decode()
+
+
+# ---- A fresh process ----
+
+
+class SoloWorkers:
+    """Starts xdist workers without xdist's controller, which a worker or a serial run does not have."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        import execnet
+
+        self._config = config
+        self._group = execnet.Group(execmodel="main_thread_only")
+
+    def start(self) -> SoloWorker:
+        import execnet
+
+        spec = execnet.XSpec("popen//execmodel=main_thread_only")
+        spec.chdir = str(self._config.invocation_params.dir)
+        return SoloWorker(self._config, self._group.makegateway(spec))
+
+
+class SoloWorker:
+    def __init__(self, config: pytest.Config, gateway: Gateway) -> None:
+        self.gateway = gateway
+        self.error = ""
+        self.exited_on_purpose = False
+        self._config = config
+
+    def run(self) -> Iterator[tuple[str, Any]]:
+        """Run all that it collects. Yields logstart, report, warning and complete."""
+        from xdist import plugin, remote
+
+        config: Any = self._config
+        factory = getattr(config, "_tmp_path_factory", None)
+        options = {"basetemp": str(factory.getbasetemp() / f"fresh-{self.gateway.id}")} if factory else {}
+        channel = self.gateway.remote_exec(remote)
+        channel.send((self._workerinput(), list(map(str, config.invocation_params.args)), options, plugin._sys_path))
+        channel.send(("runtests_all", {}))
+        channel.send(("shutdown", {}))
+        try:
+            for event, details in channel:
+                if event == "internal_error":
+                    self.error = details["formatted_error"]
+                elif event == "workerfinished":
+                    self.exited_on_purpose = not self.error
+                    return
+                else:
+                    yield from self._translated(event, details)
+        except channel.RemoteError as error:
+            self.error = str(error)
+
+    def _translated(self, event: str, details: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+        from xdist.workermanage import unserialize_warning_message
+
+        if event == "testreport":
+            data = {key: value for key, value in details["data"].items() if key not in _WORKER_KEYS}
+            yield "report", self._config.hook.pytest_report_from_serializable(config=self._config, data=data)
+        elif event == "warning_recorded" and details["when"] == "runtest":  # we have had the others
+            message = unserialize_warning_message(details.pop("warning_message_data"))
+            yield "warning", {**details, "warning_message": message}
+        elif event in ("logstart", "runtest_protocol_complete"):
+            yield event.removeprefix("runtest_protocol_"), None
+
+    def _workerinput(self) -> dict[str, Any]:
+        """What plugins tell their workers: in a worker, what they told it; else what they say when asked."""
+        plugins = self._config.pluginmanager
+        coverage: Any = plugins.getplugin("_cov")
+        told = dict(getattr(self._config, "workerinput", ()))
+        if not told:
+            told = {"workerid": "gw0", "workercount": 1, "testrunuid": _RUN_UID, "mainargv": sys.argv}
+            node = SimpleNamespace(config=self._config, gateway=self.gateway, workerinput=told)
+            plugins.subset_hook_caller("pytest_configure_node", [coverage] if coverage else [])(node=node)
+        if coverage and coverage.cov_controller:  # it leaves its data beside ours, wherever we are
+            topdir = coverage.cov_controller.topdir
+            told.update(cov_master_host=socket.gethostname(), cov_master_topdir=topdir, cov_master_rsync_roots=[])
+        return told
+
+    def close(self) -> int | None:
+        """Returns its exit status once it is gone."""
+        self.gateway.exit()
+        return exit_status(self.gateway)
+
+
+_WORKER_KEYS = ("item_index", "worker_id", "testrun_uid")
+_RUN_UID = uuid.uuid4().hex
+
+
+def cancel_pytest_timeout(item: pytest.Item) -> None:
+    if hasattr(item.config.hook, "pytest_timeout_cancel_timer"):
+        item.config.hook.pytest_timeout_cancel_timer(item=item)
 
 
 # ---- Reports ----

@@ -9,9 +9,11 @@ import pytest
 
 from .devices.survey import Survey, survey
 from .errors import CiResultsError
-from .internals import coverage_expects_workers
+from .internals import coverage_expects_workers, uncaptured
 from .placement import DeviceRequest, describe_devices, requested_devices, set_variables, variables_for
 from .settings import Settings
+from .workers.hosts import Host
+from .workers.turns import Turns
 
 _ONLY_INFORM = (
     "collectonly",
@@ -40,12 +42,19 @@ class Launch:
         self._settings = settings
         self._unpin: Callable[[], None] = lambda: None
         self._surveys: dict[DeviceRequest, Survey] = {}
+        self._hosts: dict[Survey, Host] = {}
         self.request = DeviceRequest(False)
         self.local: Survey | None = None
         """None if all workers are remote."""
         self.distributed = False
-        self.dist_chosen = False
-        """Whether the user picked one of xdist's schedulers."""
+        self.scheduled = False
+        """Whether our scheduler runs the workers."""
+        self.notices: list[str] = []
+        self.turns: Turns | None = None
+        # Its parent holds its device, and waiting for another could close a circle.
+        if settings.ci_lock_devices and not (settings.parent and settings.parent["locks"]):
+            self.turns = Turns(settings.ci_lock_dir, settings.ci_label or f"pytest in {config.rootpath}", self._say)
+            config.add_cleanup(self.turns.keep_only)
 
     def pin_early(self) -> None:
         """A run without workers must be pinned before conftest.py loads, so also before its hooks can speak."""
@@ -64,22 +73,30 @@ class Launch:
                 option.numprocesses = 0
         else:
             self._choose_workers()
+        if self.turns and not self.request.pin:
+            raise CiResultsError("--ci-lock-devices has no devices to lock; also pass --ci-devices")
+        if self._settings.ci_restart_on_failure and not self.scheduled:
+            raise CiResultsError("--ci-restart-on-failure needs our own workers; leave out --dist, -n0 and --pdb")
         if not self.distributed:
             self.local = self._survey(self.request)
             self._pin(self.local)
 
     def _choose_workers(self) -> None:
         option, settings = self._config.option, self._settings
-        self.dist_chosen = option.dist != "no" or option.distload
+        # Where someone else's scheduler is installed, it too is the user's choice.
+        other_schedulers = self._config.hook.pytest_xdist_make_scheduler.get_hookimpls()
+        dist_chosen = option.dist != "no" or option.distload
+        wants_ours = self.request.pin or settings.ci_history or settings.ci_restart_on_failure
         needs_worker = settings.ci_timeout or settings.ci_restart_on_failure
         if option.tx and not option.numprocesses:
-            self.distributed = bool(self.dist_chosen or self.request.pin or settings.ci_history or needs_worker)
-            if self.distributed and not self.dist_chosen:
+            self.distributed = bool(dist_chosen or wants_ours or needs_worker)
+            if self.distributed and not dist_chosen:
                 option.dist = "load"
         else:
             self.distributed = bool(option.numprocesses or self.request.pin or needs_worker)
         if not self.distributed:
             return
+        self.scheduled = bool(wants_ours and not dist_chosen and not other_schedulers)
         if option.numprocesses or not option.tx or any(map(_is_local, option.tx)):
             self.local = self._survey(self.request)
         devices = len(self.local.pool.devices) if self.local else 0
@@ -99,14 +116,27 @@ class Launch:
 
     def _pin(self, host: Survey) -> None:
         if host.pool.devices:
+            if self.turns:
+                claims = [(self._hosts.setdefault(host, Host(host, local=True)), host.pool.ids[0])]
+                self.turns.keep_only(claims)
+                self.turns.wait_for_any([claims])
             self._unpin = set_variables(variables_for(self._config, host.pool, host.pool.ids[:1]))
             self._config.add_cleanup(self._unpin)
 
+    def _say(self, line: str) -> None:
+        if terminal := self._config.pluginmanager.getplugin("terminalreporter"):
+            terminal.write_line(line)
+            terminal.flush()
+        else:
+            with uncaptured(self._config):
+                print(line, flush=True)
+
     def pytest_report_header(self) -> list[str]:
-        if not (self.local and self.local.pool.devices):
-            return []
-        pool = self.local.pool
-        return [f"ciresults: {describe_devices(self._config, pool, pool.ids if self.distributed else pool.ids[:1])}"]
+        lines = list(self.notices)
+        if self.local and self.local.pool.devices:
+            pool = self.local.pool
+            lines.insert(0, describe_devices(self._config, pool, pool.ids if self.distributed else pool.ids[:1]))
+        return [f"ciresults: {line}" for line in lines]
 
 
 def _is_local(tx: str) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Generator, Iterator
 from typing import TYPE_CHECKING
 
@@ -37,6 +38,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 @pytest.hookimpl(wrapper=True, trylast=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None, None, None]:
     if settings_of(early_config).active:
+        if os.name != "posix":
+            raise pytest.UsageError("the --ci-* and --golden-* options need a POSIX system; on Windows, use WSL")
         from . import wiring
 
         wiring.before_conftests(early_config)

@@ -42,7 +42,7 @@ class NoteTaker:
             self._users.add(item)
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
-        is_fresh_process = len(session.items) == 1 and getattr(session.config, "workerinput", {}).get("sole_case")
+        is_fresh_process = getattr(session.config, "workerinput", {}).get("ciresults_sole_case")
         self._some_left_out = not is_fresh_process and bool(self._users - set(session.items))
 
     @pytest.hookimpl(wrapper=True)

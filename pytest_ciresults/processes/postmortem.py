@@ -32,6 +32,10 @@ class Postmortem(NamedTuple):
     output: tuple[str, ...] = ()
 
     @property
+    def result(self) -> str:
+        return "timeout" if self.timeout else "crash"
+
+    @property
     def cause(self) -> str:
         if self.timeout:
             return f"timeout: killed after {self.timeout:g} s, with every process that it started"

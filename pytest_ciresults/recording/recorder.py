@@ -43,6 +43,7 @@ class Recorder:
         self.levels: dict[str, str] = {}
         self.aliases: dict[str, str] = {}
         self.selected: int | None = None
+        self.shard: Shard | None = None
         self.left_unfinished = 0
         self._begun = 0
         self._next_sequence = 0
@@ -62,7 +63,7 @@ class Recorder:
             self.journal.host(host)
 
     def select(self, count: int, shard: Shard | None) -> None:
-        self.selected = count
+        self.selected, self.shard = count, shard
         if self.journal:
             self.journal.selected(count, shard)
 

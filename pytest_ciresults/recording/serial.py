@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Generator
-from typing import Callable
 
 import pytest
 
@@ -13,13 +12,16 @@ from .recorder import Location, Recorder, Seat
 
 
 class SerialFeed:
-    def __init__(self, recorder: Recorder, host: Host, seat: Seat, shard: Callable[[], Shard | None]) -> None:
+    def __init__(self, recorder: Recorder, host: Host, seat: Seat) -> None:
         self._recorder = recorder
         self._host = host
         self._seat = seat
-        self._shard = shard
+        self._shard: Shard | None = None
         self.devices_by_case: dict[str, tuple[str, ...]] = {}
         """For cases that run elsewhere than on this process's device."""
+
+    def set_shard(self, shard: Shard) -> None:
+        self._shard = shard
 
     def pytest_collection(self) -> None:
         self._recorder.saw_host(self._host)
@@ -30,7 +32,7 @@ class SerialFeed:
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         self._recorder.levels = levels_of(session.config, session.items)
-        self._recorder.select(len(session.items), self._shard())
+        self._recorder.select(len(session.items), self._shard)
 
     def pytest_runtest_logstart(self, nodeid: str, location: Location) -> None:
         seat = self._seat

@@ -23,7 +23,11 @@ from .tally import Tally
 
 
 class RecordedSession:
-    def __init__(self, config: pytest.Config, settings: Settings, csv_path: Path | None) -> None:
+    def __init__(self, config: pytest.Config, settings: Settings) -> None:
+        if settings.ci_csv_append and not settings.ci_csv:
+            raise CiResultsError("--ci-csv-append has no file to add to; also pass --ci-csv=PATH")
+        only_fixtures = config.getoption("setuponly", False) or config.getoption("setupplan", False)
+        csv_path = None if only_fixtures else settings.ci_csv
         self._config = config
         self._csv_path = csv_path
         self._appending = settings.ci_csv_append
@@ -90,6 +94,8 @@ class RecordedSession:
         if never_ran and not session.shouldfail:
             missing = counted(recorder.unreached, "selected case") if recorder.selected else "the cases"
             self.tally.remarks.append(f"{missing} did not run, as no worker was left")
+        if session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED and recorder.shard and recorder.shard.digest:
+            session.exitstatus = pytest.ExitCode.OK  # the suite has cases, and this part got none
         if session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED) and (
             never_ran or recorder.left_unfinished
         ):

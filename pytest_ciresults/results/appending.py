@@ -53,7 +53,8 @@ class AppendedFiles(LiveFiles):
                 _drop_torn_line(self.journal_path)
             write_rows(self.csv_path, rows or [])
             self._rows_before = len(rows or [])
-        self.note(self.lines.run(self._run))
+            is_first = not (self.journal_path.exists() and self.journal_path.stat().st_size)
+            self.note(self.lines.run(self._run) + (self.lines.foreign(len(rows)) if rows and is_first else ""))
 
     def note(self, line: str) -> None:
         with self._keeping_errors(), self._locked(), io.FileIO(self.journal_path, "a") as journal:

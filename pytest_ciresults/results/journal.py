@@ -22,6 +22,12 @@ def journal_path(csv_path: Path) -> Path:
     return csv_path.with_name(stem + SUFFIX)
 
 
+def csv_path_of(journal: Path) -> Path:
+    stem = journal.name.removesuffix(SUFFIX)
+    beside = [journal.with_name(stem + suffix) for suffix in (".csv", ".CSV", "") if stem + suffix]
+    return next((path for path in beside if path.is_file()), beside[0])
+
+
 class JournalLines:
     """Formats the lines of one run. Each names its run, as runs that append to one file interleave."""
 
@@ -43,6 +49,9 @@ class JournalLines:
 
     def warning(self, warning: RunWarning) -> str:
         return self._line("warning", **asdict(warning))
+
+    def foreign(self, rows: int) -> str:
+        return self._line("foreign", rows=rows)
 
     def finish(self, time: float, exit_status: int, unreached: int) -> str:
         return self._line("finish", time=time, exit_status=exit_status, unreached=unreached)
@@ -131,6 +140,8 @@ class RunBuilder:
             part = line["shard"]
             shard = part and Shard(part["part"], part["parts"], part["digest"])
             state.run = replace(state.run, selected=line["count"], shard=shard)
+        elif event == "foreign":
+            state.run = replace(state.run, foreign_rows=state.run.foreign_rows + line["rows"])
         elif event == "finish":
             state.run = replace(
                 state.run, end=line["time"], exit_status=line["exit_status"], unreached=line["unreached"]
@@ -148,12 +159,16 @@ class RunBuilder:
         ]
 
 
-def _run_from(line: Mapping[str, Any]) -> Run:
-    if line["version"] > VERSION:
+def check_version(version: object) -> None:
+    if isinstance(version, int) and version > VERSION:
         raise CiResultsError(
-            f"the journal has format version {line['version']}, and this release reads up to {VERSION}; "
+            f"the journal has format version {version}, and this release reads up to {VERSION}; "
             "upgrade pytest-ciresults"
         )
+
+
+def _run_from(line: Mapping[str, Any]) -> Run:
+    check_version(line["version"])
     return Run(
         line["run"], line["time"], line["utc_offset"], line["timezone"], line["label"], line["rootdir"],
         line["versions"], line["ci"],

@@ -189,3 +189,5 @@ class Run:
     """None if the run did not finish."""
     unreached: int = 0
     """How many selected cases never began, as after ``-x``."""
+    foreign_rows: int = 0
+    """How many rows of its CSV came from a file without a journal."""

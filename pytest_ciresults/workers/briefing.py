@@ -51,7 +51,7 @@ def new_scratch(parent: str) -> str:
     return os.path.join(parent, f"ciresults-{os.urandom(8).hex()}")
 
 
-def brief(gateway: Gateway, briefing: Briefing, variables: Mapping[str, str]) -> None:
+def brief(gateway: Gateway, briefing: Briefing, variables: Mapping[str, str | None]) -> None:
     prepare_gateway(gateway, variables, _VARIABLE, json.dumps(briefing))
 
 

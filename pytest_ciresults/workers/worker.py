@@ -10,6 +10,7 @@ from typing import Any
 
 import pytest
 
+from ..devices.locks import mark_in_use
 from ..internals import Channel, coverage_joins_others, send_any_text, wire_text
 from ..placement import place, set_variables
 from ..processes.guards import WorkerGuard
@@ -17,30 +18,40 @@ from ..recording.catalog import levels_of, ungrouped_ids
 from ..results.records import Shard
 from .briefing import WORKERINPUT_KEY, Arrival
 
+TIME_TO_START = 120.0  # for a fresh process to import its case's file
+
 
 class WorkerSide:
-    def __init__(self, config: pytest.Config, arrival: Arrival, held: list[int]) -> None:
+    def __init__(self, config: pytest.Config, arrival: Arrival) -> None:
         self._config = config
         self._replaced = arrival.replaced
         self._channel: Channel = None
         self.briefing = arrival.briefing
         self.input: Mapping[str, Any] = {}
-        self.shard: Shard | None = None
+        self._shard: Shard | None = None
+        held = [mark_in_use(path) for path in self.briefing.locks]
         self.guard = WorkerGuard(
             Path(self.briefing.scratch), arrival.line, held=held, is_server=self.briefing.is_server,
             captured=config.known_args_namespace.capture == "fd",
         )  # fmt: skip
+        if self.briefing.sole_case and self.briefing.sole_case.timeout:
+            self.guard.limit(self.briefing.sole_case.timeout + TIME_TO_START)
         coverage_joins_others(config)
         config.add_cleanup(self._leave)
 
     def connect(self) -> None:
         """Once conftest.py has loaded and xdist has set up its end."""
         config, briefing = self._config, self.briefing
-        self.input = config.workerinput.pop(WORKERINPUT_KEY, {})  # type: ignore[attr-defined]
+        workerinput = vars(config)["workerinput"]
+        workerinput["ciresults_sole_case"] = briefing.sole_case is not None
+        self.input = workerinput.pop(WORKERINPUT_KEY, {})
         self._channel = self.input.get("channel")
         send_any_text(config)
         config.pluginmanager.register(self)
         self.tell("ready", *place(config, briefing.host, briefing.devices, briefing.lane))
+
+    def set_shard(self, shard: Shard) -> None:
+        self._shard = shard
 
     def tell(self, kind: str, *details: object) -> None:
         """Arrives in order with xdist's own messages."""
@@ -53,7 +64,7 @@ class WorkerSide:
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         levels = {wire_text(nodeid): level for nodeid, level in levels_of(self._config, session.items).items()}
-        self.tell("catalog", levels, ungrouped_ids(self._config, session.items), self.shard and astuple(self.shard))
+        self.tell("catalog", levels, ungrouped_ids(self._config, session.items), self._shard and astuple(self._shard))
 
     # The innermost wrapper: the guardian must know before the controller, which may dismiss us at once.
     @pytest.hookimpl(wrapper=True, trylast=True)

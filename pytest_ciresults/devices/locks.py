@@ -1,0 +1,70 @@
+"""File locks on a host's devices.
+
+A device has two. The run that has its turn holds the first. Each of that run's workers shares the
+second with its guardian, so the device stays closed even if the run is killed before they are. filelock
+has no shared mode, hence flock itself.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import re
+from contextlib import suppress
+
+from ..errors import CiResultsError
+from ..text import one_line
+
+# The process that runs these for a remote controller has no other place for state.
+_held: dict[str, int] = {}
+
+
+def lock_path(folder: str, identity: str) -> str:
+    return os.path.join(folder, re.sub(r"[^\w.-]", "_", identity))
+
+
+def try_acquire(path: str, who: str) -> str | None:
+    """Returns who has the device, or None if it is now ours."""
+    turn, in_use = _open(f"{path}.lock"), _open(f"{path}.in-use")
+    try:
+        for fd in (turn, in_use):
+            fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        holder = os.pread(turn, 300, 0).decode(errors="replace")
+        os.close(turn)
+        return one_line(holder) or "another run"
+    finally:
+        os.close(in_use)
+    with suppress(OSError):
+        os.ftruncate(turn, 0)
+        os.pwrite(turn, who.encode(errors="replace"), 0)
+    _held[path] = turn
+    return None
+
+
+def release(path: str) -> None:
+    if path in _held:
+        os.close(_held.pop(path))
+
+
+def mark_in_use(path: str) -> int:
+    """The mark lasts until every copy of the returned descriptor is closed."""
+    fd = _open(f"{path}.in-use")
+    fcntl.flock(fd, fcntl.LOCK_SH)
+    return fd
+
+
+def _open(path: str) -> int:
+    """Every user of the host must be able to take any lock."""
+    folder, flags = os.path.dirname(path), os.O_RDWR | os.O_NOFOLLOW
+    try:
+        with suppress(FileExistsError):
+            os.makedirs(folder)
+            os.chmod(folder, 0o1777)
+        with suppress(FileExistsError):
+            fd = os.open(path, flags | os.O_CREAT | os.O_EXCL)
+            os.fchmod(fd, 0o666)
+            return fd
+        return os.open(path, flags)
+    except OSError as error:
+        raise CiResultsError(f"cannot open {path}: {error.strerror}; give --ci-lock-dir another folder") from error

@@ -1,0 +1,136 @@
+"""Finding the result table in a file, whatever its delimiter, titles and order of columns."""
+
+from __future__ import annotations
+
+import csv
+import io
+import re
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+
+from ..reading import MIB, PlacedError, read_text
+from .findings import Findings
+from .layout import COLUMNS, SEQUENCE
+
+MAX_BYTES = 1024 * MIB
+MAX_ROWS = 5_000_000
+MAX_CELL = MIB
+HEADER_SEARCH_BYTES = 64 * 1024
+
+_DELIMITERS = ",;\t|"
+_CHUNK = 20_000
+
+
+class NotAResultFile(PlacedError):
+    """The file has no header that resembles the layout's."""
+
+
+@dataclass
+class Grid:
+    """The cells of the layout's eleven columns, as they stand in the file."""
+
+    delimiter: str
+    positions: list[int]
+    """Where each of the layout's columns stands in the file, from 0."""
+    columns: list[list[str]] = field(default_factory=lambda: [[] for _ in COLUMNS])
+    lines: list[int] = field(default_factory=list)
+    """The line on which each row begins."""
+    ends_abruptly: bool = False
+    """Whether the last row has no line end."""
+
+
+def _simplified(title: str) -> str:
+    return re.sub(r"[\W_]", "", title.lower())
+
+
+_TITLES = [_simplified(title) for title in COLUMNS]
+
+
+def _find_header(path: Path) -> tuple[int, str, list[str]]:
+    """How many lines the header and all before it take, the delimiter, and the titles."""
+    try:
+        start = read_text(path, MAX_BYTES, only_start=HEADER_SEARCH_BYTES)
+    except PlacedError as error:
+        raise NotAResultFile(path, error.cause) from error
+    best: tuple[int, int, str, list[str]] = (0, 0, ",", [])
+    for number, line in enumerate(islice(io.StringIO(start, newline=""), 100), 1):
+        for delimiter in _DELIMITERS:
+            cells = next(csv.reader([line.replace("\0", "")], delimiter=delimiter, skipinitialspace=True), [])
+            titles = [_simplified(cell) for cell in cells]
+            if (known := len(set(titles) & set(_TITLES))) > best[0]:
+                best = (known, number, delimiter, titles)
+    known, number, delimiter, titles = best
+    if known <= len(COLUMNS) // 2:
+        cause = f"it has no header with {COLUMNS[0]}, {COLUMNS[1]} and so on" if start.strip() else "it is empty"
+        raise NotAResultFile(path, f"not a result file: {cause}", 1, 1)
+    for title, simple in zip(COLUMNS, _TITLES):
+        if titles.count(simple) != 1:
+            fault = "appears twice; remove one" if simple in titles else "is missing; restore it"
+            raise PlacedError(path, f"the column {title!r} {fault}", number, 1)
+    return number, delimiter, titles
+
+
+def read_grid(path: Path, findings: Findings) -> Grid:
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL))
+    skipped, delimiter, titles = _find_header(path)
+    text = read_text(path, MAX_BYTES)
+    if text.count("\n") > MAX_ROWS + skipped:
+        raise PlacedError(path, f"more than {MAX_ROWS:,} rows; split the file")
+    if "\0" in text:  # a power cut leaves these at the end, and csv refuses them before Python 3.11
+        text = text.rstrip("\0").replace("\0", "\\x00")
+    grid = Grid(delimiter, [titles.index(title) for title in _TITLES], ends_abruptly=text[-1] not in "\r\n")
+    source = io.TextIOWrapper(io.BytesIO(text.encode()), encoding="utf-8", newline="")
+    del text
+    reader = csv.reader(islice(source, skipped, None), delimiter=delimiter, skipinitialspace=True)
+    shared: list[dict[str, str]] = [{} for _ in COLUMNS]
+    width, rows, line = len(titles), [], skipped + 1
+    sequence = grid.positions[SEQUENCE]
+    misshapen: tuple[int, int] | None = None
+    try:
+        for row in reader:
+            if misshapen and any(row):
+                findings.add("error", "cell-count", misshapen[0], 1, _wrong_width(misshapen[1], width))
+                misshapen = None
+            is_plainly_data = len(row) == width and row[sequence].isdigit()
+            if is_plainly_data or not _is_decoration(row, titles):
+                if is_plainly_data or (max(grid.positions) < len(row) and not any(map(str.strip, row[width:]))):
+                    rows.append(row)
+                    grid.lines.append(line)
+                else:
+                    misshapen = (line, len(row))
+            if len(rows) == _CHUNK:
+                _store(rows, grid, shared)
+            line = skipped + reader.line_num + 1
+    except csv.Error as error:
+        raise PlacedError(path, f"{error}; look for a quote that is never closed", line, 1) from error
+    _store(rows, grid, shared)
+    if misshapen and grid.ends_abruptly and misshapen[1] < width:
+        report_torn(findings, misshapen[0])
+        grid.ends_abruptly = False
+    elif misshapen:
+        findings.add("error", "cell-count", misshapen[0], 1, _wrong_width(misshapen[1], width))
+    return grid
+
+
+def report_torn(findings: Findings, line: int) -> None:
+    findings.add("error", "torn", line, 1, "the last line is cut short, as by a kill; the rows before it are read")
+
+
+def _wrong_width(count: int, width: int) -> str:
+    return f"the row has {count} cells, and the header {width}; check its delimiters and quotes"
+
+
+def _is_decoration(row: list[str], titles: list[str]) -> bool:
+    """An empty row, a comment, or the header again where files were joined."""
+    filled = [cell for cell in row if cell.strip(" \t\x1a")]
+    return not filled or (len(filled) == 1 and filled[0].startswith("#")) or list(map(_simplified, row)) == titles
+
+
+def _store(rows: list[list[str]], grid: Grid, shared: list[dict[str, str]]) -> None:
+    """Equal cells share one string, which is most of a large file's memory."""
+    if rows:
+        by_position = list(zip(*rows))
+        for column, position, known in zip(grid.columns, grid.positions, shared):
+            column += map(known.setdefault, by_position[position], by_position[position])
+        rows.clear()

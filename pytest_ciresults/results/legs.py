@@ -1,0 +1,148 @@
+"""From paths to legs: finding result files, counting each run once, and grouping by label."""
+
+from __future__ import annotations
+
+import gc
+import os
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Union
+
+from ..errors import CiResultsError
+from ..reading import PlacedError
+from . import journal
+from .cells import DateOrder, DecimalMark
+from .findings import Finding
+from .grid import NotAResultFile
+from .records import Case, Run
+from .result_file import ResultFile, read_result_file
+from .table import Spelling
+
+AnyPath = Union[str, "os.PathLike[str]"]
+Paths = Union[AnyPath, Iterable[AnyPath]]
+
+
+@dataclass(frozen=True)
+class Leg:
+    """The runs of one ``--ci-label``, or what has no label in one file."""
+
+    name: str
+    cases: tuple[Case, ...]
+    runs: tuple[Run, ...]
+    """Empty for a bare CSV."""
+
+
+@dataclass(frozen=True)
+class Results:
+    legs: tuple[Leg, ...]
+    findings: tuple[Finding, ...]
+    """What was noticed while reading. An error among them means that the results are not whole."""
+
+    @property
+    def cases(self) -> list[Case]:
+        return [case for leg in self.legs for case in leg.cases]
+
+
+def load_results(
+    paths: Paths, *, date_order: DateOrder | None = None, decimal_mark: DecimalMark | None = None
+) -> Results:
+    """Read result CSVs, or folders of them, with the journals beside them."""
+    return as_results(read_files(paths, Spelling(date_order, decimal_mark)))
+
+
+def as_results(files: Sequence[ResultFile]) -> Results:
+    cases: defaultdict[str, list[Case]] = defaultdict(list)
+    runs: defaultdict[str, list[Run]] = defaultdict(list)
+    for file, file_name in zip(files, file_names(files)):
+        if file.bare or not (file.runs or file.repeats_others):
+            cases[file_name] += file.bare
+        for run in file.runs:
+            cases[run.label or file_name] += run.cases
+            runs[run.label or file_name].append(run)
+    legs = tuple(Leg(name, tuple(own), tuple(runs[name])) for name, own in cases.items())
+    return Results(legs, tuple(finding for file in files for finding in file.findings))
+
+
+def file_names(files: Sequence[ResultFile]) -> list[str]:
+    """Each file's name, with as many folders as tell it from the others."""
+    parts = [Path(os.path.abspath(file.path)).parts for file in files]
+    depths = [1] * len(parts)
+    while True:
+        names = ["/".join(own[-depth:]) for own, depth in zip(parts, depths)]
+        times = Counter(names)
+        if len(times) == len(names):
+            return names
+        depths = [depth + (times[name] > 1) for name, depth in zip(names, depths)]
+
+
+def read_files(paths: Paths, spelling: Spelling) -> list[ResultFile]:
+    files = []
+    with collector_paused():
+        for path, named in find_csvs(paths):
+            if not named and not path.exists():
+                lost = Finding(journal.journal_path(path), 1, 1, "error", "no-csv", f"its CSV, {path.name}, is missing")
+                files.append(ResultFile(path, (), (), (lost,)))
+                continue
+            try:
+                file, table = read_result_file(path, spelling)
+            except NotAResultFile:
+                if named or journal.journal_path(path).exists():
+                    raise
+                continue  # artifact folders hold other CSVs too
+            if not table.complete:
+                first = next(each for each in file.findings if each.severity == "error" and each.kind != "torn")
+                raise PlacedError(
+                    path, f"{first.message}. `ciresults validate` lists all faults", first.line, first.column
+                )
+            files.append(file)
+    return _each_run_once(files)
+
+
+def _each_run_once(files: list[ResultFile]) -> list[ResultFile]:
+    """A merged file may lie beside its inputs, and a copy of a run beside a later copy."""
+    best: dict[str, Run] = {}
+    for run in (run for file in files for run in file.runs):
+        best[run.id] = max(best.get(run.id, run), run, key=lambda each: (len(each.cases), each.end or 0))
+    kept = []
+    for file in files:
+        own = tuple(run for run in file.runs if best[run.id] is run)
+        kept.append(replace(file, runs=own, repeats_others=len(own) < len(file.runs)))
+    return kept
+
+
+def find_csvs(paths: Paths) -> list[tuple[Path, bool]]:
+    """Each CSV once, and whether it was named rather than found. A journal stands for its CSV."""
+    found = {}
+    for path, named in walk(paths, (".csv", ".tsv", journal.SUFFIX)):
+        path = journal.csv_path_of(path) if path.name.endswith(journal.SUFFIX) else path
+        key = os.path.realpath(path)
+        if key not in found or named:
+            found[key] = (path, named)
+    return list(found.values())
+
+
+def walk(paths: Paths, suffixes: tuple[str, ...]) -> Iterator[tuple[Path, bool]]:
+    for path in map(Path, [paths] if isinstance(paths, (str, os.PathLike)) else paths):
+        if not os.path.exists(path):
+            raise CiResultsError(f"{path} does not exist; check the path")
+        if not path.is_dir():
+            yield path, True
+        for folder, subfolders, names in os.walk(path) if path.is_dir() else ():
+            subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
+            wanted = (name for name in sorted(names) if name.lower().endswith(suffixes) and not name.startswith("."))
+            yield from ((Path(folder, name), False) for name in wanted)
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Records hold no cycles, and looking for some among a million of them takes longer than reading them."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
