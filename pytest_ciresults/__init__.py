@@ -8,6 +8,7 @@ PYTEST_DONT_REWRITE
 
 from __future__ import annotations
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -15,14 +16,24 @@ if TYPE_CHECKING:
     from .devices.assignment import CiDevice
     from .errors import CiResultsError
     from .goldens.fixture import GoldenWatchpoints
+    from .reports.outputs import export_results, render_summary, write_report
+    from .reports.summary import Summary, summarize
+    from .results.difference import Difference, diff_results
     from .results.findings import Finding
     from .results.legs import Leg, Results, load_results
+    from .results.merging import merge_results
     from .results.records import Attempt, Case, Run
+    from .validation import Validation, validate
     from .watchpoints.comparison import Comparison, compare_hits
     from .watchpoints.files import dump_hits, load_hits
     from .watchpoints.hits import Hit, HitParameter
 
 __version__ = "0.1.0"
+
+# pytest marks a plugin's whole package for assertion rewriting, which bypasses the bytecode that pip has
+# compiled. Where pytest cannot cache its own, every run would parse us anew. It has no public way out.
+for _finder in sys.meta_path:
+    getattr(_finder, "_must_rewrite", set()).discard(__name__)
 
 __all__ = [
     "Attempt",
@@ -30,6 +41,7 @@ __all__ = [
     "CiDevice",
     "CiResultsError",
     "Comparison",
+    "Difference",
     "Finding",
     "GoldenWatchpoints",
     "Hit",
@@ -37,10 +49,19 @@ __all__ = [
     "Leg",
     "Results",
     "Run",
+    "Summary",
+    "Validation",
     "compare_hits",
+    "diff_results",
     "dump_hits",
+    "export_results",
     "load_hits",
     "load_results",
+    "merge_results",
+    "render_summary",
+    "summarize",
+    "validate",
+    "write_report",
 ]
 
 _HOMES = {
@@ -49,6 +70,7 @@ _HOMES = {
     "CiDevice": "devices.assignment",
     "CiResultsError": "errors",
     "Comparison": "watchpoints.comparison",
+    "Difference": "results.difference",
     "Finding": "results.findings",
     "GoldenWatchpoints": "goldens.fixture",
     "Hit": "watchpoints.hits",
@@ -56,10 +78,19 @@ _HOMES = {
     "Leg": "results.legs",
     "Results": "results.legs",
     "Run": "results.records",
+    "Summary": "reports.summary",
+    "Validation": "validation",
     "compare_hits": "watchpoints.comparison",
+    "diff_results": "results.difference",
     "dump_hits": "watchpoints.files",
+    "export_results": "reports.outputs",
     "load_hits": "watchpoints.files",
     "load_results": "results.legs",
+    "merge_results": "results.merging",
+    "render_summary": "reports.outputs",
+    "summarize": "reports.summary",
+    "validate": "validation",
+    "write_report": "reports.outputs",
 }
 
 

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import codecs
+import gc
 import json
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Union
 
@@ -155,3 +157,15 @@ def _path_to(target: object, root: object) -> list[str | int]:
         members = value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
         pending += [(each, [*path, key]) for key, each in members if isinstance(each, (dict, list))]
     return []
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Records hold no cycles, and looking for some among a million of them takes longer than reading them."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

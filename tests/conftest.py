@@ -20,7 +20,7 @@ def plain_environment(monkeypatch):
     for name in list(os.environ):
         if name.startswith(("GITHUB_", "PYTEST_", "COV_")) or name.endswith(("VISIBLE_DEVICES", "AFFINITY_MASK")):
             monkeypatch.delenv(name)
-    for name in ("DEVICE_ID", "CUDA_DEVICE_ORDER", "CI"):
+    for name in ("DEVICE_ID", "CUDA_DEVICE_ORDER", "CI", "PYTHONDONTWRITEBYTECODE"):
         monkeypatch.delenv(name, raising=False)
 
 
@@ -37,6 +37,7 @@ def ciresults(capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
     def call(*arguments):
+        capsys.readouterr()
         try:
             status = main([str(each) for each in arguments])
         except SystemExit as stop:

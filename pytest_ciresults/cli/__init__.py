@@ -16,7 +16,8 @@ from importlib import import_module
 
 from .. import __version__
 from ..errors import CiResultsError
-from ..text import storable
+from ..reading import collector_paused
+from ..text import inert, storable
 from . import commands
 
 GOOD, FINDING, UNUSABLE, INTERRUPTED = 0, 1, 2, 130
@@ -46,7 +47,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")  # test names outgrow an ASCII terminal
     arguments = build_parser().parse_args(argv)
     try:
-        good = arguments.run(arguments)
+        with collector_paused():
+            good = arguments.run(arguments)
         sys.stdout.flush()
     except CiResultsError as error:
         return _refuse(str(error))
@@ -62,5 +64,5 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _refuse(reason: str) -> int:
-    print(f"ciresults: error: {storable(reason)}", file=sys.stderr)
+    print(f"ciresults: error: {inert(storable(reason))}", file=sys.stderr)
     return UNUSABLE

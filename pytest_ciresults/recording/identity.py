@@ -1,4 +1,4 @@
-"""Who and what a run is. Only these named variables are read from the environment."""
+"""Who and what a run is."""
 
 from __future__ import annotations
 
@@ -6,26 +6,14 @@ import os
 import platform
 import sys
 import time
-from collections.abc import Mapping
 from pathlib import Path
 
 import pytest
 
 from .. import __version__
+from ..results.ci_identity import ci_identity
 from ..results.records import Run
 from ..text import storable
-
-_GITHUB = {
-    "workflow": "GITHUB_WORKFLOW",
-    "job": "GITHUB_JOB",
-    "run_number": "GITHUB_RUN_NUMBER",
-    "run_id": "GITHUB_RUN_ID",
-    "attempt": "GITHUB_RUN_ATTEMPT",
-    "trigger": "GITHUB_EVENT_NAME",
-    "sha": "GITHUB_SHA",
-    "actor": "GITHUB_ACTOR",
-    "repository": "GITHUB_REPOSITORY",
-}
 
 
 def new_run(start: float, label: str | None, rootdir: Path) -> Run:
@@ -41,19 +29,8 @@ def new_run(start: float, label: str | None, rootdir: Path) -> Run:
         label=storable(label) if label else None,
         rootdir=storable(_within_repository(rootdir)),
         versions=versions,
-        ci=_ci_identity(os.environ),
+        ci=ci_identity(os.environ),
     )
-
-
-def _ci_identity(environ: Mapping[str, str]) -> dict[str, str]:
-    known = {key: environ[name] for key, name in _GITHUB.items() if environ.get(name)}
-    if not known:
-        return {}
-    ref = environ.get("GITHUB_REF", "").removeprefix("refs/heads/").removeprefix("refs/tags/")
-    known["branch"] = environ.get("GITHUB_HEAD_REF") or ref
-    if environ.get("GITHUB_SERVER_URL") and known.keys() >= {"repository", "run_id"}:
-        known["url"] = f"{environ['GITHUB_SERVER_URL']}/{known['repository']}/actions/runs/{known['run_id']}"
-    return {"provider": "github", **{key: storable(value) for key, value in known.items() if value}}
 
 
 def _within_repository(rootdir: Path) -> str:

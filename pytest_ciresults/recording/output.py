@@ -73,10 +73,10 @@ class FileOutput:
             if self._session:
                 self._files.put_in_order()
 
-    def finish(self) -> None:
-        """Comes last of all, as other plugins change the exit status until then."""
+    def finish(self) -> bool:
+        """Comes last of all, as other plugins change the exit status until then. False if there are no files."""
         if not self._session:
-            return
+            return False
         if self._files.error:
             self._fail(self._session)
         status = int(self._session.exitstatus)
@@ -88,6 +88,7 @@ class FileOutput:
                 f"ERROR: ciresults could not write all results to {self._files.csv_path} and its journal: "
                 f"{error.strerror or error}. What was written is readable; fix the cause and run again.\n"
             )
+        return True
 
     @staticmethod
     def _fail(session: pytest.Session) -> None:

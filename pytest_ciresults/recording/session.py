@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+import shutil
+import tempfile
 from collections.abc import Generator
 from pathlib import Path
 from typing import Callable
@@ -28,9 +30,13 @@ class RecordedSession:
             raise CiResultsError("--ci-csv-append has no file to add to; also pass --ci-csv=PATH")
         only_fixtures = config.getoption("setuponly", False) or config.getoption("setupplan", False)
         csv_path = None if only_fixtures else settings.ci_csv
+        self._settings = settings
+        self._scratch: str | None = None
+        if settings.ci_github and not (csv_path or only_fixtures):
+            self._scratch = tempfile.mkdtemp(prefix="ciresults-")
+            csv_path = Path(self._scratch, "results.csv")
         self._config = config
         self._csv_path = csv_path
-        self._appending = settings.ci_csv_append
         self._guard: MainGuard | None = None
         self._output: FileOutput | None = None
         clock = Clock()
@@ -67,7 +73,7 @@ class RecordedSession:
             with usage_errors(pytest.UsageError):
                 self._output.open(session)
         if MainGuard.possible() and not self._config.getoption("usepdb", False):
-            self._guard = MainGuard(self.recorder.run.id, self._csv_path, self._appending)
+            self._guard = MainGuard(self.recorder.run.id, self._csv_path, self._settings.ci_csv_append)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection(self) -> None:
@@ -105,8 +111,12 @@ class RecordedSession:
 
     def _close(self) -> None:
         try:
-            if self._output:
-                self._output.finish()
+            if self._output and self._output.finish() and self._csv_path and self._settings.ci_github:
+                from .github_step import publish_run
+
+                publish_run(self._csv_path, self.recorder.run.id, None if self._scratch else self._csv_path.name)
         finally:
+            if self._scratch:
+                shutil.rmtree(self._scratch, ignore_errors=True)
             if self._guard:
                 self._guard.finish()

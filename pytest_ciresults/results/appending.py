@@ -10,7 +10,6 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -61,7 +60,7 @@ class AppendedFiles(LiveFiles):
             self._append(journal, line)
 
     def add(self, case: Case) -> None:
-        row = format_row(replace(case, sequence=self._rows_before + case.sequence))
+        row = format_row(case, self._rows_before + case.sequence)
         with self._keeping_errors(), self._locked():
             self.note(self.lines.end(case))
             with io.FileIO(self.csv_path, "a") as file:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
+from ..errors import CiResultsError
 from ..reading import MIB, PlacedError, read_text
 from .findings import Findings
 from .layout import COLUMNS, SEQUENCE
@@ -24,6 +25,10 @@ _CHUNK = 20_000
 
 class NotAResultFile(PlacedError):
     """The file has no header that resembles the layout's."""
+
+
+class BadHeader(PlacedError):
+    """The file is meant as a result file, and its header is damaged."""
 
 
 @dataclass
@@ -47,7 +52,7 @@ def _simplified(title: str) -> str:
 _TITLES = [_simplified(title) for title in COLUMNS]
 
 
-def _find_header(path: Path) -> tuple[int, str, list[str]]:
+def find_header(path: Path) -> tuple[int, str, list[str]]:
     """How many lines the header and all before it take, the delimiter, and the titles."""
     try:
         start = read_text(path, MAX_BYTES, only_start=HEADER_SEARCH_BYTES)
@@ -67,16 +72,16 @@ def _find_header(path: Path) -> tuple[int, str, list[str]]:
     for title, simple in zip(COLUMNS, _TITLES):
         if titles.count(simple) != 1:
             fault = "appears twice; remove one" if simple in titles else "is missing; restore it"
-            raise PlacedError(path, f"the column {title!r} {fault}", number, 1)
+            raise BadHeader(path, f"the column {title!r} {fault}", number, 1)
     return number, delimiter, titles
 
 
 def read_grid(path: Path, findings: Findings) -> Grid:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL))
-    skipped, delimiter, titles = _find_header(path)
+    skipped, delimiter, titles = find_header(path)
     text = read_text(path, MAX_BYTES)
     if text.count("\n") > MAX_ROWS + skipped:
-        raise PlacedError(path, f"more than {MAX_ROWS:,} rows; split the file")
+        raise CiResultsError(f"{path}: over the limit of {MAX_ROWS:,} rows; split the file")
     if "\0" in text:  # a power cut leaves these at the end, and csv refuses them before Python 3.11
         text = text.rstrip("\0").replace("\0", "\\x00")
     grid = Grid(delimiter, [titles.index(title) for title in _TITLES], ends_abruptly=text[-1] not in "\r\n")

@@ -21,12 +21,12 @@ _FORMULA = re.compile(r"'*[ ]*[=+\-@\t\r\n]")
 _NEEDS_QUOTES = re.compile(r'[,"\r\n]')
 
 
-def format_row(case: Case) -> str:
-    """The case's line of the CSV."""
-    offset = case.utc_offset or 0
+def format_row(case: Case, sequence: int | None = None) -> str:
+    """The case's line of the CSV, under its own Sequence or another."""
+    offset, sequence = case.utc_offset or 0, case.sequence if sequence is None else sequence
     return (
         f"{_leading_cells(case.ip, case.env_type, case.devices, case.stem)},{_text_cell(case.name)},"
-        f"{case.sequence},{case.result},{case.seconds:.3f},{_time_cell(int(case.start + offset))},"
+        f"{sequence},{case.result},{case.seconds:.3f},{_time_cell(int(case.start + offset))},"
         f"{_time_cell(int(case.end + offset))},{case.level and _text_cell(case.level)}\n"
     )
 

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import gc
 import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Union
 
 from ..errors import CiResultsError
-from ..reading import PlacedError
+from ..reading import PlacedError, collector_paused
 from . import journal
 from .cells import DateOrder, DecimalMark
 from .findings import Finding
@@ -134,15 +132,3 @@ def walk(paths: Paths, suffixes: tuple[str, ...]) -> Iterator[tuple[Path, bool]]
             subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
             wanted = (name for name in sorted(names) if name.lower().endswith(suffixes) and not name.startswith("."))
             yield from ((Path(folder, name), False) for name in wanted)
-
-
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """Records hold no cycles, and looking for some among a million of them takes longer than reading them."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()

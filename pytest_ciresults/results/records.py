@@ -70,6 +70,16 @@ class Case:
         return EPOCH + timedelta(seconds=self.end + (self.utc_offset or 0))
 
     @property
+    def short_name(self) -> str:
+        """As far as the CSV tells: ``stem::name``."""
+        return f"{self.stem}::{self.name}" if self.name else self.stem
+
+    @property
+    def test(self) -> str:
+        """The node id where it is known."""
+        return self.nodeid or self.short_name
+
+    @property
     def message(self) -> str:
         """Why the case failed or was skipped."""
         return self.attempts[-1].message if self.attempts else ""

@@ -7,6 +7,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from .consistency import check_sequence
 from .findings import Finding, Findings
 from .journal import journal_path
 from .journal_file import read_journal
@@ -25,10 +26,15 @@ class ResultFile:
     repeats_others: bool = False
     """Whether runs were left out because another file has them too."""
 
+    @property
+    def cases(self) -> list[Case]:
+        return [*self.bare, *(case for run in self.runs for case in run.cases)]
+
 
 def read_result_file(path: Path, spelling: Spelling) -> tuple[ResultFile, Table]:
     findings = Findings(path)
     table = read_table(path, spelling, findings)
+    check_sequence(table, findings, "warning")
     journal, bare = journal_path(path), table.cases()
     runs: list[Run] = []
     about_journal = Findings(journal)

@@ -22,6 +22,10 @@ from .records import Case
 IP, ENV_TYPE, DEVICES, STEM, NAME, SEQUENCE, RESULT, SECONDS, START, END, LEVEL = range(len(COLUMNS))
 
 
+class AmbiguousFile(PlacedError):
+    """The file may be right, but only the user can say how to read it."""
+
+
 class Spelling(NamedTuple):
     """The user's word on what a file leaves open."""
 
@@ -54,7 +58,7 @@ def read_table(path: Path, spelling: Spelling, findings: Findings) -> Table:
     except cells.Ambiguous as doubt:
         index = next(index for index in (SECONDS, START, END) if doubt.cell in distinct[index])
         line = grid.lines[grid.columns[index].index(doubt.cell)]
-        raise PlacedError(path, f"{COLUMNS[index]}: {doubt}", line, grid.positions[index] + 1) from None
+        raise AmbiguousFile(path, f"{COLUMNS[index]}: {doubt}", line, grid.positions[index] + 1) from None
     on_intel = any("XPU" in cell.upper() for cell in distinct[ENV_TYPE])
     parsers: list[Callable[[str], Any]] = [
         cells.required_text, cells.required_text, cells.devices(distinct[DEVICES], on_intel), cells.required_text,

@@ -37,9 +37,8 @@ def timings_from(cases: Iterable[Case]) -> dict[str, Timings]:
     timings: defaultdict[str, Timings] = defaultdict(lambda: Timings({}, {}))
     for case in cases:
         if case.result in COMPLETE or case.result == "fail":
-            for key in {case.nodeid, f"{case.stem}::{case.name}"}:
-                if key:
-                    seen[case.env_type, key][case.result == "fail"].append(own_seconds(case))
+            for key in {case.test, case.short_name}:
+                seen[case.env_type, key][case.result == "fail"].append(own_seconds(case))
         if case.nodeid and case.module_fixture_seconds:
             modules, module = timings[case.env_type].modules, module_of(case.nodeid)
             modules[module] = max(modules.get(module, 0.0), case.module_fixture_seconds)

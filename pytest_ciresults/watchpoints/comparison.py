@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ..errors import CiResultsError
+from ..reading import collector_paused
 from .files import HitSource, load_hits
 from .hits import Hit
 from .pairing import Box, holds, pair_up
@@ -86,7 +87,8 @@ def compare_hits(
     ignore_op_ids: bool = False,
 ) -> Comparison:
     """An ``actual_value`` may be off by ``atol + rtol * abs(golden value)``. All else must be equal."""
-    return compare(load_hits(golden), load_hits(actual), Rules(rtol, atol, ordered, ignore_op_ids))
+    with collector_paused():
+        return compare(load_hits(golden), load_hits(actual), Rules(rtol, atol, ordered, ignore_op_ids))
 
 
 def check_rules(rules: Rules) -> Rules:

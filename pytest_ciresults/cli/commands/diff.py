@@ -1,0 +1,54 @@
+"""List what changed between two runs.
+
+It fails on new failures, and if the new run is incomplete, as its missing cases may hide some.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+from dataclasses import asdict
+from pathlib import Path
+
+from ...reports.gate import incompleteness
+from ...results.difference import CaseChange, diff_results
+from ...text import inert, one_line
+from ..arguments import add_spelling, non_negative, some_results
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("base", metavar="BASE", type=Path, help="the earlier result CSV, or a folder of them")
+    add("new", metavar="NEW", type=Path, help="the later one")
+    add(
+        "--slower-ratio",
+        metavar="RATIO",
+        type=non_negative,
+        default=1.5,
+        help="slower is over this ratio (default: 1.5)",
+    )
+    add("--slower-floor", metavar="SECONDS", type=non_negative, default=1.0, help="and this much more (default: 1)")
+    add("--fail-on-slower", action="store_true", help="fail on slower cases too")
+    add("--format", choices=("text", "json"), default="text", help="default: text")
+    add_spelling(parser)
+
+
+def run(arguments: argparse.Namespace) -> bool:
+    base, new = (some_results([path], arguments) for path in (arguments.base, arguments.new))
+    ratio, floor = arguments.slower_ratio, arguments.slower_floor
+    difference, problems = diff_results(base, new, slower_ratio=ratio, slower_floor=floor), incompleteness(new)
+    if arguments.format == "json":
+        print(json.dumps({**asdict(difference), "problems": problems}, indent=2).replace("##[", "#\\u0023["))
+    else:
+        lines = [f"the new run is incomplete: {one_line(problem)}" for problem in problems]
+        for kind, changes in vars(difference).items():
+            rule = f" (over {ratio:g} times, and by over {floor:g} s)" if kind == "slower" else ""
+            lines += [f"{len(changes)} {kind.replace('_', ' ')}{rule}", *(_line(each, kind) for each in changes)]
+        print(inert("\n".join(lines)))
+    return not (difference.newly_failing or problems or (arguments.fail_on_slower and difference.slower))
+
+
+def _line(change: CaseChange, kind: str) -> str:
+    if kind == "slower":
+        return f"  {one_line(change.test)}: {change.seconds_before:.3f} s -> {change.seconds_after:.3f} s"
+    return f"  {one_line(change.test)}: {' -> '.join(filter(None, (change.before, change.after)))}"

@@ -1,0 +1,32 @@
+"""``--ci-github``: telling GitHub of this one run, from the files that it has just written."""
+
+from __future__ import annotations
+
+import os
+import sys
+from pathlib import Path
+
+from ..errors import CiResultsError
+from ..reports.github import publish
+from ..reports.summary import summarize_part
+from ..results.legs import Leg, Results, load_results
+from ..results.records import Run
+
+
+def publish_run(csv_path: Path, run_id: str, default_name: str | None) -> None:
+    """The verdict is pytest's, so a fault here is told and changes no exit status."""
+    try:
+        runs = [run for leg in load_results(csv_path).legs for run in leg.runs]
+        own = [run for run in runs if run.id == run_id]
+        if not own:
+            raise CiResultsError(f"{csv_path} and its journal do not belong together; see `ciresults validate`")
+        name = own[0].label or default_name or "pytest"
+        # Where many calls append in one step, the outputs of the last must speak for those before it.
+        ended = [run for run in runs if run.exit_status is not None and run.ci == own[0].ci]
+        publish(summarize_part(_one_leg(name, own)), sys.stdout, os.environ, summarize_part(_one_leg(name, ended)))
+    except CiResultsError as error:
+        print(f"ciresults: --ci-github: {error}", file=sys.stderr)
+
+
+def _one_leg(name: str, runs: list[Run]) -> Results:
+    return Results((Leg(name, tuple(case for run in runs for case in run.cases), tuple(runs)),), ())

@@ -1,0 +1,79 @@
+"""Results in the Common Test Report Format."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+from collections.abc import Iterator
+from itertools import chain
+from typing import Any
+
+from .. import __version__
+from ..results.legs import Results
+from ..results.records import FAILING, Case, Result
+from ..results.timeline import Timeline
+from .gate import incompleteness
+
+_ENVIRONMENT = {
+    "workflow": "buildName", "run_id": "buildId", "url": "buildUrl", "repository": "repositoryName",
+    "sha": "commit", "branch": "branchName",
+}  # fmt: skip
+
+
+def as_ctrf(results: Results) -> Iterator[str]:
+    runs, cases, problems = [run for leg in results.legs for run in leg.runs], results.cases, incompleteness(results)
+    timeline = Timeline(runs)
+    counts = Counter(chain((_status(case.result) for case in cases), ["failed"] * len(problems)))
+    summary = {
+        "tests": len(cases) + len(problems),
+        **{status: counts[status] for status in ("passed", "failed", "skipped", "pending", "other")},
+        "flaky": sum(case.flaky for case in cases),
+        "start": _milliseconds(min(map(timeline.start, cases), default=0)),
+        "stop": _milliseconds(max(map(timeline.end, cases), default=0)),
+    }
+    ci = next((run.ci for run in runs if run.ci), {})
+    environment = {theirs: ci[ours] for ours, theirs in _ENVIRONMENT.items() if ours in ci}
+    yield f'{{"reportFormat": "CTRF", "specVersion": "0.0.0", "generatedBy": "pytest-ciresults {__version__}",\n'
+    yield f'"results": {{"tool": {{"name": "pytest"}}, "summary": {json.dumps(summary)},\n'
+    yield f'"environment": {json.dumps(environment)}, "tests": ['
+    tests = chain(
+        (_test(case, leg.name, timeline) for leg in results.legs for case in leg.cases),
+        # Or a dashboard would show a killed run as green.
+        ({"name": "results are complete", "status": "failed", "duration": 0, "message": each} for each in problems),
+    )
+    for number, test in enumerate(tests):
+        yield f"{',' if number else ''}\n{json.dumps(test)}"
+    yield "\n]}}\n"
+
+
+def _test(case: Case, leg: str, timeline: Timeline) -> dict[str, Any]:
+    device = "+".join(case.devices)
+    optional = {
+        "message": case.message,
+        "filePath": case.file,
+        "line": case.failure_line or case.line,
+        "tags": case.level and [case.level],
+        "retries": max(len(case.attempts) - 1, 0),
+        "flaky": case.flaky,
+    }
+    return {
+        "name": case.test,
+        "status": _status(case.result),
+        "rawStatus": case.result,
+        "duration": _milliseconds(case.seconds),
+        "start": _milliseconds(timeline.start(case)),
+        "stop": _milliseconds(timeline.end(case)),
+        "suite": [leg, case.stem],
+        "device": device,
+        "threadId": f"{case.ip}/{device}",
+        "extra": {"host": case.ip, "envType": case.env_type},
+        **{key: value for key, value in optional.items() if value},
+    }
+
+
+def _status(result: Result) -> str:
+    return "failed" if result in FAILING else "passed" if result in ("pass", "xpass") else "skipped"
+
+
+def _milliseconds(seconds: float) -> int:
+    return round(seconds * 1000)

@@ -1,0 +1,59 @@
+"""The run as one page that works offline. Its script draws the timeline and the table of cases."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from ..results.legs import Results
+from ..results.records import FAILING, RESULTS
+from ..results.timeline import Timeline
+from ..text import storable
+from . import wording
+from .summary import Summary
+
+_PAGE = Path(__file__).with_name("page")
+
+
+def as_html(results: Results, summary: Summary) -> str:
+    import jinja2
+
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(_PAGE), autoescape=True, undefined=jinja2.StrictUndefined,
+        trim_blocks=True, lstrip_blocks=True,
+    )  # fmt: skip
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    page = environment.get_template("page.html").render(
+        summary=summary,
+        wording=wording,
+        data=_data(results, summary),
+        style=(_PAGE / "page.css").read_text(encoding="utf-8"),
+        scripts=[(_PAGE / f"{name}.js").read_text(encoding="utf-8") for name in ("data", "timeline", "cases")],
+    )
+    return storable(page)
+
+
+def _data(results: Results, summary: Summary) -> dict[str, Any]:
+    """Cases as arrays, which data.js names, with places and legs by number to keep a large page small."""
+    timeline = Timeline(run for leg in results.legs for run in leg.runs)
+    zero = min(map(timeline.start, results.cases), default=0.0)
+    legs, cases = [], []
+    for number, (leg, told) in enumerate(zip(results.legs, summary.legs)):
+        lanes = {(use.host, use.device): index for index, use in enumerate(told.devices)}
+        legs.append(
+            {
+                "name": leg.name,
+                "bound": told.lower_bound_seconds,
+                "coarse": any(case.utc_offset is None for case in leg.cases),
+                "lanes": [[use.host, use.device, use.busy_seconds] for use in told.devices],
+            }
+        )
+        cases += [
+            [
+                case.test, RESULTS.index(case.result), number, [lanes[case.ip, each] for each in case.devices],
+                round(timeline.start(case) - zero, 3), round(timeline.end(case) - zero, 3), case.seconds, case.level,
+                case.attempts[0].message if case.flaky else case.message, int(case.flaky),
+            ]
+            for case in leg.cases
+        ]  # fmt: skip
+    return {"results": RESULTS, "failing": sorted(FAILING), "legs": legs, "cases": cases}

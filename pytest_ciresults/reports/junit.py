@@ -1,0 +1,79 @@
+"""Results as JUnit XML. A testcase may hold no properties, so each device is a testsuite that has them."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from xml.sax.saxutils import escape, quoteattr
+
+from ..results.legs import Results
+from ..results.records import Case
+from ..text import storable
+from .gate import incompleteness
+
+_ELEMENTS = {
+    "fail": "failure", "error": "error", "crash": "error", "timeout": "error", "interrupted": "error",
+    "skip": "skipped", "xfail": "skipped",
+}  # fmt: skip
+
+
+def as_junit(results: Results) -> Iterator[str]:
+    suites = defaultdict(list)
+    for leg in results.legs:
+        for case in leg.cases:
+            suites[leg.name, case.ip, case.env_type, case.devices].append(case)
+    problems = incompleteness(results)
+    totals = _totals(results.cases, len(problems))
+    del totals["skipped"]
+    yield f'<?xml version="1.0" encoding="utf-8"?>\n<testsuites{_attributes(totals)}>\n'
+    for (leg_name, ip, env_type, devices), cases in suites.items():
+        properties = {"leg": leg_name, "host": ip, "env_type": env_type, "device": "+".join(devices)}
+        own = {"name": f"{leg_name} on {ip} device {properties['device']}", "hostname": ip, **_totals(cases)}
+        yield f"<testsuite{_attributes({**own, 'timestamp': cases[0].start_time.isoformat('T', 'seconds')})}>\n"
+        listed = "".join(f"<property{_attributes({'name': k, 'value': v})}/>" for k, v in properties.items())
+        yield f"<properties>{listed}</properties>\n"
+        yield from map(_testcase, cases)
+        yield "</testsuite>\n"
+    if problems:  # or a dashboard would show a killed run as green
+        yield f"<testsuite{_attributes({'name': 'ciresults', **_totals([], len(problems))})}>\n"
+        for problem in problems:
+            error = f"<error message={_quoted(problem)}/>"
+            yield f'<testcase classname="ciresults" name="results are complete">{error}</testcase>\n'
+        yield "</testsuite>\n"
+    yield "</testsuites>\n"
+
+
+def _totals(cases: Sequence[Case], more_errors: int = 0) -> dict[str, object]:
+    kinds = Counter(_ELEMENTS.get(case.result) for case in cases)
+    return {
+        "tests": len(cases) + more_errors,
+        "failures": kinds["failure"],
+        "errors": kinds["error"] + more_errors,
+        "skipped": kinds["skipped"],
+        "time": f"{sum(case.seconds for case in cases):.3f}",
+    }
+
+
+def _testcase(case: Case) -> str:
+    """Named as pytest's own --junitxml names it."""
+    path = (case.nodeid or "").partition("::")[0]
+    module = path.removesuffix(".py").replace("/", ".") or case.stem
+    function, bracket, parameters = case.name.partition("[")
+    *classes, name = function.split("::")
+    names = f"classname={_quoted('.'.join([module, *classes]))} name={_quoted(name + bracket + parameters or module)}"
+    inner = ""
+    if element := _ELEMENTS.get(case.result):
+        fields = {"type": case.result, "message": case.message.partition("\n")[0] or case.result}
+        inner = f"<{element}{_attributes(fields)}>{escape(storable(case.message))}</{element}>"
+    elif case.flaky:
+        earlier = ({"type": each.result, "message": each.message} for each in case.attempts[:-1])
+        inner = "".join(f"<flakyFailure{_attributes(fields)}/>" for fields in earlier)
+    return f'<testcase {names} time="{case.seconds:.3f}">{inner}</testcase>\n'
+
+
+def _attributes(values: Mapping[str, object]) -> str:
+    return "".join(f" {name}={_quoted(str(value))}" for name, value in values.items())
+
+
+def _quoted(text: str) -> str:
+    return f'"{text}"' if text.isidentifier() else quoteattr(storable(text))

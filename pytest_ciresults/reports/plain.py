@@ -1,0 +1,60 @@
+"""The summary for a terminal, and as JSON."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from dataclasses import asdict
+
+from ..text import counted, inert, one_line
+from .summary import Summary
+from .wording import MOST_ROWS, Table, against_bound, detail_tables, duration, legs_table, run_title, tally, where
+
+JSON_VERSION = 1
+MESSAGE_LINES = 4
+WIDEST_PADDING = 90
+
+
+def as_json(summary: Summary) -> str:
+    # No character of a name may form a workflow command in a log, and JSON can spell that one apart.
+    return json.dumps({"version": JSON_VERSION, **asdict(summary)}, indent=2).replace("##[", "#\\u0023[")
+
+
+def as_text(summary: Summary) -> str:
+    return inert("\n".join(_lines(summary)))
+
+
+def _lines(summary: Summary) -> Iterator[str]:
+    if summary.ci:
+        yield one_line(run_title(summary.ci))
+    yield f"{summary.status.capitalize()}: {tally(summary.counts)}; total duration {duration(summary.duration_seconds)}"
+    yield f"{counted(summary.device_count, 'device')}, {against_bound(summary)}"
+    if summary.problems:
+        yield "\nProblems"
+        yield from (f"  {one_line(problem)}" for problem in summary.problems)
+    if summary.failures:
+        yield "\nFailures"
+    for failure in summary.failures[:MOST_ROWS]:
+        yield one_line(f"  {failure.result}  {failure.test}  {where(failure, summary)}").rstrip()
+        lines = [line for line in failure.message.splitlines() if line.strip()]
+        yield from (f"      {one_line(line)[:200]}" for line in lines[:MESSAGE_LINES])
+    if len(summary.failures) > MOST_ROWS:
+        yield f"  ... and {len(summary.failures) - MOST_ROWS} more"
+    for table in (legs_table(summary), *detail_tables(summary)):
+        yield from _table_lines(table) if table.rows else ()
+    if summary.notes:
+        yield "\nNotes"
+        yield from (f"  {note}" for note in summary.notes)
+
+
+def _table_lines(table: Table) -> Iterator[str]:
+    rows = [[one_line(cell) for cell in row] for row in (table.header, *table.rows)]
+    widths = [min(max(map(len, column)), WIDEST_PADDING) for column in zip(*rows)]
+    yield f"\n{table.title}"
+    for row in rows:
+        cells = (
+            c.rjust(width) if n in table.numeric else c.ljust(width) for n, (c, width) in enumerate(zip(row, widths))
+        )
+        yield f"  {'  '.join(cells)}".rstrip()
+    if table.left_out:
+        yield f"  ... and {table.left_out} more"

@@ -1,0 +1,227 @@
+"""The one model of a run that every output renders."""
+
+from __future__ import annotations
+
+import hashlib
+import heapq
+import posixpath
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from pathlib import Path
+from typing import Literal
+
+from ..errors import CiResultsError
+from ..results.legs import AnyPath, Leg, Results
+from ..results.records import FAILING, RESULTS, Case, Result, Run
+from ..results.timeline import Timeline
+from ..text import natural_order, storable
+from . import gate
+
+SLOWEST = 10
+
+Status = Literal["success", "failure"]
+
+
+@dataclass(frozen=True)
+class DeviceUse:
+    host: str
+    device: str
+    cases: int
+    busy_seconds: float
+
+
+@dataclass(frozen=True)
+class LegSummary:
+    name: str
+    status: Status
+    counts: Mapping[Result, int]
+    wall_seconds: float
+    """From the first start of a case to the last end."""
+    lower_bound_seconds: float
+    """What no schedule on these devices could beat."""
+    duration_seconds: float
+    """With pytest's start-up and collection, where a journal knows them."""
+    devices: tuple[DeviceUse, ...]
+
+
+@dataclass(frozen=True)
+class Incident:
+    """A test that failed, or that passed only on a retry."""
+
+    test: str
+    result: Result
+    legs: tuple[str, ...]
+    ran_in_legs: int
+    message: str
+    file: str | None
+    """From the root of the repository."""
+    line: int | None
+
+
+@dataclass(frozen=True)
+class SlowCase:
+    test: str
+    seconds: float
+    leg: str
+
+
+@dataclass(frozen=True)
+class FoldedWarning:
+    category: str
+    message: str
+    legs: tuple[str, ...]
+    file: str | None
+    line: int | None
+
+
+@dataclass(frozen=True)
+class Artifact:
+    name: str
+    size: int
+    digest: str
+
+
+@dataclass(frozen=True)
+class Summary:
+    status: Status
+    counts: Mapping[Result, int]
+    wall_seconds: float
+    lower_bound_seconds: float
+    duration_seconds: float
+    device_count: int
+    ci: Mapping[str, str]
+    problems: tuple[str, ...]
+    """Why the gate fails, besides ``failures``."""
+    notes: tuple[str, ...]
+    legs: tuple[LegSummary, ...]
+    failures: tuple[Incident, ...]
+    flaky: tuple[Incident, ...]
+    slowest: tuple[SlowCase, ...]
+    warnings: tuple[FoldedWarning, ...]
+    artifacts: tuple[Artifact, ...]
+
+
+def summarize(
+    results: Results, *, artifacts: Iterable[AnyPath] = (), min_passed: int = 1, expect: Sequence[str] = ()
+) -> Summary:
+    """Tell the run, and judge it. ``expect`` names legs that must be there."""
+    passed = sum(case.result == "pass" for leg in results.legs for case in leg.cases)
+    problems = gate.matrix_problems(results, passed, min_passed, [expect] if isinstance(expect, str) else expect)
+    return summarize_part(results, tuple(problems), tuple(_artifacts(artifacts)))
+
+
+def summarize_part(results: Results, problems: Sequence[str] = (), artifacts: tuple[Artifact, ...] = ()) -> Summary:
+    """Without the checks that take a whole matrix."""
+    runs = [run for leg in results.legs for run in leg.runs]
+    timeline, cases = Timeline(runs), results.cases
+    legs = tuple(_leg_summary(leg, timeline) for leg in results.legs)
+    problems = (*gate.incompleteness(results), *problems)
+    failures = _incidents(results, flaky=False)
+    timed = ((case, leg.name) for leg in results.legs for case in leg.cases)
+    slowest = heapq.nlargest(SLOWEST, timed, key=lambda each: each[0].seconds)
+    return Summary(
+        status="failure" if problems or failures else "success",
+        counts=_counts(cases),
+        wall_seconds=_span(cases, (), timeline),
+        lower_bound_seconds=max((leg.lower_bound_seconds for leg in legs), default=0.0),
+        duration_seconds=_span(cases, runs, timeline),
+        device_count=len({(use.host, use.device) for leg in legs for use in leg.devices}),
+        # A re-run keeps the files of the legs that had passed, so the latest run speaks for all.
+        ci=next((run.ci for run in sorted(runs, key=lambda run: -run.start) if run.ci), {}),
+        problems=tuple(map(storable, problems)),
+        notes=tuple(str(finding) for finding in results.findings if finding.severity == "warning"),
+        legs=legs,
+        failures=failures,
+        flaky=_incidents(results, flaky=True),
+        slowest=tuple(SlowCase(case.test, case.seconds, leg) for case, leg in slowest),
+        warnings=_warnings(results),
+        artifacts=artifacts,
+    )
+
+
+def _counts(cases: Iterable[Case]) -> dict[Result, int]:
+    counts = Counter(case.result for case in cases)
+    return {result: counts[result] for result in RESULTS}
+
+
+def _span(cases: Sequence[Case], runs: Sequence[Run], timeline: Timeline) -> float:
+    starts = [*map(timeline.start, cases), *(run.start for run in runs)]
+    ends = [*map(timeline.end, cases), *(run.end or run.start for run in runs)]
+    return round(max(ends) - min(starts), 3) if starts else 0.0
+
+
+def _leg_summary(leg: Leg, timeline: Timeline) -> LegSummary:
+    busy: dict[tuple[str, str], list[float]] = defaultdict(list)
+    for host in (host for run in leg.runs for host in run.hosts):
+        busy.update({(host.ip, device): [] for device in host.devices})  # an idle device counts too
+    for case in leg.cases:
+        for device in case.devices:
+            busy[case.ip, device].append(case.seconds)
+    devices = tuple(
+        DeviceUse(*key, len(busy[key]), round(sum(busy[key]), 3))
+        for key in sorted(busy, key=lambda key: natural_order(" ".join(key)))
+    )
+    work = sum(map(sum, busy.values()))
+    lanes = max(len(devices), _most_at_once(leg.cases), 1)
+    bound = max(work / lanes, max((case.seconds for case in leg.cases), default=0.0))
+    counts = _counts(leg.cases)
+    failed = any(counts[result] for result in FAILING) or any(gate.leg_problems(leg))
+    return LegSummary(
+        leg.name, "failure" if failed else "success", counts, _span(leg.cases, (), timeline), round(bound, 3),
+        _span(leg.cases, leg.runs, timeline), devices,
+    )  # fmt: skip
+
+
+def _most_at_once(cases: Sequence[Case]) -> int:
+    """Workers may share a device. Only a journal's times are fine enough to show it."""
+    steps = [step for case in cases if case.utc_offset is not None for step in ((case.start, 1), (case.end, -1))]
+    return max(accumulate(change for _, change in sorted(steps)), default=0)
+
+
+def _incidents(results: Results, *, flaky: bool) -> tuple[Incident, ...]:
+    found: dict[str, tuple[Case, str, dict[str, None]]] = {}
+    for leg in results.legs:
+        rootdirs = {id(case): run.rootdir for run in leg.runs for case in run.cases if case.failed or case.flaky}
+        for case in leg.cases:
+            if case.flaky if flaky else case.failed:
+                found.setdefault(case.test, (case, rootdirs.get(id(case), ""), {}))[2][leg.name] = None
+    ran_in = (
+        Counter(test for leg in results.legs for test in found.keys() & {c.test for c in leg.cases}) if found else {}
+    )
+    return tuple(
+        Incident(
+            test, case.result, tuple(legs), ran_in[test], case.attempts[0].message if flaky else case.message,
+            _in_repository(rootdir, case.file), case.failure_line or case.line,
+        )
+        for test, (case, rootdir, legs) in found.items()
+    )  # fmt: skip
+
+
+def _in_repository(rootdir: str, file: str | None) -> str | None:
+    path = posixpath.normpath(posixpath.join(rootdir, file)) if file else ".."
+    return None if path.startswith(("..", "/")) else path
+
+
+def _warnings(results: Results) -> tuple[FoldedWarning, ...]:
+    found: dict[tuple[str, str], tuple[dict[str, None], str | None, int | None]] = {}
+    for leg in results.legs:
+        for run in leg.runs:
+            for each in run.warnings:
+                file = _in_repository(run.rootdir, each.file)
+                found.setdefault((each.category, each.message), ({}, file, each.line))[0][leg.name] = None
+    return tuple(FoldedWarning(*key, tuple(legs), file, line) for key, (legs, file, line) in found.items())
+
+
+def _artifacts(paths: Iterable[AnyPath]) -> Iterator[Artifact]:
+    for path in map(Path, dict.fromkeys([paths] if isinstance(paths, str) else paths)):
+        if not (path.is_file() or path.is_dir()):
+            raise CiResultsError(f"the artifact {path} is no file or folder; check the path")
+        for file in sorted(each for each in path.rglob("*") if each.is_file()) if path.is_dir() else [path]:
+            digest = hashlib.sha256()
+            with file.open("rb") as content:
+                while chunk := content.read(2**20):
+                    digest.update(chunk)
+            name = file.relative_to(path.parent).as_posix()
+            yield Artifact(storable(name), file.stat().st_size, f"sha256:{digest.hexdigest()}")

@@ -1,0 +1,120 @@
+"""Words and figures, and the summary's tables, as every output for people has them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from ..results.records import Result
+from .summary import Incident, LegSummary, Summary
+
+MOST_ROWS = 200
+
+_WORDS: dict[Result, str] = {
+    "pass": "passed", "fail": "failed", "error": "errored", "skip": "skipped", "xfail": "xfailed",
+    "xpass": "xpassed", "crash": "crashed", "timeout": "timed out", "interrupted": "interrupted",
+}  # fmt: skip
+
+
+def duration(seconds: float) -> str:
+    """As GitHub writes it: ``48m 17s``."""
+    if seconds < 9.95:
+        return f"{seconds:.1f}s"
+    minutes, rest = divmod(round(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    return f"{hours}h {minutes}m {rest}s" if hours else f"{minutes}m {rest}s" if minutes else f"{rest}s"
+
+
+def size(count: int) -> str:
+    """As GitHub writes it: ``171 KB``."""
+    value, units = float(count), ["Bytes", "KB", "MB", "GB", "TB"]
+    while value >= 1024 and len(units) > 1:
+        value, units = value / 1024, units[1:]
+    return f"{value:.0f} {units[0]}" if value >= 100 else f"{value:.3g} {units[0]}"
+
+
+def tally(counts: Mapping[Result, int]) -> str:
+    return ", ".join(f"{count} {_WORDS[result]}" for result, count in counts.items() if count) or "no cases"
+
+
+def against_bound(of: Summary | LegSummary) -> str:
+    ratio = f" ({of.wall_seconds / of.lower_bound_seconds:.2f}x)" if of.lower_bound_seconds >= 0.1 else ""
+    return f"wall time {of.wall_seconds:.3f} s, lower bound {of.lower_bound_seconds:.3f} s{ratio}"
+
+
+def run_title(ci: Mapping[str, str]) -> str:
+    """Such as ``Tests #176, attempt 2, on push, branch main``. Empty outside CI."""
+    name = " ".join(filter(None, [ci.get("workflow"), ci.get("run_number") and f"#{ci['run_number']}"]))
+    details = (
+        f"{word} {ci[key]}"
+        for word, key in [("attempt", "attempt"), ("on", "trigger"), ("branch", "branch")]
+        if key in ci
+    )
+    return ", ".join(filter(None, [name, *details]))
+
+
+def where(incident: Incident, summary: Summary) -> str:
+    """Empty where there is only one leg."""
+    if len(summary.legs) < 2:
+        return ""
+    return f"in {len(incident.legs)} of {incident.ran_in_legs}: {'; '.join(incident.legs)}"
+
+
+class UsersText(str):
+    """A cell that came from a test or a label, and must stay text."""
+
+
+class Table(NamedTuple):
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    left_out: int
+    numeric: frozenset[int]
+
+
+def _table(title: str, header: str, rows: Sequence[Sequence[str]], *numeric: int) -> Table:
+    return Table(title, header.split("|"), rows[:MOST_ROWS], max(len(rows) - MOST_ROWS, 0), frozenset(numeric))
+
+
+def legs_table(summary: Summary) -> Table:
+    rows = [
+        (UsersText(leg.name), leg.status, tally(leg.counts), str(len(leg.devices)), duration(leg.duration_seconds),
+         f"{leg.wall_seconds:.1f} s", f"{leg.lower_bound_seconds:.1f} s")
+        for leg in summary.legs
+    ]  # fmt: skip
+    return _table("Legs", "Leg|Status|Cases|Devices|Duration|Wall time|Lower bound", rows, 3, 4, 5, 6)
+
+
+def detail_tables(summary: Summary) -> Iterator[Table]:
+    """Those that have rows. The Leg column is left out where there is only one."""
+    flaky = [
+        (UsersText("; ".join(each.legs)), UsersText(each.test), first_line(each.message)) for each in summary.flaky
+    ]
+    slowest = [(UsersText(each.leg), UsersText(each.test), f"{each.seconds:.3f} s") for each in summary.slowest]
+    devices = [
+        (UsersText(leg.name), UsersText(use.host), UsersText(use.device), str(use.cases), f"{use.busy_seconds:.3f} s",
+         f"{use.busy_seconds / leg.wall_seconds:.0%}" if leg.wall_seconds else "")
+        for leg in summary.legs
+        for use in leg.devices
+    ]  # fmt: skip
+    for table in (
+        _table("Flaky", "Leg|Test|First attempt", flaky),
+        _table("Slowest", "Leg|Test|Time", slowest, 2),
+        _table("Devices", "Leg|Host|Device|Cases|Busy|Of wall time", devices, 3, 4, 5),
+    ):
+        if table.rows:
+            yield table if len(summary.legs) > 1 else _without_first_column(table)
+    if warnings := [(first_line(f"{w.category}: {w.message}"), UsersText("; ".join(w.legs))) for w in summary.warnings]:
+        yield _table("Warnings", "Warning|Legs", warnings)
+    if artifacts := [(UsersText(each.name), size(each.size), UsersText(each.digest)) for each in summary.artifacts]:
+        yield _table("Artifacts", "Name|Size|Digest", artifacts, 1)
+
+
+def _without_first_column(table: Table) -> Table:
+    numeric = frozenset(column - 1 for column in table.numeric)
+    return table._replace(header=table.header[1:], rows=[row[1:] for row in table.rows], numeric=numeric)
+
+
+def first_line(message: str) -> UsersText:
+    line = message.strip().partition("\n")[0]
+    return UsersText(line if len(line) <= 300 else line[:297] + "...")

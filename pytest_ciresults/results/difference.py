@@ -1,0 +1,93 @@
+"""What changed between two sets of results."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from statistics import median
+
+from .legs import Results
+from .records import Case, Result
+
+_ByLeg = Mapping[str, list[Case]]
+
+
+@dataclass(frozen=True)
+class CaseChange:
+    test: str
+    before: Result | None
+    after: Result | None
+    seconds_before: float | None
+    seconds_after: float | None
+
+
+@dataclass(frozen=True)
+class Difference:
+    newly_failing: tuple[CaseChange, ...]
+    """Includes added cases that fail."""
+    fixed: tuple[CaseChange, ...]
+    added: tuple[CaseChange, ...]
+    removed: tuple[CaseChange, ...]
+    newly_skipped: tuple[CaseChange, ...]
+    slower: tuple[CaseChange, ...]
+
+
+def diff_results(base: Results, new: Results, *, slower_ratio: float = 1.5, slower_floor: float = 1.0) -> Difference:
+    """A passing case is slower if it takes over ``slower_ratio`` times as long, and ``slower_floor`` seconds more."""
+    by_nodeid = all(case.nodeid for results in (base, new) for leg in results.legs for case in leg.cases)
+    before, after = _by_test(base, by_nodeid), _by_test(new, by_nodeid)
+    found: dict[str, list[CaseChange]] = {kind: [] for kind in Difference.__dataclass_fields__}
+    for test in sorted({*before, *after}):
+        kinds: dict[str, CaseChange] = {}
+        for was, now in _comparable(before.get(test, {}), after.get(test, {})):
+            for kind in _changes(was, now, slower_ratio, slower_floor):
+                kinds.setdefault(kind, CaseChange(test, _worst(was), _worst(now), _seconds(was), _seconds(now)))
+        for kind, change in kinds.items():
+            found[kind].append(change)
+    return Difference(**{kind: tuple(changes) for kind, changes in found.items()})
+
+
+def _by_test(results: Results, by_nodeid: bool) -> dict[str, dict[str, list[Case]]]:
+    tests: defaultdict[str, dict[str, list[Case]]] = defaultdict(dict)
+    for leg in results.legs:
+        for case in leg.cases:
+            tests[case.test if by_nodeid else case.short_name].setdefault(leg.name, []).append(case)
+    return tests
+
+
+def _comparable(before: _ByLeg, after: _ByLeg) -> Iterator[tuple[list[Case], list[Case]]]:
+    """Leg by leg where a test is in the same legs, so one leg's old failure cannot hide another's new one."""
+    if len(before) > 1 or len(after) > 1:
+        yield from ((before[leg], after[leg]) for leg in before if leg in after)
+    if len(before) == 1 or before.keys() != after.keys():
+        yield [case for own in before.values() for case in own], [case for own in after.values() for case in own]
+
+
+def _changes(was: list[Case], now: list[Case], ratio: float, floor: float) -> Iterator[str]:
+    failed_before, failed_now = (sum(case.failed for case in side) for side in (was, now))
+    # Two files with one stem give two rows of one name, and the second may begin to fail too.
+    if failed_now > failed_before and (not failed_before or len(was) == len(now)):
+        yield "newly_failing"
+    if not (was and now):
+        yield "added" if now else "removed"
+    elif _worst(now) == "skip" != _worst(was):
+        yield "newly_skipped"
+    elif failed_before and not failed_now and _worst(now) != "xfail":
+        yield "fixed"
+    elif _worst(was) == _worst(now) == "pass":
+        earlier, later = _seconds(was) or 0.0, _seconds(now) or 0.0
+        if later > earlier * ratio and later - earlier > floor:
+            yield "slower"
+
+
+def _worst(cases: list[Case]) -> Result | None:
+    if len(cases) < 2:
+        return cases[0].result if cases else None
+    return min(cases, key=lambda case: (not case.failed, case.result != "pass", case.result == "skip")).result
+
+
+def _seconds(cases: list[Case]) -> float | None:
+    if len(cases) < 2:
+        return cases[0].seconds if cases else None
+    return median([case.seconds for case in cases if case.result == "pass"] or [case.seconds for case in cases])

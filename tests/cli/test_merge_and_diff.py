@@ -1,0 +1,77 @@
+import json
+import os
+from pathlib import Path
+
+import pytest
+
+from pytest_ciresults import load_results
+from tests.harness import read_rows
+from tests.made import case, write_run
+
+
+def names(path):
+    return [(row["Sequence"], row["Module"]) for row in read_rows(path)]
+
+
+def test_merging_orders_by_real_time_and_keeps_legs_and_journals(ciresults):
+    write_run(Path("in/a.csv"), case("a1", seconds=10), case("a2", "fail", message="why"), label="cuda")
+    write_run(Path("in/b.csv"), case("b1"), at=5, utc_offset=-8 * 3600)
+    write_run(Path("in/c.csv"), case("c1"), at=20, bare=True)
+    for _ in range(2):  # the second time, the output is among the inputs
+        assert ciresults("merge", "in", "in/a.csv", "in/a.journal.jsonl", "-o", "in/all.csv").status == 0
+        assert names("in/all.csv") == [("0", "a1"), ("1", "b1"), ("2", "a2"), ("3", "c1")]
+    assert ciresults("validate", "--strict", "in/all.csv").status == 0
+    legs = {leg.name: leg for leg in load_results("in/all.csv").legs}
+    assert (sorted(legs), legs["cuda"].cases[1].message) == (["all.csv", "b.csv", "cuda"], "why")
+
+
+def test_an_unfinished_run_stays_one(ciresults):
+    write_run(Path("a.csv"), case("a"), status=None)
+    ciresults("merge", "a.csv", "-o", "all.csv")
+    assert ciresults("summary", "all.csv").status == 1
+
+
+def test_a_failed_merge_loses_nothing(ciresults, monkeypatch):
+    write_run(Path("a.csv"), case("a")), write_run(Path("b.csv"), case("b"))
+    Path("notes.txt").write_text("mine")
+    before = {path: path.read_bytes() for path in Path().iterdir()}
+    assert ciresults("merge", "a.csv", "notes.txt", "-o", "a.csv").status == 2
+    assert ciresults("merge", "a.csv", "-o", "notes.txt").status == 2
+
+    def full_disk(fd):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", full_disk)
+    assert ciresults("merge", "a.csv", "b.csv", "-o", "a.csv").status == 2
+    assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+@pytest.mark.parametrize("bare", [False, True])
+def test_diff_lists_each_kind_of_change(ciresults, bare):
+    steady = [case("old_failure", "fail"), case("tiny", seconds=0.01), case("drifts", seconds=100)]
+    before = [case("breaks"), case("mended", "crash"), case("gone"), case("hides", "fail"), case("slows", seconds=2)]
+    after = [case("breaks", "timeout"), case("mended"), case("born"), case("hides", "skip"), case("slows", seconds=9)]
+    write_run(Path("base.csv"), *steady, *before, bare=bare)
+    write_run(Path("new.csv"), steady[0], case("tiny", seconds=0.5), case("drifts", seconds=120), *after)
+    call = ciresults("diff", "base.csv", "new.csv", "--format=json")
+    found = {kind: [each["test"].split("::")[1] for each in own] for kind, own in json.loads(call.output).items()}
+    assert call.status == 1
+    assert found == {
+        "newly_failing": ["breaks"], "fixed": ["mended"], "added": ["born"], "removed": ["gone"],
+        "newly_skipped": ["hides"], "slower": ["slows"], "problems": [],
+    }  # fmt: skip
+
+
+def test_diff_fails_on_slowdowns_only_if_asked_and_always_on_an_unfinished_run(ciresults):
+    write_run(Path("base.csv"), case("a", seconds=2)), write_run(Path("new.csv"), case("a", seconds=9))
+    write_run(Path("killed.csv"), status=None)
+    calls = [["new.csv"], ["new.csv", "--fail-on-slower"], ["new.csv", "--fail-on-slower", "--slower-ratio=5"]]
+    assert [ciresults("diff", "base.csv", *each).status for each in [*calls, ["killed.csv"]]] == [0, 1, 0, 1]
+    assert "1 slower (over 1.5 times, and by over 1 s)" in ciresults("diff", "base.csv", "new.csv").output
+
+
+def test_one_legs_old_failure_does_not_hide_anothers_new_one(ciresults):
+    for run, results in [("base", ("fail", "pass")), ("new", ("pass", "fail"))]:
+        for leg, result in zip(("cpu", "cuda"), results):
+            write_run(Path(run, f"{leg}.csv"), case("a", result), label=leg)
+    assert ciresults("diff", "base", "new").status == 1

@@ -1,0 +1,45 @@
+"""Result files made without running pytest, by the writer that real runs use."""
+
+import itertools
+from dataclasses import replace
+
+from pytest_ciresults import Attempt, Run
+from pytest_ciresults.results.journal import journal_path
+from pytest_ciresults.results.live import LiveFiles
+from pytest_ciresults.results.records import Start
+from pytest_ciresults.text import storable
+
+NOON = 1736251200.0  # 2025-01-07 12:00 UTC
+_RUN_IDS = itertools.count()
+
+
+def case(name, result="pass", seconds=1.0, device="0", message="", level="level0", retried=False):
+    return name, result, seconds, tuple(device.split("+")), message, level, retried
+
+
+def write_run(path, *cases, at=0.0, label=None, shard=None, status="as pytest", bare=False, ip="10_0_0_1", **more):
+    """Each case starts when its devices are free. A ``status`` of None leaves the run unfinished."""
+    run = replace(Run(f"run{next(_RUN_IDS)}", NOON + at, 0, label=label), **more)
+    files = LiveFiles(path, run)
+    files.open()
+    files.note(files.lines.selected(len(cases), shard))
+    free, failed = {}, False
+    for number, (name, result, seconds, devices, message, level, retried) in enumerate(cases):
+        began = max(free.get(device, run.start) for device in devices)
+        free.update(dict.fromkeys(devices, began + seconds))
+        nodeid = storable(name if ".py::" in name else f"tests/test_a.py::{name}")
+        start = Start(number, began, nodeid, nodeid.partition("::")[0], 3, level, ip, "CPU_X86", devices, "gw0")
+        attempts = (Attempt("fail", message="first try"),) * retried + (Attempt(result, 0, seconds, 0, message),)
+        record = start.ended(began + seconds, attempts, seconds, run.utc_offset)
+        files.note(files.lines.start(start))
+        files.add(record)
+        failed |= record.failed
+    for warning in run.warnings:
+        files.note(files.lines.warning(warning))
+    if status is not None:
+        end = max(free.values(), default=run.start)
+        files.note(files.lines.finish(end, int(failed) if status == "as pytest" else status, run.unreached))
+    files.close()
+    if bare:
+        journal_path(path).unlink()
+    return path

@@ -1,0 +1,110 @@
+"""The summary, its gate, and GitHub."""
+
+import json
+import re
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+from markdown_it import MarkdownIt
+
+from pytest_ciresults.reports.markdown import STEP_SUMMARY_BYTES
+from pytest_ciresults.reports.wording import duration, size
+from pytest_ciresults.results.records import RunWarning, Shard
+from tests.harness import validator
+from tests.made import case, write_run
+
+HOSTILE = "<img src=x onerror=alert(1)> `a` | *b* [c](d) ##[error]e\n::stop-commands::f \x1b[2J 100%, @g"
+
+
+def test_the_figures_of_a_run(ciresults):
+    slow = case("slow", seconds=2897, retried=True)
+    write_run(Path("a/out.csv"), case("both", seconds=3, device="0+1"), slow, case("bad", "fail", device="1"))
+    write_run(Path("b/out.csv"), case("bad"), ip="10_0_0_2")
+    summary = json.loads(ciresults("summary", ".", "--format=json").output)
+    validator("summary").validate(summary)
+    assert [(leg["name"], leg["status"]) for leg in summary["legs"]] == [
+        ("a/out.csv", "failure"),
+        ("b/out.csv", "success"),
+    ]
+    assert [use["busy_seconds"] for use in summary["legs"][0]["devices"]] == [2900, 4]
+    assert (summary["wall_seconds"], summary["lower_bound_seconds"], summary["device_count"]) == (2900, 2897, 3)
+    assert [each["test"] for each in (summary["flaky"][0], summary["slowest"][0])] == ["tests/test_a.py::slow"] * 2
+    assert "fail  tests/test_a.py::bad  in 1 of 2: a/out.csv" in ciresults("summary", ".").output
+    assert (duration(2897), duration(3600), size(175_000), size(12)) == ("48m 17s", "1h 0m 0s", "171 KB", "12 Bytes")
+
+
+def shards(*parts, digest="same", label=None):
+    return [{"shard": Shard(part, 3, digest), "label": label} for part in parts]
+
+
+@pytest.mark.parametrize(
+    ("runs", "arguments", "problem"),
+    [
+        ([{}], "", None),
+        ([], "", "there are no results"),
+        ([{"status": None}], "", "did not finish"),
+        ([{"unreached": 2}], "", "2 selected cases never began"),
+        ([{"status": 1}], "", "failed outside any case"),
+        ([{"status": 2}], "", "was interrupted"),
+        ([{}], "--min-passed=2", "fewer than the 2 required"),
+        ([{"label": "cpu"}], "--expect=cpu --expect=cuda", "leg cuda is missing"),
+        (shards(1, 2, 3), "", None),
+        (shards(1, 3), "", "missing shard 2/3"),
+        (shards(1, 2) + shards(3, digest="other"), "", "different splits"),
+        (shards(1, 2, 3) + shards(1, 2, 3, digest="other"), "", None),
+        (shards(1, 2, 3, label="cpu") + shards(1, 2, label="cuda"), "", "missing shard 3/3 (beside cuda)"),
+    ],
+)
+def test_the_gate(ciresults, runs, arguments, problem):
+    for number, options in enumerate(runs):
+        write_run(Path(f"{number}.csv"), case("a"), **options)
+    call = ciresults("summary", ".", *arguments.split())
+    assert (call.status, (problem or "Success") in call.output) == (int(bool(problem)), True)
+
+
+def test_only_skips_or_a_lost_csv_do_not_pass_the_gate(ciresults):
+    write_run(Path("skips.csv"), case("a", "skip"))
+    assert [ciresults("summary", ".", *flag).status for flag in ([], ["--min-passed=0"])] == [1, 0]
+    write_run(Path("lost.csv"), case("a")).unlink()
+    assert "lost.csv, is missing" in ciresults("summary", ".", "--min-passed=0").output
+
+
+@pytest.fixture
+def github(monkeypatch, tmp_path):
+    monkeypatch.setenv("GITHUB_STEP_SUMMARY", str(tmp_path / "step.md"))
+    monkeypatch.setenv("GITHUB_OUTPUT", str(tmp_path / "outputs"))
+
+
+def test_users_text_stays_text(ciresults, github):
+    warnings = (RunWarning("UserWarning", HOSTILE),)
+    write_run(
+        Path("a.csv"), case(f"t[{HOSTILE}]", "fail", message=HOSTILE), label=HOSTILE, warnings=warnings, rootdir="sub"
+    )
+    write_run(Path("b.csv"), case("fine"))
+    for command in (
+        ["summary", "a.csv", "--format=markdown"],
+        ["summary", "a.csv", "--format=json"],
+        ["diff", "b.csv", "a.csv"],
+    ):
+        assert not re.search(r"##\[|\x1b|^\s*::", ciresults(*command).output, re.MULTILINE)
+    output = ciresults("summary", "a.csv", "b.csv", "--github").output
+    commands = re.findall(r"^\s*::(\S+) (.*?)::", output, re.MULTILINE)
+    assert ([kind for kind, _ in commands], "##[" in output) == (["error", "warning"], False)
+    assert [pair.split("=")[0] for pair in commands[0][1].split(",")] == ["file", "line", "title"]
+    assert commands[0][1].startswith("file=sub/tests/test_a.py,line=3,")
+    page = ElementTree.fromstring(f"<p>{MarkdownIt().enable('table').render(Path('step.md').read_text('utf-8'))}</p>")
+    assert not {"img", "a", "em"} & {element.tag for element in page.iter()}
+    assert "".join(page.find(".//tbody/tr/td").itertext()).startswith("<img src=x onerror=alert(1)> `a` | *b* [c](d)")
+
+
+def test_githubs_limits_hold_and_failures_come_first(ciresults, github):
+    write_run(Path("a.csv"), *(case(f"bad{n}", "fail", message="😀\n" * 2000) for n in range(300)))
+    Path("step.md").write_text("x" * (STEP_SUMMARY_BYTES - 5000))
+    Path("outputs").write_text("earlier=1")
+    errors = re.findall(r"^::error .*?::(.*)", ciresults("summary", "a.csv", "--github").output, re.MULTILINE)
+    assert (len(errors), max(len(each.encode("utf-16-le")) for each in errors) <= 2 * 4096) == (10, True)
+    written = Path("step.md").read_bytes()
+    assert len(written) <= STEP_SUMMARY_BYTES
+    assert (b"bad50" in written, b"Slowest" in written, b"more\n" in written) == (True, False, True)
+    assert Path("outputs").read_text() == "earlier=1\nstatus=failure\npassed=0\nfailed=300\nskipped=0\ntotal=300\n"
