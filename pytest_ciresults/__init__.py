@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from .results.merging import merge_results
     from .results.records import Attempt, Case, Run
     from .validation import Validation, validate
+    from .watch.evaluation import evaluate_dump, evaluate_watchpoints
+    from .watch.watchpoint import Watchpoint
     from .watchpoints.comparison import Comparison, compare_hits
     from .watchpoints.files import dump_hits, load_hits
     from .watchpoints.hits import Hit, HitParameter
@@ -51,9 +53,12 @@ __all__ = [
     "Run",
     "Summary",
     "Validation",
+    "Watchpoint",
     "compare_hits",
     "diff_results",
     "dump_hits",
+    "evaluate_dump",
+    "evaluate_watchpoints",
     "export_results",
     "load_hits",
     "load_results",
@@ -80,9 +85,12 @@ _HOMES = {
     "Run": "results.records",
     "Summary": "reports.summary",
     "Validation": "validation",
+    "Watchpoint": "watch.watchpoint",
     "compare_hits": "watchpoints.comparison",
     "diff_results": "results.difference",
     "dump_hits": "watchpoints.files",
+    "evaluate_dump": "watch.evaluation",
+    "evaluate_watchpoints": "watch.evaluation",
     "export_results": "reports.outputs",
     "load_hits": "watchpoints.files",
     "load_results": "results.legs",

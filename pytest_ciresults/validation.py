@@ -19,6 +19,7 @@ from .results.legs import Paths, walk
 from .results.result_file import report_unfinished, with_journal
 from .results.table import AmbiguousFile, Spelling, read_table
 from .schema_files import load_schema
+from .watch.settings_file import read_settings
 from .watchpoints import files as goldens
 
 Kind = Literal["results", "journal", "golden", "summary", "watchpoints", "timings"]
@@ -26,7 +27,7 @@ Kind = Literal["results", "journal", "golden", "summary", "watchpoints", "timing
 _SIGNS: tuple[tuple[Kind, str], ...] = (
     ("journal", r'\s*\{[^\n]*"event"\s*:'),
     ("golden", r'\s*\[\s*(\]\s*$|\{\s*"(watchpoint_hit|name"))'),
-    ("watchpoints", r'\s*\{.*"net_name"\s*:'),
+    ("watchpoints", r'\s*\{.*"watchpoints"\s*:'),
     ("timings", r'\s*\{.*"env_types"\s*:'),
     ("summary", r'\s*\{.*"(wall_seconds|counts|legs)"\s*:'),
 )
@@ -95,6 +96,8 @@ def _check(path: Path, kind: Kind, spelling: Spelling) -> tuple[Finding, ...]:
             report_unfinished(read_journal(path, findings), findings)
         elif kind == "golden":
             goldens.load_hits(path)
+        elif kind == "watchpoints":
+            read_settings(path)
         else:
             _check_json(path, kind, findings)
     except AmbiguousFile:

@@ -1,0 +1,146 @@
+"""A tensor's statistics, taken chunk by chunk in float64 and then joined."""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from .tensors import Array
+
+# Up to here we follow the debugger's recurrences, and agree with it to the last bit.
+SMALL = 4096
+# Past this a sum of squares could overflow where the recurrences do not.
+HUGE = 1e150
+
+Pair = tuple[float, float]
+
+
+class Wanted(NamedTuple):
+    statistics: frozenset[str]
+    ranges: frozenset[Pair]
+    closeness: frozenset[Pair]
+
+
+@dataclass
+class Statistics:
+    count: int = 0
+    has_nan: bool = False
+    has_inf: bool = False
+    # The debugger's starting values, which show where every element is NaN.
+    max: float = -sys.float_info.max
+    min: float = sys.float_info.max
+    zeros: int = 0
+    squares: float = 0.0
+    """The sum of squared distances from the mean."""
+    means: dict[str, float] = field(default_factory=dict)
+    """Of ``value``, ``abs``, ``abs_change`` and ``abs_previous``."""
+    within: dict[Pair, int] = field(default_factory=dict)
+    close: dict[Pair, bool] = field(default_factory=dict)
+
+    def join(self, later: Statistics) -> Statistics:
+        total = self.count + later.count
+        share = later.count / total
+        step = later.means.get("value", 0.0) - self.means.get("value", 0.0)
+        return Statistics(
+            total, self.has_nan or later.has_nan, self.has_inf or later.has_inf,
+            max(self.max, later.max), min(self.min, later.min), self.zeros + later.zeros,
+            self.squares + later.squares + step * step * self.count * share,
+            {name: mean + (later.means[name] - mean) * share for name, mean in self.means.items()},
+            {bounds: count + later.within[bounds] for bounds, count in self.within.items()},
+            {limits: close and later.close[limits] for limits, close in self.close.items()},
+        )  # fmt: skip
+
+    def value_of(self, statistic: str, bounds: Pair | None) -> float:
+        """NaN where there is none."""
+        if statistic in ("max", "min", "max_min"):
+            return {"max": self.max, "min": self.min, "max_min": self.max - self.min}[statistic]
+        if statistic in ("mean", "abs_mean"):
+            return self.means["value" if statistic == "mean" else "abs"]
+        if statistic == "sd":
+            return math.nan if self.squares < 0 else math.sqrt(self.squares / max(self.count - 1, 1))
+        if statistic == "zero_percentage":
+            return 100 * self.zeros / self.count
+        if statistic == "range_percentage":
+            return 100 * self.within[bounds] / self.count if bounds else math.nan
+        before = self.means["abs_previous"] + 1e-9
+        return self.means["abs_change"] / before if before > 0 else math.nan
+
+
+@np.errstate(all="ignore")
+def measure(values: Array, previous: Array | None, wanted: Wanted, spare: Array) -> Statistics:
+    """Of one chunk. ``spare`` has two float64 rows, each as long as any chunk."""
+    found, names = Statistics(len(values)), wanted.statistics
+    wide, work = spare[0, : len(values)], spare[1, : len(values)]
+    is_widened = values.dtype != np.float32 or bool(wanted.ranges or previous is not None or names & _NEED_SUMS)
+    if is_widened:
+        np.copyto(wide, values, casting="unsafe")
+    narrow = values if values.dtype == np.float32 else wide  # half the bytes, and the same answers
+    _find_extremes(found, narrow)
+    if "zero_percentage" in names:
+        found.zeros = int(np.count_nonzero(narrow == 0)) if found.min <= 0 <= found.max else 0
+    found.within = {(low, high): int(np.count_nonzero((wide >= low) & (wide <= high))) for low, high in wanted.ranges}
+    if previous is not None:
+        _compare(found, wide, previous.astype(np.float64), wanted, work)
+    if "abs_mean" in names:
+        found.means["abs"] = _mean(np.abs(wide, out=work), max(found.max, -found.min))
+        if found.min == found.max and not found.has_nan:
+            found.means["abs"] = abs(found.min)
+    if names & {"mean", "sd"}:
+        _find_moments(found, wide, "sd" in names)
+    return found
+
+
+_NEED_SUMS = frozenset({"mean", "sd", "abs_mean"})
+
+
+def _find_extremes(found: Statistics, values: Array) -> None:
+    high, low = float(values.max()), float(values.min())
+    if math.isnan(high):
+        found.has_nan = True
+        high, low = float(np.fmax.reduce(values)), float(np.fmin.reduce(values))
+    found.has_inf = math.isinf(high) or math.isinf(low)
+    if high == 0 or low == 0:  # between 0.0 and -0.0, the earlier one wins
+        zero = float(values[np.argmax(values == 0)])
+        high, low = high or zero, low or zero
+    found.max, found.min = max(found.max, high), min(found.min, low)
+
+
+def _find_moments(found: Statistics, wide: Array, with_squares: bool) -> None:
+    """Uses up ``wide``."""
+    if len(wide) <= SMALL or HUGE < max(found.max, -found.min) < math.inf:
+        found.means["value"], found.squares = _recurrence(wide.tolist())
+    elif found.min == found.max and not found.has_nan:  # a sum's rounding must not give a constant a spread
+        found.means["value"] = found.min
+    else:
+        found.means["value"] = mean = float(wide.sum()) / len(wide)
+        if with_squares:
+            wide -= mean
+            found.squares = float(np.einsum("i,i", wide, wide))  # not dot, whose own threads would fight ours
+
+
+def _compare(found: Statistics, wide: Array, before: Array, wanted: Wanted, work: Array) -> None:
+    change, size = np.abs(np.subtract(wide, before, out=work), out=work), np.abs(before, out=before)
+    found.close = {(rtol, atol): bool(np.all(change <= atol + rtol * size)) for rtol, atol in wanted.closeness}
+    if "abs_mean_update_ratio" in wanted.statistics:
+        found.means.update(abs_change=_mean(change, float(change.max())), abs_previous=_mean(size, float(size.max())))
+
+
+def _mean(values: Array, largest: float) -> float:
+    if len(values) <= SMALL or HUGE < largest < math.inf:
+        return _recurrence(values.tolist())[0]
+    return float(values.sum()) / len(values)
+
+
+def _recurrence(values: Iterable[float]) -> Pair:
+    """Welford's: the mean, and the sum of squared distances from it."""
+    mean = squares = 0.0
+    for count, value in enumerate(values, 1):
+        step = value - mean
+        mean += step / count
+        squares += step * (value - mean)
+    return mean, squares
