@@ -21,6 +21,8 @@ import pytest
 
 from .text import storable
 
+EXIT_REQUEST = "ciresults_exit"  # in a worker's output: the reason and the status that pytest.exit was given
+
 Node = Any  # xdist's WorkerController
 Gateway = Any  # execnet's
 Spec = Any  # execnet's XSpec
@@ -30,6 +32,12 @@ Channel = Any  # execnet's
 def parser_of(config: pytest.Config) -> pytest.Parser:
     """Parsing the command line alone is the only way to tell its options from inherited ones."""
     return config._parser
+
+
+def collect_despite_last_failed(config: pytest.Config) -> None:
+    """``--lf`` skips files while collecting, to save time. Without that it still deselects afterwards."""
+    if config.pluginmanager.has_plugin("lfplugin-collwrapper"):
+        config.pluginmanager.unregister(name="lfplugin-collwrapper")
 
 
 def uncaptured(config: pytest.Config) -> AbstractContextManager[None]:
@@ -124,6 +132,8 @@ class Controller:
         except (OSError, EOFError, HostNotFound) as error:
             raise ConnectionError(str(error) or "the connection closed") from error
         self._session._active_nodes.add(node)
+        # pytest's summary needs this of a worker, and xdist sets it only once the worker is ready.
+        node.workerinfo = {"id": spec.id, "sysplatform": "?", "version_info": (0, 0, 0), "executable": "?"}
         return node
 
     def stop_announcing_workers(self) -> None:
@@ -350,7 +360,7 @@ class SoloWorker:
     def __init__(self, config: pytest.Config, gateway: Gateway) -> None:
         self.gateway = gateway
         self.error = ""
-        self.exited_on_purpose = False
+        self.exit_request: tuple[str, int | None] | None = None
         self._config = config
 
     def run(self) -> Iterator[tuple[str, Any]]:
@@ -369,7 +379,7 @@ class SoloWorker:
                 if event == "internal_error":
                     self.error = details["formatted_error"]
                 elif event == "workerfinished":
-                    self.exited_on_purpose = not self.error
+                    self.exit_request = details["workeroutput"].get(EXIT_REQUEST)
                     return
                 else:
                     yield from self._translated(event, details)

@@ -104,6 +104,8 @@ class Launch:
             option.numprocesses = devices
         elif not option.numprocesses and not option.tx:
             option.numprocesses = devices or 1
+        if getattr(option, "px", None):  # by default a proxy serves one gateway at a time, and our agent is another
+            option.px = [spec if "execmodel=" in spec else f"{spec}//execmodel=thread" for spec in option.px]
         coverage_expects_workers(self._config)
 
     def _survey(self, request: DeviceRequest) -> Survey:

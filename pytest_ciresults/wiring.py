@@ -84,6 +84,7 @@ def _configure_worker(config: pytest.Config, settings: Settings, worker: WorkerS
     register, briefing = config.pluginmanager.register, worker.briefing
     worker.connect()
     demands = Demands(config, briefing, worker.guard)
+    demands.environment = worker.first_environment
     register(demands)
     if briefing.sole_case:
         register(SoleSelection(config, briefing.sole_case))

@@ -51,7 +51,17 @@ def mark_in_use(path: str) -> int:
     """The mark lasts until every copy of the returned descriptor is closed."""
     fd = _open(f"{path}.in-use")
     fcntl.flock(fd, fcntl.LOCK_SH)
+    _held[f"{path}.in-use"] = fd
     return fd
+
+
+def _let_go_in_fork() -> None:
+    """A fork that a test leaves behind would keep the device closed for ever."""
+    for path in list(_held):
+        release(path)
+
+
+os.register_at_fork(after_in_child=_let_go_in_fork)
 
 
 def _open(path: str) -> int:

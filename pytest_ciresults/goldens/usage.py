@@ -38,10 +38,17 @@ class Usage:
         if note is None:
             if report.failed and not report.keywords:
                 self.doubt = "a test crashed"
+            elif not report.passed and self._asks_on_the_fly(file):
+                self._cut_short.add(file)
         elif note["some_left_out"]:
             self.doubt = "only some tests were selected"
         elif not report.passed and not any(Check(*fields).ends_test for fields in note["checks"]):
             self._cut_short.add(file)
+
+    def _asks_on_the_fly(self, file: str) -> bool:
+        """As with ``request.getfixturevalue``, where a test that ends early leaves no sign of the fixture."""
+        path = self._config.rootpath / file
+        return _names_fixture(path) and b"getfixturevalue" in path.read_bytes()
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:

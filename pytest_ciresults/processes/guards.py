@@ -10,8 +10,9 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -74,8 +75,10 @@ class WorkerGuard(_Guard):
         self._stack = os.open(scratch / STACK_FILE, os.O_WRONLY | os.O_CREAT, 0o600)
         self._is_server = is_server
         if not is_server:
-            with suppress(OSError):
-                os.setsid()  # marks forks, which keep the session but never see a changed environment
+            with suppress(OSError, ValueError):
+                os.setpgid(0, 0)  # marks its forks, whose environment others see as it was at start-up
+                for number in (signal.SIGTTIN, signal.SIGTTOU):  # a prompt on the terminal must fail, not stop it
+                    signal.signal(number, signal.SIG_IGN)
         outputs = [os.dup(1), os.dup(2)] if captured else []
         super().__init__(
             "worker_guardian", [*line, *outputs, *held], own_session=True,
@@ -84,6 +87,8 @@ class WorkerGuard(_Guard):
         for fd in outputs:
             os.close(fd)
         self.keep_stack()
+        if not is_server:
+            os.register_at_fork(after_in_child=partial(_hang_up, line))
 
     def keep_stack(self) -> None:
         """Have a crash, or the guardian's probe, leave the Python stack in the scratch folder."""
@@ -94,12 +99,29 @@ class WorkerGuard(_Guard):
         """Be killed in ``seconds`` from now. 0 lifts the limit."""
         self._tell(f"limit {seconds}")
 
+    @contextmanager
+    def clock_stopped(self) -> Iterator[None]:
+        """For waiting on the controller, which is not the case's fault."""
+        self._tell("pause")
+        try:
+            yield
+        finally:
+            self._tell("resume")
+
     def finish(self) -> None:
         self._tell("finished")
         if self._is_server:
             faulthandler.unregister(PROBE)
             self._messages.close()
             self._leave_family()
+
+
+def _hang_up(line: Sequence[int]) -> None:
+    """A fork that kept the line open would make a worker that has ended look alive."""
+    nothing = os.open(os.devnull, os.O_RDWR)
+    for fd in line:
+        os.dup2(nothing, fd, inheritable=False)
+    os.close(nothing)
 
 
 class MainGuard(_Guard):

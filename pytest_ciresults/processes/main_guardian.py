@@ -63,4 +63,4 @@ def _end(pid: int, token: str, run_id: str, csv_path: str | None, appending: boo
             why = "the run was told to stop while this case hung in native code"
             close_for_stuck_run(Path(csv_path), run_id, appending, why)
     finally:
-        kill_family(pid, token, alive=True, leads_session=False)
+        kill_family(pid, token, alive=True)

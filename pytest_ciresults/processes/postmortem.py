@@ -20,8 +20,12 @@ def collect_findings(scratch: str) -> dict[str, Any] | None:
         findings: dict[str, Any] = json.loads(Path(scratch, POSTMORTEM_FILE).read_text())
     except (OSError, ValueError):
         return None
-    shutil.rmtree(scratch, ignore_errors=True)
+    clear_scratch(scratch)
     return findings
+
+
+def clear_scratch(scratch: str) -> None:
+    shutil.rmtree(scratch, ignore_errors=True)
 
 
 class Postmortem(NamedTuple):
@@ -30,6 +34,8 @@ class Postmortem(NamedTuple):
     timeout: float | None = None
     stack: str = ""
     output: tuple[str, ...] = ()
+    error: str = ""
+    """The exception that ended its pytest, as from a conftest.py that cannot be imported."""
 
     @property
     def result(self) -> str:
@@ -39,6 +45,8 @@ class Postmortem(NamedTuple):
     def cause(self) -> str:
         if self.timeout:
             return f"timeout: killed after {self.timeout:g} s, with every process that it started"
+        if self.error:
+            return "crash: pytest broke down in the process"
         if self.status is None:
             return "crash: the process is gone"
         if self.status >= 0:
@@ -47,7 +55,7 @@ class Postmortem(NamedTuple):
         return f"crash: the process died of {names.get(-self.status, f'signal {-self.status}')}"
 
     def describe(self) -> str:
-        parts = [self.cause, _users_frames(self.stack)]
+        parts = [self.cause, _users_frames(self.stack), self.error.strip()[-2000:]]
         parts += [
             f"End of {stream}:\n{text.rstrip()}"
             for stream, text in zip(("stdout", "stderr"), self.output)

@@ -30,11 +30,15 @@ def main(
     watch = Watch(messages, pidfd)
     watch.on_hang_up(line[0], "dismissed")
     finished = dismissed = interrupted = False
-    limit = None
+    limit = left = None
     for event in watch:
         if event.startswith("limit") and not dismissed:
             limit = float(event.split()[1]) or None
             watch.due_in(limit)
+        elif event == "pause" and not dismissed:
+            left, watch.due = watch.due and watch.due - time.monotonic(), None
+        elif event == "resume" and not dismissed:
+            watch.due_in(left)
         elif event == "finished":
             finished = True
             if is_server:

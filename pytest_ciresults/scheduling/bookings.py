@@ -59,14 +59,17 @@ class Bookings:
             self._book_widest(host, [*free, *(device for device in self.healthy[host] if device not in free)])
 
     def _book_widest(self, host: int, devices: Sequence[str]) -> Booking | None:
-        needs = [need for need, cases in self._waiting.items() if cases and 0 < self._width(need, host) <= len(devices)]
-        if not needs:
-            return None
-        need = max(needs, key=lambda each: self._width(each, host))
-        chosen = set(devices[: self._width(need, host)])
-        booking = Booking(
-            -self._waiting[need].pop()[1], host, tuple(each for each in self.healthy[host] if each in chosen)
-        )
+        busy_groups = {self._jobs[booking.case].group for booking in self.open} - {None}
+        needs = [need for need in self._waiting if 0 < self._width(need, host) <= len(devices)]
+        for need in sorted(needs, key=lambda each: -self._width(each, host)):
+            waiting = self._waiting[need]
+            for index in reversed(range(len(waiting))):
+                if self._jobs[-waiting[index][1]].group not in busy_groups:
+                    return self._open(-waiting.pop(index)[1], host, set(devices[: self._width(need, host)]))
+        return None
+
+    def _open(self, case: int, host: int, chosen: set[str]) -> Booking:
+        booking = Booking(case, host, tuple(each for each in self.healthy[host] if each in chosen))
         self.open.append(booking)
         self._taken.update((host, device) for device in chosen)
         return booking

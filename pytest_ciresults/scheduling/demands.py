@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator
+import os
+from collections.abc import Generator, Mapping
 from typing import TYPE_CHECKING, Callable, NamedTuple
 
 import pytest
@@ -29,7 +30,7 @@ class Plan(NamedTuple):
 
 
 class Demands:
-    """``guard`` is None in the main process, which nothing may kill, and which then uses fresh ones."""
+    """``guard`` is None in the main process."""
 
     def __init__(self, config: pytest.Config, briefing: Briefing, guard: WorkerGuard | None) -> None:
         self._config = config
@@ -38,8 +39,14 @@ class Demands:
         self._guard = guard
         self.needs: dict[pytest.Item, Needs] = {}
         self.runner: FreshRunner | None = None
+        self.environment: Mapping[str, str] = {}
+        """What a new worker would start with."""
         self.on_devices: Callable[[str, tuple[str, ...]], None] = lambda nodeid, devices: None
         """Told of each case that runs on other devices than this process's."""
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection(self) -> None:
+        self.environment = self.environment or dict(os.environ)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
@@ -53,7 +60,7 @@ class Demands:
         if usual.fresh or any(plan.fresh for plan in plans.values()):
             from .fresh import FreshRunner
 
-            self.runner = FreshRunner(self._config, self._briefing)
+            self.runner = FreshRunner(self._config, self._briefing, self.environment)
         for item, plan in plans.items():
             if plan.devices:
                 self.on_devices(item.nodeid, plan.devices)
@@ -74,7 +81,7 @@ class Demands:
         if not plan.devices and (config.getoption("usepdb", False) or config.getoption("trace", False)):
             return Plan()  # the debugger needs the case here, and must not be timed
         isolate = self._settings.ci_isolate if needs.isolate is None else needs.isolate
-        fresh = bool(plan.devices or isolate or (timeout and not self._guard))
+        fresh = bool(plan.devices or isolate or (timeout and not self._briefing.replaceable))
         if fresh and not hasattr(config.option, "dist"):
             return Plan(refusal="this case needs a process of its own, which takes xdist; leave out -p no:xdist")
         return plan._replace(timeout=timeout, fresh=fresh)

@@ -78,7 +78,8 @@ class Feed:
             self._claimed = None
         if self._claimed is None and not self._batch and (failed or not self._sent_away):
             self._worker.tell("ask", self._running, failed)
-            answer = None if self._sent_away else self._answers.get()
+            with self._worker.guard.clock_stopped():
+                answer = None if self._sent_away else self._answers.get()
             self._sent_away |= answer is None
             if answer:
                 self._batch.extend(answer["cases"])

@@ -30,10 +30,10 @@ def sole_case(item: pytest.Item, timeout: float) -> SoleCase:
 class FreshRunner:
     """The process is an xdist worker of its own, so other plugins already know how to behave in it."""
 
-    def __init__(self, config: pytest.Config, briefing: Briefing) -> None:
+    def __init__(self, config: pytest.Config, briefing: Briefing, environment: Mapping[str, str]) -> None:
         self._config = config
         self._briefing = briefing._replace(scheduled=False, is_server=False, locks=())
-        self._environment = dict(os.environ)
+        self._environment = environment
         self._workers = SoloWorkers(config)
         if not hasattr(config, "workerinput"):
             ledger_of(config)  # checks of goldens now come as notes from elsewhere
@@ -45,7 +45,7 @@ class FreshRunner:
         variables: Mapping[str, str],
     ) -> None:  # fmt: skip
         cancel_pytest_timeout(item)  # the fresh process keeps that time itself
-        # What earlier cases did to the environment is state that must not leak.
+        # What imports and earlier cases did to the environment is state that must not leak.
         environment: dict[str, str | None] = {**dict.fromkeys(os.environ), **self._environment, **variables}
         environment.update(for_workers(settings_of(self._config), self._config.rootpath))
         while True:
@@ -77,9 +77,9 @@ class FreshRunner:
         findings = collect_findings(briefing.scratch)
         if relay.completed:
             return None
-        if worker.exited_on_purpose:
-            pytest.exit(f"the fresh process of {relay.item.nodeid} was interrupted")
-        postmortem = Postmortem(status, **findings) if findings else Postmortem(output=("", worker.error))
+        if worker.exit_request:
+            pytest.exit(*worker.exit_request)
+        postmortem = Postmortem(status, **findings) if findings else Postmortem(error=worker.error)
         item = relay.item
         report = pytest.TestReport(item.nodeid, item.location, {}, "failed", postmortem.describe(), "call")
         setattr(report, ENDING, postmortem.result)

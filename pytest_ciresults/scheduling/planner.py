@@ -146,8 +146,12 @@ class Planner:
         if self._jobs[case].devices:
             self._bookings.add(case)
             self._hand_over_unmet()
-        else:
+        elif (group := self._jobs[case].group) is None:
             self._requeue([case], first=True)
+        elif rest := [batch for _, _, batch in self._queue if batch.tied and self._jobs[batch.cases[0]].group == group]:
+            rest[0].cases.insert(0, case)
+        else:
+            self._requeue([case], tied=True, first=True)
 
     # ---- Cases on several devices ----
 

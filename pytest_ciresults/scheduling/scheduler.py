@@ -11,7 +11,7 @@ from typing import Any, Callable
 import pytest
 
 from ..errors import usage_errors
-from ..internals import Node, collection_difference, dismiss, send_batch
+from ..internals import EXIT_REQUEST, Node, collection_difference, dismiss, send_batch
 from ..recording.session import RecordedSession
 from ..settings import settings_of
 from ..workers.briefing import SoleCase
@@ -156,7 +156,8 @@ class Scheduler:
             elif self._planner:
                 process.victim = self._planner.crashed(process.lane)
         elif not (process.sent_away or self._controller.stopping or self._controller.stops_because_of(node)):
-            self._controller.stop(f"worker {node.gateway.id} ended before its cases did")
+            reason, _ = node.workeroutput.get(EXIT_REQUEST, ("no reason given", None))
+            self._controller.stop(f"worker {node.gateway.id} ended before its cases did: {reason}")
         dismiss(node.gateway, partial(self._controller.post, partial(self._on_gone, node)))
 
     # ---- What workers tell us ----

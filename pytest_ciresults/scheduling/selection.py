@@ -9,7 +9,7 @@ from typing import Callable
 
 import pytest
 
-from ..internals import wire_text
+from ..internals import collect_despite_last_failed, wire_text
 from ..results.records import Shard
 from ..workers.briefing import SoleCase
 from .batches import Job
@@ -24,6 +24,10 @@ class ShardSelection:
         self._parts = parts
         self._timings = timings
         self._announce = announce
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection(self, session: pytest.Session) -> None:
+        collect_despite_last_failed(session.config)
 
     # The innermost wrapper: after -k and -m, and before --lf, which depends on the machine's own cache.
     @pytest.hookimpl(wrapper=True, trylast=True)

@@ -37,6 +37,8 @@ class Briefing(NamedTuple):
     """Whether our scheduler feeds it."""
     sole_case: SoleCase | None = None
     locks: tuple[str, ...] = ()
+    replaceable: bool = False
+    """Whether a timeout may kill it. If not, a case with a limit runs in a fresh process."""
 
 
 class Arrival(NamedTuple):

@@ -14,6 +14,7 @@ import pytest
 from ..errors import usage_errors
 from ..internals import Channel, Controller, Gateway, Node, Spec, dismiss
 from ..placement import describe_devices, variables_for
+from ..processes.postmortem import clear_scratch
 from ..recording.recorder import Seat
 from ..settings import for_workers, settings_of
 from .briefing import WORKERINPUT_KEY, Briefing, SoleCase, brief, new_scratch
@@ -106,6 +107,8 @@ class Fleet:
         briefing = Briefing(
             facts, station.lane, devices, new_scratch(facts.temp_dir), bool(gateway.spec.socket), self._scheduled,
             station.sole_case, self._turns.paths(station.host, devices) if self._turns else (),
+            # xdist's `each` loses cases when it replaces a worker twice.
+            replaceable=not gateway.spec.socket and config.getoption("dist") != "each",
         )  # fmt: skip
         brief(gateway, briefing, {**variables, **for_workers(settings_of(config), config.rootpath)})
         seat = Seat(gateway.id, facts.ip.replace(".", "_"), facts.env_type, devices or (str(station.lane),))
@@ -150,7 +153,8 @@ class Fleet:
 
     def forget(self, node: Node) -> None:
         """Its process is gone."""
-        self._workers.pop(node.gateway.id, None)
+        if worker := self._workers.pop(node.gateway.id, None):
+            worker.station.host.run(clear_scratch, worker.scratch)
 
     def release_idle_devices(self) -> None:
         if self._turns:

@@ -68,7 +68,9 @@ class Tracking:
         self._recorder.end(node, time)
 
     def _on_collect_report(self, node: Node, time: float, rep: pytest.CollectReport) -> None:
-        self._recorder.not_collected(self._fleet.worker(node).seat, rep)
+        worker = self._fleet.worker(node)
+        if not worker.station.sole_case:  # there it becomes the error of that one case
+            self._recorder.not_collected(worker.seat, rep)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_testnodedown(self, node: Node, error: object) -> None:
@@ -76,9 +78,9 @@ class Tracking:
         if error is None or error == "keyboard-interrupt":
             return
         self._recording.lost_a_worker = True
-        worker = self._fleet.worker(node)
+        worker, raised = self._fleet.worker(node), "" if isinstance(error, str) else str(error)
         findings = worker.station.host.run(collect_findings, worker.scratch)
-        self._postmortem = Postmortem(exit_status(node.gateway), **findings) if findings else Postmortem()
+        self._postmortem = Postmortem(exit_status(node.gateway), **findings) if findings else Postmortem(error=raised)
         if self._postmortem.timeout:
             self._fleet.controller.forgive_crash()
         if findings and not self._recorder.is_running(node):

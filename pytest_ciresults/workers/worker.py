@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 from collections.abc import Generator, Mapping
 from dataclasses import astuple
 from pathlib import Path
@@ -11,14 +12,16 @@ from typing import Any
 import pytest
 
 from ..devices.locks import mark_in_use
-from ..internals import Channel, coverage_joins_others, send_any_text, wire_text
+from ..internals import EXIT_REQUEST, Channel, coverage_joins_others, send_any_text, wire_text
 from ..placement import place, set_variables
 from ..processes.guards import WorkerGuard
 from ..recording.catalog import levels_of, ungrouped_ids
 from ..results.records import Shard
+from ..settings import settings_of
 from .briefing import WORKERINPUT_KEY, Arrival
 
 TIME_TO_START = 120.0  # for a fresh process to import its case's file
+TIME_TO_FINISH = 30.0  # for plugins to save their work, in a run with a time limit
 
 
 class WorkerSide:
@@ -36,6 +39,12 @@ class WorkerSide:
         )  # fmt: skip
         if self.briefing.sole_case and self.briefing.sole_case.timeout:
             self.guard.limit(self.briefing.sole_case.timeout + TIME_TO_START)
+        self.first_environment = dict(os.environ)
+        self._timeout = self.briefing.sole_case.timeout if self.briefing.sole_case else settings_of(config).ci_timeout
+        if config.known_args_namespace.capture == "no" and (
+            self.briefing.sole_case or self.briefing.scheduled or self._timeout
+        ):
+            os.dup2(2, 1)  # xdist drops a worker's stdout, and with -s the user never asked for a worker
         coverage_joins_others(config)
         config.add_cleanup(self._leave)
 
@@ -46,6 +55,8 @@ class WorkerSide:
         workerinput["ciresults_sole_case"] = briefing.sole_case is not None
         self.input = workerinput.pop(WORKERINPUT_KEY, {})
         self._channel = self.input.get("channel")
+        if briefing.sole_case:
+            config.option.log_file_mode = "a"
         send_any_text(config)
         config.pluginmanager.register(self)
         self.tell("ready", *place(config, briefing.host, briefing.devices, briefing.lane))
@@ -66,9 +77,15 @@ class WorkerSide:
         levels = {wire_text(nodeid): level for nodeid, level in levels_of(self._config, session.items).items()}
         self.tell("catalog", levels, ungrouped_ids(self._config, session.items), self._shard and astuple(self._shard))
 
+    def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
+        request = (wire_text(str(excinfo.value)) or "KeyboardInterrupt", getattr(excinfo.value, "returncode", None))
+        vars(self._config)["workeroutput"][EXIT_REQUEST] = (request[0], request[1] and int(request[1]))
+
     # The innermost wrapper: the guardian must know before the controller, which may dismiss us at once.
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_sessionfinish(self) -> Generator[None, None, None]:
+        if self._timeout:
+            self.guard.limit(self._timeout + TIME_TO_FINISH)
         yield
         self.guard.finish()
 

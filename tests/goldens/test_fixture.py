@@ -75,8 +75,9 @@ def test_a_missing_golden_fails_with_a_command_that_works(project):
         ("@pytest.mark.skip\n        def test_b(golden_watchpoints): pass", ""),
         ("def test_b(golden_watchpoints):\n            for n in 'yx': golden_watchpoints.check(hits(), name=n)", ""),
         ("import absent\n        def test_b(golden_watchpoints): pass", "--continue-on-collection-errors"),
+        ("def test_b(request): pytest.skip(); request.getfixturevalue('golden_watchpoints')", ""),
     ],
-    ids=["keyword", "path", "crash", "skip", "earlier check fails", "import error"],
+    ids=["keyword", "path", "crash", "skip", "earlier check fails", "import error", "on the fly"],
 )
 def test_a_golden_is_not_called_unused_when_the_run_cannot_know(project, second, arguments):
     suite(project, "        def test_a(golden_watchpoints): golden_watchpoints.check(hits())")

@@ -142,6 +142,7 @@ HANGS = """
         ("", "--ci-timeout=1"),
         ("timeout=1", "-n0"),
         ("timeout=1", "-n1 --dist=loadscope"),
+        ("timeout=1", "-n1 --dist=each"),
         ("timeout=1, isolate=True", "--ci-devices=0"),
         ("timeout=1, devices=2", "--ci-devices=0-1"),
     ],
@@ -155,6 +156,39 @@ def test_a_timeout_ends_the_case_and_all_it_started_and_the_run_goes_on(project,
     assert not is_alive(project.notes("daemon")[0]["daemon"])
     wait_until(lambda: not project.leftovers(), "all processes to go")
     assert not list(project.path.glob("tmp/ciresults-*"))
+
+
+def test_waiting_for_the_controller_is_not_the_cases_time(project):
+    project.write(
+        conftest="def pytest_ciresults_device_healthy(): time.sleep(1.5)",
+        test_quick="def test_fails(): assert False",
+    )
+    project.record("--ci-devices=0", "--ci-timeout=1", status=1)
+    assert project.results() == {"test_fails": "fail"}
+
+
+@pytest.mark.parametrize("where", ["conftest", "test_wide"])
+def test_an_import_that_fails_only_on_several_devices_is_that_cases_one_row(project, where):
+    project.env = {"CUDA_VISIBLE_DEVICES": "0,1"}
+    sources = {"conftest": "", "test_wide": "@pytest.mark.allcards\ndef test_wide(): pass\n"}
+    sources[where] += "if 'PYTEST_XDIST_WORKER' in os.environ: int(os.environ['CUDA_VISIBLE_DEVICES'])"
+    project.write(**sources)
+    project.record("--ci-devices=auto", status=1)
+    assert list(project.results()) == ["test_wide"]
+    assert "invalid literal for int()" in project.message("test_wide")
+
+
+def test_a_fresh_process_shows_its_output_has_a_clean_environment_and_can_end_the_run(project):
+    project.write(
+        test_alone="""
+        os.environ["FLAGS"] = os.environ.get("FLAGS", "") + "once"
+        def test_prints(): print("flags:", os.environ["FLAGS"], "end"); os.setpgrp()
+        def test_exits(): pytest.exit("no device", returncode=7)
+        """
+    )
+    output = project.record("--ci-isolate", "-s", status=7).output
+    assert ("flags: once end" in output, "no device" in output) == (True, True)
+    assert project.results() == {"test_prints": "pass", "test_exits": "interrupted"}
 
 
 STICKY = """

@@ -144,3 +144,14 @@ def test_wide_cases_pack_and_leave_no_device_idle():
 
 def test_a_case_that_decides_the_length_of_the_run_does_not_wait_for_wide_ones():
     assert one_host([Job("m", 10, devices=4)] * 4 + [Job("m", 100)], 8).now == 100
+
+
+def test_wide_cases_of_one_group_take_turns():
+    assert one_host([Job("m", 10, "db", 2)] * 2, 4).now == 20
+
+
+def test_a_crashed_case_rejoins_its_group():
+    planner = Planner([Job("m", 1, "db")] * 3, {}, [["0", "1"]], [Lane(0, "0"), Lane(0, "1")], lambda lane, wanted: 0)
+    planner.next_batch(0, None, {})
+    planner.retry(planner.crashed(0))
+    assert planner.next_batch(1, None, {}).cases == [0, 1, 2]

@@ -105,7 +105,11 @@ def test_last_failed_runs_only_the_failure(project):
     ("source", "status", "text"),
     [
         ("@pytest.mark.parametrize('n', [os.getpid()])\ndef test_differs(n): pass", 1, "Different tests"),
-        ("def test_exits(): pytest.exit('enough', returncode=0)\ndef test_never(): pass", 2, "ended before its cases"),
+        (
+            "def test_exits(): pytest.exit('enough', returncode=0)\ndef test_never(): pass",
+            2,
+            "before its cases did: enough",
+        ),
         ("def test_interrupts(): raise KeyboardInterrupt", 2, "keyboard-interrupt"),
         ("", 5, "no tests ran"),
     ],
@@ -128,3 +132,11 @@ def test_shards_are_disjoint_complete_and_balanced_whatever_the_cache_says(proje
     assert (parts, len(digests)) == ([["test_short"], ["test_long", "test_middle"]], 1)
     project.record("--ci-shard=5/5")
     assert project.rows() == []
+
+
+def test_last_failed_does_not_move_a_case_to_another_shard(project):
+    project.write(test_four="@pytest.mark.parametrize('n', range(4))\ndef test_case(n): assert n > 1")
+    project.record("--ci-shard=2/2", status=1)
+    failed = [name for name, result in project.results().items() if result == "fail"]
+    project.record("--ci-shard=2/2", "--lf", status=1)
+    assert list(project.results()) == failed

@@ -37,6 +37,13 @@ def test_a_device_is_given_up_as_soon_as_its_run_has_no_more_use_for_it(project)
     assert project.finish(first).status == 0
 
 
+@pytest.mark.parametrize("mode", ["-n0", "-n1"])
+def test_a_fork_left_behind_does_not_keep_the_device(project, mode):
+    project.write(first="def test_forks():\n if not os.fork(): time.sleep(600)", second="def test_second(): pass")
+    project.record("first.py", "--ci-devices=0", mode, *LOCKING)
+    project.record("second.py", "--ci-devices=0", "-n0", *LOCKING)
+
+
 def test_a_killed_runs_device_stays_closed_until_its_worker_is_gone(project):
     project.write(
         first="def test_hangs():\n note('holding'); hang_in_native_code()",

@@ -1,0 +1,137 @@
+"""Kills workers and controllers at random moments, and checks after each run that nothing was lost.
+
+Too slow for the test suite. Run it from the repository's root: python -m tests.soak.soak --runs 200
+A seed fixes a run's options, its victim and the moment, though not how the system schedules processes.
+"""
+
+import argparse
+import fcntl
+import random
+import signal
+import sys
+import tempfile
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from pytest_ciresults import load_hits, load_results, summarize
+from tests.harness import PATIENCE, Project, wait_until
+
+CASES = 33
+SUITE = """
+    from pytest_ciresults import Hit
+
+    @pytest.mark.parametrize("n", range(30))
+    def test_case(n, golden_watchpoints):
+        time.sleep(0.04 * (n % 3))
+        golden_watchpoints.check([Hit(f"node{n}", slot, 3, 1) for slot in range(50)])
+
+    def test_with_a_child():
+        subprocess.run(["/bin/sleep", "0.2"], start_new_session=True)
+
+    @pytest.mark.ci_needs(isolate=True)
+    def test_alone(): time.sleep(0.1)
+
+    @pytest.mark.ci_needs(devices=WIDTH)
+    def test_wide(): time.sleep(0.1)
+"""
+CONFTEST = """
+    def pytest_ciresults_case_finished(case): note("finished", case=case.name)
+    def pytest_sessionstart(session): note("worker" if hasattr(session.config, "workerinput") else "main")
+"""
+MODES = [
+    "--ci-devices=0-1",
+    "--ci-devices=0-1 --ci-timeout=60",
+    "--ci-devices=0-1 --dist=loadfile",
+    "--ci-devices=0 -n0",
+]
+EXTRAS = ["--ci-csv-append", "--ci-lock-devices", "--reruns=1"]
+BLOWS = (
+    [("worker", signal.SIGKILL)] * 3
+    + [("main", signal.SIGKILL)] * 2
+    + [("main", signal.SIGTERM), ("main", signal.SIGINT)]
+)
+
+
+def strike(project, process, chance):
+    """Kills only processes that said, in this project's notes, that they are its own."""
+    role, number = chance.choice(BLOWS)
+    wait_until(lambda: project.notes("main") or process.poll() is not None)
+    for _ in range(chance.randint(1, 3) if role == "worker" else 1):
+        time.sleep(chance.uniform(0, 1.2 if role == "worker" else 3))
+        ours = {each.pid: each for each in project.leftovers()}
+        if victims := [ours[note["pid"]] for note in project.notes(role) if note["pid"] in ours]:
+            with suppress(psutil.Error):
+                chance.choice(victims).send_signal(number)
+    return f"{number.name} to {role}"
+
+
+def check(project, status):
+    wait_until(lambda: not project.leftovers(), "its processes to end")
+    assert not list(project.path.glob("tmp/ciresults-" + "?" * 16)), "a scratch folder stayed"
+    for path in project.path.glob("locks/*"):
+        with path.open() as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    for golden in project.path.glob("golden/*.json"):
+        assert len(load_hits(golden)) == 50, f"{golden.name} is half written"
+    announced = [note["case"] for note in project.notes("finished")]
+    if not (project.path / "out.csv").exists():
+        assert (status != 0, announced) == (True, []), "there is no file"
+        return
+    assert (project.path / "out.csv").read_bytes().endswith(b"\n"), "a row is torn"
+    results = project.results()
+    assert set(announced) <= set(results), "a finished row is lost"
+    assert len(set(announced)) == len(announced), "a case finished twice"
+    loaded = load_results(project.path / "out.csv")
+    assert {each.kind for each in loaded.findings} <= {"unfinished", "sequence-gap"}, loaded.findings
+    all_passed = list(results.values()) == ["pass"] * CASES
+    is_green = summarize(loaded).status == "success"
+    assert all_passed or not (is_green or status == 0), "an unfinished run is green"
+    assert is_green or status != 0, "a good run fails the gate"
+    if project.journal("finish"):
+        assert [row["Sequence"] for row in project.rows()] == list(map(str, range(len(results)))), "a gap in Sequence"
+    assert "INTERNALERROR" not in (project.path / "log0.txt").read_text()
+
+
+def soak(seed):
+    chance = random.Random(seed)
+    mode = chance.choice(MODES)
+    options = [*mode.split(), *(extra for extra in EXTRAS if chance.random() < 0.4)]
+    with tempfile.TemporaryDirectory() as folder:
+        project = Project(Path(folder))
+        project.plugins = ["rerunfailures"]
+        project.write(conftest=CONFTEST, test_soak=SUITE.replace("WIDTH", "2" if mode in MODES[:2] else "1"))
+        process = project.start("--ci-csv=out.csv", "--golden-update", "--ci-lock-dir=locks", *options)
+        blow = strike(project, process, chance)
+        try:
+            check(project, process.wait(PATIENCE))
+        except Exception as error:
+            print(
+                f"seed {seed} ({' '.join(options)}; {blow}): {error!r}\n{process.log.read_text()[-2500:]}", flush=True
+            )
+            return "FAULT"
+        finally:
+            project.end_processes()
+    return f"{blow}: exit status {process.returncode}"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--runs", type=int, default=200)
+    parser.add_argument("--seed", type=int, default=0, help="that of the first run")
+    parser.add_argument("--jobs", type=int, default=2)
+    arguments = parser.parse_args()
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's `&` would have the runs ignore it
+    with ThreadPoolExecutor(arguments.jobs) as pool:
+        endings = Counter(pool.map(soak, range(arguments.seed, arguments.seed + arguments.runs)))
+    for ending, count in sorted(endings.items()):
+        print(f"{count:5}  {ending}")
+    return bool(endings["FAULT"])
+
+
+if __name__ == "__main__":
+    sys.exit(main())
