@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from .devices.assignment import CiDevice
     from .goldens.fixture import GoldenWatchpoints
 
-_MARKERS = (
+MARKERS = (
     "ci_needs(devices=1, isolate=False, timeout=None): run on this many devices (or 'all'), "
     "in a fresh process, or within this many seconds.",
     *(f"level{number}: record Case Level level{number}." for number in range(5)),
@@ -57,7 +57,7 @@ def pytest_cmdline_main(config: pytest.Config) -> Generator[None, object, object
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    for marker in _MARKERS:
+    for marker in MARKERS:
         config.addinivalue_line("markers", marker)
     if settings_of(config).active:
         from . import wiring

@@ -1,0 +1,28 @@
+"""What has been released keeps working: its stored files open whole, and its names stay."""
+
+import json
+
+import pytest_ciresults
+from pytest_ciresults import load_hits, load_results, render_summary, summarize, validate
+from tests.harness import REPOSITORY
+
+VERSION1 = REPOSITORY / "tests/data/formats/version1"
+RELEASED_NAMES = """
+    Attempt Case CiDevice CiResultsError Comparison Difference Finding GoldenWatchpoints Hit HitParameter Leg Results
+    Run Summary Validation Watchpoint compare_hits diff_results dump_hits evaluate_dump evaluate_watchpoints
+    export_results load_hits load_results merge_results render_summary summarize validate write_report
+"""
+
+
+def test_files_of_version_1_open_whole():
+    assert {each.kind: each.findings for each in validate(VERSION1)} == dict.fromkeys(
+        ["results", "golden", "summary", "timings"], ()
+    )
+    stored = json.loads((VERSION1 / "summary.json").read_text())
+    today = json.loads(render_summary(summarize(load_results(VERSION1)), "json"))
+    assert {key: today[key] for key in stored} == stored
+    assert len(load_hits(VERSION1 / "every_layer_learns_expected.json")) == 6
+
+
+def test_released_names_stay():
+    assert set(RELEASED_NAMES.split()) <= set(pytest_ciresults.__all__)
