@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 
 # Control characters other than tab and line ends, lone surrogates, and the two non-characters that XML bans.
@@ -41,3 +42,8 @@ def one_line(text: str) -> str:
 def inert(text: str) -> str:
     """GitHub's runner obeys ``::command`` at the start of a line, and ``##[command]`` anywhere."""
     return re.sub(r"(?m)^(\s*):(?=:)", r"\1: ", text.replace("##[", "## ["))
+
+
+def inert_json(document: object) -> str:
+    """For printing: an escape keeps the value and breaks up the command."""
+    return json.dumps(document, indent=2).replace("##[", "#\\u0023[")

@@ -52,11 +52,12 @@ def _own_signals() -> int:
 
 
 def _end(pid: int, token: str, run_id: str, csv_path: str | None, appending: bool) -> None:
-    from ..results.appending import close_for_stuck_run
     from .family import kill_family
 
     try:
         if csv_path:
+            from ..results.appending import close_for_stuck_run
+
             # The files come first, as whoever waits for pytest reads them the moment it is gone.
             with suppress(OSError):
                 os.kill(pid, signal.SIGSTOP)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import pytest
 
@@ -14,12 +14,22 @@ _LEVEL = re.compile(r"level[0-9]+")
 _CONTROLLER_HOOKS = ("devices", "device_env", "device_healthy", "case_finished")
 
 
+def with_markers(items: Sequence[pytest.Item]) -> Iterator[pytest.Item]:
+    """The items that have a marker, or inherit one. Neighbours share a parent, so it is asked once."""
+    parent, inherits = None, False
+    for item in items:
+        if item.parent is not parent:
+            parent = item.parent
+            inherits = parent is not None and any(parent.iter_markers())
+        if inherits or item.own_markers:
+            yield item
+
+
 def levels_of(config: pytest.Config, items: Sequence[pytest.Item]) -> dict[str, str]:
     """The level of each item that has one, by node id."""
-    hook = config.hook.pytest_ciresults_level
-    ask_hook = bool(hook.get_hookimpls())
+    ask_hook = bool(config.hook.pytest_ciresults_level.get_hookimpls())
     levels = {}
-    for item in items:
+    for item in items if ask_hook else with_markers(items):
         level = item.ihook.pytest_ciresults_level(item=item) if ask_hook else None
         if level is not None:
             levels[item.nodeid] = storable(f"level{level}" if isinstance(level, int) else str(level))

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterator
 from dataclasses import asdict
 
-from ..text import counted, inert, one_line
+from ..text import counted, inert, inert_json, one_line
 from .summary import Summary
 from .wording import MOST_ROWS, Table, against_bound, detail_tables, duration, legs_table, run_title, tally, where
 
@@ -16,8 +15,7 @@ WIDEST_PADDING = 90
 
 
 def as_json(summary: Summary) -> str:
-    # No character of a name may form a workflow command in a log, and JSON can spell that one apart.
-    return json.dumps({"version": JSON_VERSION, **asdict(summary)}, indent=2).replace("##[", "#\\u0023[")
+    return inert_json({"version": JSON_VERSION, **asdict(summary)})
 
 
 def as_text(summary: Summary) -> str:

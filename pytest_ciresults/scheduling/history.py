@@ -68,8 +68,9 @@ class TimingCache:
             timings.cases[nodeid] = own_seconds(case)
         elif case.result == "fail":
             self._failed[case.env_type, nodeid] = own_seconds(case)
-        if case.module_fixture_seconds > timings.modules.get(module_of(nodeid), 0.0):
-            timings.modules[module_of(nodeid)] = case.module_fixture_seconds
+        if case.module_fixture_seconds:
+            module = module_of(nodeid)
+            timings.modules[module] = max(timings.modules.get(module, 0.0), case.module_fixture_seconds)
 
     def pytest_sessionfinish(self) -> None:
         if not self._new:

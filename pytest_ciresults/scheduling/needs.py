@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import pytest
 
+from ..recording.catalog import with_markers
 from .batches import ALL_DEVICES
 
 _WHOLE_HOST = ("allcards", "env_single")
@@ -29,7 +30,7 @@ class Needs(NamedTuple):
 def needs_of(items: Sequence[pytest.Item]) -> dict[pytest.Item, Needs]:
     """For the items that have any."""
     found = {}
-    for item in items:
+    for item in with_markers(items):
         marks = [mark for node in item.iter_parents() for mark in reversed(node.own_markers) if mark.name in _RELEVANT]
         if marks and (needs := _read(marks)) != Needs():
             found[item] = needs

@@ -57,6 +57,7 @@ def test_rows_are_there_while_the_run_goes_on_and_outlast_a_cleaned_folder(proje
 @pytest.mark.parametrize("mode", ["-n0", "--ci-csv-append"])
 def test_a_full_disk_fails_the_run_but_not_its_tests(project, mode):
     project.write(test_many="@pytest.mark.parametrize('n', range(200))\ndef test_case(n): pass")
+    project.env = {"PYTHONDONTWRITEBYTECODE": "1"}  # at the limit, Python would leave torn .pyc files to other tests
     outcome = project.run(
         "--ci-csv=out.csv", "-q", mode, "-pno:cacheprovider",
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (5000, 5000)),

@@ -6,12 +6,11 @@ In folders, x_expected.json pairs with x_actual.json, x.json or x_expected.json.
 from __future__ import annotations
 
 import argparse
-import json
 from pathlib import Path
 from typing import Any
 
 from ...errors import CiResultsError
-from ...text import one_line
+from ...text import inert_json, one_line
 from ...watchpoints.comparison import Rules, check_rules, compare
 from ...watchpoints.explain import as_json, explain
 from ...watchpoints.files import load_hits
@@ -36,7 +35,7 @@ def run(arguments: argparse.Namespace) -> bool:
     entries = [entry for entry, _ in outcomes]
     good = all(entry["status"] == "matched" for entry in entries)
     if arguments.format == "json":
-        print(json.dumps({"ok": good, "goldens": entries}, indent=2))
+        print(inert_json({"ok": good, "goldens": entries}))
     else:
         for entry, words in outcomes:
             if entry["status"] != "unusable":

@@ -6,13 +6,12 @@ It fails on new failures, and if the new run is incomplete, as its missing cases
 from __future__ import annotations
 
 import argparse
-import json
 from dataclasses import asdict
 from pathlib import Path
 
 from ...reports.gate import incompleteness
 from ...results.difference import CaseChange, diff_results
-from ...text import inert, one_line
+from ...text import inert, inert_json, one_line
 from ..arguments import add_spelling, non_negative, some_results
 
 
@@ -38,7 +37,7 @@ def run(arguments: argparse.Namespace) -> bool:
     ratio, floor = arguments.slower_ratio, arguments.slower_floor
     difference, problems = diff_results(base, new, slower_ratio=ratio, slower_floor=floor), incompleteness(new)
     if arguments.format == "json":
-        print(json.dumps({**asdict(difference), "problems": problems}, indent=2).replace("##[", "#\\u0023["))
+        print(inert_json({**asdict(difference), "problems": problems}))
     else:
         lines = [f"the new run is incomplete: {one_line(problem)}" for problem in problems]
         for kind, changes in vars(difference).items():
