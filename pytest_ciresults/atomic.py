@@ -8,6 +8,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from .errors import CiResultsError
+
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
@@ -15,7 +17,8 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     target = Path(os.path.realpath(path))  # write through a link, not over it
     if target.exists() and not target.is_file():
         raise OSError(0, "not a regular file", str(path))
-    target.parent.mkdir(parents=True, exist_ok=True)
+    with suppress(FileExistsError):  # opening the draft then says "Not a directory"
+        target.parent.mkdir(parents=True, exist_ok=True)
     draft = target.with_name(f".{target.name[:100]}.{os.urandom(4).hex()}.tmp")
     try:
         with open(draft, "xb") as file:
@@ -26,7 +29,17 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             draft.chmod(target.stat().st_mode)
         os.replace(draft, target)
     finally:
-        draft.unlink(missing_ok=True)
+        with suppress(OSError):
+            draft.unlink()
+
+
+@contextmanager
+def write_errors(path: Path) -> Iterator[None]:
+    """Blame the path that the user gave, and not a draft beside it."""
+    try:
+        yield
+    except OSError as error:
+        raise CiResultsError(f"cannot write {path}: {error.strerror or error}; give another path") from error
 
 
 def write_atomically(path: Path, content: bytes) -> None:

@@ -40,6 +40,13 @@ def collect_despite_last_failed(config: pytest.Config) -> None:
         config.pluginmanager.unregister(name="lfplugin-collwrapper")
 
 
+def is_expected_to_fail(item: pytest.Item) -> bool:
+    """The marker alone does not say whether its condition holds."""
+    from _pytest.skipping import xfailed_key
+
+    return bool(item.stash.get(xfailed_key, None)) and not item.config.getoption("runxfail")
+
+
 def uncaptured(config: pytest.Config) -> AbstractContextManager[None]:
     """For speaking before the terminal reporter exists."""
     capture: Any = config.pluginmanager.getplugin("capturemanager")
@@ -106,6 +113,19 @@ class Controller:
         """With ``--tx`` xdist sets no limit, so a crash at import would restart for ever."""
         if self._session._max_worker_restart is None:
             self._session._max_worker_restart = count
+
+    def outlive_lost_hosts(self) -> None:
+        """Closing a worker behind a dead proxy raises, which would cost the run its summary and its goldens."""
+        manager = self._session.nodemanager
+        tear_down = manager.teardown_nodes
+
+        def tear_down_the_rest() -> None:
+            while manager.group:
+                with suppress(OSError, EOFError):
+                    tear_down()
+                manager.group._gateways_to_join.clear()
+
+        manager.teardown_nodes = tear_down_the_rest
 
     def start_only(self, specs: list[Spec]) -> None:
         self._session.nodemanager.specs[:] = specs
@@ -440,6 +460,8 @@ def traceback_places(report: pytest.TestReport) -> Iterator[tuple[str, int]]:
     for entry in getattr(getattr(report.longrepr, "reprtraceback", None), "reprentries", ()):
         if place := getattr(entry, "reprfileloc", None):
             yield str(place.path), place.lineno
+    if crash := getattr(report.longrepr, "reprcrash", None):  # all that --tb=line, no and native leave
+        yield str(crash.path), crash.lineno
 
 
 # ---- pytest-cov ----

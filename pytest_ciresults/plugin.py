@@ -37,23 +37,33 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 # The innermost wrapper: output is being captured, and neither pytest-cov nor conftest.py has begun.
 @pytest.hookimpl(wrapper=True, trylast=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None, None, None]:
-    if settings_of(early_config).active:
-        if os.name != "posix":
-            raise pytest.UsageError("the --ci-* and --golden-* options need a POSIX system; on Windows, use WSL")
-        from . import wiring
+    if not settings_of(early_config).active:
+        return (yield)
+    if os.name != "posix":
+        raise pytest.UsageError("the --ci-* and --golden-* options need a POSIX system; on Windows, use WSL")
+    from . import wiring
 
-        wiring.before_conftests(early_config)
-    return (yield)
+    wiring.before_conftests(early_config)
+    try:
+        return (yield)
+    except Exception as error:
+        if not isinstance(error, pytest.UsageError):  # a conftest.py cannot be imported
+            wiring.after_failure(early_config, early_config.known_args_namespace, pytest.ExitCode.USAGE_ERROR)
+        raise
 
 
 # A wrapper, to come before xdist turns -n into workers.
 @pytest.hookimpl(wrapper=True)
-def pytest_cmdline_main(config: pytest.Config) -> Generator[None, object, object]:
-    if settings_of(config).active:
-        from . import wiring
+def pytest_cmdline_main(config: pytest.Config) -> Generator[None, int, int]:
+    if not settings_of(config).active:
+        return (yield)
+    from . import wiring
 
-        wiring.before_workers(config)
-    return (yield)
+    wiring.before_workers(config)
+    status = yield
+    if status not in (pytest.ExitCode.OK, pytest.ExitCode.USAGE_ERROR):
+        wiring.after_failure(config, config.option, status)
+    return status
 
 
 def pytest_configure(config: pytest.Config) -> None:

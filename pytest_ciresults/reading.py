@@ -79,9 +79,9 @@ def _likely_encodings(data: bytes) -> Iterator[str]:
         yield "utf-16-le" if start[1::2].count(0) > start[::2].count(0) else "utf-16-be"
     else:
         yield "utf-8"
-        # Chinese text is pairs of high bytes, where Western text has them mostly one at a time.
-        runs = re.findall(rb"[\x80-\xff]+", data)
-        if sum(len(run) > 1 for run in runs) * 2 > len(runs):
+        # Chinese text is pairs of high bytes. Western text has them one at a time, or two within a word.
+        western = re.findall(rb"(?<![\x80-\xff])[\x80-\xff](?![\x80-\xff])|[a-z][\x80-\xff]{2}(?=[a-z])", data)
+        if len(western) * 2 < len(re.findall(rb"[\x80-\xff]+", data)):
             yield "gb18030"
         yield "cp1252"
 

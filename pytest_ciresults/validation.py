@@ -16,7 +16,8 @@ from .results.consistency import check_sequence, check_times
 from .results.findings import Finding, Findings
 from .results.journal_file import read_journal
 from .results.legs import Paths, walk
-from .results.result_file import report_unfinished, with_journal
+from .results.records import Run
+from .results.result_file import describe_unfinished, report_unfinished, with_journal
 from .results.table import AmbiguousFile, Spelling, read_table
 from .schema_files import load_schema
 from .watch.settings_file import read_settings
@@ -70,7 +71,7 @@ def _recognise(path: Path, named: bool) -> Kind | None:
     """By name where the name is ours, so that a damaged file is not passed over. Else by content."""
     if path.name.endswith(journal.SUFFIX):
         return "journal"
-    if path.name.endswith(("_expected.json", ".expected")):
+    if path.name.endswith(("_expected.json", "_actual.json", ".expected")):
         return "golden"
     try:
         start = read_text(path, grid.MAX_BYTES, only_start=grid.HEADER_SEARCH_BYTES)
@@ -79,7 +80,8 @@ def _recognise(path: Path, named: bool) -> Kind | None:
             return kind or "golden"
         grid.find_header(path)
     except PlacedError as error:
-        if isinstance(error, grid.BadHeader) or journal.journal_path(path).exists():
+        is_damaged = isinstance(error, (grid.BadHeader, grid.LostHeader)) and path.suffix.lower() != ".json"
+        if is_damaged or journal.journal_path(path).exists():
             return "results"
         if not named:
             return None
@@ -93,7 +95,7 @@ def _check(path: Path, kind: Kind, spelling: Spelling) -> tuple[Finding, ...]:
         if kind == "results":
             _check_results(path, spelling, findings, about_journal)
         elif kind == "journal":
-            report_unfinished(read_journal(path, findings), findings)
+            _check_journal(path, findings)
         elif kind == "golden":
             goldens.load_hits(path)
         elif kind == "watchpoints":
@@ -108,11 +110,27 @@ def _check(path: Path, kind: Kind, spelling: Spelling) -> tuple[Finding, ...]:
     return (*findings.folded(), *about_journal.folded())
 
 
+def _check_journal(path: Path, findings: Findings) -> None:
+    numbered = read_journal(path, findings)
+    report_unfinished(numbered, findings)
+    _report_unreached([run for _, run in numbered], findings)
+    if not (csv_path := journal.csv_path_of(path)).exists():
+        findings.add("warning", "no-csv", 1, 1, f"its CSV, {csv_path.name}, is missing")
+
+
+def _report_unreached(runs: list[Run], findings: Findings) -> None:
+    """Such files are sound, and still fail the gate."""
+    for run in runs:
+        if run.unreached:
+            findings.add("warning", "unreached", 1, 1, describe_unfinished(run))
+
+
 def _check_results(path: Path, spelling: Spelling, findings: Findings, about_journal: Findings) -> None:
     table, confirmed = read_table(path, spelling, findings), set()
     check_sequence(table, findings)
     if journal.journal_path(path).exists():
         runs, _ = with_journal(table, table.cases(), journal.journal_path(path), about_journal)
+        _report_unreached(runs, about_journal)
         confirmed = {case.sequence for run in runs for case in run.cases}
     check_times(table, findings, confirmed)
 

@@ -16,7 +16,7 @@ from .recording.catalog import LateHooks
 from .recording.fixture_costs import FixtureCosts
 from .recording.recorder import Seat
 from .recording.serial import SerialFeed
-from .recording.session import RecordedSession
+from .recording.session import SESSION_BEGAN, RecordedSession
 from .results.records import Host
 from .scheduling.demands import Demands
 from .scheduling.estimates import Timings, for_env_type
@@ -66,6 +66,13 @@ def configure(config: pytest.Config) -> None:
         _configure_main(config, settings, config.stash[_LAUNCH])
     elif not settings.in_worker:
         config.pluginmanager.register(_SettingsRelay(settings))
+
+
+def after_failure(config: pytest.Config, options: object, exit_status: int) -> None:
+    if _LAUNCH in config.stash and runs_cases(options) and SESSION_BEGAN not in config.stash:
+        from .recording.false_start import record_false_start
+
+        record_false_start(config, settings_of(config), int(exit_status))
 
 
 class _SettingsRelay:

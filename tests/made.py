@@ -22,6 +22,8 @@ def write_run(path, *cases, at=0.0, label=None, shard=None, status="as pytest", 
     run = replace(Run(f"run{next(_RUN_IDS)}", NOON + at, 0, label=label), **more)
     files = LiveFiles(path, run)
     files.open()
+    for host in run.hosts:
+        files.note(files.lines.host(host))
     files.note(files.lines.selected(len(cases), shard))
     free, failed = {}, False
     for number, (name, result, seconds, devices, message, level, retried) in enumerate(cases):

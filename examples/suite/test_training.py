@@ -17,5 +17,6 @@ def test_overfits_one_batch(runtime):
 @pytest.mark.level1
 @pytest.mark.ci_needs(devices=2)
 def test_two_ranks_meet(runtime, ci_device):
+    assert len(ci_device.ids) == 2, "this case needs two devices; pass --ci-devices"
     with socket.create_server(("127.0.0.1", ci_device.port)):
         assert runtime.launch(len, ci_device.ids, seconds=0.5) == 2

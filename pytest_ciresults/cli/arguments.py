@@ -17,14 +17,28 @@ if TYPE_CHECKING:
     from ..results.legs import Results
 
 
+def path(text: str) -> Path:
+    if not text:  # as from an unset variable; Path would take it for the current folder
+        raise argparse.ArgumentTypeError("the path is empty")
+    return Path(text)
+
+
+def output_path(text: str) -> Path:
+    if text == "-" or text.endswith("/"):
+        raise argparse.ArgumentTypeError(f"give the name of a file, not {text}")
+    return path(text)
+
+
 def add_paths(parser: argparse.ArgumentParser, what: str = "a result CSV, or a folder of them") -> None:
-    parser.add_argument("paths", metavar="PATH", nargs="+", type=Path, help=what)
+    parser.add_argument("paths", metavar="PATH", nargs="+", type=path, help=what)
     add_spelling(parser)
 
 
 def add_spelling(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("where a CSV leaves it open")
-    group.add_argument("--date-order", choices=("dmy", "mdy"), help="whether 01/07/2025 has the day or the month first")
+    group.add_argument(
+        "--date-order", choices=("dmy", "mdy", "ymd"), help="the order of day, month and year in 01/07/25"
+    )
     group.add_argument("--decimal-mark", choices=(".", ","), metavar="MARK", help="whether 1,234 is a fraction: . or ,")
 
 
@@ -33,15 +47,19 @@ def spelling(arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 def add_output(parser: argparse.ArgumentParser, what: str) -> None:
-    parser.add_argument("-o", "--output", metavar="FILE", type=Path, required=True, help=what)
+    parser.add_argument("-o", "--output", metavar="FILE", type=output_path, required=True, help=what)
+
+
+def add_format(parser: argparse.ArgumentParser, *choices: str) -> None:
+    parser.add_argument("--format", choices=("text", *choices), default="text", help="how to print (default: text)")
 
 
 def add_gate(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--min-passed", metavar="N", type=int, default=1, help="fail with fewer passes (default: 1)")
-    add("--expect", metavar="LABEL", action="append", default=[], help="fail without this leg; repeatable")
+    add("--min-passed", metavar="N", type=int, default=1, help="require this many passed cases (default: 1)")
+    add("--expect", metavar="LABEL", action="append", default=[], help="require this leg; repeatable")
     add(
-        "--artifact", metavar="PATH", action="extend", nargs="+", type=Path, default=[],
+        "--artifact", metavar="PATH", action="append", type=path, default=[],
         help="list this file, or each in this folder, with its size and digest; repeatable",
     )  # fmt: skip
 

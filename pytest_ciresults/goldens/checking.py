@@ -10,6 +10,7 @@ from typing import Callable
 import pytest
 
 from ..errors import CiResultsError
+from ..internals import is_expected_to_fail
 from ..placement import placement_of
 from ..settings import settings_of
 from ..text import counted
@@ -56,7 +57,7 @@ def check_golden(
 
     if expected is None:
         note = note._replace(status="missing", change=counted(len(actual), "hit"))
-        failure = f"there is no golden {note.golden}\nTo create it from these {note.change}"
+        failure = f"there is no golden {note.golden}\nTo create it with {note.change}"
     else:
         view = normalize or list
         comparison = compare(view(expected), view(actual), rules)
@@ -66,7 +67,7 @@ def check_golden(
         note = note._replace(status="differing", change=headline(comparison))
         failure = f"the hits differ from {note.golden}: {explain(comparison)}\nIf the change is intended"
 
-    if not settings_of(config).golden_update:
+    if not settings_of(config).golden_update or is_expected_to_fail(item):  # its hits are known to be wrong
         leave_note(item, note._replace(ends_test=is_last()))
         raise GoldenMismatch(f"{failure}, run: {_update_command(item)}")
     if golden.name.endswith(TEXT_SUFFIX):  # the text form is only read; JSON beside it takes over
@@ -87,7 +88,7 @@ def _normalizer(item: pytest.Item, golden: Path) -> Normalize | None:
 
 def _update_command(item: pytest.Item) -> str:
     settings = settings_of(item.config)
-    words = ["pytest", "--golden-update"]
+    words = ["pytest", "--golden-update"] + ["--runxfail"] * is_expected_to_fail(item)
     if isinstance(settings.golden_watchpoints, Path):
         words.append(f"--golden-watchpoints={settings.golden_watchpoints}")
     if isinstance(item, pytest.Function):

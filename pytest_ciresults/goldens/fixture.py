@@ -13,7 +13,7 @@ from ..errors import CiResultsError
 from ..settings import settings_of
 from ..watchpoints.comparison import Rules
 from ..watchpoints.files import HitSource
-from ..watchpoints.folders import SUFFIX, base_name, checked_name, default_name, find_golden
+from ..watchpoints.folders import SUFFIX, base_name, checked_name, default_name, find_golden, is_one_golden
 from .checking import check_golden, class_names, env_type_for
 from .notes import FIXTURE
 
@@ -53,7 +53,7 @@ class GoldenWatchpoints:
         item = self._item
         name = _default_name(item) if given_name is None else checked_name(given_name)
         folder, chosen = item.path.parent / "golden", settings_of(item.config).golden_watchpoints
-        if isinstance(chosen, Path) and (chosen.is_dir() or not chosen.suffix):
+        if isinstance(chosen, Path) and not is_one_golden(chosen):
             folder = chosen
         elif isinstance(chosen, Path):
             # One file serves the check that has its name. If no test has, it serves the unnamed one.

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import pytest
 
 from ..atomic import write_atomically
+from ..settings import settings_of
 from ..text import one_line
 from .ledger import ledger_of
 from .notes import Check, portable
@@ -76,4 +77,5 @@ class GoldenSummary:
         if self._usage and self._usage.doubt:
             terminalreporter.write_line(f"not looking for leftover goldens, as {self._usage.doubt}")
         if {"differing", "missing"} & set(statuses):
-            terminalreporter.write_line("to accept the new hits, run again with --golden-update")
+            flags = "--runxfail too" if settings_of(self._config).golden_update else "--golden-update"
+            terminalreporter.write_line(f"to accept the new hits, run again with {flags}")

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from ..settings import Settings
-from ..watchpoints.folders import base_name
+from ..watchpoints.folders import base_name, is_one_golden
 from .notes import ATTRIBUTE, FIXTURE, Check
 
 _NARROWING = ("keyword", "markexpr", "deselect", "lf", "stepwise", "setuponly", "setupplan", "collectonly")
@@ -30,6 +30,8 @@ class Usage:
             or "::" in "".join(config.args)
         ):
             self.doubt = "only some tests were selected"
+        if isinstance(self._chosen, Path) and is_one_golden(self._chosen):
+            self.doubt = "one file was named"
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         file = report.nodeid.partition("::")[0]
@@ -65,7 +67,7 @@ class Usage:
         root = self._config.rootpath
         used = {(folder, base_name(path.name)) for path in checked for folder in (path.parent, path.parent.parent)}
         complete = {root / file for file in self._test_files - self._cut_short}
-        if self.doubt or (isinstance(self._chosen, Path) and not self._chosen.is_dir()):
+        if self.doubt:
             return []
         if isinstance(self._chosen, Path):
             users = {self._chosen: self._possible_users(root, below=True)}

@@ -20,7 +20,7 @@ def publish_run(csv_path: Path, run_id: str, default_name: str | None) -> None:
         own = [run for run in runs if run.id == run_id]
         if not own:
             raise CiResultsError(f"{csv_path} and its journal do not belong together; see `ciresults validate`")
-        name = own[0].label or default_name or "pytest"
+        name = own[0].label or default_name or "this run"
         # Where many calls append in one step, the outputs of the last must speak for those before it.
         ended = [run for run in runs if run.exit_status is not None and run.ci == own[0].ci]
         publish(summarize_part(_one_leg(name, own)), sys.stdout, os.environ, summarize_part(_one_leg(name, ended)))

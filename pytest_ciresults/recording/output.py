@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 import warnings
 from collections.abc import Generator
@@ -9,13 +10,29 @@ from pathlib import Path
 
 import pytest
 
+from ..errors import CiResultsError
 from ..results.live import LiveFiles
-from ..results.records import Case, Host, RunWarning, Shard, Start
+from ..results.records import Case, Host, Run, RunWarning, Shard, Start
+from ..settings import Settings
 from ..text import storable
 from .messages import keepable
 from .recorder import Recorder
 
 MAX_WARNINGS = 1000
+
+
+def files_for(settings: Settings, csv_path: Path, run: Run) -> LiveFiles:
+    """Checked, and not yet opened."""
+    if settings.parent and os.path.realpath(csv_path) in settings.parent["files"]:
+        raise CiResultsError(f"the pytest that started this one writes {csv_path}; give --ci-csv another path")
+    if settings.ci_csv_append:
+        from ..results.appending import AppendedFiles
+
+        files: LiveFiles = AppendedFiles(csv_path, run)
+    else:
+        files = LiveFiles(csv_path, run)
+    files.check()
+    return files
 
 
 class FileOutput:

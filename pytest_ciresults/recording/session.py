@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import shutil
 import tempfile
 from collections.abc import Generator
@@ -13,15 +12,16 @@ import pytest
 
 from ..errors import CiResultsError, usage_errors
 from ..processes.guards import MainGuard
-from ..results.live import LiveFiles
 from ..results.records import Case
 from ..settings import Settings
 from ..text import counted
 from .clock import Clock
 from .identity import new_run
-from .output import FileOutput
+from .output import FileOutput, files_for
 from .recorder import Recorder
 from .tally import Tally
+
+SESSION_BEGAN = pytest.StashKey[bool]()
 
 
 class RecordedSession:
@@ -47,28 +47,18 @@ class RecordedSession:
         self.recorder.listeners += [self.tally.add]
         plugins: list[object] = [self, self.recorder, self.tally]
         if csv_path:
-            self._output = self.recorder.journal = FileOutput(config, self._files(settings, csv_path), self.recorder)
+            files = files_for(settings, csv_path, self.recorder.run)
+            self._output = self.recorder.journal = FileOutput(config, files, self.recorder)
             plugins.append(self._output)
         for plugin in plugins:
             config.pluginmanager.register(plugin)
         config.add_cleanup(self._close)
 
-    def _files(self, settings: Settings, csv_path: Path) -> LiveFiles:
-        if settings.parent and os.path.realpath(csv_path) in settings.parent["files"]:
-            raise CiResultsError(f"the pytest that started this one writes {csv_path}; give --ci-csv another path")
-        if settings.ci_csv_append:
-            from ..results.appending import AppendedFiles
-
-            files: LiveFiles = AppendedFiles(csv_path, self.recorder.run)
-        else:
-            files = LiveFiles(csv_path, self.recorder.run)
-        files.check()
-        return files
-
     # After the others, so that earlier results outlast a usage error from setting up workers.
     @pytest.hookimpl(wrapper=True)
     def pytest_sessionstart(self, session: pytest.Session) -> Generator[None, None, None]:
         yield
+        self._config.stash[SESSION_BEGAN] = True
         if self._output:
             with usage_errors(pytest.UsageError):
                 self._output.open(session)

@@ -10,9 +10,10 @@ from typing import Any
 
 from .. import __version__
 from ..results.legs import Results
-from ..results.records import FAILING, Case, Result
+from ..results.records import Case
 from ..results.timeline import Timeline
 from .gate import incompleteness
+from .wording import in_three_words
 
 _ENVIRONMENT = {
     "workflow": "buildName", "run_id": "buildId", "url": "buildUrl", "repository": "repositoryName",
@@ -23,7 +24,7 @@ _ENVIRONMENT = {
 def as_ctrf(results: Results) -> Iterator[str]:
     runs, cases, problems = [run for leg in results.legs for run in leg.runs], results.cases, incompleteness(results)
     timeline = Timeline(runs)
-    counts = Counter(chain((_status(case.result) for case in cases), ["failed"] * len(problems)))
+    counts = Counter(chain((in_three_words(case.result) for case in cases), ["failed"] * len(problems)))
     summary = {
         "tests": len(cases) + len(problems),
         **{status: counts[status] for status in ("passed", "failed", "skipped", "pending", "other")},
@@ -58,7 +59,7 @@ def _test(case: Case, leg: str, timeline: Timeline) -> dict[str, Any]:
     }
     return {
         "name": case.test,
-        "status": _status(case.result),
+        "status": in_three_words(case.result),
         "rawStatus": case.result,
         "duration": _milliseconds(case.seconds),
         "start": _milliseconds(timeline.start(case)),
@@ -69,10 +70,6 @@ def _test(case: Case, leg: str, timeline: Timeline) -> dict[str, Any]:
         "extra": {"host": case.ip, "envType": case.env_type},
         **{key: value for key, value in optional.items() if value},
     }
-
-
-def _status(result: Result) -> str:
-    return "failed" if result in FAILING else "passed" if result in ("pass", "xpass") else "skipped"
 
 
 def _milliseconds(seconds: float) -> int:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from ..results.legs import Leg, Results
 from ..results.records import Run
@@ -16,14 +18,14 @@ _EXIT_WORDS = {2: "was interrupted", 3: "ended with an internal error", 4: "was 
 
 def leg_problems(leg: Leg) -> Iterator[str]:
     """Besides its failing cases."""
+    if not (leg.runs or leg.cases):
+        yield "there are no rows"
     yield from dict.fromkeys(filter(None, (_run_problem(run, leg) for run in leg.runs)))
 
 
 def _run_problem(run: Run, leg: Leg) -> str | None:
-    if run.exit_status is None:
+    if run.exit_status is None or run.unreached:
         return describe_unfinished(run)
-    if run.unreached:
-        return f"the run did not finish: {counted(run.unreached, 'selected case')} never began"
     if run.exit_status == 0 or (run.exit_status == 1 and any(case.failed for case in run.cases)):
         return None
     if run.exit_status == _NO_TESTS and leg.cases:  # one call of many, with nothing at its level
@@ -34,13 +36,18 @@ def _run_problem(run: Run, leg: Leg) -> str | None:
 def damage(results: Results) -> Iterator[str]:
     """Faults of the files themselves. Each leg tells of its own unfinished runs."""
     for finding in results.findings:
-        if finding.severity == "error" and finding.kind != "unfinished":
+        if finding.is_damage:
             yield f"{finding.path}:{finding.line}: {finding.message}"
 
 
 def incompleteness(results: Results) -> list[str]:
     """Why the cases at hand are not the whole story."""
     return [*(f"{leg.name}: {problem}" for leg in results.legs for problem in leg_problems(leg)), *damage(results)]
+
+
+def incompleteness_beside(base: Results, new: Results) -> list[str]:
+    """A missing shard counts only if ``base`` is whole, so that one shard can be compared with another."""
+    return incompleteness(new) + ([] if any(_shard_problems(base)) else list(_shard_problems(new)))
 
 
 def matrix_problems(results: Results, passed: int, min_passed: int, expect: Sequence[str]) -> Iterator[str]:
@@ -55,19 +62,44 @@ def matrix_problems(results: Results, passed: int, min_passed: int, expect: Sequ
 
 
 def _shard_problems(results: Results) -> Iterator[str]:
-    splits: defaultdict[tuple[int, str], defaultdict[str, set[int]]] = defaultdict(lambda: defaultdict(set))
+    splits: defaultdict[tuple[int, str], list[_Part]] = defaultdict(list)
     for leg in results.legs:
-        for shard in filter(None, (run.shard for run in leg.runs)):
-            splits[shard.parts, shard.digest][leg.name].add(shard.part)
-    incomplete = 0
-    for (parts, _), by_leg in splits.items():
-        # A label on several parts names a leg that runs the whole split. Otherwise each part has its own.
-        shares_labels = any(len(own) > 1 for own in by_leg.values())
-        wholes = by_leg.items() if shares_labels else [(", ".join(by_leg), set().union(*by_leg.values()))]
-        gaps = [(name, sorted(set(range(1, parts + 1)) - present)) for name, present in wholes if len(present) < parts]
-        incomplete += bool(gaps)
-        for name, missing in gaps:
-            listed = ", ".join(f"{part}/{parts}" for part in missing[:10]) + ", ..." * (len(missing) > 10)
-            yield f"missing shard {listed} (beside {name})"
-    if incomplete and len(splits) > 1:
+        for run in leg.runs:
+            if run.shard:
+                env_type = run.hosts[0].env_type if run.hosts else ""
+                splits[run.shard.parts, run.shard.digest].append(_Part(run.shard.part, leg.name, run.label, env_type))
+    gaps: dict[tuple[str, str], set[str]] = {}
+    for (count, digest), parts in splits.items():
+        for whole in _wholes(parts):
+            if missing := _missing(whole, count):
+                listed = ", ".join(f"{part}/{count}" for part in missing[:10]) + ", ..." * (len(missing) > 10)
+                gaps.setdefault((listed, ", ".join(dict.fromkeys(part.leg for part in whole))), set()).add(digest)
+    yield from (f"missing shard {listed} (beside {legs})" for listed, legs in gaps)
+    if len({listed for listed, _ in gaps}) > 1 and len(set().union(*gaps.values())) > 1:
         yield "the shards are of different splits; give every shard the same tests and the same --ci-history"
+
+
+class _Part(NamedTuple):
+    number: int
+    leg: str
+    label: str | None
+    env_type: str
+
+
+def _wholes(parts: list[_Part]) -> Iterable[list[_Part]]:
+    """Groups of one split's parts, each of which must be complete."""
+    # A leg with several parts runs the whole split. Otherwise each part may have a leg of its own.
+    shares_legs = len({part[:2] for part in parts}) > len({part.leg for part in parts})
+    # The hosts of one split may differ. If the labels also differ in more than a number, these are two platforms.
+    several_names = len({re.sub(r"\d+", "", part.label or "") for part in parts}) > 1
+    groups = defaultdict(list)
+    for part in parts:
+        groups[part.leg if shares_legs else part.env_type if several_names else ""].append(part)
+    return groups.values()
+
+
+def _missing(whole: list[_Part], count: int) -> list[int]:
+    """Where two legs have one part, every part must be there twice."""
+    times = Counter(number for number, _ in {part[:2] for part in whole})
+    most = max(times.values())
+    return [number for number in range(1, count + 1) if times[number] < most]

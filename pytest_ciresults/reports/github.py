@@ -7,11 +7,10 @@ from collections.abc import Iterator, Mapping
 from typing import TextIO
 
 from ..errors import CiResultsError
-from ..results.records import FAILING
 from ..text import inert, storable
 from .markdown import STEP_SUMMARY_BYTES, as_markdown
 from .summary import Summary
-from .wording import where
+from .wording import in_three_words, where
 
 ANNOTATIONS_PER_KIND = 10
 MESSAGE_UNITS = 4096
@@ -19,8 +18,6 @@ MESSAGE_UNITS = 4096
 
 def publish(summary: Summary, log: TextIO, environ: Mapping[str, str], totals: Summary | None = None) -> None:
     """A job in a container may lack either file. ``totals`` is for the outputs, where it covers more."""
-    log.write("".join(f"\n{command}" for command in _annotations(summary)) + "\n")
-    log.flush()
     faults = []
     for name in ("GITHUB_OUTPUT", "GITHUB_STEP_SUMMARY"):
         if path := environ.get(name):
@@ -28,6 +25,8 @@ def publish(summary: Summary, log: TextIO, environ: Mapping[str, str], totals: S
                 _append(path, _outputs(totals or summary) if name == "GITHUB_OUTPUT" else _step_summary(summary, path))
             except OSError as error:
                 faults.append(f"cannot write {name} ({path}): {error.strerror}")
+    log.write("".join(f"\n{command}" for command in _annotations(summary)) + "\n")
+    log.flush()
     if faults:
         raise CiResultsError("; ".join(faults) + "; mount it into the container, or unset the variable")
 
@@ -40,14 +39,10 @@ def _step_summary(summary: Summary, path: str) -> str:
 
 
 def _outputs(summary: Summary) -> str:
-    counts = summary.counts
-    values = {
-        "status": summary.status,
-        "passed": counts["pass"] + counts["xpass"],
-        "failed": sum(counts[result] for result in FAILING),
-        "skipped": counts["skip"] + counts["xfail"],
-        "total": sum(counts.values()),
-    }
+    counts = dict.fromkeys(("passed", "failed", "skipped"), 0)
+    for result, count in summary.counts.items():
+        counts[in_three_words(result)] += count
+    values = {"status": summary.status, **counts, "total": sum(counts.values())}
     return "".join(f"{name}={value}\n" for name, value in values.items())
 
 

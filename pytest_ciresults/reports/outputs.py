@@ -7,8 +7,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal
 
-from ..atomic import replacing
+from ..atomic import replacing, write_errors
 from ..errors import CiResultsError
+from ..results.grid import is_result_file
 from ..results.legs import AnyPath, Results
 from .ctrf import as_ctrf
 from .html import as_html
@@ -36,7 +37,8 @@ def export_results(results: Results, output: AnyPath, to: Literal["junit", "ctrf
 
 
 def _write(output: AnyPath, parts: Iterable[str]) -> None:
-    if os.path.realpath(output).lower().endswith((".csv", ".jsonl")):
-        raise CiResultsError(f"{output} is named like a result file, which this would destroy; give another path")
-    with replacing(Path(output)) as file:
+    target = Path(output)
+    if os.path.realpath(target).lower().endswith((".csv", ".jsonl")) or is_result_file(target):
+        raise CiResultsError(f"{output} looks like a result file, which this would destroy; give another path")
+    with write_errors(target), replacing(target) as file:
         file.writelines(map(str.encode, parts))

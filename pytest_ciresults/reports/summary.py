@@ -9,11 +9,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
-from pathlib import Path
 from typing import Literal
 
 from ..errors import CiResultsError
-from ..results.legs import AnyPath, Leg, Results
+from ..results.legs import Leg, Paths, Results, as_paths
 from ..results.records import FAILING, RESULTS, Case, Result, Run
 from ..results.timeline import Timeline
 from ..text import natural_order, storable
@@ -103,9 +102,7 @@ class Summary:
     artifacts: tuple[Artifact, ...]
 
 
-def summarize(
-    results: Results, *, artifacts: Iterable[AnyPath] = (), min_passed: int = 1, expect: Sequence[str] = ()
-) -> Summary:
+def summarize(results: Results, *, artifacts: Paths = (), min_passed: int = 1, expect: Sequence[str] = ()) -> Summary:
     """Tell the run, and judge it. ``expect`` names legs that must be there."""
     passed = sum(case.result == "pass" for leg in results.legs for case in leg.cases)
     problems = gate.matrix_problems(results, passed, min_passed, [expect] if isinstance(expect, str) else expect)
@@ -214,8 +211,10 @@ def _warnings(results: Results) -> tuple[FoldedWarning, ...]:
     return tuple(FoldedWarning(*key, tuple(legs), file, line) for key, (legs, file, line) in found.items())
 
 
-def _artifacts(paths: Iterable[AnyPath]) -> Iterator[Artifact]:
-    for path in map(Path, dict.fromkeys([paths] if isinstance(paths, str) else paths)):
+def _artifacts(paths: Paths) -> Iterator[Artifact]:
+    given = dict.fromkeys(as_paths(paths))
+    times = Counter(path.name for path in given)
+    for path in given:
         if not (path.is_file() or path.is_dir()):
             raise CiResultsError(f"the artifact {path} is no file or folder; check the path")
         for file in sorted(each for each in path.rglob("*") if each.is_file()) if path.is_dir() else [path]:
@@ -223,5 +222,5 @@ def _artifacts(paths: Iterable[AnyPath]) -> Iterator[Artifact]:
             with file.open("rb") as content:
                 while chunk := content.read(2**20):
                     digest.update(chunk)
-            name = file.relative_to(path.parent).as_posix()
+            name = (file if times[path.name] > 1 else file.relative_to(path.parent)).as_posix()
             yield Artifact(storable(name), file.stat().st_size, f"sha256:{digest.hexdigest()}")

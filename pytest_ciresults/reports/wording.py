@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from ..results.records import Result
+from ..results.records import FAILING, Result
 from .summary import Incident, LegSummary, Summary
 
 MOST_ROWS = 200
@@ -14,6 +14,11 @@ _WORDS: dict[Result, str] = {
     "pass": "passed", "fail": "failed", "error": "errored", "skip": "skipped", "xfail": "xfailed",
     "xpass": "xpassed", "crash": "crashed", "timeout": "timed out", "interrupted": "interrupted",
 }  # fmt: skip
+
+
+def in_three_words(result: Result) -> str:
+    """For formats that know only passed, failed and skipped."""
+    return "failed" if result in FAILING else "passed" if result in ("pass", "xpass") else "skipped"
 
 
 def duration(seconds: float) -> str:

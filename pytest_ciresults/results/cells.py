@@ -9,12 +9,14 @@ from __future__ import annotations
 import re
 from collections.abc import Collection
 from datetime import datetime
-from typing import Callable, Literal
+from itertools import filterfalse
+from typing import Callable, Literal, get_args
+from unicodedata import normalize
 
 from .layout import from_text
 from .records import EPOCH, RESULTS, Result
 
-DateOrder = Literal["dmy", "mdy"]
+DateOrder = Literal["dmy", "mdy", "ymd"]
 DecimalMark = Literal[".", ","]
 
 
@@ -48,15 +50,18 @@ def result(cell: str) -> Result:
         raise ValueError(f"one of {', '.join(RESULTS)}") from None
 
 
+_FULL_WIDTH = {ord(char) + 0xFEE0: char for char in "0123456789+"}
+
+
 def devices(cells: Collection[str], has_subdevices: bool) -> Callable[[str], tuple[str, ...]]:
     # A numeric column may come back as 4.0, which only Intel's naming could mean literally.
-    as_floats = not has_subdevices and all(re.fullmatch(r"\s*\d+[.,]0+\s*", cell) for cell in cells)
+    as_floats = not has_subdevices and all(re.fullmatch(r"[\d\s+]+([.,]0+)?\s*", cell) for cell in cells)
 
     def parse(cell: str) -> tuple[str, ...]:
-        ids = tuple(part.strip() for part in text(cell).split("+"))
+        ids = tuple(part.strip() for part in text(cell).translate(_FULL_WIDTH).split("+"))
         if not all(len(each.split()) == 1 for each in ids):
             raise ValueError("a device such as 4, or several such as 0+1")
-        return (re.split("[.,]", ids[0])[0],) if as_floats else ids
+        return tuple(re.split("[.,]", each)[0] for each in ids) if as_floats else ids
 
     return parse
 
@@ -123,24 +128,31 @@ _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct",
 _MOMENT = re.compile(
     r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,?\s+)?"
     r"(?P<a>\d{4}|\d\d?|[a-z]{3,9})(?P<mark>[-/.年\s]{0,2})(?P<b>\d\d?|[a-z]{3,9})[-/.,月\s]{0,2}(?P<c>\d{4}|\d\d?)"
-    r"[日t_,\s]+(?P<before>上午|下午)?\s*(?P<hour>\d\d?)[:.](?P<minute>\d\d)(?:[:.](?P<second>\d\d)(?:[.,]\d+)?)?"
-    r"\s*(?P<after>[ap])?\.?m?\.?\s*(?:z|utc|[+-]\d\d:?\d\d)?",
+    r"[日t_,\s]+(?P<before>上午|下午)?\s*(?P<hour>\d\d?)[:.时](?P<minute>\d\d)"
+    r"(?:[:.分](?P<second>\d\d)(?:[.,]\d+)?)?[分秒]?"
+    r"\s*(?P<after>[ap])?\.?m?\.?\s*(?:z|utc|gmt)?(?:[+-]\d\d?(?::?\d\d)?)?",
     re.ASCII,
 )
 _STANDARD = re.compile(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d", re.ASCII)
 _SPREADSHEET_DAYS = re.compile(r"\d{5}([.,]\d+)?", re.ASCII)
 _DAYS_TO_1970 = 25569
+_UNDELIMITED = re.compile(r"^(\d{4})(\d\d)(\d\d)[t _-]?(\d\d)(\d\d)(\d\d)", re.ASCII)
+_YEAR_LAST = re.compile(r"^(.*?) (\d\d:\d\d:\d\d) (?:[a-z]{3,4} )?(\d{4})$", re.ASCII)  # as `date` prints it
+_OLDEST_SHORT_YEAR = 15  # no result file is older, so 25/01/07 is not a day in 2007
 
 
 def _match(cell: str) -> re.Match[str] | None:
-    return _MOMENT.fullmatch(" ".join(cell.lower().split()).lstrip("'"))
+    plain = " ".join(normalize("NFKC", cell).lower().split()).lstrip("'")
+    return _MOMENT.fullmatch(plain) or _MOMENT.fullmatch(
+        _UNDELIMITED.sub(r"\1-\2-\3 \4:\5:\6", _YEAR_LAST.sub(r"\1 \3 \2", plain))
+    )
 
 
 class Moments:
     """Local times, as seconds since 1970."""
 
     def __init__(self, cells: Collection[str], order: DateOrder | None) -> None:
-        unusual = [(cell, match) for cell in cells if not _STANDARD.fullmatch(cell) and (match := _match(cell))]
+        unusual = [(cell, match) for cell in sorted(filterfalse(_STANDARD.fullmatch, cells)) if (match := _match(cell))]
         self.lack_seconds = any(match["second"] is None for _, match in unusual)
         self._order = _date_order(unusual, order)
 
@@ -149,7 +161,7 @@ class Moments:
             if _STANDARD.fullmatch(cell):
                 return _since_1970(datetime.fromisoformat(cell))
             if _SPREADSHEET_DAYS.fullmatch(cell.strip()):
-                return round((float(cell.replace(",", ".")) - _DAYS_TO_1970) * 86400)
+                return round((float(cell.replace(",", ".")) - _DAYS_TO_1970) * 86400, 0)
             if match := _match(cell):
                 return _since_1970(self._moment(match))
         except ValueError:
@@ -158,7 +170,7 @@ class Moments:
 
     def _moment(self, match: re.Match[str]) -> datetime:
         a, b, c = match["a"], match["b"], match["c"]
-        if len(a) == 4 and a.isdigit():
+        if (len(a) == 4 and a.isdigit()) or match["mark"] == "年" or (_is_open(match) and self._order == "ymd"):
             year, month, day = a, b, c
         elif a.isalpha() or (b.isdigit() and self._order == "mdy"):
             month, day, year = a, b, c
@@ -180,19 +192,27 @@ def _since_1970(moment: datetime) -> float:
     return (moment - EPOCH).total_seconds()
 
 
+def _is_open(match: re.Match[str]) -> bool:
+    return len(match["a"]) < 3 and match["a"].isdigit() and match["b"].isdigit() and match["mark"] != "年"
+
+
 def _date_order(unusual: list[tuple[str, re.Match[str]]], if_open: DateOrder | None) -> DateOrder:
-    open_dates = [
-        (cell, int(match["a"]), int(match["b"]), match["mark"])
-        for cell, match in unusual
-        if len(match["a"]) < 3 and match["b"].isdigit() and match["a"].isdigit()
-    ]
-    if any(first > 12 for _, first, _, _ in open_dates):
-        return "dmy"
-    if any(second > 12 for _, _, second, _ in open_dates):
-        return "mdy"
-    if if_open:
+    """The order that makes a date of every cell. If several do, and they differ, only the user knows."""
+    dates = {match.group("a", "mark", "b", "c"): cell for cell, match in unusual if _is_open(match)}
+    readings = {order: [_read_as(order, a, b, c) for a, _, b, c in dates] for order in get_args(DateOrder)}
+    fewest_faults = min(own.count(None) for own in readings.values())
+    orders: list[DateOrder] = [order for order, own in readings.items() if own.count(None) == fewest_faults]
+    if if_open and (if_open in orders or any(len(c) <= 2 for *_, c in dates)):
         return if_open
-    # Where dates are written with dots, the day comes first.
-    for cell in sorted(cell for cell, first, second, mark in open_dates if first != second and "." not in mark):
-        raise Ambiguous(cell, f"{cell!r} may have the day or the month first; pass --date-order=dmy or =mdy")
-    return "dmy"
+    for index, ((_, mark, _, _), cell) in enumerate(dates.items()):
+        # Where dates are written with dots, the day comes first.
+        if "." not in mark and len({readings[order][index] for order in orders} - {None}) > 1:
+            choices = " or =".join(orders)
+            raise Ambiguous(cell, f"{cell!r} can be read as more than one date; pass --date-order={choices}")
+    return orders[0]
+
+
+def _read_as(order: DateOrder, *parts: str) -> tuple[int, int, int] | None:
+    year, month, day = (parts[order.index(letter)] for letter in "ymd")
+    is_a_date = int(year) >= _OLDEST_SHORT_YEAR and 1 <= int(month) <= 12 and 1 <= int(day) <= 31
+    return (int(year), int(month), int(day)) if is_a_date else None

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Container
 
 from .findings import Findings, Severity
-from .table import END, SECONDS, SEQUENCE, START, Table
+from .layout import END, SECONDS, SEQUENCE, START
+from .table import Table
 
 # Between phases, pytest formats tracebacks and waits for reruns, which TimeCost leaves out.
 ODD_GAP = 5.0

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import median
 
 from .legs import Results
@@ -20,6 +20,8 @@ class CaseChange:
     after: Result | None
     seconds_before: float | None
     seconds_after: float | None
+    legs: tuple[str, ...] = ()
+    """Those with the change, where the new results have several."""
 
 
 @dataclass(frozen=True)
@@ -40,9 +42,12 @@ def diff_results(base: Results, new: Results, *, slower_ratio: float = 1.5, slow
     found: dict[str, list[CaseChange]] = {kind: [] for kind in Difference.__dataclass_fields__}
     for test in sorted({*before, *after}):
         kinds: dict[str, CaseChange] = {}
-        for was, now in _comparable(before.get(test, {}), after.get(test, {})):
+        for was, now, legs in _comparable(before.get(test, {}), after.get(test, {})):
             for kind in _changes(was, now, slower_ratio, slower_floor):
-                kinds.setdefault(kind, CaseChange(test, _worst(was), _worst(now), _seconds(was), _seconds(now)))
+                if kind == "added" and test in before:  # only its leg is new
+                    continue
+                first = kinds.get(kind) or CaseChange(test, _worst(was), _worst(now), _seconds(was), _seconds(now))
+                kinds[kind] = replace(first, legs=(*first.legs, *legs)) if len(new.legs) > 1 else first
         for kind, change in kinds.items():
             found[kind].append(change)
     return Difference(**{kind: tuple(changes) for kind, changes in found.items()})
@@ -56,12 +61,13 @@ def _by_test(results: Results, by_nodeid: bool) -> dict[str, dict[str, list[Case
     return tests
 
 
-def _comparable(before: _ByLeg, after: _ByLeg) -> Iterator[tuple[list[Case], list[Case]]]:
-    """Leg by leg where a test is in the same legs, so one leg's old failure cannot hide another's new one."""
-    if len(before) > 1 or len(after) > 1:
-        yield from ((before[leg], after[leg]) for leg in before if leg in after)
-    if len(before) == 1 or before.keys() != after.keys():
-        yield [case for own in before.values() for case in own], [case for own in after.values() for case in own]
+def _comparable(before: _ByLeg, after: _ByLeg) -> Iterator[tuple[list[Case], list[Case], list[str]]]:
+    """Leg by leg, so one leg's old failure cannot hide another's new one. Legs without a namesake are pooled."""
+    yield from ((before[leg], after[leg], [leg]) for leg in before if leg in after)
+    new_legs = [leg for leg in after if leg not in before]
+    if new_legs or not after:
+        was = [case for leg, own in before.items() if leg not in after for case in own]
+        yield was, [case for leg in new_legs for case in after[leg]], new_legs
 
 
 def _changes(was: list[Case], now: list[Case], ratio: float, floor: float) -> Iterator[str]:

@@ -24,6 +24,11 @@ class Finding:
     count: int = 1
     """How many places in the file have it. The first one is given."""
 
+    @property
+    def is_damage(self) -> bool:
+        """Whether the file itself is faulty. A sound one may tell of a run that did not finish."""
+        return self.severity == "error" and self.kind != "unfinished"
+
     def __str__(self) -> str:
         more = f" (and {self.count - 1} more like it)" if self.count > 1 else ""
         return one_line(f"{self.path}:{self.line}:{self.column}: {self.severity}: {self.message}{more}")

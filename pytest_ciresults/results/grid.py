@@ -8,11 +8,12 @@ import re
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
+from unicodedata import normalize
 
 from ..errors import CiResultsError
 from ..reading import MIB, PlacedError, read_text
 from .findings import Findings
-from .layout import COLUMNS, SEQUENCE
+from .layout import COLUMNS, HEADER, LEVEL, NAME, RESULT, SEQUENCE, STEM
 
 MAX_BYTES = 1024 * MIB
 MAX_ROWS = 5_000_000
@@ -21,10 +22,15 @@ HEADER_SEARCH_BYTES = 64 * 1024
 
 _DELIMITERS = ",;\t|"
 _CHUNK = 20_000
+_A_ROW = re.compile(r".*[,;\t]\d+[,;\t][A-Za-z]+[,;\t][\d.,]+[,;\t]\d{4}-\d\d-\d\d ")
 
 
 class NotAResultFile(PlacedError):
     """The file has no header that resembles the layout's."""
+
+
+class LostHeader(NotAResultFile):
+    """It may have been one: it is empty, ends within the header, or has rows of results."""
 
 
 class BadHeader(PlacedError):
@@ -46,7 +52,7 @@ class Grid:
 
 
 def _simplified(title: str) -> str:
-    return re.sub(r"[\W_]", "", title.lower())
+    return re.sub(r"[(\[]s(ec(ond)?s?)?[)\]]|[\W_]", "", normalize("NFKC", title).lower())
 
 
 _TITLES = [_simplified(title) for title in COLUMNS]
@@ -68,12 +74,21 @@ def find_header(path: Path) -> tuple[int, str, list[str]]:
     known, number, delimiter, titles = best
     if known <= len(COLUMNS) // 2:
         cause = f"it has no header with {COLUMNS[0]}, {COLUMNS[1]} and so on" if start.strip() else "it is empty"
-        raise NotAResultFile(path, f"not a result file: {cause}", 1, 1)
+        kind = LostHeader if HEADER.startswith(start.strip()) or _A_ROW.match(start) else NotAResultFile
+        raise kind(path, f"not a result file: {cause}", 1, 1)
     for title, simple in zip(COLUMNS, _TITLES):
         if titles.count(simple) != 1:
             fault = "appears twice; remove one" if simple in titles else "is missing; restore it"
             raise BadHeader(path, f"the column {title!r} {fault}", number, 1)
     return number, delimiter, titles
+
+
+def is_result_file(path: Path) -> bool:
+    """Damaged or not."""
+    try:
+        return path.is_file() and bool(find_header(path))
+    except PlacedError as error:
+        return isinstance(error, BadHeader)
 
 
 def read_grid(path: Path, findings: Findings) -> Grid:
@@ -85,6 +100,7 @@ def read_grid(path: Path, findings: Findings) -> Grid:
     if "\0" in text:  # a power cut leaves these at the end, and csv refuses them before Python 3.11
         text = text.rstrip("\0").replace("\0", "\\x00")
     grid = Grid(delimiter, [titles.index(title) for title in _TITLES], ends_abruptly=text[-1] not in "\r\n")
+    unended_line = grid.ends_abruptly and text.count("\n") + text.count("\r") - text.count("\r\n") + 1
     source = io.TextIOWrapper(io.BytesIO(text.encode()), encoding="utf-8", newline="")
     del text
     reader = csv.reader(islice(source, skipped, None), delimiter=delimiter, skipinitialspace=True)
@@ -98,7 +114,10 @@ def read_grid(path: Path, findings: Findings) -> Grid:
                 findings.add("error", "cell-count", misshapen[0], 1, _wrong_width(misshapen[1], width))
                 misshapen = None
             is_plainly_data = len(row) == width and row[sequence].isdigit()
-            if is_plainly_data or not _is_decoration(row, titles):
+            if is_plainly_data or not _is_decoration(row, titles, grid.positions):
+                # Some programs leave out an empty last cell. So does a kill, but then without a line end.
+                if len(row) == grid.positions[LEVEL] == width - 1 and skipped + reader.line_num != unended_line:
+                    row.append("")
                 if is_plainly_data or (max(grid.positions) < len(row) and not any(map(str.strip, row[width:]))):
                     rows.append(row)
                     grid.lines.append(line)
@@ -126,10 +145,19 @@ def _wrong_width(count: int, width: int) -> str:
     return f"the row has {count} cells, and the header {width}; check its delimiters and quotes"
 
 
-def _is_decoration(row: list[str], titles: list[str]) -> bool:
-    """An empty row, a comment, or the header again where files were joined."""
-    filled = [cell for cell in row if cell.strip(" \t\x1a")]
-    return not filled or (len(filled) == 1 and filled[0].startswith("#")) or list(map(_simplified, row)) == titles
+def _is_decoration(row: list[str], titles: list[str], positions: list[int]) -> bool:
+    """An empty row, a line of prose, a row of totals, or the header again where files were joined."""
+    filled = [cell.strip() for cell in row if cell.strip(" \t\x1a")]
+    if len(filled) == 1 and (filled[0].startswith(("#", "```")) or _is_prose(filled[0])):
+        return True
+    if len(row) == len(titles) and len(filled) <= 3:
+        return not any(row[positions[column]].strip() for column in (STEM, NAME, RESULT))
+    return not filled or list(map(_simplified, row)) == titles
+
+
+def _is_prose(cell: str) -> bool:
+    """Neither the start of a torn row, nor a whole one with another delimiter."""
+    return " " in cell and len(re.split(rf"[\s{_DELIMITERS}]+", cell)) < len(COLUMNS)
 
 
 def _store(rows: list[list[str]], grid: Grid, shared: list[dict[str, str]]) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Union
@@ -13,10 +13,10 @@ from ..errors import CiResultsError
 from ..reading import PlacedError, collector_paused
 from . import journal
 from .cells import DateOrder, DecimalMark
-from .findings import Finding
-from .grid import NotAResultFile
+from .findings import Finding, Severity
+from .grid import LostHeader, NotAResultFile
 from .records import Case, Run
-from .result_file import ResultFile, read_result_file
+from .result_file import ResultFile, identity, read_result_file
 from .table import Spelling
 
 AnyPath = Union[str, "os.PathLike[str]"]
@@ -55,7 +55,7 @@ def as_results(files: Sequence[ResultFile]) -> Results:
     cases: defaultdict[str, list[Case]] = defaultdict(list)
     runs: defaultdict[str, list[Run]] = defaultdict(list)
     for file, file_name in zip(files, file_names(files)):
-        if file.bare or not (file.runs or file.repeats_others):
+        if file.bare or (file.is_a_leg and not file.runs):
             cases[file_name] += file.bare
         for run in file.runs:
             cases[run.label or file_name] += run.cases
@@ -86,17 +86,21 @@ def read_files(paths: Paths, spelling: Spelling) -> list[ResultFile]:
                 continue
             try:
                 file, table = read_result_file(path, spelling)
-            except NotAResultFile:
+            except NotAResultFile as error:
                 if named or journal.journal_path(path).exists():
                     raise
-                continue  # artifact folders hold other CSVs too
+                # Artifact folders hold other CSVs too.
+                severity: Severity = "error" if isinstance(error, LostHeader) else "warning"
+                skipped = Finding(path, 1, 1, severity, "skipped", f"skipped; {error.cause}")
+                files.append(ResultFile(path, (), (), (skipped,), is_a_leg=False))
+                continue
             if not table.complete:
                 first = next(each for each in file.findings if each.severity == "error" and each.kind != "torn")
                 raise PlacedError(
                     path, f"{first.message}. `ciresults validate` lists all faults", first.line, first.column
                 )
             files.append(file)
-    return _each_run_once(files)
+        return _each_bare_file_once(_each_run_once(files))
 
 
 def _each_run_once(files: list[ResultFile]) -> list[ResultFile]:
@@ -107,8 +111,33 @@ def _each_run_once(files: list[ResultFile]) -> list[ResultFile]:
     kept = []
     for file in files:
         own = tuple(run for run in file.runs if best[run.id] is run)
-        kept.append(replace(file, runs=own, repeats_others=len(own) < len(file.runs)))
+        kept.append(replace(file, runs=own, is_a_leg=file.is_a_leg and len(own) == len(file.runs)))
     return kept
+
+
+def _each_bare_file_once(files: list[ResultFile]) -> list[ResultFile]:
+    """Bare rows have no run id to go by. A file that holds all of another's is its copy, or a merge of it."""
+    smallest_first = sorted((file for file in files if file.bare), key=lambda file: len(file.bare))
+    if len(smallest_first) < 2:
+        return files
+    seen: list[Counter[Hashable]] = []
+    trimmed = {}
+    for file in smallest_first:
+        rows = Counter(map(identity, file.bare))
+        for other in seen:
+            if all(rows[key] >= count for key, count in other.items()):
+                rows -= other
+        seen += [rows] if rows else []
+        if sum(rows.values()) < len(file.bare):
+            trimmed[file.path] = replace(file, bare=tuple(_only(rows.copy(), file.bare)), is_a_leg=False)
+    return [trimmed.get(file.path, file) for file in files]
+
+
+def _only(wanted: Counter[Hashable], rows: Iterable[Case]) -> Iterator[Case]:
+    for row in rows:
+        if wanted[key := identity(row)]:
+            wanted[key] -= 1
+            yield row
 
 
 def find_csvs(paths: Paths) -> list[tuple[Path, bool]]:
@@ -122,13 +151,24 @@ def find_csvs(paths: Paths) -> list[tuple[Path, bool]]:
     return list(found.values())
 
 
+def as_paths(paths: Paths) -> Iterator[Path]:
+    return map(Path, [paths] if isinstance(paths, (str, os.PathLike)) else paths)
+
+
 def walk(paths: Paths, suffixes: tuple[str, ...]) -> Iterator[tuple[Path, bool]]:
-    for path in map(Path, [paths] if isinstance(paths, (str, os.PathLike)) else paths):
+    visited = set()
+    for path in as_paths(paths):
         if not os.path.exists(path):
             raise CiResultsError(f"{path} does not exist; check the path")
         if not path.is_dir():
             yield path, True
-        for folder, subfolders, names in os.walk(path) if path.is_dir() else ():
-            subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
+        for folder, subfolders, names in os.walk(path, onerror=_refuse, followlinks=True) if path.is_dir() else ():
+            is_new = (real := os.path.realpath(folder)) not in visited  # a link may lead in a circle
+            visited.add(real)
+            subfolders[:] = sorted(name for name in subfolders if is_new and not name.startswith("."))
             wanted = (name for name in sorted(names) if name.lower().endswith(suffixes) and not name.startswith("."))
-            yield from ((Path(folder, name), False) for name in wanted)
+            yield from ((Path(folder, name), False) for name in wanted if is_new)
+
+
+def _refuse(error: OSError) -> None:
+    raise CiResultsError(f"cannot list {error.filename}: {error.strerror}; it may hold results, so make it readable")

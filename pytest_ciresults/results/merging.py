@@ -2,25 +2,26 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 import os
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
-from ..atomic import replacing
+from ..atomic import replacing, write_errors
 from ..errors import CiResultsError
 from ..reading import collector_paused
 from .cells import DateOrder, DecimalMark
 from .findings import Finding
-from .grid import NotAResultFile, find_header
+from .grid import is_result_file
 from .journal import JournalLines, journal_path
 from .journal_file import numbered_lines
 from .layout import HEADER, format_row
 from .legs import AnyPath, Paths, file_names, read_files
-from .result_file import ResultFile, identity
+from .records import Run
+from .result_file import ResultFile
 from .table import Spelling
 from .timeline import Timeline
 
@@ -33,52 +34,52 @@ def merge_results(
     ``output`` may be among ``paths``. If this fails, it is left as it was.
     """
     target = Path(output)
-    _refuse_to_destroy(target)
-    files = _without_what_output_has(read_files(paths, Spelling(date_order, decimal_mark)), target)
-    if not any(file.path.exists() for file in files):
+    files = read_files(paths, Spelling(date_order, decimal_mark))
+    if target.is_file() and not target.stat().st_size and not journal_path(target).exists():  # as from mktemp
+        files = [file for file in files if os.path.realpath(file.path) != os.path.realpath(target)]
+    _refuse_to_destroy(target, files)
+    if not any(file.is_a_leg and file.path.exists() for file in files):
         raise CiResultsError("there is no result file to merge; check the paths")
     runs = [run for file in files for run in file.runs]
     timeline = Timeline(runs)
     cases = [case for file in files for case in sorted(file.cases, key=lambda case: case.sequence)]
-    with collector_paused(), ExitStack() as drafts:  # both are written in full before either is replaced
-        cases.sort(key=timeline.start)
+    cases.sort(key=timeline.start)
+    stand_ins = list(_stand_ins(files, timeline.start(cases[0]) if cases else 0.0, timeline.utc_offset))
+    # Both are written in full before either is replaced.
+    with write_errors(target), collector_paused(), ExitStack() as drafts:
         csv = drafts.enter_context(replacing(target))
         csv.write(HEADER.encode())
         csv.writelines(format_row(case, number).encode() for number, case in enumerate(cases))
         csv.flush()
-        if runs:
-            drafts.enter_context(replacing(journal_path(target))).writelines(map(str.encode, _joined_journal(files)))
-    if not runs:
+        if runs or stand_ins:
+            journal = drafts.enter_context(replacing(journal_path(target)))
+            journal.writelines(map(str.encode, _joined_journal(files, stand_ins)))
+    if not (runs or stand_ins):
         journal_path(target).unlink(missing_ok=True)
     return [finding for file in files for finding in file.findings]
 
 
-def _refuse_to_destroy(target: Path) -> None:
-    try:
-        if target.is_file() and target.stat().st_size:
-            find_header(target)
-    except NotAResultFile as error:
-        raise CiResultsError(
-            f"{target} is not a result file, so it is not overwritten; give -o another path"
-        ) from error
-
-
-def _without_what_output_has(files: list[ResultFile], target: Path) -> list[ResultFile]:
-    """Merging again into the same file must not double the bare CSVs, which have no run id to go by."""
-    earlier = next((file for file in files if os.path.realpath(file.path) == os.path.realpath(target)), None)
-    if earlier is None:
-        return files
-    known = Counter(map(identity, earlier.bare))
-    kept = []
+def _refuse_to_destroy(target: Path, files: Sequence[ResultFile]) -> None:
+    if target.is_file() and target.stat().st_size and not is_result_file(target):
+        raise CiResultsError(f"{target} is not a result file, so it is not overwritten; give -o another path")
     for file in files:
-        own = Counter(map(identity, file.bare)) if file is not earlier else None
-        if own and not own - known:
-            known, file = known - own, replace(file, bare=())
-        kept.append(file)
-    return kept
+        if os.path.realpath(file.path) == os.path.realpath(target):
+            for finding in file.findings:
+                if finding.is_damage and finding.kind != "torn":
+                    raise CiResultsError(f"{finding}. Merging into it would lose what is left; give -o another path")
 
 
-def _joined_journal(files: Sequence[ResultFile]) -> Iterator[str]:
+def _stand_ins(files: Sequence[ResultFile], start: float, utc_offset: int) -> Iterator[Run]:
+    """A run that never finished for each damaged input, so that the output cannot pass a gate that they fail."""
+    known = {run.id for file in files for run in file.runs}
+    for file, name in zip(files, file_names(files)):
+        run_id = hashlib.sha256(os.fsencode(name)).hexdigest()[:12]
+        fails_already = run_id in known or any(run.exit_status is None for run in file.runs)
+        if any(finding.is_damage for finding in file.findings) and not fails_already:
+            yield Run(run_id, start, utc_offset, label=f"{name} (damaged)")
+
+
+def _joined_journal(files: Sequence[ResultFile], stand_ins: Sequence[Run]) -> Iterator[str]:
     """The runs' own lines, so that keys from a later release survive."""
     for file, name in zip(files, file_names(files)):
         wanted = {run.id for run in file.runs}
@@ -92,5 +93,6 @@ def _joined_journal(files: Sequence[ResultFile]) -> Iterator[str]:
             except (ValueError, LookupError, TypeError, RecursionError):
                 continue  # it is among the findings
             yield text.rstrip() + "\n"
+    yield from (JournalLines(run.id).run(run) for run in stand_ins)
     if foreign := sum(len(file.bare) for file in files):
-        yield JournalLines(next(run.id for file in files for run in file.runs)).foreign(foreign)
+        yield JournalLines(next(chain(stand_ins, *(file.runs for file in files))).id).foreign(foreign)

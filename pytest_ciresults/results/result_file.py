@@ -7,6 +7,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from ..text import counted
 from .consistency import check_sequence
 from .findings import Finding, Findings
 from .journal import journal_path
@@ -23,8 +24,8 @@ class ResultFile:
     bare: tuple[Case, ...]
     """The rows that no journal tells of."""
     findings: tuple[Finding, ...]
-    repeats_others: bool = False
-    """Whether runs were left out because another file has them too."""
+    is_a_leg: bool = True
+    """Even without a row. False for a foreign file, and where rows were left out as another file has them."""
 
     @property
     def cases(self) -> list[Case]:
@@ -80,6 +81,8 @@ def report_unfinished(runs: Sequence[tuple[int, Run]], findings: Findings) -> No
 
 
 def describe_unfinished(run: Run) -> str:
+    if run.unreached:
+        return f"the run did not finish: {counted(run.unreached, 'selected case')} never began"
     running = ", ".join(start.nodeid for start in run.running[:8]) + ", ..." * (len(run.running) > 8)
     return "the run did not finish" + (f"; still running: {running}" if running else "")
 

@@ -10,27 +10,34 @@ from collections import defaultdict
 from dataclasses import dataclass
 from itertools import compress
 from pathlib import Path
-from typing import Any, Callable, NamedTuple
+from statistics import median
+from typing import Any, Callable, get_args
+from unicodedata import normalize
 
+from ..errors import CiResultsError
 from ..reading import PlacedError
 from . import cells
 from .findings import Findings
 from .grid import Grid, read_grid, report_torn
-from .layout import COLUMNS
+from .layout import COLUMNS, DEVICES, END, ENV_TYPE, IP, LEVEL, RESULT, SECONDS, SEQUENCE, START
 from .records import Case
-
-IP, ENV_TYPE, DEVICES, STEM, NAME, SEQUENCE, RESULT, SECONDS, START, END, LEVEL = range(len(COLUMNS))
 
 
 class AmbiguousFile(PlacedError):
     """The file may be right, but only the user can say how to read it."""
 
 
-class Spelling(NamedTuple):
+@dataclass(frozen=True)
+class Spelling:
     """The user's word on what a file leaves open."""
 
     date_order: cells.DateOrder | None = None
     decimal_mark: cells.DecimalMark | None = None
+
+    def __post_init__(self) -> None:
+        for name, kind in (("date_order", cells.DateOrder), ("decimal_mark", cells.DecimalMark)):
+            if (value := getattr(self, name)) not in (None, *get_args(kind)):
+                raise CiResultsError(f"{name}={value!r}: choose from {get_args(kind)}")
 
 
 @dataclass
@@ -85,13 +92,17 @@ def read_table(path: Path, spelling: Spelling, findings: Findings) -> Table:
     return table
 
 
+_TYPED = (SEQUENCE, RESULT, SECONDS, START, END)
+
+
 def _parsed(
     grid: Grid, index: int, distinct: set[str], parse: Callable[[str], Any], findings: Findings, unreadable: set[int]
 ) -> list[Any]:
     values, expected = {}, {}
     for cell in distinct:
         try:
-            values[cell] = parse(cell)
+            # A Chinese keyboard types full-width digits and letters. Names stay as they are.
+            values[cell] = parse(cell if cell.isascii() or index not in _TYPED else normalize("NFKC", cell))
         except ValueError as error:
             expected[cell] = error
     column = grid.columns[index]
@@ -126,3 +137,13 @@ def _mend_end_times(table: Table, findings: Findings) -> None:
             findings.add("warning", "end-is-start", table.lines[own[0]], table.positions[END] + 1, message, len(own))
             for row in own:
                 ends[row] = starts[row] + seconds[row]
+            _doubt_costs(table, own, findings)
+
+
+def _doubt_costs(table: Table, rows: list[int], findings: Findings) -> None:
+    """Without end times, only the starts can show that a spreadsheet took 56.060 for 56,060."""
+    seconds, starts = ([table.columns[index][row] for row in rows] for index in (SECONDS, START))
+    span = max(starts) - min(starts)
+    if span and all(cost.is_integer() for cost in seconds) and median(seconds) > 10 * (span + table.resolution):
+        message = "TimeCost is whole numbers far beyond the span of Start Time; was its decimal point lost?"
+        findings.add("warning", "lost-point", table.lines[rows[0]], table.positions[SECONDS] + 1, message)

@@ -13,6 +13,7 @@ import pytest
 from ..goldens.ledger import ledger_of
 from ..internals import SoloWorkers, cancel_pytest_timeout, tear_down_for
 from ..processes.postmortem import Postmortem, collect_findings
+from ..recording.catalog import warn
 from ..recording.execution import ENDING
 from ..settings import for_workers, settings_of
 from ..workers.briefing import Briefing, SoleCase, brief, new_scratch
@@ -76,6 +77,8 @@ class FreshRunner:
             status = worker.close()
         findings = collect_findings(briefing.scratch)
         if relay.completed:
+            if status:  # as when a runtime crashes while it unloads
+                warn(self._config, f"after {relay.item.nodeid} had ended: {Postmortem(status).cause}")
             return None
         if worker.exit_request:
             pytest.exit(*worker.exit_request)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import pytest
 
 from ..recording.catalog import warn
+from ..text import one_line
 
 
 class Health:
@@ -24,12 +25,16 @@ class Health:
         """Those of ``devices`` that must be retired now."""
         found = []
         for device in devices:
-            if (host, device) in self._retired:
-                continue
-            healthy = self._hook(config=self._config, device=device, host=host)
-            if healthy is not None and not healthy:
+            if (host, device) not in self._retired and (complaint := self._complaint(host, device)):
                 self._retired.add((host, device))
                 found.append(device)
-                self._remarks.append(f"device {device} on {host} is unhealthy, and was retired")
+                self._remarks.append(f"device {device} on {host} {complaint}, and was retired")
                 warn(self._config, self._remarks[-1])
         return found
+
+    def _complaint(self, host: str, device: str) -> str | None:
+        try:
+            healthy = self._hook(config=self._config, device=device, host=host)
+        except Exception as error:  # such as a probe that timed out on a wedged driver
+            return one_line(f"could not be checked (pytest_ciresults_device_healthy raised {error!r})")
+        return None if healthy is None or healthy else "is unhealthy"

@@ -71,14 +71,20 @@ class Dump:
         self._check_places(places)
         for iteration in iterations:
             steps = {place: _Step(self._folder(*place, iteration)) for place in places}
-            if not any(step.tensors for step in steps.values()):
-                raise self._no_iteration(iteration, places)
+            for rank in sorted({rank for rank, _ in places}):  # a graph may sit an iteration out, and a rank may not
+                own = [place for place in places if place[0] == rank]
+                if not any(steps[place].tensors for place in own):
+                    raise self._no_iteration(iteration, own)
             timed: list[tuple[str, Watched]] = []
             for (rank, graph), step in steps.items():
                 here = {n: each for n, each in watchpoints.items() if rank in each.ranks and graph in each.graphs}
                 timed += self._in_step(step, _watchers(step, here, iteration, patterns), rank, graph, iteration)
                 leaves.update(step.tensors)
             found += [each for _, each in sorted(timed, key=lambda pair: pair[0])]
+        if not any(_applies(each, iteration) for each in watchpoints.values() for iteration in iterations):
+            raise CiResultsError(
+                "no watchpoint applies: INIT is for iteration -1, and all other conditions for the rest"
+            )
         for (number, pattern), matched in patterns.items():
             if not matched:
                 side = "output" if watchpoints[number].is_output else "input"
@@ -129,7 +135,8 @@ class Dump:
         numbers = {INITIAL if name == "init" else int(name) for name in names if name == "init" or name.isdecimal()}
         close = sorted(sorted(numbers - {iteration}, key=lambda number: abs(number - iteration))[:5])
         listed = ", ".join(map(str, close)) or "none"
-        return CiResultsError(f"{self._root} has no tensors of iteration {iteration}; the nearest are: {listed}")
+        rank = self._root / f"rank_{places[0][0]}"
+        return CiResultsError(f"{rank} has no tensors of iteration {iteration}; the nearest are: {listed}")
 
     def _history(self, rank: int, graph: int) -> list[int] | None:
         """The iterations in which the graph ran."""

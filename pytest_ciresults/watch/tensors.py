@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 import tokenize
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal, Protocol, Union
 
@@ -88,6 +88,10 @@ def _from_torch(tensor: Any) -> Array:
 def as_tensor(name: str, value: Any) -> Tensor:
     if value is None:
         raise CiResultsError(f"{name} is None, as a gradient is before the first backward pass; leave it out")
+    if isinstance(value, Mapping):
+        raise CiResultsError(f"{name} is a mapping; flatten it to names such as {name}.weight")
+    if isinstance(value, np.ndarray) and np.any(getattr(value, "mask", False)):
+        raise CiResultsError(f"{name} has masked elements; pass its .compressed() or .filled()")
     try:
         if hasattr(value, "detach") and hasattr(value, "cpu"):
             value = value.detach()

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Union
 
-from ..atomic import write_atomically
+from ..atomic import write_atomically, write_errors
 from ..errors import CiResultsError
 from ..reading import MIB, JsonFile, PlacedError, read_text
 from .hits import Hit
@@ -44,7 +44,9 @@ def load_hits(source: HitSource) -> list[Hit]:
 
 def dump_hits(hits: HitSource, path: str | os.PathLike[str]) -> None:
     """Write hits as a golden, atomically."""
-    write_atomically(Path(path), format_hits(load_hits(hits)).encode())
+    content = format_hits(load_hits(hits)).encode()
+    with write_errors(Path(path)):
+        write_atomically(Path(path), content)
 
 
 def format_hits(hits: Iterable[Hit]) -> str:

@@ -48,6 +48,11 @@ def find_golden(folder: Path, name: str, env_type: str | None = None) -> Path:
     return next((path for path in candidates if path.is_file()), folder / f"{name}{SUFFIX}")
 
 
+def is_one_golden(path: Path) -> bool:
+    """As opposed to a folder of them. It need not exist yet."""
+    return path.is_file() or (path.name.endswith(_GOLDEN_SUFFIXES) and not path.exists())
+
+
 class Pair(NamedTuple):
     name: str
     golden: Path
@@ -59,8 +64,7 @@ def pair_files(goldens: Path, outputs: Path, env_type: str | None = None) -> lis
     """Each may be a file or a folder. A single file is paired alone."""
     if not outputs.exists():
         raise CiResultsError(f"{outputs} does not exist; give the debugger's output file, or a folder of them")
-    one_golden = goldens.is_file() or (goldens.suffix == ".json" and not goldens.exists())
-    if one_golden:
+    if is_one_golden(goldens):
         name = base_name(goldens.name, _GOLDEN_SUFFIXES) or goldens.stem
         return [Pair(name, goldens, outputs if outputs.is_file() else _outputs(outputs, {goldens}).get(name))]
     if outputs.is_file():

@@ -71,6 +71,7 @@ class Fleet:
         self._size = len(specs)
         self.controller = Controller(self._config)
         self.controller.limit_restarts(RESTARTS_PER_WORKER * len(specs))
+        self.controller.outlive_lost_hosts()
         with usage_errors(pytest.UsageError):
             for spec in specs:
                 if not spec.socket:

@@ -91,6 +91,8 @@ class Tracking:
         node: Node = vars(report)["node"]
         if not self._recorder.is_running(node):
             self._on_start(node, self._recorder.clock(), crashitem, report.location)
+        # xdist heads the failure with the file's name.
+        report.location = (*report.location[:2], crashitem.partition("::")[2].replace("::", ".") or crashitem)
         if self._postmortem is None:
             setattr(report, ENDING, "interrupted")
             return

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from pytest_ciresults import load_results
+from pytest_ciresults.results.records import Shard
 from tests.harness import read_rows
 from tests.made import case, write_run
 
@@ -75,3 +76,58 @@ def test_one_legs_old_failure_does_not_hide_anothers_new_one(ciresults):
         for leg, result in zip(("cpu", "cuda"), results):
             write_run(Path(run, f"{leg}.csv"), case("a", result), label=leg)
     assert ciresults("diff", "base", "new").status == 1
+
+
+@pytest.mark.parametrize(
+    ("legs", "expected"),
+    [
+        ({"cpu": "pass", "cuda": "fail", "rocm": "fail"}, {"fixed": ["cpu"], "newly_failing": ["cuda", "rocm"]}),
+        ({"cuda": "pass", "rocm": "pass"}, {"fixed": ["rocm"]}),  # pooled with the leg that is gone
+        ({"cuda": "pass"}, {}),
+    ],
+)
+def test_diff_names_the_legs_and_a_dropped_leg_fixes_nothing(ciresults, legs, expected):
+    for run, results in [("base", {"cpu": "fail", "cuda": "pass"}), ("new", legs)]:
+        for leg, result in results.items():
+            write_run(Path(run, f"{leg}.csv"), case("a", result), label=leg)
+    found = json.loads(ciresults("diff", "base", "new", "--format=json").output)
+    assert {kind: own[0]["legs"] for kind, own in found.items() if own} == expected
+
+
+def test_diff_fails_on_a_missing_shard_or_an_empty_run(ciresults):
+    write_run(Path("whole.csv"), case("a")), write_run(Path("part.csv"), case("a"), shard=Shard(1, 2, "x"))
+    write_run(Path("empty.csv"), bare=True)
+    calls = [("whole.csv", "part.csv"), ("whole.csv", "empty.csv"), ("part.csv", "part.csv")]
+    assert [ciresults("diff", *each).status for each in calls] == [1, 1, 0]
+
+
+@pytest.mark.parametrize("bare", [False, True])
+def test_merging_does_not_make_a_damaged_run_green(ciresults, bare):
+    path = write_run(Path("in/a.csv"), case("first"), case("torn"), bare=bare)
+    os.truncate(path, path.stat().st_size - 40)
+    for _ in range(2):
+        assert ciresults("merge", "in", "-o", "in/all.csv").status == 1
+        assert names("in/all.csv") == [("0", "first")]
+        assert ciresults("summary", "in/all.csv").output.count("a.csv (damaged): the run did not finish") == 1
+    if not bare:
+        before = Path("in/a.journal.jsonl").read_bytes()
+        assert ciresults("merge", path, "-o", path).status == 2
+        assert Path("in/a.journal.jsonl").read_bytes() == before
+
+
+def test_a_bare_csv_counts_once_beside_its_copy_or_its_merge(ciresults):
+    write_run(Path("a.csv"), case("a"), bare=True), write_run(Path("b.csv"), case("b"), case("c"), bare=True)
+    Path("copy.csv").write_bytes(Path("a.csv").read_bytes())
+    assert ciresults("merge", ".", "-o", "all.csv").status == 0
+    assert len(names("all.csv")) == 3
+    assert [(leg.name, len(leg.cases)) for leg in load_results(".").legs] == [("a.csv", 1), ("b.csv", 2)]
+
+
+@pytest.mark.parametrize("command", [["merge"], ["report"], ["export", "--to=junit"]])
+def test_a_bad_output_is_refused_under_its_own_name(ciresults, command):
+    write_run(Path("a.tsv"), case("a"))
+    for output, cause in [("a.tsv/x", "cannot write a.tsv/x: Not a directory"), ("-", "name of a file"), ("", "empty")]:
+        call = ciresults(*command, "a.tsv", "-o", output)
+        assert (call.status, cause in call.errors) == (2, True), call.errors
+    ciresults(*command, "a.tsv", "-o", "a.tsv")
+    assert names("a.tsv") == [("0", "a")]

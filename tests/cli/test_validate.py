@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -20,9 +21,9 @@ def test_every_kind_is_recognised_in_a_folder(ciresults):
     shutil.copy(DUMPS / "special_floats/golden.json", "hits.json")
     shutil.copy("out.journal.jsonl", "alone.journal.jsonl")
     Path("other.csv").write_text("a,b\n1,2\n"), Path("other.json").write_text('{"a": 1}')
-    call = ciresults("validate", ".", "--strict")
-    assert call.status == 0
-    assert [line.split()[-1] for line in call.output.splitlines()] == ["journal", "golden", "results", "summary"]
+    call = ciresults("validate", ".")
+    assert (call.status, "alone.csv, is missing" in call.output) == (0, True)
+    assert re.findall(r": valid (\w+)", call.output) == ["journal", "golden", "results", "summary"]
     assert [ciresults("validate", path).status for path in ("other.csv", "other.json", "absent")] == [2, 2, 2]
 
 
@@ -96,3 +97,14 @@ def test_ends_that_equal_starts_are_one_warning(ciresults, source):
         summary["lower_bound_seconds"],
     )
     assert figures == ((1, 1, 5.5, 5.5) if source == "made" else (104, 8, 646.195, 626.967))
+
+
+def test_a_run_that_stopped_early_is_a_warning(ciresults):
+    three_rows(unreached=2)
+    assert "warning: the run did not finish: 2 selected" in ciresults("validate", ".").output
+
+
+def test_a_lost_decimal_point_is_noticed_even_without_end_times(ciresults):
+    path = write_run(Path("out.csv"), case("a", seconds=5.5), case("b", seconds=7.5), bare=True)
+    path.write_text(re.sub(r"(\d)\.(\d+),([^,]+),[^,]+", r"\1\2,\3,\3", path.read_text()))
+    assert "was its decimal point lost?" in ciresults("validate", path).output

@@ -188,3 +188,22 @@ def test_outputs_become_cases(project, mode):
     assert project.results() == {"same": "pass", "other": "fail", "alone": "fail", "stray": "fail"}
     project.record(*flags, "--golden-update", "-k", "not alone")
     assert load_hits(project.path / "golden/stray_expected.json") == hits(3.0)
+
+
+def test_an_update_does_not_accept_the_hits_of_a_known_bug(project):
+    suite(
+        project,
+        "        @pytest.mark.xfail\n        def test_bug(golden_watchpoints): golden_watchpoints.check(hits(9.0))",
+    )
+    path = golden(project, "bug", 1.0)
+    assert "run again with --runxfail" in project.run("--golden-update").output
+    assert load_hits(path) == hits(1.0)
+    project.run("--golden-update", "--runxfail")
+    assert load_hits(path) == hits(9.0)
+
+
+def test_isolated_cases_update_goldens_in_a_new_folder_with_a_dot_in_its_name(project):
+    suite(project, FOUR_WAYS)
+    project.record("--ci-isolate", "--golden-update", "--golden-watchpoints=gold.v2", "-k", "not fp16")
+    assert load_hits(project.path / "gold.v2/other_expected.json") == hits(1.5)
+    assert len(list(project.path.glob("gold.v2/*"))) == 2

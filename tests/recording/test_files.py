@@ -121,3 +121,31 @@ def test_a_pytest_started_by_a_test_ignores_inherited_options(project, source):
     assert sorted(project.results()) == ["test_inherits", "test_own_file", "test_same_file"]
     assert len(project.journal("run")) == 1
     assert project.column("Device ID", "own.csv") == {"test_inner": project.column("Device ID")["test_own_file"]}
+
+
+@pytest.mark.parametrize(
+    ("conftest", "mode", "status"),
+    [
+        ("import no_such_framework", "-q", 4),
+        ("def pytest_configure(): raise RuntimeError('no driver')", "--ci-csv-append", 3),
+        ("def pytest_sessionstart(): pytest.exit('no device', returncode=1)", "--ci-devices=0", 1),
+    ],
+)
+def test_a_run_that_breaks_at_start_up_cannot_pass_for_the_one_before(project, ciresults, conftest, mode, status):
+    project.write(conftest=conftest, test_one="def test_one(): pass")
+    project.write_file("out.csv", EARLIER)
+    assert project.run("--ci-csv=out.csv", mode).status == project.journal("finish")[0]["exit_status"] == status
+    assert len(project.rows()) == (mode == "--ci-csv-append")
+    assert ciresults("summary", "out.csv").status == 1
+
+
+def test_appended_shards_pass_the_gate_only_when_all_are_there(project, ciresults):
+    project.write(**dict.fromkeys(("test_a", "test_b"), "def test_one(): pass\ndef test_two(): pass"))
+    for part, status in [(1, 1), (2, 0)]:
+        calls = [
+            project.start(f"test_{x}.py", "--ci-csv=out.csv", "--ci-csv-append", f"--ci-shard={part}/2") for x in "ab"
+        ]
+        assert [project.finish(call).status for call in calls] == [0, 0]
+        gate = ciresults("summary", "out.csv")
+        assert (gate.status, gate.output.count("missing shard"), "splits" in gate.output) == (status, status, False)
+    assert len({(row["Case Name"], row["Module"]) for row in project.rows()}) == 4

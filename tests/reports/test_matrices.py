@@ -26,7 +26,12 @@ def test_five_legs_with_a_gate_and_five_artifacts(project, ciresults, monkeypatc
         project.write_file(f"coverage/{number}.json", str(number) * 175_000)
     monkeypatch.setenv("GITHUB_STEP_SUMMARY", "step.md")
     expected = [f"--expect={label}" for label in labels]
-    assert ciresults("summary", "legs", "--github", *expected, "--artifact", *Path("coverage").iterdir()).status == 0
+    assert (
+        ciresults(
+            "summary", "legs", "--github", *expected, *(f"--artifact={path}" for path in Path("coverage").iterdir())
+        ).status
+        == 0
+    )
     page = Path("step.md").read_text("utf-8")
     for text in ("Success: 6 passed", "all_tests_cuda.yml #176, on push, branch main", f"`{labels[0]}` | success | 2"):
         assert text in page

@@ -2,6 +2,8 @@
 
 import json
 import re
+import subprocess
+import sys
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -10,7 +12,7 @@ from markdown_it import MarkdownIt
 
 from pytest_ciresults.reports.markdown import STEP_SUMMARY_BYTES
 from pytest_ciresults.reports.wording import duration, size
-from pytest_ciresults.results.records import RunWarning, Shard
+from pytest_ciresults.results.records import Host, RunWarning, Shard
 from tests.harness import validator
 from tests.made import case, write_run
 
@@ -34,8 +36,9 @@ def test_the_figures_of_a_run(ciresults):
     assert (duration(2897), duration(3600), size(175_000), size(12)) == ("48m 17s", "1h 0m 0s", "171 KB", "12 Bytes")
 
 
-def shards(*parts, digest="same", label=None):
-    return [{"shard": Shard(part, 3, digest), "label": label} for part in parts]
+def shards(*parts, digest="same", label=None, on="CPU"):
+    hosts = (Host("host", "10_0_0_1", on, "cpu"),)
+    return [{"shard": Shard(part, 3, digest), "label": label, "hosts": hosts} for part in parts]
 
 
 @pytest.mark.parametrize(
@@ -54,6 +57,9 @@ def shards(*parts, digest="same", label=None):
         (shards(1, 2) + shards(3, digest="other"), "", "different splits"),
         (shards(1, 2, 3) + shards(1, 2, 3, digest="other"), "", None),
         (shards(1, 2, 3, label="cpu") + shards(1, 2, label="cuda"), "", "missing shard 3/3 (beside cuda)"),
+        (shards(1, 2, 3) + shards(1, 2), "", "missing shard 3/3"),
+        (shards(1, label="a") + shards(2, label="b") + shards(3, label="c", on="GPU"), "", "shard 3/3 (beside a, b)"),
+        (shards(1, label="s1") + shards(2, label="s2") + shards(3, label="s3", on="GPU"), "", None),
     ],
 )
 def test_the_gate(ciresults, runs, arguments, problem):
@@ -108,3 +114,36 @@ def test_githubs_limits_hold_and_failures_come_first(ciresults, github):
     assert len(written) <= STEP_SUMMARY_BYTES
     assert (b"bad50" in written, b"Slowest" in written, b"more\n" in written) == (True, False, True)
     assert Path("outputs").read_text() == "earlier=1\nstatus=failure\npassed=0\nfailed=300\nskipped=0\ntotal=300\n"
+
+
+@pytest.mark.parametrize(
+    ("damage", "status"),
+    [
+        (lambda text: "", 1),
+        (lambda text: text[:30], 1),
+        (lambda text: text.partition("\n")[0] + "\n", 1),
+        (lambda text: text.partition("\n")[2], 1),
+        (lambda text: "loss,step\n1,2\n", 0),
+    ],
+)
+def test_no_csv_in_a_folder_is_passed_over_in_silence(ciresults, damage, status):
+    write_run(Path("out/good.csv"), case("a"))
+    other = write_run(Path("elsewhere/other.csv"), case("b", "fail"), bare=True)
+    other.write_text(damage(other.read_text()))
+    Path("out/link").symlink_to("../elsewhere"), Path("out/circle").symlink_to(".")
+    call = ciresults("summary", "out")
+    assert (call.status, "other.csv" in call.output) == (status, True)
+
+
+def test_github_gets_a_status_even_from_a_refusal_or_without_stdout(ciresults, github):
+    write_run(Path("a.csv"), case("a"))
+    assert ciresults("summary", "absent", "--github").status == 2
+    subprocess.run(f"'{sys.executable}' -m pytest_ciresults summary a.csv --github >&-", shell=True, check=True)
+    assert re.findall("status=(.*)", Path("outputs").read_text()) == ["failure", "success"]
+
+
+def test_artifacts_of_one_name_are_told_apart(ciresults):
+    for leg in "xy":
+        write_run(Path(leg, "a.csv"), case("a"))
+    call = ciresults("summary", "--format=json", "--artifact", "x/a.csv", "--artifact", "y/a.csv", "x")
+    assert [each["name"] for each in json.loads(call.output)["artifacts"]] == ["x/a.csv", "y/a.csv"]

@@ -220,9 +220,16 @@ def test_an_unhealthy_device_is_retired_and_the_others_take_over(project, restar
     assert "is unhealthy, and was retired" in outcome.output
 
 
-def test_a_run_that_loses_every_device_ends_and_says_so(project):
-    project.write(conftest="def pytest_ciresults_device_healthy(): return False", test_sticky=STICKY.format("True"))
+@pytest.mark.parametrize("answer", ["return False", "raise TimeoutError"])
+def test_a_run_that_loses_every_device_ends_and_says_so(project, answer):
+    project.write(conftest=f"def pytest_ciresults_device_healthy(): {answer}", test_sticky=STICKY.format("True"))
     assert "7 selected cases did not run" in project.record("--ci-devices=0", status=1).output
+    assert list(project.results().values()) == ["fail"]
+
+
+def test_a_fresh_process_that_crashes_as_it_exits_is_a_warning(project):
+    project.write(test_exit="import atexit\ndef test_unloads(): atexit.register(os.abort)")
+    assert "test_unloads had ended: crash: the process died of SIGABRT" in project.record("--ci-isolate").output
 
 
 def test_one_scheduler_spans_hosts_through_crashes_timeouts_and_wide_cases(project, request):

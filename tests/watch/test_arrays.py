@@ -126,3 +126,9 @@ def test_real_pytorch_tensors(rows):
         assert measured(evaluate_watchpoints(EVERYTHING, {"w": now}, {"w": before})) == pytest.approx(
             expected, rel=1e-12
         )
+
+
+@pytest.mark.parametrize(("value", "cause"), [(np.ma.masked_equal([1, 2], 2), "masked"), ({"w": [1]}, "flatten")])
+def test_what_numpy_would_convert_wrongly_is_refused(value, cause):
+    with pytest.raises(CiResultsError, match=cause):
+        evaluate_watchpoints(EVERYTHING[:1], {"w": value})

@@ -74,11 +74,24 @@ def test_byte_order_storage_order_and_a_history_of_digits_change_nothing(watch):
         ({"first": {"parameters": [{"name": "ratio", "value": 1}]}}, "has no parameter 'ratio'"),
         ({"first": {"parameters": []}}, "could never fire"),
         ({"first": {"id": 2}}, "two watchpoints have the id 2"),
+        (
+            {"watchpoints": [{"condition": "init", "nodes": ["*"], "parameters": {"max_gt": 0}}]},
+            "no watchpoint applies",
+        ),
     ],
 )
 def test_what_the_real_debugger_passes_over_in_silence_is_an_error(watch, changes, message):
     call = watch(**changes)
     assert (call.status, message in call.errors) == (2, True), call.errors
+
+
+def test_a_rank_that_lacks_the_iteration_is_an_error(watch):
+    shutil.copytree("dump/rank_0", "dump/rank_1", ignore=shutil.ignore_patterns("12"))
+    assert "rank_1 has no tensors of iteration 12" in watch(first={"ranks": [0, 1]}).errors
+
+
+def test_the_output_cannot_replace_an_input(watch):
+    assert [watch("-o", path).status for path in ("edited.json", files_of(12)[0])] == [2, 2]
 
 
 class Trap:

@@ -2,6 +2,8 @@
 
 from datetime import datetime
 
+import pytest
+
 from tests.harness import start_server
 
 NAMES_ITS_HOST = "def pytest_ciresults_environment(): return os.environ.get('HOST_NAME'), None"
@@ -37,3 +39,25 @@ def test_a_host_without_the_device_is_a_usage_error(project):
     outcome = project.run("--ci-csv=out.csv", "--ci-devices=0-1", f"--tx={server}//chdir={project.path}")
     assert (outcome.status, earlier.read_text()) == (4, "earlier")
     assert "device 1 is outside" in outcome.output
+
+
+def test_a_lost_host_costs_one_case_and_neither_the_summary_nor_the_goldens(project, request):
+    if "px" not in vars(request.config.option):
+        pytest.skip("--px needs xdist 3.7")
+    project.write(
+        test_remote="""
+        from pytest_ciresults import Hit
+        @pytest.mark.parametrize("n", range(4))
+        def test_case(n, golden_watchpoints):
+            if os.environ["HOST_NAME"] == "doomed":
+                note("lost"); os.kill(os.getppid(), signal.SIGKILL); time.sleep(60)
+            wait_for("lost")
+            golden_watchpoints.check([Hit("node", n, 0, 1)])
+        """
+    )
+    hosts = []
+    for name in ("doomed", "sound"):
+        hosts += [f"--px=id={name}//{start_server(project, name)}", f"--tx=popen//via={name}//chdir={project.path}"]
+    outcome = project.record("--ci-devices=0", "--golden-update", *hosts, status=1)
+    assert sorted(project.results().values()) == ["crash", "pass", "pass", "pass"]
+    assert ("3 created" in outcome.output, "Traceback" in outcome.output) == (True, False)

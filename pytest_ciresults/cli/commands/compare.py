@@ -6,7 +6,7 @@ In folders, x_expected.json pairs with x_actual.json, x.json or x_expected.json.
 from __future__ import annotations
 
 import argparse
-from pathlib import Path
+import sys
 from typing import Any
 
 from ...errors import CiResultsError
@@ -14,17 +14,26 @@ from ...text import inert_json, one_line
 from ...watchpoints.comparison import Rules, check_rules, compare
 from ...watchpoints.explain import as_json, explain
 from ...watchpoints.files import load_hits
-from ...watchpoints.folders import Pair, pair_files
+from ...watchpoints.folders import SUFFIX, Pair, pair_files
+from ..arguments import add_format, path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("golden", metavar="GOLDEN", type=Path, help="a golden, or a folder of them")
-    parser.add_argument("actual", metavar="ACTUAL", type=Path, help="the debugger's output, or a folder of them")
-    parser.add_argument("--rtol", type=float, default=1e-6, help="relative error of actual_value (default: 1e-6)")
-    parser.add_argument("--atol", type=float, default=0.0, help="absolute error of actual_value (default: 0)")
+    parser.add_argument("golden", metavar="GOLDEN", type=path, help="a golden, or a folder of them")
+    parser.add_argument("actual", metavar="ACTUAL", type=path, help="the debugger's output, or a folder of them")
+    parser.add_argument(
+        "--rtol",
+        metavar="NUMBER",
+        type=float,
+        default=1e-6,
+        help="allow actual_value this relative error (default: 1e-6)",
+    )
+    parser.add_argument(
+        "--atol", metavar="NUMBER", type=float, default=0.0, help="allow actual_value this absolute error (default: 0)"
+    )
     parser.add_argument("--ordered", action="store_true", help="require the same order")
     parser.add_argument("--ignore-op-ids", action="store_true", help="ignore the number in names like Add-op369")
-    parser.add_argument("--format", choices=("text", "json"), default="text", help="default: text")
+    add_format(parser, "json")
 
 
 def run(arguments: argparse.Namespace) -> bool:
@@ -32,6 +41,8 @@ def run(arguments: argparse.Namespace) -> bool:
     if not arguments.golden.exists():
         raise CiResultsError(f"{arguments.golden} does not exist; give a golden, or a folder of them")
     outcomes = [_judge(pair, rules) for pair in pair_files(arguments.golden, arguments.actual)]
+    for folder in sorted({each.parent for each in arguments.golden.glob(f"*/*{SUFFIX}")}):
+        print(one_line(f"{folder}: a subfolder, so its goldens are not compared"), file=sys.stderr)
     entries = [entry for entry, _ in outcomes]
     good = all(entry["status"] == "matched" for entry in entries)
     if arguments.format == "json":

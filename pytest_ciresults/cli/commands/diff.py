@@ -7,35 +7,41 @@ from __future__ import annotations
 
 import argparse
 from dataclasses import asdict
-from pathlib import Path
 
-from ...reports.gate import incompleteness
+from ...reports.gate import incompleteness_beside
 from ...results.difference import CaseChange, diff_results
 from ...text import inert, inert_json, one_line
-from ..arguments import add_spelling, non_negative, some_results
+from ..arguments import add_format, add_spelling, non_negative, path, some_results
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("base", metavar="BASE", type=Path, help="the earlier result CSV, or a folder of them")
-    add("new", metavar="NEW", type=Path, help="the later one")
+    add("base", metavar="BASE", type=path, help="the earlier result CSV, or a folder of them")
+    add("new", metavar="NEW", type=path, help="the later one")
     add(
         "--slower-ratio",
         metavar="RATIO",
         type=non_negative,
         default=1.5,
-        help="slower is over this ratio (default: 1.5)",
+        help="count a case as slower only above this ratio (default: 1.5)",
     )
-    add("--slower-floor", metavar="SECONDS", type=non_negative, default=1.0, help="and this much more (default: 1)")
+    add(
+        "--slower-floor",
+        metavar="SECONDS",
+        type=non_negative,
+        default=1.0,
+        help="count a case as slower only if it takes this much longer (default: 1)",
+    )
     add("--fail-on-slower", action="store_true", help="fail on slower cases too")
-    add("--format", choices=("text", "json"), default="text", help="default: text")
+    add_format(parser, "json")
     add_spelling(parser)
 
 
 def run(arguments: argparse.Namespace) -> bool:
-    base, new = (some_results([path], arguments) for path in (arguments.base, arguments.new))
+    base, new = (some_results([each], arguments) for each in (arguments.base, arguments.new))
     ratio, floor = arguments.slower_ratio, arguments.slower_floor
-    difference, problems = diff_results(base, new, slower_ratio=ratio, slower_floor=floor), incompleteness(new)
+    difference = diff_results(base, new, slower_ratio=ratio, slower_floor=floor)
+    problems = incompleteness_beside(base, new)
     if arguments.format == "json":
         print(inert_json({**asdict(difference), "problems": problems}))
     else:
@@ -48,6 +54,7 @@ def run(arguments: argparse.Namespace) -> bool:
 
 
 def _line(change: CaseChange, kind: str) -> str:
+    what = " -> ".join(filter(None, (change.before, change.after)))
     if kind == "slower":
-        return f"  {one_line(change.test)}: {change.seconds_before:.3f} s -> {change.seconds_after:.3f} s"
-    return f"  {one_line(change.test)}: {' -> '.join(filter(None, (change.before, change.after)))}"
+        what = f"{change.seconds_before:.3f} s -> {change.seconds_after:.3f} s"
+    return "  " + one_line(f"{change.test}: {what}" + (f" in {'; '.join(change.legs)}" if change.legs else ""))

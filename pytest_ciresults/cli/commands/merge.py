@@ -19,5 +19,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> bool:
     findings = merge_results(arguments.paths, arguments.output, **spelling(arguments))
     tell(findings)
-    # An unfinished run stays one in the output. Damage does not, so this is the only place to fail on it.
-    return not any(each.severity == "error" and each.kind != "unfinished" for each in findings)
+    return not any(each.is_damage for each in findings)

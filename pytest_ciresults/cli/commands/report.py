@@ -1,4 +1,7 @@
-"""Write a run as one HTML page that works offline, with a timeline of its devices."""
+"""Write a run as one HTML page that works offline, with a timeline of its devices.
+
+The page shows the verdict that `ciresults summary` would give. This command exits 0 either way.
+"""
 
 from __future__ import annotations
 

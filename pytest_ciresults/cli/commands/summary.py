@@ -1,4 +1,4 @@
-"""Tell a run, and be its gate.
+"""Summarise results, and fail unless the whole run was good.
 
 It fails on a failing case, a run that did not finish, a missing shard or leg, or too few passes.
 """
@@ -10,25 +10,35 @@ import os
 import sys
 from dataclasses import replace
 
+from ...errors import CiResultsError
 from ...reports.github import publish
 from ...reports.outputs import render_summary
+from ...reports.summary import summarize_part
 from ...results.ci_identity import ci_identity
-from ...results.legs import load_results
-from ..arguments import add_gate, add_paths, spelling, summary_of
+from ...results.legs import Results, load_results
+from ..arguments import add_format, add_gate, add_paths, spelling, summary_of
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_paths(parser)
-    parser.add_argument("--format", choices=("text", "markdown", "json"), default="text", help="default: text")
+    add_format(parser, "markdown", "json")
     parser.add_argument("--github", action="store_true", help="write the step summary, annotations and step outputs")
     add_gate(parser)
 
 
 def run(arguments: argparse.Namespace) -> bool:
-    summary = summary_of(load_results(arguments.paths, **spelling(arguments)), arguments)
+    log = sys.stdout if arguments.format == "text" else sys.stderr  # the runner reads both; stdout may be a file
+    try:
+        summary = summary_of(load_results(arguments.paths, **spelling(arguments)), arguments)
+    except CiResultsError as error:
+        if arguments.github:  # a later step that reads the status must find one
+            publish(summarize_part(Results((), ()), [str(error)]), log, os.environ)
+        raise
     if arguments.github and not summary.ci:
         summary = replace(summary, ci=ci_identity(os.environ))
-    print(render_summary(summary, arguments.format))
-    if arguments.github:  # the runner reads both streams, and stdout may be going to a file
-        publish(summary, sys.stdout if arguments.format == "text" else sys.stderr, os.environ)
+    try:
+        print(render_summary(summary, arguments.format))
+    finally:
+        if arguments.github:
+            publish(summary, log, os.environ)
     return summary.status == "success"

@@ -1,4 +1,4 @@
-"""Check result CSVs, journals, goldens and summaries.
+"""Check result CSVs, journals, goldens, summaries, watchpoint settings and timing caches.
 
 Each is held to its schema, and to what a schema cannot see: numbering, times, and whether the run finished.
 """

@@ -1,6 +1,6 @@
 """Evaluate watchpoints on a MindSpore dump.
 
-Hits are the product, not a finding: hold them to a golden with `ciresults compare`.
+It exits 0 whether or not there are hits. To check them against a golden, use `ciresults compare`.
 """
 
 from __future__ import annotations
@@ -10,28 +10,44 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
-from pathlib import Path
 from typing import Callable
 
+from ...errors import CiResultsError
 from ...text import counted
 from ...watch.evaluation import evaluate_dump
 from ...watchpoints.explain import describe
 from ...watchpoints.files import dump_hits
+from ..arguments import output_path, path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("dump", metavar="DUMP", type=Path, help="the folder that holds rank_0")
-    add("--watchpoints", metavar="FILE", type=Path, required=True, help="see `ciresults schema watchpoints`")
-    add("--iteration", metavar="N", type=int, action="append", help="in place of the file's; -1 is init; repeatable")
-    add("-o", "--output", metavar="FILE", type=Path, help="write the hits as a golden, and do not print them")
+    add("dump", metavar="DUMP", type=path, help="the folder that holds rank_0")
+    add(
+        "--watchpoints",
+        metavar="FILE",
+        type=path,
+        required=True,
+        help="the settings; see `ciresults schema watchpoints`",
+    )
+    add(
+        "--iteration",
+        metavar="N",
+        type=int,
+        action="append",
+        help="evaluate this iteration, not the settings' one (-1: the initial weights); repeatable",
+    )
+    add("-o", "--output", metavar="FILE", type=output_path, help="write the hits as a golden, and do not print them")
 
 
 def run(arguments: argparse.Namespace) -> bool:
+    output = arguments.output
+    if output and (output.suffix == ".npy" or output.resolve() == arguments.watchpoints.resolve()):
+        raise CiResultsError(f"{output} is an input, which this would destroy; give -o another path")
     with _progress_bar() as progress:
         hits = evaluate_dump(arguments.dump, arguments.watchpoints, iteration=arguments.iteration, progress=progress)
-    if arguments.output:
-        dump_hits(hits, arguments.output)
+    if output:
+        dump_hits(hits, output)
     else:
         sys.stdout.writelines(f"{line}\n" for hit in hits for line in describe(hit))
     print(counted(len(hits), "hit"))
