@@ -31,8 +31,8 @@ def shuffled(items):
 
 def main():
     golden, actual = hits(2000), shuffled(hits(2000))
-    ours = timed(compare_hits, golden, actual, repeat=5)
-    theirs = timed(DeepDiff, golden, actual, ignore_order=True, repeat=3)
+    ours = timed(compare_hits, golden, actual, repeat=20)
+    theirs = timed(DeepDiff, golden, actual, ignore_order=True, repeat=5)
     show(f"2,000 hits: {ours:.3f} s, DeepDiff {theirs:.2f} s", f"{theirs / ours:.0f} times", "20 times")
     for what, shape in [
         ("distinct keys", {}),
@@ -42,7 +42,7 @@ def main():
         ("one key, 2 values, overlapping", {"one_key": True, "parameters": 2, "spread": 1e-4}),
     ]:
         small, large = (
-            timed(compare_hits, hits(count, **shape), shuffled(hits(count, noise=4e-7, changed=10, **shape)))
+            timed(compare_hits, hits(count, **shape), shuffled(hits(count, noise=4e-7, changed=10, **shape)), repeat=2)
             for count in (10_000, 100_000)
         )
         show(f"{what}: 100,000 in {large:.1f} s, over 10,000", f"{large / small:.1f}", "near 10")

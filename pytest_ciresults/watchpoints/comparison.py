@@ -105,7 +105,7 @@ def compare(golden: Sequence[Hit], actual: Sequence[Hit], rules: Rules) -> Compa
         in_place = {n: n for n in range(min(len(golden), len(actual))) if sides.agree(n, n)}
         if len(in_place) == len(golden) == len(actual):
             return Comparison(len(golden), (), (), (), partners=in_place)
-    matched = sides.pair()
+    matched = {**sides.pair_the_unique(), **sides.pair()}
     changed: dict[int, int] = {}
     for overlooked in sides.ways_to_differ():
         changed.update(sides.pair(overlooked))
@@ -142,11 +142,15 @@ class _Overlooked(NamedTuple):
 
 def _flatten(hit: Hit, rules: Rules) -> _Flat:
     name = _OP_ID.sub("-op", hit.name) if rules.ignore_op_ids else hit.name
-    exact: list[Hashable] = [name, hit.slot, hit.condition, hit.watchpoint_id]
-    exact += (hit.error_code, hit.rank_id, hit.root_graph_id)
+    exact: list[Hashable]
+    exact, values = (
+        [name, hit.slot, hit.condition, hit.watchpoint_id, hit.error_code, hit.rank_id, hit.root_graph_id],
+        [],
+    )
     for each in hit.parameters:
         exact += (each.name, each.disabled, each.value.hex(), each.hit)  # as text, NaN is NaN and -0.0 is not 0.0
-    return _Flat(tuple(exact), tuple([each.actual_value for each in hit.parameters]))
+        values.append(each.actual_value)
+    return _Flat(tuple(exact), tuple(values))
 
 
 def _box(values: Sequence[float], rules: Rules) -> Box:
@@ -169,9 +173,16 @@ class _Sides:
 
     def agree(self, golden_number: int, actual_number: int) -> bool:
         golden, actual = self.golden_left[golden_number], self.actual_left[actual_number]
-        return golden.exact == actual.exact and all(
-            _is_close(*values, self._rules) for values in zip(golden.values, actual.values)
+        return golden == actual or (
+            golden.exact == actual.exact
+            and all(_is_close(*values, self._rules) for values in zip(golden.values, actual.values))
         )
+
+    def pair_the_unique(self) -> dict[int, int]:
+        """The usual hit is the only one with its key on either side, and needs no search."""
+        golden, actual = _unique(self.golden_left), _unique(self.actual_left)
+        candidates = ((number, actual.get(key)) for key, number in golden.items())
+        return self._take({g: a for g, a in candidates if g is not None and a is not None and self.agree(g, a)})
 
     def ways_to_differ(self) -> Iterator[_Overlooked]:
         """From the likeliest change to the least: one value, one other field, then all that was measured."""
@@ -187,16 +198,23 @@ class _Sides:
         golden_groups = _grouped(self.golden_left, overlooked)
         pairs = {}
         for key, points in _grouped(self.actual_left, overlooked).items():
-            group = golden_groups.get(key)
-            if group is None:
-                continue
-            if len(group) == 1 and list(group.values()) == list(points.values()):
-                pairs[next(iter(group))] = next(iter(points))
-            else:
+            if group := golden_groups.get(key):
                 pairs.update(pair_up({n: _box(values, self._rules) for n, values in group.items()}, points))
+        return self._take(pairs)
+
+    def _take(self, pairs: dict[int, int]) -> dict[int, int]:
         for golden_number, actual_number in pairs.items():
             del self.golden_left[golden_number], self.actual_left[actual_number]
         return pairs
+
+
+def _unique(flats: Mapping[int, _Flat]) -> dict[Hashable, int | None]:
+    """By key, the position of the hit that has it. None where several have."""
+    positions: dict[Hashable, int | None] = {}
+    for number, (key, _) in flats.items():
+        if positions.setdefault(key, number) != number:
+            positions[key] = None
+    return positions
 
 
 def _grouped(

@@ -8,7 +8,8 @@ lists the edges, which are quadratic in number when many hits are alike.
 from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from operator import itemgetter
 
 Point = Sequence[float]
 Box = Sequence[tuple[float, float]]
@@ -82,15 +83,28 @@ class _Matching:
     """Greedy along the most telling axis, which is already best for one axis, then augmenting paths."""
 
     def __init__(self, boxes: Mapping[int, Box], points: Mapping[int, Point]) -> None:
-        axis = max(range(len(next(iter(points.values())))), key=lambda axis: _spread(axis, boxes, points))
+        axes = sorted(range(len(next(iter(points.values())))), key=lambda axis: -_spread(axis, boxes, points))
+        along, across = axes[0], axes[:2][-1]
+        # Points lie in strips about one box wide, so that a box need look at few besides its own.
+        edges = _strip_edges(box[across] for box in boxes.values()) if across != along else []
+        strip_of = {n: bisect_left(edges, point[across]) for n, point in points.items()}
         self._boxes = boxes
-        self._numbers = sorted(points, key=lambda n: points[n][axis])
+        self._numbers = sorted(sorted(points, key=lambda n: points[n][along]), key=strip_of.__getitem__)
         self._points = [points[n] for n in self._numbers]
-        values = [point[axis] for point in self._points]
-        self._windows = {
-            n: (bisect_left(values, boxes[n][axis][0]), bisect_right(values, boxes[n][axis][1]))
-            for n in sorted(boxes, key=lambda n: boxes[n][axis][1])
-        }
+        self._values = values = [point[along] for point in self._points]
+        strips = sorted(strip_of.values())
+        starts = [bisect_left(strips, strip) for strip in range(len(edges) + 2)]
+
+        def windows(box: Box) -> list[tuple[int, int]]:
+            (low, high), first, last = (
+                box[along],
+                bisect_left(edges, box[across][0]),
+                bisect_left(edges, box[across][1]),
+            )
+            bounds = zip(starts[first : last + 1], starts[first + 1 : last + 2])
+            return [(bisect_left(values, low, *each), bisect_right(values, high, *each)) for each in bounds]
+
+        self._windows = {n: windows(boxes[n]) for n in sorted(boxes, key=lambda n: boxes[n][along][1])}
         self._free = _Remaining(len(values))
         self._box_of: dict[int, int] = {}
         self._point_of: dict[int, int] = {}
@@ -105,12 +119,18 @@ class _Matching:
             waiting = still
         return {box: self._numbers[point] for box, point in self._point_of.items()}
 
-    def _within(self, box: int, among: _Remaining) -> Iterator[int]:
-        return (point for point in among.between(*self._windows[box]) if holds(self._boxes[box], self._points[point]))
+    def _within(self, box: int, among: _Remaining, *, first_per_strip: bool = False) -> Iterator[int]:
+        sides, points = self._boxes[box], self._points
+        for start, end in self._windows[box]:
+            for point in among.between(start, end):
+                if holds(sides, points[point]):
+                    yield point
+                    if first_per_strip:
+                        break
 
     def _take_free(self, box: int, wanted_by: Mapping[int, int]) -> bool:
         """Give the box a free point, and hand its old one to the box that wanted it, and so on back."""
-        point = next(self._within(box, self._free), None)
+        point = min(self._within(box, self._free, first_per_strip=True), key=self._values.__getitem__, default=None)
         if point is None:
             return False
         self._free.strike(point)
@@ -134,6 +154,15 @@ class _Matching:
                     return True
                 queue.append(owner)
         return False
+
+
+def _strip_edges(sides: Iterable[tuple[float, float]]) -> list[float]:
+    """The upper ends of as many sides as fit next to each other."""
+    edges: list[float] = []
+    for low, high in sorted(sides, key=itemgetter(1)):
+        if not edges or low > edges[-1]:
+            edges.append(high)
+    return edges
 
 
 def _spread(axis: int, boxes: Mapping[int, Box], points: Mapping[int, Point]) -> float:
