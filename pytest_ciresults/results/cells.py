@@ -27,7 +27,7 @@ class Ambiguous(Exception):
 
 
 def text(cell: str) -> str:
-    return from_text(cell.strip())
+    return from_text(cell.strip()) if "'" in cell else cell.strip()
 
 
 def required_text(cell: str) -> str:

@@ -21,7 +21,7 @@ MAX_CELL = MIB
 HEADER_SEARCH_BYTES = 64 * 1024
 
 _DELIMITERS = ",;\t|"
-_CHUNK = 20_000
+_CHUNK = 500  # rows; they are turned into columns while still in the processor's cache
 _A_ROW = re.compile(r".*[,;\t]\d+[,;\t][A-Za-z]+[,;\t][\d.,]+[,;\t]\d{4}-\d\d-\d\d ")
 
 
@@ -45,6 +45,8 @@ class Grid:
     positions: list[int]
     """Where each of the layout's columns stands in the file, from 0."""
     columns: list[list[str]] = field(default_factory=lambda: [[] for _ in COLUMNS])
+    distinct: list[dict[str, str]] = field(default_factory=lambda: [{} for _ in COLUMNS])
+    """Each column's cells, once. Equal cells share one string, which is most of a large file's memory."""
     lines: list[int] = field(default_factory=list)
     """The line on which each row begins."""
     ends_abruptly: bool = False
@@ -104,7 +106,6 @@ def read_grid(path: Path, findings: Findings) -> Grid:
     source = io.TextIOWrapper(io.BytesIO(text.encode()), encoding="utf-8", newline="")
     del text
     reader = csv.reader(islice(source, skipped, None), delimiter=delimiter, skipinitialspace=True)
-    shared: list[dict[str, str]] = [{} for _ in COLUMNS]
     width, rows, line = len(titles), [], skipped + 1
     sequence = grid.positions[SEQUENCE]
     misshapen: tuple[int, int] | None = None
@@ -124,11 +125,11 @@ def read_grid(path: Path, findings: Findings) -> Grid:
                 else:
                     misshapen = (line, len(row))
             if len(rows) == _CHUNK:
-                _store(rows, grid, shared)
+                _store(rows, grid)
             line = skipped + reader.line_num + 1
     except csv.Error as error:
         raise PlacedError(path, f"{error}; look for a quote that is never closed", line, 1) from error
-    _store(rows, grid, shared)
+    _store(rows, grid)
     if misshapen and grid.ends_abruptly and misshapen[1] < width:
         report_torn(findings, misshapen[0])
         grid.ends_abruptly = False
@@ -160,10 +161,9 @@ def _is_prose(cell: str) -> bool:
     return " " in cell and len(re.split(rf"[\s{_DELIMITERS}]+", cell)) < len(COLUMNS)
 
 
-def _store(rows: list[list[str]], grid: Grid, shared: list[dict[str, str]]) -> None:
-    """Equal cells share one string, which is most of a large file's memory."""
+def _store(rows: list[list[str]], grid: Grid) -> None:
     if rows:
         by_position = list(zip(*rows))
-        for column, position, known in zip(grid.columns, grid.positions, shared):
+        for column, position, known in zip(grid.columns, grid.positions, grid.distinct):
             column += map(known.setdefault, by_position[position], by_position[position])
         rows.clear()

@@ -58,7 +58,7 @@ class Table:
 
 def read_table(path: Path, spelling: Spelling, findings: Findings) -> Table:
     grid = read_grid(path, findings)
-    distinct = [set(column) for column in grid.columns]
+    distinct = [known.keys() for known in grid.distinct]
     try:
         moments = cells.Moments(distinct[START] | distinct[END], spelling.date_order)
         seconds = cells.seconds(distinct[SECONDS], spelling.decimal_mark, grid.delimiter)
@@ -72,9 +72,7 @@ def read_table(path: Path, spelling: Spelling, findings: Findings) -> Table:
         cells.text, cells.sequence(distinct[SEQUENCE]), cells.result, seconds, moments, moments, cells.text,
     ]  # fmt: skip
     unreadable: set[int] = set()
-    columns = [
-        _parsed(grid, index, distinct[index], parse, findings, unreadable) for index, parse in enumerate(parsers)
-    ]
+    columns = [_parsed(grid, index, parse, findings, unreadable) for index, parse in enumerate(parsers)]
     last_column = grid.positions.index(max(grid.positions))
     if grid.ends_abruptly and grid.lines and (columns[last_column][-1] is None or _ends_mid_level(grid)):
         report_torn(findings, grid.lines[-1])
@@ -95,17 +93,17 @@ def read_table(path: Path, spelling: Spelling, findings: Findings) -> Table:
 _TYPED = (SEQUENCE, RESULT, SECONDS, START, END)
 
 
-def _parsed(
-    grid: Grid, index: int, distinct: set[str], parse: Callable[[str], Any], findings: Findings, unreadable: set[int]
-) -> list[Any]:
+def _parsed(grid: Grid, index: int, parse: Callable[[str], Any], findings: Findings, unreadable: set[int]) -> list[Any]:
     values, expected = {}, {}
-    for cell in distinct:
+    for cell in grid.distinct[index]:
         try:
             # A Chinese keyboard types full-width digits and letters. Names stay as they are.
             values[cell] = parse(cell if cell.isascii() or index not in _TYPED else normalize("NFKC", cell))
         except ValueError as error:
             expected[cell] = error
     column = grid.columns[index]
+    if len(values) == len(column):  # all differ, as names and numbers do, so they are in order already
+        return list(values.values())
     if expected:
         may_be_torn = len(column) - 1 if grid.ends_abruptly and grid.positions[index] == max(grid.positions) else None
         for row in compress(range(len(column)), map(expected.__contains__, column)):

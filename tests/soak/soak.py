@@ -70,12 +70,18 @@ def strike(project, process, chance):
     return f"{number.name} to {role}"
 
 
+def is_free(path):
+    with path.open() as lock, suppress(BlockingIOError):
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        return True
+    return False
+
+
 def check(project, status):
     wait_until(lambda: not project.leftovers(), "its processes to end")
     assert not list(project.path.glob("tmp/ciresults-" + "?" * 16)), "a scratch folder stayed"
-    for path in project.path.glob("locks/*"):
-        with path.open() as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    # A dying process loses its environment, by which we know it, a moment before its files.
+    wait_until(lambda: all(map(is_free, project.path.glob("locks/*"))), "its locks to be free")
     for golden in project.path.glob("golden/*.json"):
         assert len(load_hits(golden)) == 50, f"{golden.name} is half written"
     announced = [note["case"] for note in project.notes("finished")]
