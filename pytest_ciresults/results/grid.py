@@ -107,14 +107,14 @@ def read_grid(path: Path, findings: Findings) -> Grid:
     del text
     reader = csv.reader(islice(source, skipped, None), delimiter=delimiter, skipinitialspace=True)
     width, rows, line = len(titles), [], skipped + 1
-    sequence = grid.positions[SEQUENCE]
+    sequence, result = grid.positions[SEQUENCE], grid.positions[RESULT]
     misshapen: tuple[int, int] | None = None
     try:
         for row in reader:
             if misshapen and any(row):
                 findings.add("error", "cell-count", misshapen[0], 1, _wrong_width(misshapen[1], width))
                 misshapen = None
-            is_plainly_data = len(row) == width and row[sequence].isdigit()
+            is_plainly_data = len(row) == width and row[sequence].isdigit() and row[result]
             if is_plainly_data or not _is_decoration(row, titles, grid.positions):
                 # Some programs leave out an empty last cell. So does a kill, but then without a line end.
                 if len(row) == grid.positions[LEVEL] == width - 1 and skipped + reader.line_num != unended_line:
@@ -151,8 +151,8 @@ def _is_decoration(row: list[str], titles: list[str], positions: list[int]) -> b
     filled = [cell.strip() for cell in row if cell.strip(" \t\x1a")]
     if len(filled) == 1 and (filled[0].startswith(("#", "```")) or _is_prose(filled[0])):
         return True
-    if len(row) == len(titles) and len(filled) <= 3:
-        return not any(row[positions[column]].strip() for column in (STEM, NAME, RESULT))
+    if len(row) == len(titles) and not any(row[positions[column]].strip() for column in (STEM, NAME, RESULT)):
+        return True
     return not filled or list(map(_simplified, row)) == titles
 
 

@@ -41,8 +41,10 @@ def read_settings(path: Path) -> WatchSettings:
 
 
 def _watchpoint(parameters: Any = (), **fields: Any) -> Watchpoint:
-    for key in fields.keys() & {"ranks", "graphs"}:
-        fields[key] = map(int, fields[key])  # to a schema, 1.0 is an integer
+    # To a schema, 1.0 is an integer.
+    fields.update({key: map(int, fields[key]) for key in ("ranks", "graphs") if key in fields})
+    if "id" in fields:
+        fields["id"] = int(fields["id"])
     if isinstance(parameters, dict):
         return Watchpoint(**fields, **parameters)
     listed = [
