@@ -128,12 +128,13 @@ def against_load(what, files, rounds):
         for history in ("no history", "with the cache"):
             flags = ["-pno:cacheprovider"] * (history == "no history")
             pytest(folder, "--ci-devices=0-1", "--ci-platform=cpu", *flags)
-            ratios = [
-                pytest(folder, "--ci-devices=0-1", "--ci-platform=cpu", *flags).wall
-                / pytest(folder, "-n2", *flags).wall
-                for _ in range(rounds)
-            ]
-            show(f"{what}, {history}, over --dist load", f"{statistics.median(ratios):.3f}", "1.05 or less")
+            ratios = []
+            for turn in range(rounds):  # each goes first in turn, against drift
+                calls = [["--ci-devices=0-1", "--ci-platform=cpu"], ["-n2"]][:: (-1) ** turn]
+                ours, load = [pytest(folder, *each, *flags).wall for each in calls][:: (-1) ** turn]
+                ratios.append(ours / load)
+            spread = f"({min(ratios):.2f} to {max(ratios):.2f})"
+            show(f"{what}, {history} {spread}", f"{statistics.median(ratios):.3f}", "1.05 times load, or less")
 
 
 def plan(nodeids, timings, devices=64):

@@ -28,6 +28,11 @@ class Batch(NamedTuple):
     tied: bool = False
     """By ``xdist_group``, so it is never split."""
 
+    @property
+    def is_short(self) -> bool:
+        """Whether its cases are, with its module's fixtures, and may travel with others."""
+        return not self.tied and self.seconds < SHORT * len(self.cases)
+
 
 def batches_of(jobs: Sequence[Job], module_seconds: Mapping[str, float]) -> Iterator[Batch]:
     """A long case travels alone. One that costs less than its module's fixtures stays with its neighbours."""

@@ -78,17 +78,18 @@ class TimingCache:
         timings = self.read()
         for env_type, new in self._new.items():
             old = timings.get(env_type, Timings({}, {}))
-            timings[env_type] = Timings(*({**self._still_there(before), **now} for before, now in zip(old, new)))
+            timings[env_type] = Timings(*map(self._updated, old, new))
         for (env_type, nodeid), seconds in self._failed.items():
             timings[env_type].cases.setdefault(nodeid, seconds)
         stored = {"version": CACHE_VERSION, "env_types": {name: own._asdict() for name, own in timings.items()}}
         with suppress(OSError):
             write_atomically(self._path(), json.dumps(stored).encode())
 
-    def _still_there(self, timings: dict[str, float]) -> dict[str, float]:
+    def _updated(self, old: dict[str, float], new: dict[str, float]) -> dict[str, float]:
         """A partial run keeps the other timings. Those of deleted files go."""
-        gone = {each for each in set(map(module_of, timings)) if not os.path.exists(self._config.rootpath / each)}
-        return {key: seconds for key, seconds in timings.items() if module_of(key) not in gone} if gone else timings
+        others = [key for key in old if key not in new]
+        there = {each for each in set(map(module_of, others)) if os.path.exists(self._config.rootpath / each)}
+        return {**{key: old[key] for key in others if module_of(key) in there}, **new}
 
 
 def _seconds(stored: dict[str, float]) -> dict[str, float]:

@@ -13,7 +13,7 @@ from enum import Enum, auto
 from itertools import count
 from typing import Callable, NamedTuple
 
-from .batches import Batch, Job, batches_of, total_seconds
+from .batches import LARGEST_BATCH, Batch, Job, batches_of, total_seconds
 from .bookings import Booking, Bookings
 
 
@@ -94,10 +94,13 @@ class Planner:
     def started(self, lane: int) -> None:
         self._loads[lane].presence = Presence.STARTING
 
-    def next_batch(self, lane: int, finishing: int | None, paces: Mapping[int, float]) -> Batch | None:
+    def next_batch(
+        self, lane: int, finishing: int | None, paces: Mapping[int, float], appetite: int = 0
+    ) -> Batch | None:
         """None sends the worker away. It has dropped all that it held but the case that it is ``finishing``.
 
         ``paces`` has the seconds that cases are taking on lanes where they turn out not to be short.
+        ``appetite`` is how many short cases are worth sending at once, even of several modules.
         """
         load = self._loads[lane]
         self.dismiss(lane, finishing)
@@ -108,6 +111,8 @@ class Planner:
         if not (batch.tied or self._lanes[lane].takes_batches):
             self._requeue(batch.cases[1:], first=True)
             batch = batch._replace(cases=batch.cases[:1])
+        elif batch.is_short:
+            batch = self._topped_up(batch, min(appetite, LARGEST_BATCH))
         load.presence, load.tied = Presence.WORKING, batch.tied
         load.recallable = len(batch.cases) if self._lanes[lane].takes_batches and not batch.tied else 0
         load.cases += batch.cases
@@ -200,6 +205,14 @@ class Planner:
             return heapq.heappop(self._queue)[2]
         by_backlog = sorted(range(len(self._loads)), key=lambda lane: -self._loads[lane].recallable)
         return next(filter(None, map(self._steal, by_backlog)), None)
+
+    def _topped_up(self, batch: Batch, size: int) -> Batch:
+        seconds, cases, _ = batch
+        while self._queue and (more := self._queue[0][2]).is_short and len(cases) + len(more.cases) <= size:
+            heapq.heappop(self._queue)
+            seconds += more.seconds
+            cases += more.cases
+        return Batch(seconds, cases)
 
     def _steal(self, lane: int) -> Batch | None:
         cases = self._take_back(lane, max(self._loads[lane].recallable // 2, 1))

@@ -142,7 +142,8 @@ class Scheduler:
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if process := self._processes.get(getattr(report, "node", None)):
             process.pace.add(report)
-            process.suspect |= report.failed and process.booking is not None
+            if process.booking:
+                process.suspect |= report.failed
 
     def pytest_testnodedown(self, node: Node, error: object) -> None:
         process = self._processes[node]
@@ -189,8 +190,8 @@ class Scheduler:
         paces = {
             each.lane: pace for each in self._processes.values() if (pace := each.pace.seconds()) and each.lane >= 0
         }
-        batch = planner.next_batch(process.lane, finishing, paces)
-        process.pace = Pace()
+        batch = planner.next_batch(process.lane, finishing, paces, process.pace.appetite())
+        process.pace = Pace(len(batch.cases) if batch else 0)
         scratch, host = self._fleet.worker(node).scratch, process.station.host
         issued = batch and not batch.tied and host.run(tickets.issue, scratch, len(batch.cases))
         self._answer(node, batch.cases if batch else None, bool(issued))

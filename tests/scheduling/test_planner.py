@@ -59,7 +59,8 @@ class Simulation:
             self.batches[lane].clear()
             self.recover(finishing, *self.lanes[lane][:2])
             return self.leave(lane, worker)
-        if not self.batches[lane] and (batch := self.planner.next_batch(lane, finishing, {})):
+        appetite = self.chance.choice([0, 30]) if self.mishaps else 0
+        if not self.batches[lane] and (batch := self.planner.next_batch(lane, finishing, {}, appetite)):
             self.batches[lane] += batch.cases
         if finishing is not None:
             self.planner.completed(lane)
@@ -135,6 +136,17 @@ def test_cases_cheaper_than_their_modules_fixtures_stay_together():
     jobs = [Job(f"m{n // 10}", 0.1) for n in range(40)]
     run = one_host(jobs, 2, module_seconds={f"m{n}": 3.0 for n in range(4)})
     assert len({(jobs[case].module, worker) for case, *_, worker in run.runs}) == 4
+
+
+def test_a_brisk_worker_gets_several_modules_but_no_long_case_or_group_with_them():
+    jobs = [Job("long", 5)] * 2 + [Job(f"m{n // 2}", 0.002) for n in range(6)] + [Job("grouped", 0.001, "db")]
+    planner = Planner(jobs, {}, [["0"]], [Lane(0, "0")], lambda lane, wanted: 0)
+    batches = []
+    while batch := planner.next_batch(0, None, {}, appetite=5):
+        batches.append(batch.cases)
+        for _ in batch.cases:
+            planner.completed(0)
+    assert batches == [[0], [1], [2, 3, 4, 5], [6, 7], [8]]
 
 
 def test_wide_cases_pack_and_leave_no_device_idle():
