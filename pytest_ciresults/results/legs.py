@@ -135,7 +135,8 @@ def _each_bare_file_once(files: list[ResultFile]) -> list[ResultFile]:
 
 def _only(wanted: Counter[Hashable], rows: Iterable[Case]) -> Iterator[Case]:
     for row in rows:
-        if wanted[key := identity(row)]:
+        key = identity(row)
+        if wanted[key]:
             wanted[key] -= 1
             yield row
 
