@@ -39,14 +39,15 @@ def batches_of(jobs: Sequence[Job], module_seconds: Mapping[str, float]) -> Iter
     groups = defaultdict(list)
     for module, neighbours in groupby(range(len(jobs)), key=lambda case: jobs[case].module):
         fixtures, short = module_seconds.get(module, 0.0), []
+        shortest_alone = max(SHORT, fixtures)
         for case in neighbours:
             job = jobs[case]
             if job.devices:
                 continue
             if job.group is not None:
                 groups[job.group].append(case)
-            elif (job.seconds or 0.0) >= max(SHORT, fixtures):
-                yield Batch(total_seconds(jobs, [case]) + fixtures, [case])
+            elif job.seconds and job.seconds >= shortest_alone:
+                yield Batch(job.seconds + fixtures, [case])
             else:
                 short.append(case)
         for start in range(0, len(short), LARGEST_BATCH):

@@ -111,7 +111,7 @@ class Planner:
         if not (batch.tied or self._lanes[lane].takes_batches):
             self._requeue(batch.cases[1:], first=True)
             batch = batch._replace(cases=batch.cases[:1])
-        elif batch.is_short:
+        elif appetite and batch.is_short:
             batch = self._topped_up(batch, min(appetite, LARGEST_BATCH))
         load.presence, load.tied = Presence.WORKING, batch.tied
         load.recallable = len(batch.cases) if self._lanes[lane].takes_batches and not batch.tied else 0
@@ -124,7 +124,8 @@ class Planner:
         """The worker starts no more cases."""
         load = self._loads[lane]
         load.presence = Presence.LEAVING
-        self._requeue(self._take_last(load, len(load.cases) - (finishing is not None)), load.tied)
+        if unstarted := len(load.cases) - (finishing is not None):
+            self._requeue(self._take_last(load, unstarted), load.tied)
         load.recallable = 0
 
     def completed(self, lane: int) -> None:
@@ -197,8 +198,8 @@ class Planner:
 
     def _choose(self, paces: Mapping[int, float]) -> Batch | None:
         # A case that waits behind a slow neighbour is likely as slow, whatever we had expected of it.
-        longest = self._queue[0][2].seconds if self._queue else 0.0
-        for lane in sorted(paces, key=paces.__getitem__, reverse=True):
+        longest = self._queue[0][2].seconds if paces and self._queue else 0.0
+        for lane in sorted(paces, key=paces.__getitem__, reverse=True) if paces else ():
             if paces[lane] > longest and (batch := self._steal(lane)):
                 return batch
         if self._queue:
