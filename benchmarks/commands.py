@@ -11,7 +11,7 @@ from jsonschema import Draft202012Validator
 from pytest_ciresults import Attempt, Run, validate
 from pytest_ciresults.results.live import LiveFiles
 from pytest_ciresults.results.records import Start
-from pytest_ciresults.schema_files import load_schema
+from pytest_ciresults.util.schemas import load_schema
 
 COMMANDS = [
     "validate out.csv",

@@ -15,7 +15,7 @@ from importlib.util import find_spec
 from common import empty_tests, pytest, show, suite, timed
 
 from pytest_ciresults import load_results
-from pytest_ciresults.results.layout import HEADER, format_row
+from pytest_ciresults.results.csv.layout import HEADER, format_row
 from pytest_ciresults.scheduling.batches import Job
 from pytest_ciresults.scheduling.estimates import Timings, estimate, module_of
 from pytest_ciresults.scheduling.planner import Lane, Planner

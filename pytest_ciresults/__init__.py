@@ -14,8 +14,6 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from .devices.assignment import CiDevice
-    from .errors import CiResultsError
-    from .goldens.fixture import GoldenWatchpoints
     from .reports.outputs import export_results, render_summary, write_report
     from .reports.summary import Summary, summarize
     from .results.difference import Difference, diff_results
@@ -23,12 +21,14 @@ if TYPE_CHECKING:
     from .results.legs import Leg, Results, load_results
     from .results.merging import merge_results
     from .results.records import Attempt, Case, Run
-    from .validation import Validation, validate
-    from .watch.evaluation import evaluate_dump, evaluate_watchpoints
-    from .watch.watchpoint import Watchpoint
-    from .watchpoints.comparison import Comparison, compare_hits
+    from .results.validation import Validation, validate
+    from .util.errors import CiResultsError
+    from .watchpoints.compare.comparison import Comparison, compare_hits
+    from .watchpoints.evaluate.evaluation import evaluate_dump, evaluate_watchpoints
+    from .watchpoints.evaluate.watchpoint import Watchpoint
     from .watchpoints.files import dump_hits, load_hits
     from .watchpoints.hits import Hit, HitParameter
+    from .watchpoints.plugin.fixture import GoldenWatchpoints
 
 __version__ = "0.1.0"
 
@@ -73,31 +73,31 @@ _HOMES = {
     "Attempt": "results.records",
     "Case": "results.records",
     "CiDevice": "devices.assignment",
-    "CiResultsError": "errors",
-    "Comparison": "watchpoints.comparison",
+    "CiResultsError": "util.errors",
+    "Comparison": "watchpoints.compare.comparison",
     "Difference": "results.difference",
     "Finding": "results.findings",
-    "GoldenWatchpoints": "goldens.fixture",
+    "GoldenWatchpoints": "watchpoints.plugin.fixture",
     "Hit": "watchpoints.hits",
     "HitParameter": "watchpoints.hits",
     "Leg": "results.legs",
     "Results": "results.legs",
     "Run": "results.records",
     "Summary": "reports.summary",
-    "Validation": "validation",
-    "Watchpoint": "watch.watchpoint",
-    "compare_hits": "watchpoints.comparison",
+    "Validation": "results.validation",
+    "Watchpoint": "watchpoints.evaluate.watchpoint",
+    "compare_hits": "watchpoints.compare.comparison",
     "diff_results": "results.difference",
     "dump_hits": "watchpoints.files",
-    "evaluate_dump": "watch.evaluation",
-    "evaluate_watchpoints": "watch.evaluation",
+    "evaluate_dump": "watchpoints.evaluate.evaluation",
+    "evaluate_watchpoints": "watchpoints.evaluate.evaluation",
     "export_results": "reports.outputs",
     "load_hits": "watchpoints.files",
     "load_results": "results.legs",
     "merge_results": "results.merging",
     "render_summary": "reports.outputs",
     "summarize": "reports.summary",
-    "validate": "validation",
+    "validate": "results.validation",
     "write_report": "reports.outputs",
 }
 

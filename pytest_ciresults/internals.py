@@ -19,7 +19,7 @@ from typing import Any, Callable
 
 import pytest
 
-from .text import storable
+from .util.text import storable
 
 EXIT_REQUEST = "ciresults_exit"  # in a worker's output: the reason and the status that pytest.exit was given
 

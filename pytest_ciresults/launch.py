@@ -7,11 +7,11 @@ from typing import Callable
 
 import pytest
 
+from .config.settings import Settings
 from .devices.survey import Survey, survey
-from .errors import CiResultsError
 from .internals import coverage_expects_workers, uncaptured
 from .placement import DeviceRequest, describe_devices, requested_devices, set_variables, variables_for
-from .settings import Settings
+from .util.errors import CiResultsError
 from .workers.hosts import Host
 from .workers.turns import Turns
 

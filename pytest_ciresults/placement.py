@@ -9,13 +9,13 @@ from typing import Callable, NamedTuple
 
 import pytest
 
+from .config.settings import settings_of
 from .devices.ids import parse_device_list
 from .devices.pool import Pool, detect_platform
 from .devices.survey import Survey, survey
 from .devices.visibility import single_inherited_device
-from .errors import CiResultsError
-from .settings import settings_of
-from .text import storable
+from .util.errors import CiResultsError
+from .util.text import storable
 
 
 class Placement(NamedTuple):

@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING
 
 import pytest
 
-from . import hookspec, options
-from .settings import settings_of
+from . import hookspec
+from .config import options
+from .config.settings import settings_of
 
 if TYPE_CHECKING:
     from .devices.assignment import CiDevice
-    from .goldens.fixture import GoldenWatchpoints
+    from .watchpoints.plugin.fixture import GoldenWatchpoints
 
 MARKERS = (
     "ci_needs(devices=1, isolate=False, timeout=None): run on this many devices (or 'all'), "
@@ -77,7 +78,7 @@ def pytest_configure(config: pytest.Config) -> None:
 
 @pytest.hookimpl(optionalhook=True)
 def pytest_xdist_setupnodes(config: pytest.Config) -> None:
-    from .goldens.ledger import ledger_of
+    from .watchpoints.plugin.ledger import ledger_of
 
     ledger_of(config)  # only the controller can see two workers' tests claim one golden
 
@@ -85,7 +86,7 @@ def pytest_xdist_setupnodes(config: pytest.Config) -> None:
 @pytest.fixture
 def golden_watchpoints(request: pytest.FixtureRequest) -> GoldenWatchpoints:
     """Compares watchpoint hits with golden/<test name>_expected.json: call .check(hits)."""
-    from .goldens.fixture import GoldenWatchpoints
+    from .watchpoints.plugin.fixture import GoldenWatchpoints
 
     return GoldenWatchpoints(request.node)
 

@@ -8,7 +8,7 @@ from functools import partial
 
 import pytest
 
-from .errors import usage_errors
+from .config.settings import Settings, for_children, for_workers, settings_of
 from .internals import Spec
 from .launch import Launch, runs_cases
 from .placement import place, set_variables
@@ -22,7 +22,7 @@ from .scheduling.demands import Demands
 from .scheduling.estimates import Timings, for_env_type
 from .scheduling.history import TimingCache, read_history
 from .scheduling.selection import ShardSelection, SoleSelection
-from .settings import Settings, for_children, for_workers, settings_of
+from .util.errors import usage_errors
 from .workers.briefing import Briefing, receive_briefing
 from .workers.worker import WorkerSide
 
@@ -57,7 +57,7 @@ def before_workers(config: pytest.Config) -> None:
 def configure(config: pytest.Config) -> None:
     settings = settings_of(config)
     if any(key.startswith("golden_") for key in settings.given):
-        from .goldens import flags
+        from .watchpoints.plugin import flags
 
         flags.configure(config, settings)
     if _WORKER in config.stash:

@@ -17,7 +17,7 @@ import jsonschema
 import psutil
 import pytest
 
-from pytest_ciresults.schema_files import load_schema
+from pytest_ciresults.util.schemas import load_schema
 
 REPOSITORY = Path(__file__).parents[1]
 SHARED = REPOSITORY.parent / "shared" / "data"

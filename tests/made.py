@@ -4,10 +4,10 @@ import itertools
 from dataclasses import replace
 
 from pytest_ciresults import Attempt, Run
-from pytest_ciresults.results.journal import journal_path
+from pytest_ciresults.results.journal.lines import journal_path
 from pytest_ciresults.results.live import LiveFiles
 from pytest_ciresults.results.records import Start
-from pytest_ciresults.text import storable
+from pytest_ciresults.util.text import storable
 
 NOON = 1736251200.0  # 2025-01-07 12:00 UTC
 _RUN_IDS = itertools.count()

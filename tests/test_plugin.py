@@ -11,7 +11,7 @@ def test_without_options_nothing_heavy_loads_and_nothing_changes(project):
         @pytest.mark.ci_needs(devices=4)
         def test_plain():
             ours = {name.partition(".")[2] for name in sys.modules if name.startswith("pytest_ciresults.")}
-            assert ours == {"plugin", "hookspec", "options", "settings"}
+            assert ours == {"plugin", "hookspec", "config", "config.options", "config.settings"}
             assert not {"jsonschema", "filelock", "psutil", "jinja2", "numpy"} & set(sys.modules)
             assert not [name for name in os.environ if "CIRESULTS" in name]
             assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL

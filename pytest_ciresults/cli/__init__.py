@@ -15,9 +15,9 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from .. import __version__
-from ..errors import CiResultsError
-from ..reading import collector_paused
-from ..text import inert, storable
+from ..util.errors import CiResultsError
+from ..util.reading import collector_paused
+from ..util.text import inert, storable
 from . import commands
 
 GOOD, FINDING, UNUSABLE, INTERRUPTED = 0, 1, 2, 130

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..errors import CiResultsError
+from ..util.errors import CiResultsError
 
 if TYPE_CHECKING:
     from ..reports.summary import Summary

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from ..errors import CiResultsError
+from ..util.errors import CiResultsError
 
 # Below the range that the kernel picks from for outgoing connections, and torchrun's default of 29500.
 _PORTS = range(20000, 29400)

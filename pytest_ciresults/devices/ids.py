@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 
-from ..errors import CiResultsError
+from ..util.errors import CiResultsError
 
 MAX_DEVICES = 1024
 

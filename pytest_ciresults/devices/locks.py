@@ -12,8 +12,8 @@ import os
 import re
 from contextlib import suppress
 
-from ..errors import CiResultsError
-from ..text import one_line
+from ..util.errors import CiResultsError
+from ..util.text import one_line
 
 # The process that runs these for a remote controller has no other place for state.
 _held: dict[str, int] = {}

@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from ..errors import CiResultsError
+from ..util.errors import CiResultsError
 from .vendors import VENDORS, Card, list_cards
 from .visibility import MASKS, inherited_list, variables_for, vendor_of
 

@@ -11,7 +11,7 @@ import subprocess
 from contextlib import suppress
 from typing import Callable, NamedTuple
 
-from ..errors import CiResultsError
+from ..util.errors import CiResultsError
 
 PATIENCE = 20.0
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 import pytest
 
-from ..text import storable
+from ..util.text import storable
 
 _LEVEL = re.compile(r"level[0-9]+")
 _CONTROLLER_HOOKS = ("devices", "device_env", "device_healthy", "case_finished")

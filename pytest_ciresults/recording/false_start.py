@@ -6,8 +6,8 @@ from contextlib import suppress
 
 import pytest
 
-from ..errors import CiResultsError
-from ..settings import Settings
+from ..config.settings import Settings
+from ..util.errors import CiResultsError
 from .clock import Clock
 from .identity import new_run
 from .output import files_for

@@ -6,11 +6,11 @@ import os
 import sys
 from pathlib import Path
 
-from ..errors import CiResultsError
 from ..reports.github import publish
 from ..reports.summary import summarize_part
 from ..results.legs import Leg, Results, load_results
 from ..results.records import Run
+from ..util.errors import CiResultsError
 
 
 def publish_run(csv_path: Path, run_id: str, default_name: str | None) -> None:

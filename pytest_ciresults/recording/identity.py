@@ -13,7 +13,7 @@ import pytest
 from .. import __version__
 from ..results.ci_identity import ci_identity
 from ..results.records import Run
-from ..text import storable
+from ..util.text import storable
 
 
 def new_run(start: float, label: str | None, rootdir: Path) -> Run:

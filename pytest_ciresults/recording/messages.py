@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 
-from ..text import shorten, storable
+from ..util.text import shorten, storable
 
 MESSAGE_LIMIT = 4000
 

@@ -10,11 +10,11 @@ from pathlib import Path
 
 import pytest
 
-from ..errors import CiResultsError
+from ..config.settings import Settings
 from ..results.live import LiveFiles
 from ..results.records import Case, Host, Run, RunWarning, Shard, Start
-from ..settings import Settings
-from ..text import storable
+from ..util.errors import CiResultsError
+from ..util.text import storable
 from .messages import keepable
 from .recorder import Recorder
 

@@ -9,7 +9,7 @@ import pytest
 
 from ..internals import crash_message
 from ..results.records import Case, Host, Result, Run, Shard, Start
-from ..text import storable
+from ..util.text import storable
 from .clock import Clock
 from .execution import ENDING, Execution, skip_reason
 

@@ -10,11 +10,11 @@ from typing import Callable
 
 import pytest
 
-from ..errors import CiResultsError, usage_errors
-from ..processes.guards import MainGuard
+from ..config.settings import Settings
+from ..guardian.guards import MainGuard
 from ..results.records import Case
-from ..settings import Settings
-from ..text import counted
+from ..util.errors import CiResultsError, usage_errors
+from ..util.text import counted
 from .clock import Clock
 from .identity import new_run
 from .output import FileOutput, files_for

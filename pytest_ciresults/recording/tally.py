@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..results.records import Case
-from ..text import counted, natural_order
+from ..util.text import counted, natural_order
 
 if TYPE_CHECKING:
     from _pytest.terminal import TerminalReporter

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ..results.legs import Leg, Results
 from ..results.records import Run
 from ..results.result_file import describe_unfinished
-from ..text import counted
+from ..util.text import counted
 
 _NO_TESTS = 5
 _EXIT_WORDS = {2: "was interrupted", 3: "ended with an internal error", 4: "was called wrongly", 5: "found no test"}

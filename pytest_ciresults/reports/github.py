@@ -6,8 +6,8 @@ import os
 from collections.abc import Iterator, Mapping
 from typing import TextIO
 
-from ..errors import CiResultsError
-from ..text import inert, storable
+from ..util.errors import CiResultsError
+from ..util.text import inert, storable
 from .markdown import STEP_SUMMARY_BYTES, as_markdown
 from .summary import Summary
 from .wording import in_three_words, where

@@ -8,7 +8,7 @@ from typing import Any
 from ..results.legs import Results
 from ..results.records import FAILING, RESULTS
 from ..results.timeline import Timeline
-from ..text import storable
+from ..util.text import storable
 from . import wording
 from .summary import Summary
 

@@ -8,7 +8,7 @@ from xml.sax.saxutils import escape, quoteattr
 
 from ..results.legs import Results
 from ..results.records import Case
-from ..text import storable
+from ..util.text import storable
 from .gate import incompleteness
 
 _ELEMENTS = {

@@ -5,7 +5,7 @@ from __future__ import annotations
 import html
 import re
 
-from ..text import counted, inert, one_line, shorten, storable
+from ..util.text import counted, inert, one_line, shorten, storable
 from .summary import Incident, Summary
 from .wording import Table, UsersText, against_bound, detail_tables, duration, legs_table, run_title, tally, where
 

@@ -7,10 +7,10 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal
 
-from ..atomic import replacing, write_errors
-from ..errors import CiResultsError
-from ..results.grid import is_result_file
+from ..results.csv.grid import is_result_file
 from ..results.legs import AnyPath, Results
+from ..util.atomic import replacing, write_errors
+from ..util.errors import CiResultsError
 from .ctrf import as_ctrf
 from .html import as_html
 from .junit import as_junit

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import asdict
 
-from ..text import counted, inert, inert_json, one_line
+from ..util.text import counted, inert, inert_json, one_line
 from .summary import Summary
 from .wording import MOST_ROWS, Table, against_bound, detail_tables, duration, legs_table, run_title, tally, where
 

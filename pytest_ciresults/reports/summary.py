@@ -11,11 +11,11 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import Literal
 
-from ..errors import CiResultsError
 from ..results.legs import Leg, Paths, Results, as_paths
 from ..results.records import FAILING, RESULTS, Case, Result, Run
 from ..results.timeline import Timeline
-from ..text import natural_order, storable
+from ..util.errors import CiResultsError
+from ..util.text import natural_order, storable
 from . import gate
 
 SLOWEST = 10

@@ -14,10 +14,10 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from ..atomic import write_atomically
-from ..errors import CiResultsError
-from .journal import JournalLines, RunBuilder, journal_path
-from .layout import COLUMNS, HEADER, SEQUENCE, format_row, join_cells
+from ..util.atomic import write_atomically
+from ..util.errors import CiResultsError
+from .csv.layout import COLUMNS, HEADER, SEQUENCE, format_row, join_cells
+from .journal.lines import JournalLines, RunBuilder, journal_path
 from .live import LiveFiles
 from .records import Case, Run
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from ..text import storable
+from ..util.text import storable
 
 _GITHUB = {
     "workflow": "GITHUB_WORKFLOW",

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-from ..text import one_line
+from ..util.text import one_line
 
 Severity = Literal["error", "warning"]
 

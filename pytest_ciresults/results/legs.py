@@ -9,15 +9,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Union
 
-from ..errors import CiResultsError
-from ..reading import PlacedError, collector_paused
-from . import journal
-from .cells import DateOrder, DecimalMark
+from ..util.errors import CiResultsError
+from ..util.reading import PlacedError, collector_paused
+from .csv.cells import DateOrder, DecimalMark
+from .csv.grid import LostHeader, NotAResultFile
+from .csv.table import Spelling
 from .findings import Finding, Severity
-from .grid import LostHeader, NotAResultFile
+from .journal import lines as journal
 from .records import Case, Run
 from .result_file import ResultFile, identity, read_result_file
-from .table import Spelling
 
 AnyPath = Union[str, "os.PathLike[str]"]
 Paths = Union[AnyPath, Iterable[AnyPath]]

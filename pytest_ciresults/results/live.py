@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from ..atomic import write_atomically
-from ..errors import CiResultsError
-from .journal import JournalLines, journal_path
-from .layout import HEADER, format_row
+from ..util.atomic import write_atomically
+from ..util.errors import CiResultsError
+from .csv.layout import HEADER, format_row
+from .journal.lines import JournalLines, journal_path
 from .records import Case, Run
 
 

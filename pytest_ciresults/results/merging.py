@@ -10,19 +10,19 @@ from contextlib import ExitStack
 from itertools import chain
 from pathlib import Path
 
-from ..atomic import replacing, write_errors
-from ..errors import CiResultsError
-from ..reading import collector_paused
-from .cells import DateOrder, DecimalMark
+from ..util.atomic import replacing, write_errors
+from ..util.errors import CiResultsError
+from ..util.reading import collector_paused
+from .csv.cells import DateOrder, DecimalMark
+from .csv.grid import is_result_file
+from .csv.layout import HEADER, format_row
+from .csv.table import Spelling
 from .findings import Finding
-from .grid import is_result_file
-from .journal import JournalLines, journal_path
-from .journal_file import numbered_lines
-from .layout import HEADER, format_row
+from .journal.lines import JournalLines, journal_path
+from .journal.reader import numbered_lines
 from .legs import AnyPath, Paths, file_names, read_files
 from .records import Run
 from .result_file import ResultFile
-from .table import Spelling
 from .timeline import Timeline
 
 

@@ -7,13 +7,13 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ..text import counted
-from .consistency import check_sequence
+from ..util.text import counted
+from .csv.consistency import check_sequence
+from .csv.table import Spelling, Table, read_table
 from .findings import Finding, Findings
-from .journal import journal_path
-from .journal_file import read_journal
+from .journal.lines import journal_path
+from .journal.reader import read_journal
 from .records import Case, Run
-from .table import Spelling, Table, read_table
 
 
 @dataclass(frozen=True)

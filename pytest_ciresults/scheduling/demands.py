@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Callable, NamedTuple
 
 import pytest
 
+from ..config.settings import settings_of
+from ..guardian.guards import WorkerGuard
 from ..placement import variables_for
-from ..processes.guards import WorkerGuard
-from ..settings import settings_of
-from ..text import counted
+from ..util.text import counted
 from ..workers.briefing import Briefing
 from .batches import ALL_DEVICES
 from .needs import Needs, needs_of

@@ -10,12 +10,12 @@ from typing import Any, Callable
 
 import pytest
 
-from ..goldens.ledger import ledger_of
+from ..config.settings import for_workers, settings_of
+from ..guardian.postmortem import Postmortem, collect_findings
 from ..internals import SoloWorkers, cancel_pytest_timeout, tear_down_for
-from ..processes.postmortem import Postmortem, collect_findings
 from ..recording.catalog import warn
 from ..recording.execution import ENDING
-from ..settings import for_workers, settings_of
+from ..watchpoints.plugin.ledger import ledger_of
 from ..workers.briefing import Briefing, SoleCase, brief, new_scratch
 
 RELAYED = "ciresults_relayed"

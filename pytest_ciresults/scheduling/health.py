@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import pytest
 
 from ..recording.catalog import warn
-from ..text import one_line
+from ..util.text import one_line
 
 
 class Health:

@@ -11,9 +11,9 @@ from pathlib import Path
 
 import pytest
 
-from ..atomic import write_atomically
-from ..errors import CiResultsError
 from ..results.records import Case
+from ..util.atomic import write_atomically
+from ..util.errors import CiResultsError
 from .estimates import COMPLETE, Timings, module_of, own_seconds, timings_from
 
 CACHE_VERSION = 1

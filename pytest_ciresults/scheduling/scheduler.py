@@ -10,10 +10,10 @@ from typing import Any, Callable
 
 import pytest
 
-from ..errors import usage_errors
+from ..config.settings import settings_of
 from ..internals import EXIT_REQUEST, Node, collection_difference, dismiss, send_batch
 from ..recording.session import RecordedSession
-from ..settings import settings_of
+from ..util.errors import usage_errors
 from ..workers.briefing import SoleCase
 from ..workers.fleet import Fleet, Station
 from ..workers.turns import POLL_SECONDS

@@ -10,9 +10,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Union
 
-from ..atomic import write_atomically, write_errors
-from ..errors import CiResultsError
-from ..reading import MIB, JsonFile, PlacedError, read_text
+from ..util.atomic import write_atomically, write_errors
+from ..util.errors import CiResultsError
+from ..util.reading import MIB, JsonFile, PlacedError, read_text
 from .hits import Hit
 from .intake import BadHit, checked_hits, describe_fault
 

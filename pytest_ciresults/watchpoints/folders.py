@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from ..errors import CiResultsError
+from ..util.errors import CiResultsError
 
 SUFFIX = "_expected.json"
 TEXT_SUFFIX = ".expected"

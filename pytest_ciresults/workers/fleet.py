@@ -11,12 +11,12 @@ from typing import Callable
 
 import pytest
 
-from ..errors import usage_errors
+from ..config.settings import for_workers, settings_of
+from ..guardian.postmortem import clear_scratch
 from ..internals import Channel, Controller, Gateway, Node, Spec, dismiss
 from ..placement import describe_devices, variables_for
-from ..processes.postmortem import clear_scratch
 from ..recording.recorder import Seat
-from ..settings import for_workers, settings_of
+from ..util.errors import usage_errors
 from .briefing import WORKERINPUT_KEY, Briefing, SoleCase, brief, new_scratch
 from .hosts import Host, Hosts
 from .turns import Claim, Turns

@@ -8,8 +8,8 @@ from importlib import import_module
 from typing import Any, Callable
 
 from ..devices.survey import Survey, survey
-from ..errors import CiResultsError
 from ..internals import Channel, Gateway, Spec
+from ..util.errors import CiResultsError
 
 PATIENCE = 60.0
 

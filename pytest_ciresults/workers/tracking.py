@@ -7,13 +7,13 @@ from typing import Any
 
 import pytest
 
+from ..guardian.postmortem import Postmortem, collect_findings
 from ..internals import Node, exit_status, mend_scope_scheduler
-from ..processes.postmortem import Postmortem, collect_findings
 from ..recording.execution import ENDING
 from ..recording.recorder import Location, Seat
 from ..recording.session import RecordedSession
 from ..results.records import Host, Shard
-from ..text import inert
+from ..util.text import inert
 from .fleet import Fleet
 
 

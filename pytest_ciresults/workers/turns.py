@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Callable
 
 from ..devices import locks
-from ..errors import CiResultsError
+from ..util.errors import CiResultsError
 from .hosts import Host
 
 POLL_SECONDS = 0.1

@@ -11,13 +11,13 @@ from typing import Any
 
 import pytest
 
+from ..config.settings import settings_of
 from ..devices.locks import mark_in_use
+from ..guardian.guards import WorkerGuard
 from ..internals import EXIT_REQUEST, Channel, coverage_joins_others, send_any_text, wire_text
 from ..placement import place, set_variables
-from ..processes.guards import WorkerGuard
 from ..recording.catalog import levels_of, ungrouped_ids
 from ..results.records import Shard
-from ..settings import settings_of
 from .briefing import WORKERINPUT_KEY, Arrival
 
 TIME_TO_START = 120.0  # for a fresh process to import its case's file

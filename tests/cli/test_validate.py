@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from jsonschema import Draft202012Validator
 
-from pytest_ciresults.schema_files import schema_names
+from pytest_ciresults.util.schemas import schema_names
 from tests.harness import DUMPS, SHARED, needs_shared
 from tests.made import case, write_run
 

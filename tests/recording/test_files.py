@@ -4,7 +4,7 @@ import resource
 
 import pytest
 
-from pytest_ciresults.results.layout import HEADER
+from pytest_ciresults.results.csv.layout import HEADER
 
 EARLIER = HEADER + "8_92_9_212,ASCEND,1,test_old,test_old,0,pass,1.000,2025-01-07 00:52:56,2025-01-07 00:52:56,level0"
 

@@ -5,7 +5,7 @@ from datetime import datetime
 
 import pytest
 
-from pytest_ciresults.results.layout import HEADER
+from pytest_ciresults.results.csv.layout import HEADER
 
 EVERY_OUTCOME = """
     import unittest

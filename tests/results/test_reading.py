@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pytest_ciresults import CiResultsError, load_results, validate
-from pytest_ciresults.results import grid
-from pytest_ciresults.results.layout import COLUMNS, HEADER, as_text, format_row, from_text
+from pytest_ciresults.results.csv import grid
+from pytest_ciresults.results.csv.layout import COLUMNS, HEADER, as_text, format_row, from_text
 from tests.harness import validator
 from tests.made import case, write_run
 

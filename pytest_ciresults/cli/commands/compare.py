@@ -9,10 +9,10 @@ import argparse
 import sys
 from typing import Any
 
-from ...errors import CiResultsError
-from ...text import inert_json, one_line
-from ...watchpoints.comparison import Rules, check_rules, compare
-from ...watchpoints.explain import as_json, explain
+from ...util.errors import CiResultsError
+from ...util.text import inert_json, one_line
+from ...watchpoints.compare.comparison import Rules, check_rules, compare
+from ...watchpoints.compare.explain import as_json, explain
 from ...watchpoints.files import load_hits
 from ...watchpoints.folders import SUFFIX, Pair, pair_files
 from ..arguments import add_format, path

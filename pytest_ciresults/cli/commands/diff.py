@@ -10,7 +10,7 @@ from dataclasses import asdict
 
 from ...reports.gate import incompleteness_beside
 from ...results.difference import CaseChange, diff_results
-from ...text import inert, inert_json, one_line
+from ...util.text import inert, inert_json, one_line
 from ..arguments import add_format, add_spelling, non_negative, path, some_results
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from ...schema_files import schema_names, schema_text
+from ...util.schemas import schema_names, schema_text
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

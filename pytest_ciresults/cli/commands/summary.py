@@ -10,12 +10,12 @@ import os
 import sys
 from dataclasses import replace
 
-from ...errors import CiResultsError
 from ...reports.github import publish
 from ...reports.outputs import render_summary
 from ...reports.summary import summarize_part
 from ...results.ci_identity import ci_identity
 from ...results.legs import Results, load_results
+from ...util.errors import CiResultsError
 from ..arguments import add_format, add_gate, add_paths, spelling, summary_of
 
 

@@ -7,8 +7,8 @@ from __future__ import annotations
 
 import argparse
 
-from ...text import counted, one_line
-from ...validation import validate
+from ...results.validation import validate
+from ...util.text import counted, one_line
 from ..arguments import add_paths, spelling
 
 

@@ -12,10 +12,10 @@ from contextlib import contextmanager
 from importlib.util import find_spec
 from typing import Callable
 
-from ...errors import CiResultsError
-from ...text import counted
-from ...watch.evaluation import evaluate_dump
-from ...watchpoints.explain import describe
+from ...util.errors import CiResultsError
+from ...util.text import counted
+from ...watchpoints.compare.explain import describe
+from ...watchpoints.evaluate.evaluation import evaluate_dump
 from ...watchpoints.files import dump_hits
 from ..arguments import output_path, path
 

@@ -1,0 +1,1 @@
+"""Options, settings and markers: what the user asked for."""

@@ -1,0 +1,1 @@
+"""The result CSV: its layout, and reading it as people really save it."""

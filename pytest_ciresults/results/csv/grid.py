@@ -1,0 +1,169 @@
+"""Finding the result table in a file, whatever its delimiter, titles and order of columns."""
+
+from __future__ import annotations
+
+import csv
+import io
+import re
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+from unicodedata import normalize
+
+from ...util.errors import CiResultsError
+from ...util.reading import MIB, PlacedError, read_text
+from ..findings import Findings
+from .layout import COLUMNS, HEADER, LEVEL, NAME, RESULT, SEQUENCE, STEM
+
+MAX_BYTES = 1024 * MIB
+MAX_ROWS = 5_000_000
+MAX_CELL = MIB
+HEADER_SEARCH_BYTES = 64 * 1024
+
+_DELIMITERS = ",;\t|"
+_CHUNK = 500  # rows; they are turned into columns while still in the processor's cache
+_A_ROW = re.compile(r".*[,;\t]\d+[,;\t][A-Za-z]+[,;\t][\d.,]+[,;\t]\d{4}-\d\d-\d\d ")
+
+
+class NotAResultFile(PlacedError):
+    """The file has no header that resembles the layout's."""
+
+
+class LostHeader(NotAResultFile):
+    """It may have been one: it is empty, ends within the header, or has rows of results."""
+
+
+class BadHeader(PlacedError):
+    """The file is meant as a result file, and its header is damaged."""
+
+
+@dataclass
+class Grid:
+    """The cells of the layout's eleven columns, as they stand in the file."""
+
+    delimiter: str
+    positions: list[int]
+    """Where each of the layout's columns stands in the file, from 0."""
+    columns: list[list[str]] = field(default_factory=lambda: [[] for _ in COLUMNS])
+    distinct: list[dict[str, str]] = field(default_factory=lambda: [{} for _ in COLUMNS])
+    """Each column's cells, once. Equal cells share one string, which is most of a large file's memory."""
+    lines: list[int] = field(default_factory=list)
+    """The line on which each row begins."""
+    ends_abruptly: bool = False
+    """Whether the last row has no line end."""
+
+
+def _simplified(title: str) -> str:
+    return re.sub(r"[(\[]s(ec(ond)?s?)?[)\]]|[\W_]", "", normalize("NFKC", title).lower())
+
+
+_TITLES = [_simplified(title) for title in COLUMNS]
+
+
+def find_header(path: Path) -> tuple[int, str, list[str]]:
+    """How many lines the header and all before it take, the delimiter, and the titles."""
+    try:
+        start = read_text(path, MAX_BYTES, only_start=HEADER_SEARCH_BYTES)
+    except PlacedError as error:
+        raise NotAResultFile(path, error.cause) from error
+    best: tuple[int, int, str, list[str]] = (0, 0, ",", [])
+    for number, line in enumerate(islice(io.StringIO(start, newline=""), 100), 1):
+        for delimiter in _DELIMITERS:
+            cells = next(csv.reader([line.replace("\0", "")], delimiter=delimiter, skipinitialspace=True), [])
+            titles = [_simplified(cell) for cell in cells]
+            if (known := len(set(titles) & set(_TITLES))) > best[0]:
+                best = (known, number, delimiter, titles)
+    known, number, delimiter, titles = best
+    if known <= len(COLUMNS) // 2:
+        cause = f"it has no header with {COLUMNS[0]}, {COLUMNS[1]} and so on" if start.strip() else "it is empty"
+        kind = LostHeader if HEADER.startswith(start.strip()) or _A_ROW.match(start) else NotAResultFile
+        raise kind(path, f"not a result file: {cause}", 1, 1)
+    for title, simple in zip(COLUMNS, _TITLES):
+        if titles.count(simple) != 1:
+            fault = "appears twice; remove one" if simple in titles else "is missing; restore it"
+            raise BadHeader(path, f"the column {title!r} {fault}", number, 1)
+    return number, delimiter, titles
+
+
+def is_result_file(path: Path) -> bool:
+    """Damaged or not."""
+    try:
+        return path.is_file() and bool(find_header(path))
+    except PlacedError as error:
+        return isinstance(error, BadHeader)
+
+
+def read_grid(path: Path, findings: Findings) -> Grid:
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL))
+    skipped, delimiter, titles = find_header(path)
+    text = read_text(path, MAX_BYTES)
+    if text.count("\n") > MAX_ROWS + skipped:
+        raise CiResultsError(f"{path}: over the limit of {MAX_ROWS:,} rows; split the file")
+    if "\0" in text:  # a power cut leaves these at the end, and csv refuses them before Python 3.11
+        text = text.rstrip("\0").replace("\0", "\\x00")
+    grid = Grid(delimiter, [titles.index(title) for title in _TITLES], ends_abruptly=text[-1] not in "\r\n")
+    unended_line = grid.ends_abruptly and text.count("\n") + text.count("\r") - text.count("\r\n") + 1
+    source = io.TextIOWrapper(io.BytesIO(text.encode()), encoding="utf-8", newline="")
+    del text
+    reader = csv.reader(islice(source, skipped, None), delimiter=delimiter, skipinitialspace=True)
+    width, rows, line = len(titles), [], skipped + 1
+    sequence, result = grid.positions[SEQUENCE], grid.positions[RESULT]
+    misshapen: tuple[int, int] | None = None
+    try:
+        for row in reader:
+            if misshapen and any(row):
+                findings.add("error", "cell-count", misshapen[0], 1, _wrong_width(misshapen[1], width))
+                misshapen = None
+            is_plainly_data = len(row) == width and row[sequence].isdigit() and row[result]
+            if is_plainly_data or not _is_decoration(row, titles, grid.positions):
+                # Some programs leave out an empty last cell. So does a kill, but then without a line end.
+                if len(row) == grid.positions[LEVEL] == width - 1 and skipped + reader.line_num != unended_line:
+                    row.append("")
+                if is_plainly_data or (max(grid.positions) < len(row) and not any(map(str.strip, row[width:]))):
+                    rows.append(row)
+                    grid.lines.append(line)
+                else:
+                    misshapen = (line, len(row))
+            if len(rows) == _CHUNK:
+                _store(rows, grid)
+            line = skipped + reader.line_num + 1
+    except csv.Error as error:
+        raise PlacedError(path, f"{error}; look for a quote that is never closed", line, 1) from error
+    _store(rows, grid)
+    if misshapen and grid.ends_abruptly and misshapen[1] < width:
+        report_torn(findings, misshapen[0])
+        grid.ends_abruptly = False
+    elif misshapen:
+        findings.add("error", "cell-count", misshapen[0], 1, _wrong_width(misshapen[1], width))
+    return grid
+
+
+def report_torn(findings: Findings, line: int) -> None:
+    findings.add("error", "torn", line, 1, "the last line is cut short, as by a kill; the rows before it are read")
+
+
+def _wrong_width(count: int, width: int) -> str:
+    return f"the row has {count} cells, and the header {width}; check its delimiters and quotes"
+
+
+def _is_decoration(row: list[str], titles: list[str], positions: list[int]) -> bool:
+    """An empty row, a line of prose, a row of totals, or the header again where files were joined."""
+    filled = [cell.strip() for cell in row if cell.strip(" \t\x1a")]
+    if len(filled) == 1 and (filled[0].startswith(("#", "```")) or _is_prose(filled[0])):
+        return True
+    if len(row) == len(titles) and not any(row[positions[column]].strip() for column in (STEM, NAME, RESULT)):
+        return True
+    return not filled or list(map(_simplified, row)) == titles
+
+
+def _is_prose(cell: str) -> bool:
+    """Neither the start of a torn row, nor a whole one with another delimiter."""
+    return " " in cell and len(re.split(rf"[\s{_DELIMITERS}]+", cell)) < len(COLUMNS)
+
+
+def _store(rows: list[list[str]], grid: Grid) -> None:
+    if rows:
+        by_position = list(zip(*rows))
+        for column, position, known in zip(grid.columns, grid.positions, grid.distinct):
+            column += map(known.setdefault, by_position[position], by_position[position])
+        rows.clear()

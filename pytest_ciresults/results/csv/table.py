@@ -1,0 +1,147 @@
+"""The one reader of result CSVs: from cells to typed columns, with what is wrong on the way.
+
+It works column by column and parses each distinct cell once, which is what makes it fast.
+"""
+
+from __future__ import annotations
+
+import reprlib
+from collections import defaultdict
+from dataclasses import dataclass
+from itertools import compress
+from pathlib import Path
+from statistics import median
+from typing import Any, Callable, get_args
+from unicodedata import normalize
+
+from ...util.errors import CiResultsError
+from ...util.reading import PlacedError
+from ..findings import Findings
+from ..records import Case
+from . import cells
+from .grid import Grid, read_grid, report_torn
+from .layout import COLUMNS, DEVICES, END, ENV_TYPE, IP, LEVEL, RESULT, SECONDS, SEQUENCE, START
+
+
+class AmbiguousFile(PlacedError):
+    """The file may be right, but only the user can say how to read it."""
+
+
+@dataclass(frozen=True)
+class Spelling:
+    """The user's word on what a file leaves open."""
+
+    date_order: cells.DateOrder | None = None
+    decimal_mark: cells.DecimalMark | None = None
+
+    def __post_init__(self) -> None:
+        for name, kind in (("date_order", cells.DateOrder), ("decimal_mark", cells.DecimalMark)):
+            if (value := getattr(self, name)) not in (None, *get_args(kind)):
+                raise CiResultsError(f"{name}={value!r}: choose from {get_args(kind)}")
+
+
+@dataclass
+class Table:
+    """The rows that could be read. ``columns`` are in the order of the layout, and of ``Case``'s fields."""
+
+    columns: list[list[Any]]
+    lines: list[int]
+    positions: list[int]
+    resolution: int
+    """Of its times, in seconds."""
+    complete: bool
+    """False if a row was left out as unreadable."""
+
+    def cases(self) -> list[Case]:
+        return list(map(Case, *self.columns))
+
+
+def read_table(path: Path, spelling: Spelling, findings: Findings) -> Table:
+    grid = read_grid(path, findings)
+    distinct = [known.keys() for known in grid.distinct]
+    try:
+        moments = cells.Moments(distinct[START] | distinct[END], spelling.date_order)
+        seconds = cells.seconds(distinct[SECONDS], spelling.decimal_mark, grid.delimiter)
+    except cells.Ambiguous as doubt:
+        index = next(index for index in (SECONDS, START, END) if doubt.cell in distinct[index])
+        line = grid.lines[grid.columns[index].index(doubt.cell)]
+        raise AmbiguousFile(path, f"{COLUMNS[index]}: {doubt}", line, grid.positions[index] + 1) from None
+    on_intel = any("XPU" in cell.upper() for cell in distinct[ENV_TYPE])
+    parsers: list[Callable[[str], Any]] = [
+        cells.required_text, cells.required_text, cells.devices(distinct[DEVICES], on_intel), cells.required_text,
+        cells.text, cells.sequence(distinct[SEQUENCE]), cells.result, seconds, moments, moments, cells.text,
+    ]  # fmt: skip
+    unreadable: set[int] = set()
+    columns = [_parsed(grid, index, parse, findings, unreadable) for index, parse in enumerate(parsers)]
+    last_column = grid.positions.index(max(grid.positions))
+    if grid.ends_abruptly and grid.lines and (columns[last_column][-1] is None or _ends_mid_level(grid)):
+        report_torn(findings, grid.lines[-1])
+        unreadable.add(len(grid.lines) - 1)
+    complete = not any(finding.kind != "torn" for finding in findings.folded())
+    lines = grid.lines
+    if unreadable:
+        keep = [row not in unreadable for row in range(len(lines))]
+        columns, lines = [list(compress(column, keep)) for column in columns], list(compress(lines, keep))
+    table = Table(columns, lines, grid.positions, 60 if moments.lack_seconds else 1, complete)
+    if moments.lack_seconds and lines:
+        message = "the times have lost their seconds, so wall times are only good to a minute"
+        findings.add("warning", "no-seconds", lines[0], grid.positions[START] + 1, message)
+    _mend_end_times(table, findings)
+    return table
+
+
+_TYPED = (SEQUENCE, RESULT, SECONDS, START, END)
+
+
+def _parsed(grid: Grid, index: int, parse: Callable[[str], Any], findings: Findings, unreadable: set[int]) -> list[Any]:
+    values, expected = {}, {}
+    for cell in grid.distinct[index]:
+        try:
+            # A Chinese keyboard types full-width digits and letters. Names stay as they are.
+            values[cell] = parse(cell if cell.isascii() or index not in _TYPED else normalize("NFKC", cell))
+        except ValueError as error:
+            expected[cell] = error
+    column = grid.columns[index]
+    if len(values) == len(column):  # all differ, as names and numbers do, so they are in order already
+        return list(values.values())
+    if expected:
+        may_be_torn = len(column) - 1 if grid.ends_abruptly and grid.positions[index] == max(grid.positions) else None
+        for row in compress(range(len(column)), map(expected.__contains__, column)):
+            unreadable.add(row)
+            if row != may_be_torn:
+                message = f"{COLUMNS[index]} is {reprlib.repr(column[row])}; expected {expected[column[row]]}"
+                findings.add("error", f"bad {COLUMNS[index]}", grid.lines[row], grid.positions[index] + 1, message)
+    return list(map(values.get, column))
+
+
+def _ends_mid_level(grid: Grid) -> bool:
+    last = grid.columns[LEVEL][-1]
+    return grid.positions[LEVEL] == max(grid.positions) and last != "" and "level".startswith(last)
+
+
+def _mend_end_times(table: Table, findings: Findings) -> None:
+    """MindSpore's runner writes the start as the end. It shows where all of a host's long cases have it."""
+    ips, seconds, starts, ends = (table.columns[index] for index in (IP, SECONDS, START, END))
+    long_enough = table.resolution + 1
+    suspects = {ip for ip, cost, start, end in zip(ips, seconds, starts, ends) if start == end and cost >= long_enough}
+    if not suspects:
+        return
+    rows = defaultdict(list)
+    for row, host in enumerate(zip(ips, table.columns[ENV_TYPE])):
+        rows[host].append(row)
+    for (ip, _), own in rows.items():
+        if ip in suspects and all(starts[row] == ends[row] for row in own):
+            message = "End time equals Start Time, even for long cases; the end is taken as start + TimeCost"
+            findings.add("warning", "end-is-start", table.lines[own[0]], table.positions[END] + 1, message, len(own))
+            for row in own:
+                ends[row] = starts[row] + seconds[row]
+            _doubt_costs(table, own, findings)
+
+
+def _doubt_costs(table: Table, rows: list[int], findings: Findings) -> None:
+    """Without end times, only the starts can show that a spreadsheet took 56.060 for 56,060."""
+    seconds, starts = ([table.columns[index][row] for row in rows] for index in (SECONDS, START))
+    span = max(starts) - min(starts)
+    if span and all(cost.is_integer() for cost in seconds) and median(seconds) > 10 * (span + table.resolution):
+        message = "TimeCost is whole numbers far beyond the span of Start Time; was its decimal point lost?"
+        findings.add("warning", "lost-point", table.lines[rows[0]], table.positions[SECONDS] + 1, message)

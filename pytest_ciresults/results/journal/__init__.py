@@ -1,0 +1,1 @@
+"""The journal beside a result CSV: writing its lines, and reading them back."""

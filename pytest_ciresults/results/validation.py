@@ -1,0 +1,147 @@
+"""Recognising any of our files, and holding it to its schema and to itself."""
+
+from __future__ import annotations
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from ..util.errors import CiResultsError
+from ..util.reading import JsonFile, PlacedError, collector_paused, read_text
+from ..util.schemas import load_schema
+from ..watchpoints import files as goldens
+from ..watchpoints.evaluate.settings_file import read_settings
+from .csv import grid
+from .csv.cells import DateOrder, DecimalMark
+from .csv.consistency import check_sequence, check_times
+from .csv.table import AmbiguousFile, Spelling, read_table
+from .findings import Finding, Findings
+from .journal import lines as journal
+from .journal.reader import read_journal
+from .legs import Paths, walk
+from .records import Run
+from .result_file import describe_unfinished, report_unfinished, with_journal
+
+Kind = Literal["results", "journal", "golden", "summary", "watchpoints", "timings"]
+
+_SIGNS: tuple[tuple[Kind, str], ...] = (
+    ("journal", r'\s*\{[^\n]*"event"\s*:'),
+    ("golden", r'\s*\[\s*(\]\s*$|\{\s*"(watchpoint_hit|name"))'),
+    ("watchpoints", r'\s*\{.*"watchpoints"\s*:'),
+    ("timings", r'\s*\{.*"env_types"\s*:'),
+    ("summary", r'\s*\{.*"(wall_seconds|counts|legs)"\s*:'),
+)
+
+
+@dataclass(frozen=True)
+class Validation:
+    path: Path
+    kind: Kind
+    findings: tuple[Finding, ...]
+    """For a CSV, also those of the journal beside it."""
+
+    @property
+    def valid(self) -> bool:
+        """Warnings leave a file valid."""
+        return all(finding.severity != "error" for finding in self.findings)
+
+
+def validate(
+    paths: Paths, *, date_order: DateOrder | None = None, decimal_mark: DecimalMark | None = None
+) -> list[Validation]:
+    """Check files, or all that are recognised in folders."""
+    found = {
+        os.path.realpath(path): (path, named)
+        for path, named in walk(paths, (".csv", ".tsv", ".json", ".jsonl", ".expected"))
+    }
+    kinds = {path: kind for path, named in found.values() if (kind := _recognise(path, named))}
+    beside_a_csv = {os.path.realpath(journal.journal_path(path)) for path, kind in kinds.items() if kind == "results"}
+    if not kinds:
+        raise CiResultsError("found no result CSV, journal, golden or summary; check the paths")
+    with collector_paused():
+        return [
+            Validation(path, kind, _check(path, kind, Spelling(date_order, decimal_mark)))
+            for path, kind in kinds.items()
+            if os.path.realpath(path) not in beside_a_csv
+        ]
+
+
+def _recognise(path: Path, named: bool) -> Kind | None:
+    """By name where the name is ours, so that a damaged file is not passed over. Else by content."""
+    if path.name.endswith(journal.SUFFIX):
+        return "journal"
+    if path.name.endswith(("_expected.json", "_actual.json", ".expected")):
+        return "golden"
+    try:
+        start = read_text(path, grid.MAX_BYTES, only_start=grid.HEADER_SEARCH_BYTES)
+        kind = next((kind for kind, sign in _SIGNS if re.match(sign, start, re.DOTALL)), None)
+        if kind or goldens.is_text_form(start) or (named and start.lstrip().startswith("[")):
+            return kind or "golden"
+        grid.find_header(path)
+    except PlacedError as error:
+        is_damaged = isinstance(error, (grid.BadHeader, grid.LostHeader)) and path.suffix.lower() != ".json"
+        if is_damaged or journal.journal_path(path).exists():
+            return "results"
+        if not named:
+            return None
+        raise CiResultsError(f"{path} is no result CSV, journal, golden or summary ({error.cause})") from error
+    return "results"
+
+
+def _check(path: Path, kind: Kind, spelling: Spelling) -> tuple[Finding, ...]:
+    findings, about_journal = Findings(path), Findings(journal.journal_path(path))
+    try:
+        if kind == "results":
+            _check_results(path, spelling, findings, about_journal)
+        elif kind == "journal":
+            _check_journal(path, findings)
+        elif kind == "golden":
+            goldens.load_hits(path)
+        elif kind == "watchpoints":
+            read_settings(path)
+        else:
+            _check_json(path, kind, findings)
+    except AmbiguousFile:
+        raise
+    except PlacedError as error:
+        about = findings if error.path == path else about_journal
+        about.add("error", "unreadable", error.line or 1, error.column or 1, error.cause)
+    return (*findings.folded(), *about_journal.folded())
+
+
+def _check_journal(path: Path, findings: Findings) -> None:
+    numbered = read_journal(path, findings)
+    report_unfinished(numbered, findings)
+    _report_unreached([run for _, run in numbered], findings)
+    if not (csv_path := journal.csv_path_of(path)).exists():
+        findings.add("warning", "no-csv", 1, 1, f"its CSV, {csv_path.name}, is missing")
+
+
+def _report_unreached(runs: list[Run], findings: Findings) -> None:
+    """Such files are sound, and still fail the gate."""
+    for run in runs:
+        if run.unreached:
+            findings.add("warning", "unreached", 1, 1, describe_unfinished(run))
+
+
+def _check_results(path: Path, spelling: Spelling, findings: Findings, about_journal: Findings) -> None:
+    table, confirmed = read_table(path, spelling, findings), set()
+    check_sequence(table, findings)
+    if journal.journal_path(path).exists():
+        runs, _ = with_journal(table, table.cases(), journal.journal_path(path), about_journal)
+        _report_unreached(runs, about_journal)
+        confirmed = {case.sequence for run in runs for case in run.cases}
+    check_times(table, findings, confirmed)
+
+
+def _check_json(path: Path, kind: Kind, findings: Findings) -> None:
+    from jsonschema import Draft202012Validator
+
+    document = JsonFile(path, read_text(path, goldens.MAX_BYTES))
+    seen: dict[str, tuple[int, int]] = {}
+    for error in Draft202012Validator(load_schema(kind)).iter_errors(document.value):
+        rule = "/".join(map(str, error.absolute_schema_path)) + error.message * (error.validator == "required")
+        place = seen.get(rule) or seen.setdefault(rule, document.place(error.absolute_path))
+        findings.add("error", rule, *place, f"{error.json_path}: {error.message[:200]}")

@@ -1,0 +1,1 @@
+"""Comparing hits with a golden, and explaining the differences."""

@@ -1,0 +1,114 @@
+"""Hits and their differences in words, and as JSON."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, Callable, TypeVar
+
+from ...util.text import one_line
+from ..hits import Hit, condition_name, error_names
+from .comparison import ChangedHit, Comparison, FieldChange
+
+LISTED = 20
+
+T = TypeVar("T")
+
+
+def identify(hit: Hit) -> str:
+    text = (
+        f"{one_line(hit.name)} slot {hit.slot}: {condition_name(hit.condition)} "
+        f"(watchpoint {hit.watchpoint_id}, rank {hit.rank_id}, graph {hit.root_graph_id})"
+    )
+    return f"{text}, error {hit.error_code} ({error_names(hit.error_code)})" if hit.error_code else text
+
+
+def describe(hit: Hit) -> list[str]:
+    """A line for the hit, and one for each parameter that is in use."""
+    return [identify(hit)] + [
+        f"    {one_line(each.name)} = {each.value!r}: actual_value {each.actual_value!r}{', hit' if each.hit else ''}"
+        for each in hit.parameters
+        if not each.disabled
+    ]
+
+
+def headline(comparison: Comparison) -> str:
+    counts = {
+        "changed": len(comparison.changed),
+        "missing": len(comparison.missing),
+        "unexpected": len(comparison.unexpected),
+        "out of order": len(comparison.misplaced),
+    }
+    parts = [f"{count} {word}" for word, count in counts.items() if count]
+    return ", ".join([*parts, f"{comparison.matched - len(comparison.misplaced)} matched"])
+
+
+def explain(comparison: Comparison) -> str:
+    lines = [headline(comparison)]
+    lines += _listed("changed", comparison.changed, _describe_changed)
+    lines += _listed("missing", comparison.missing, describe)
+    lines += _listed("unexpected", comparison.unexpected, describe)
+    lines += _listed("out of order", comparison.misplaced, _describe_misplaced)
+    return "\n".join(lines)
+
+
+def _listed(word: str, entries: Sequence[T], tell: Callable[[T], list[str]]) -> list[str]:
+    lines = []
+    for first, *rest in map(tell, entries[:LISTED]):
+        lines += [f"{word}: {first}", *rest]
+    if len(entries) > LISTED:
+        lines.append(f"... and {len(entries) - LISTED} more {word}")
+    return lines
+
+
+def _describe_misplaced(entry: tuple[int, Hit, Hit]) -> list[str]:
+    position, golden, actual = entry
+    return [f"hit {position + 1}", f"    golden {identify(golden)}", f"    actual {identify(actual)}"]
+
+
+def _describe_changed(changed: ChangedHit) -> list[str]:
+    return [identify(changed.golden), *(f"    {_describe_change(changed.golden, each)}" for each in changed.changes)]
+
+
+def _describe_change(hit: Hit, change: FieldChange) -> str:
+    field = change.field
+    if change.parameter is not None:
+        field = f"parameter{change.parameter} ({one_line(hit.parameters[change.parameter].name)}) {field}"
+    text = f"{field}: golden {_value(change.field, change.golden)}, actual {_value(change.field, change.actual)}"
+    if change.allowed is None or not math.isfinite(change.golden) or not math.isfinite(change.actual):
+        return text
+    error = abs(change.actual - change.golden)
+    relative = f" (relative {error / abs(change.golden):.3g})" if change.golden else ""
+    return f"{text}; off by {error:.3g}{relative}, tolerance {change.allowed:.3g}"
+
+
+def _value(field: str, value: Any) -> str:
+    words = {"condition": condition_name, "error_code": error_names}.get(field)
+    return f"{value} ({words(value)})" if words else one_line(repr(value))
+
+
+def as_json(comparison: Comparison) -> dict[str, Any]:
+    """Every difference, in strict JSON: NaN and the infinities are strings."""
+    return {
+        "matched": comparison.matched,
+        "changed": [
+            {"golden": _plain(each.golden), "actual": _plain(each.actual), "changes": _plain(each.changes)}
+            for each in comparison.changed
+        ],
+        "missing": _plain(comparison.missing),
+        "unexpected": _plain(comparison.unexpected),
+        "misplaced": [
+            {"position": position, "golden": _plain(golden), "actual": _plain(actual)}
+            for position, golden, actual in comparison.misplaced
+        ],
+    }
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, (list, tuple)):
+        return [_plain(each) for each in value]
+    if hasattr(value, "__dataclass_fields__"):
+        return {name: _plain(each) for name, each in vars(value).items()}
+    if isinstance(value, float) and not math.isfinite(value):
+        return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
+    return value

@@ -1,0 +1,144 @@
+"""Reading a tensor piece by piece, from memory, from a device, or from a ``.npy`` file."""
+
+from __future__ import annotations
+
+import math
+import os
+import tokenize
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, Literal, Protocol, Union
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...util.errors import CiResultsError
+
+CHUNK = 2**17  # elements; with its float64 copies, a chunk stays in a core's cache
+
+Array = NDArray[Any]
+Piece = Union[slice, tuple[slice, ...]]
+"""A stretch of the elements as they are stored, or a tile of the axes."""
+
+
+class Tensor(Protocol):
+    shape: tuple[int, ...]
+    order: Literal["C", "F"] | None
+    """None if it cannot be read in stretches."""
+
+    def read(self, piece: Piece) -> Array: ...
+
+
+def pieces(tensor: Tensor, previous: Tensor | None) -> Iterator[Piece]:
+    """Pieces that hold the same elements of both."""
+    count = math.prod(tensor.shape)
+    if count > CHUNK and tensor.order and (previous is None or previous.order == tensor.order):
+        return (slice(start, min(start + CHUNK, count)) for start in range(0, count, CHUNK))
+    return _tiles(tuple(slice(0, length) for length in tensor.shape))
+
+
+def _tiles(tile: tuple[slice, ...]) -> Iterator[Piece]:
+    """Halving the longest side keeps a tile compact in either order of storage."""
+    lengths = [side.stop - side.start for side in tile]
+    if math.prod(lengths) <= CHUNK:
+        yield tile
+        return
+    axis = lengths.index(max(lengths))
+    middle = tile[axis].start + lengths[axis] // 2
+    for half in (slice(tile[axis].start, middle), slice(middle, tile[axis].stop)):
+        yield from _tiles((*tile[:axis], half, *tile[axis + 1 :]))
+
+
+def _check_dtype(dtype: np.dtype[Any], what: object) -> None:
+    if dtype.kind not in "biuf" and not np.can_cast(dtype, np.float64):  # the latter admits JAX's bfloat16
+        why = "holds Python objects, and nothing is ever unpickled" if dtype.hasobject else f"has the dtype {dtype}"
+        raise CiResultsError(f"{what} {why}; only bool, integer and float tensors can be watched")
+
+
+class _InMemory:
+    def __init__(self, array: Array) -> None:
+        self._array = array
+        self.shape: tuple[int, ...] = array.shape
+        self.order: Literal["C", "F"] | None = "C" if array.flags.c_contiguous else None
+
+    def read(self, piece: Piece) -> Array:
+        return self._array.reshape(-1)[piece] if isinstance(piece, slice) else np.ravel(self._array[piece])
+
+
+class _InFramework:
+    """A large PyTorch tensor, which is copied off its device and widened one piece at a time."""
+
+    def __init__(self, tensor: Any) -> None:
+        self._tensor = tensor
+        self.shape: tuple[int, ...] = tuple(tensor.shape)
+        self.order: Literal["C", "F"] | None = "C" if tensor.is_contiguous() else None
+
+    def read(self, piece: Piece) -> Array:
+        return np.ravel(_from_torch(self._tensor.view(-1)[piece] if isinstance(piece, slice) else self._tensor[piece]))
+
+
+def _from_torch(tensor: Any) -> Array:
+    tensor = tensor.cpu()
+    try:
+        return np.asarray(tensor.numpy())
+    except TypeError:  # NumPy has no bfloat16 or float8, and float32 holds both exactly
+        return np.asarray(tensor.float().numpy())
+
+
+def as_tensor(name: str, value: Any) -> Tensor:
+    if value is None:
+        raise CiResultsError(f"{name} is None, as a gradient is before the first backward pass; leave it out")
+    if isinstance(value, Mapping):
+        raise CiResultsError(f"{name} is a mapping; flatten it to names such as {name}.weight")
+    if isinstance(value, np.ndarray) and np.any(getattr(value, "mask", False)):
+        raise CiResultsError(f"{name} has masked elements; pass its .compressed() or .filled()")
+    try:
+        if hasattr(value, "detach") and hasattr(value, "cpu"):
+            value = value.detach()
+            value = value.dequantize() if getattr(value, "is_quantized", False) else value
+            value = value.to_dense() if "sparse" in str(getattr(value, "layout", "")) else value
+            if hasattr(value, "is_contiguous") and math.prod(value.shape) > CHUNK:
+                large = _InFramework(value)
+                _check_dtype(large.read(tuple(slice(0, 1) for _ in large.shape)).dtype, name)
+                return large
+            value = _from_torch(value)
+        array = np.asarray(value)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise CiResultsError(f"{name} cannot be read as an array: {error}") from error
+    _check_dtype(array.dtype, name)
+    return _InMemory(array)
+
+
+class NpyFile:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        try:
+            with path.open("rb") as file:
+                major, _ = np.lib.format.read_magic(file)
+                read_header = np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0
+                self.shape, is_fortran, self._dtype = read_header(file)
+                self._offset, size = file.tell(), os.fstat(file.fileno()).st_size
+        except (OSError, ValueError, SyntaxError, TypeError, tokenize.TokenError) as error:
+            raise CiResultsError(f"{path} is not a .npy file ({error}); dump it again") from error
+        _check_dtype(self._dtype, path)
+        self.order: Literal["C", "F"] | None = "F" if is_fortran else "C"
+        needed = math.prod(self.shape) * self._dtype.itemsize
+        if min(self.shape, default=0) < 0 or size - self._offset < needed:
+            raise CiResultsError(f"{path} is truncated: it has {size - self._offset} of {needed} bytes; dump it again")
+
+    def read(self, piece: Piece) -> Array:
+        count = math.prod(self.shape)
+        if isinstance(piece, slice):
+            return self._stretch(piece.start, piece.stop - piece.start)
+        if count <= CHUNK:
+            return np.ravel(self._stretch(0, count).reshape(self.shape, order=self.order))
+        # Mapped anew each time, so that the pages of earlier tiles do not add up.
+        return np.array(np.memmap(self.path, self._dtype, "r", self._offset, self.shape, self.order)[piece]).ravel()
+
+    def _stretch(self, start: int, count: int) -> Array:
+        values = np.empty(count, self._dtype)
+        with open(self.path, "rb", buffering=0) as file:
+            file.seek(self._offset + start * self._dtype.itemsize)
+            if file.readinto(values.view(np.uint8).data) != values.nbytes:
+                raise CiResultsError(f"{self.path} shrank while it was being read; wait until the dump is complete")
+        return values

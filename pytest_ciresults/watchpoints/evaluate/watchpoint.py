@@ -1,0 +1,160 @@
+"""Declaring a watchpoint: a condition, its thresholds, and the nodes that it watches."""
+
+from __future__ import annotations
+
+import difflib
+import re
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from numbers import Real
+
+from ...util.errors import CiResultsError
+from ..hits import Condition, HitParameter
+
+# Each condition's parameters, in the order of MindSpore's goldens.
+PARAMETERS: dict[Condition, tuple[str, ...]] = {
+    **dict.fromkeys(map(Condition, range(Condition.MAX_GT, Condition.SD_LT + 1)), ("param",)),
+    Condition.INIT: ("zero_percentage_ge", "max_gt", "min_lt"),
+    Condition.TOO_LARGE: ("abs_mean_gt", "max_gt", "min_gt", "mean_gt"),
+    Condition.TOO_SMALL: ("abs_mean_lt", "max_lt", "min_lt", "mean_lt"),
+    Condition.ALL_ZERO: ("zero_percentage_ge",),
+    Condition.CHANGE_TOO_LARGE: ("abs_mean_update_ratio_gt", "epsilon"),
+    Condition.CHANGE_TOO_SMALL: ("abs_mean_update_ratio_lt", "epsilon"),
+    Condition.NOT_CHANGED: ("rtol", "atol", "equal_nan"),
+    Condition.RANGE: (
+        "range_start_inclusive", "range_end_inclusive", "range_percentage_lt", "range_percentage_gt",
+        "max_min_lt", "max_min_gt",
+    ),
+}  # fmt: skip
+CHANGES = (Condition.CHANGE_TOO_LARGE, Condition.CHANGE_TOO_SMALL, Condition.NOT_CHANGED)
+
+_TEST = re.compile(r"(\w+)_(gt|lt|ge|le)")
+_ALWAYS_KNOWN = ("max", "min", "max_min", "mean", "sd", "abs_mean", "zero_percentage")
+
+
+@dataclass(frozen=True, init=False)
+class Watchpoint:
+    """``Watchpoint("too_large", "fc*.weight", max_gt=10, abs_mean_gt=1)``
+
+    ``nodes`` are names or glob patterns. A condition with one threshold takes it as ``threshold``.
+    ``id`` defaults to the position among the watchpoints, from 1. The other options are for dumps.
+    """
+
+    condition: Condition
+    nodes: tuple[str, ...]
+    parameters: tuple[HitParameter, ...]
+    id: int | None
+    ranks: tuple[int, ...]
+    graphs: tuple[int, ...]
+    is_output: bool
+
+    def __init__(
+        self,
+        condition: Condition | str | int,
+        nodes: str | Iterable[str] = "*",
+        *,
+        id: int | None = None,
+        ranks: Iterable[int] = (0,),
+        graphs: Iterable[int] = (0,),
+        is_output: bool = True,
+        parameters: Iterable[HitParameter] | None = None,
+        **thresholds: float,
+    ) -> None:
+        known = _condition(condition)
+        if parameters is not None and thresholds:
+            raise CiResultsError(f"{known.name}: give either parameters or thresholds")
+        vars(self).update(
+            condition=known,
+            nodes=(nodes,) if isinstance(nodes, str) else tuple(nodes),
+            parameters=_from_thresholds(known, thresholds) if parameters is None else tuple(parameters),
+            id=id,
+            ranks=tuple(ranks),
+            graphs=tuple(graphs),
+            is_output=is_output,
+        )
+        self._check(must_be_enabled=parameters is None)
+
+    def _check(self, must_be_enabled: bool) -> None:
+        name, own = self.condition.name, PARAMETERS.get(self.condition, ())
+        if not (self.nodes and all(isinstance(node, str) for node in self.nodes)):
+            raise CiResultsError(f"{name}: give the nodes to watch as names or patterns, not {self.nodes!r}")
+        takes_any_test = own != ("param",) and self.condition is not Condition.IS_OVERFLOW
+        for each in self.parameters:
+            test = _TEST.fullmatch(each.name)
+            if each.name not in own and not (takes_any_test and test and test[1] in _ALWAYS_KNOWN):
+                raise CiResultsError(f"{name} has no parameter {each.name!r}; it takes {', '.join(own) or 'none'}")
+        if len({each.name for each in self.parameters}) < len(self.parameters):
+            raise CiResultsError(f"{name}: a parameter is given twice; keep one")
+        tests = [each for each in self.parameters if self.test_of(each) and not (must_be_enabled and each.disabled)]
+        if own and not tests and self.condition is not Condition.NOT_CHANGED:
+            wanted = ", ".join(filter(_TEST.fullmatch, own)) or "threshold"
+            raise CiResultsError(f"{name} has no threshold, so it could never fire; give {wanted}")
+        if must_be_enabled and self.bounds is None and any(each.name.startswith("range_") for each in tests):
+            raise CiResultsError(f"{name}: a percentage needs range_start_inclusive or range_end_inclusive")
+
+    def test_of(self, parameter: HitParameter) -> tuple[str, str] | None:
+        """Such as ``("abs_mean", "gt")``. None for a setting."""
+        test = _TEST.fullmatch(self.condition.name.lower() if parameter.name == "param" else parameter.name)
+        return (test[1], test[2]) if test else None
+
+    def setting(self, name: str, default: float) -> float:
+        return next((each.value for each in self.parameters if each.name == name and not each.disabled), default)
+
+    @property
+    def bounds(self) -> tuple[float, float] | None:
+        if not any(each.name.endswith("_inclusive") and not each.disabled for each in self.parameters):
+            return None
+        return self.setting("range_start_inclusive", float("-inf")), self.setting("range_end_inclusive", float("inf"))
+
+    @property
+    def closeness(self) -> tuple[float, float] | None:
+        """rtol and atol."""
+        if self.condition is not Condition.NOT_CHANGED:
+            return None
+        return self.setting("rtol", 1e-5), self.setting("atol", 1e-8)
+
+
+def _condition(given: Condition | str | int) -> Condition:
+    try:
+        if isinstance(given, str):
+            return Condition[re.sub(r"[\s-]+", "_", given.strip().upper())]
+        return Condition(given)
+    except (KeyError, ValueError):
+        close = nearest(str(given).upper(), Condition.__members__)
+        raise CiResultsError(f"there is no condition {given!r}; they go from 0 to 21, or by name: {close}") from None
+
+
+def _from_thresholds(condition: Condition, thresholds: dict[str, float]) -> tuple[HitParameter, ...]:
+    own = PARAMETERS.get(condition, ())
+    tests = [name for name in own if name == "param" or _TEST.fullmatch(name)]
+    if "threshold" in thresholds and len(tests) == 1 and tests[0] not in thresholds:
+        thresholds[tests[0]] = thresholds.pop("threshold")
+    for name, value in thresholds.items():
+        if not isinstance(value, Real):
+            raise CiResultsError(f"{condition.name}: {name}={value!r} is not a number")
+    return tuple(
+        HitParameter(name, name not in thresholds, float(thresholds.get(name, 0.0)), False, 0.0)
+        for name in dict.fromkeys([*own, *thresholds])
+    )
+
+
+def by_id(watchpoints: Iterable[Watchpoint]) -> dict[int, Watchpoint]:
+    numbered: dict[int, Watchpoint] = {}
+    for position, each in enumerate(watchpoints, 1):
+        number = position if each.id is None else each.id
+        if number in numbered:
+            raise CiResultsError(f"two watchpoints have the id {number}; give each its own")
+        numbered[number] = each
+    if not numbered:
+        raise CiResultsError("there is no watchpoint to evaluate; give at least one")
+    return numbered
+
+
+def matching(pattern: str, names: Collection[str]) -> Sequence[str]:
+    """A name with brackets in it is first taken as it stands."""
+    return [pattern] if pattern in names else [name for name in names if fnmatchcase(name, pattern)]
+
+
+def nearest(name: str, names: Iterable[str]) -> str:
+    return ", ".join(difflib.get_close_matches(name, list(names), n=5, cutoff=0)) or "none"

@@ -1,0 +1,85 @@
+"""The ``golden_watchpoints`` fixture."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+import textwrap
+from pathlib import Path
+
+import pytest
+
+from ...config.settings import settings_of
+from ...util.errors import CiResultsError
+from ..compare.comparison import Rules
+from ..files import HitSource
+from ..folders import SUFFIX, base_name, checked_name, default_name, find_golden, is_one_golden
+from .checking import check_golden, class_names, env_type_for
+from .notes import FIXTURE
+
+
+class GoldenWatchpoints:
+    def __init__(self, item: pytest.Item) -> None:
+        self._item = item
+        self._used_default_name = False
+
+    def check(
+        self,
+        hits: HitSource,
+        name: str | None = None,
+        *,
+        rtol: float | None = None,
+        atol: float | None = None,
+        ordered: bool = False,
+        ignore_op_ids: bool = False,
+    ) -> None:
+        """Fail unless ``hits`` match ``golden/<name>_expected.json`` beside the test's file.
+
+        ``hits`` are MindSpore's objects, ``Hit`` records, dicts, or the path of a file. ``name`` defaults
+        to the test's, without ``test_``.
+        """
+        __tracebackhide__ = True
+        if name is None and self._used_default_name:
+            raise CiResultsError("this test has already checked its default golden; pass name=... to this check")
+        self._used_default_name |= name is None
+        settings = settings_of(self._item.config)
+        rtol, atol = settings.golden_rtol if rtol is None else rtol, settings.golden_atol if atol is None else atol
+        check_golden(
+            self._item, hits, self._golden(name), Rules(rtol, atol, ordered, ignore_op_ids),
+            by_default_name=name is None, is_last=lambda: _has_one_check(self._item),
+        )  # fmt: skip
+
+    def _golden(self, given_name: str | None) -> Path:
+        item = self._item
+        name = _default_name(item) if given_name is None else checked_name(given_name)
+        folder, chosen = item.path.parent / "golden", settings_of(item.config).golden_watchpoints
+        if isinstance(chosen, Path) and not is_one_golden(chosen):
+            folder = chosen
+        elif isinstance(chosen, Path):
+            # One file serves the check that has its name. If no test has, it serves the unnamed one.
+            its_name = base_name(chosen.name, (SUFFIX, ".expected", ".json"))
+            if its_name == name or (given_name is None and its_name not in set(map(_default_name, item.session.items))):
+                return chosen
+        return find_golden(folder, name, env_type_for(folder, item.config))
+
+
+def _default_name(item: pytest.Item) -> str:
+    return default_name(class_names(item), item.name)
+
+
+def _has_one_check(item: pytest.Item) -> bool:
+    """Whether a failed check can have kept no other from running, judging by the test's source."""
+    try:
+        tree = ast.parse(textwrap.dedent(inspect.getsource(item.function)))  # type: ignore[attr-defined]
+    except (AttributeError, OSError, SyntaxError, TypeError):
+        return False
+
+    def uses(node: ast.AST, kind: type[ast.AST] = ast.Name) -> int:
+        parts = (
+            each.value if isinstance(each, ast.Attribute) else each for each in ast.walk(node) if type(each) is kind
+        )
+        return sum(isinstance(each, ast.Name) and each.id == FIXTURE for each in parts)
+
+    loops = (ast.For, ast.AsyncFor, ast.While, ast.ListComp, ast.GeneratorExp, ast.Lambda)
+    in_a_loop = any(uses(node) for node in ast.walk(tree) if isinstance(node, loops))
+    return uses(tree) == uses(tree, ast.Attribute) == 1 and not in_a_loop

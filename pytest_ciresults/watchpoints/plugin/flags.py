@@ -1,0 +1,49 @@
+"""Checking the ``--golden-*`` options, and switching on what they ask for."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import pytest
+
+from ...config.settings import Settings
+from ...util.errors import CiResultsError
+from ..folders import base_name, pair_files
+from .notes import start_taking_notes
+from .outputs import OutputCollector
+from .summary import GoldenSummary
+from .usage import Usage
+
+
+def configure(config: pytest.Config, settings: Settings) -> None:
+    chosen = settings.golden_watchpoints
+    if isinstance(chosen, Path) and not settings.in_worker:
+        _check_path(chosen, settings)
+    if settings.golden_actual:
+        if not chosen:
+            raise CiResultsError("--golden-actual needs goldens to compare with; also pass --golden-watchpoints=PATH")
+        goldens = chosen if isinstance(chosen, Path) else config.rootpath / "golden"
+        if not settings.in_worker and not any(path.is_dir() for path in goldens.glob("*")):
+            pair_files(goldens, settings.golden_actual)  # refuse bad paths before any worker starts
+        config.pluginmanager.register(OutputCollector(goldens, settings.golden_actual))
+    if not (chosen or settings.golden_update):
+        return
+    start_taking_notes(config)
+    if not settings.in_worker:
+        usage = Usage(config, settings) if chosen else None
+        for plugin in filter(None, (usage, GoldenSummary(config, usage))):
+            config.pluginmanager.register(plugin)
+
+
+def _check_path(path: Path, settings: Settings) -> None:
+    holds_goldens = any(base_name(each.name) for each in path.glob("*"))
+    holds_tests = not holds_goldens and any(next(path.rglob(pattern), None) for pattern in ("test_*.py", "*_test.py"))
+    if path.suffix == ".py" or "::" in str(path) or holds_tests:
+        raise CiResultsError(
+            f"--golden-watchpoints took {path} for its PATH, but that looks like a test path; "
+            "put the flag after it, or write --golden-watchpoints=FOLDER"
+        )
+    if not path.exists() and not settings.golden_update:
+        raise CiResultsError(
+            f"--golden-watchpoints: {path} does not exist; check it, or create it with --golden-update"
+        )

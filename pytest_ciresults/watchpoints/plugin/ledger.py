@@ -1,0 +1,73 @@
+"""The main process's account of all checks, which catches tests that get in each other's way."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Generator
+
+import pytest
+
+from .notes import ATTRIBUTE, Check
+
+_KEY = pytest.StashKey["Ledger"]()
+
+
+def ledger_of(config: pytest.Config) -> Ledger:
+    if _KEY not in config.stash:
+        config.stash[_KEY] = Ledger(config)
+        config.pluginmanager.register(config.stash[_KEY])
+    return config.stash[_KEY]
+
+
+class Ledger:
+    def __init__(self, config: pytest.Config) -> None:
+        self._on_every_worker = config.getoption("dist", "no") == "each"
+        self.checks: dict[str, dict[tuple[str, str], list[Check]]] = {}
+        """By golden, then by node id and, where each worker runs each test, by worker."""
+        self.disputed: set[str] = set()
+
+    # A wrapper, so that pytest's own counting sees the failure too.
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> Generator[None, None, None]:
+        if hasattr(report, ATTRIBUTE):
+            self._enter(report)
+        return (yield)
+
+    def _enter(self, report: pytest.TestReport) -> None:
+        claimant = (report.nodeid, getattr(report, "worker_id", "") if self._on_every_worker else "")
+        for check in (Check(*fields) for fields in getattr(report, ATTRIBUTE)["checks"]):
+            if str(report.outcome) == "rerun":
+                continue
+            claims = self.checks.setdefault(check.golden, {})
+            disputes = (
+                _dispute(check, report.nodeid, other, nodeid)
+                for (nodeid, _), checks in claims.items()
+                for other in checks
+            )
+            dispute = next(filter(None, disputes), None)
+            claims.setdefault(claimant, []).append(check)
+            if dispute:
+                self.disputed.add(check.golden)
+                report.outcome, report.longrepr = "failed", dispute
+                vars(report).pop("wasxfail", None)
+
+
+def _dispute(check: Check, nodeid: str, other: Check, other_nodeid: str) -> str | None:
+    if check.by_default_name and other.by_default_name and nodeid != other_nodeid:
+        return f"{other_nodeid} and {nodeid} both claim {check.golden}; pass name=... to one of them"
+    if (check.proposal or other.proposal) and not _agree(check, other):
+        return (
+            f"{other_nodeid} and {nodeid} would write different content to {check.golden}, "
+            "so it is left as it was; pass another name=... to one of them"
+        )
+    return None
+
+
+def _agree(check: Check, other: Check) -> bool:
+    if not (check.proposal and other.proposal) or check.proposal == other.proposal:
+        return check.proposal == other.proposal
+    from ..compare.comparison import Rules, compare
+    from ..files import load_hits
+
+    first, second = (load_hits(json.loads(proposal)) for proposal in (check.proposal, other.proposal))
+    return compare(second, first, Rules(*check.rules)).ok and compare(first, second, Rules(*other.rules)).ok

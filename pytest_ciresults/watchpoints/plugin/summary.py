@@ -1,0 +1,81 @@
+"""The end of a run with goldens: writing the updates, and telling what became of each golden."""
+
+from __future__ import annotations
+
+import hashlib
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import pytest
+
+from ...config.settings import settings_of
+from ...util.atomic import write_atomically
+from ...util.text import one_line
+from .ledger import ledger_of
+from .notes import Check, portable
+from .usage import Usage
+
+if TYPE_CHECKING:
+    from _pytest.terminal import TerminalReporter
+
+LOCK_PATIENCE = 60
+_WORST_FIRST = ("disputed", "not written", "unusable", "missing", "differing", "created", "updated", "matched")
+
+
+class GoldenSummary:
+    def __init__(self, config: pytest.Config, usage: Usage | None) -> None:
+        self._config = config
+        self._ledger = ledger_of(config)
+        self._usage = usage
+        self._outcomes: dict[str, tuple[str, str]] = {}
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        for golden, claims in sorted(self._ledger.checks.items()):
+            # By node id, so that the bytes do not depend on which worker was first.
+            checks = [check for _, own in sorted(claims.items()) for check in own]
+            check = min(checks, key=lambda each: _WORST_FIRST.index(each.status))
+            if golden in self._ledger.disputed:
+                self._outcomes[golden] = ("disputed", "")
+            elif check.proposal is not None:
+                self._outcomes[golden] = self._write(check, check.proposal, session)
+            else:
+                self._outcomes[golden] = (check.status, check.change)
+
+    def _write(self, check: Check, content: str, session: pytest.Session) -> tuple[str, str]:
+        from filelock import FileLock
+
+        path = self._config.rootpath / check.golden
+        key = hashlib.sha256(bytes(path.parent.resolve())).hexdigest()[:16]
+        try:
+            # The lock lives outside the golden folder, which is under version control.
+            with FileLock(Path(tempfile.gettempdir(), f"ciresults-golden-{key}.lock"), LOCK_PATIENCE, mode=0o666):
+                write_atomically(path, content.encode())
+        except OSError as error:
+            session.exitstatus = session.exitstatus or pytest.ExitCode.TESTS_FAILED
+            return "not written", str(error.strerror or error)
+        if content == "[]":
+            from ...recording.catalog import warn
+
+            warn(self._config, f"{check.golden} is now empty. A wrong node name silently gives no hits.")
+        return "created" if check.status == "missing" else "updated", check.change
+
+    def pytest_terminal_summary(self, terminalreporter: TerminalReporter) -> None:
+        outcomes = dict(self._outcomes)
+        if self._usage:
+            unused = self._usage.unused(self._config.rootpath / golden for golden in outcomes)
+            outcomes.update({portable(path, self._config): ("unused", "") for path in unused})
+        statuses = [status for status, _ in outcomes.values()]
+        always = ["matched", "differing", "missing"] + ["unused"] * bool(self._usage and not self._usage.doubt)
+        terminalreporter.write_sep("-", "golden watchpoints")
+        terminalreporter.write_line(
+            ", ".join(f"{statuses.count(status)} {status}" for status in dict.fromkeys(always + sorted(statuses)))
+        )
+        for golden, (status, detail) in outcomes.items():
+            if status != "matched":
+                terminalreporter.write_line(one_line(f"{status}: {golden}" + (f" ({detail})" if detail else "")))
+        if self._usage and self._usage.doubt:
+            terminalreporter.write_line(f"not looking for leftover goldens, as {self._usage.doubt}")
+        if {"differing", "missing"} & set(statuses):
+            flags = "--runxfail too" if settings_of(self._config).golden_update else "--golden-update"
+            terminalreporter.write_line(f"to accept the new hits, run again with {flags}")

@@ -1,0 +1,142 @@
+"""Order, history, fixtures and shards, in real runs."""
+
+import json
+
+import pytest
+
+from pytest_ciresults.results.csv.layout import HEADER
+from tests.harness import validator
+
+THREE = "def test_short(): time.sleep(0.04)\ndef test_long(): time.sleep(0.3)\ndef test_middle(): time.sleep(0.15)"
+
+
+def history(project, name="history.csv", stem="test_order", **seconds):
+    rows = [
+        f"1_1_1_1,ASCEND,0,{stem},{test},{n},pass,{cost:.3f},2025-01-07 00:00:00,2025-01-07 00:00:00,\n"
+        for n, (test, cost) in enumerate(seconds.items())
+    ]
+    return project.write_file(name, HEADER + "".join(rows))
+
+
+def test_history_orders_the_run_even_from_the_file_that_it_overwrites(project):
+    project.write(test_order=THREE)
+    history(project, "out.csv", test_short=90, test_long=10, test_middle=50, test_deleted=70)
+    outcome = project.record("-n1", "--ci-history=out.csv", "--ci-history=not/yet")
+    assert list(project.results()) == ["test_short", "test_middle", "test_long"]
+    assert "no history at" in outcome.output
+
+
+def test_the_cache_orders_a_second_run_and_survives_partial_runs_and_damage(project):
+    project.write(test_order=THREE)
+    project.record("--ci-devices=0")
+    project.record("--ci-devices=0", "-k", "short")
+    project.record("--ci-devices=0")
+    assert list(project.results()) == ["test_long", "test_middle", "test_short"]
+    (cache,) = project.path.glob(".pytest_cache/**/timings.json")
+    validator("timings").validate(json.loads(cache.read_text()))
+    cache.write_text('{"version": 1, "env_types": {"x": {"cases": {"a": "soon"}}}}')
+    project.record("--ci-devices=0")
+
+
+def test_a_history_that_is_no_result_file_is_a_usage_error(project):
+    project.write_file("other.csv", "a,b\n1,2\n")
+    outcome = project.run("--ci-history=other.csv")
+    assert outcome.status == 4
+    assert "other.csv:1:1: not a result file" in outcome.output
+
+
+def test_no_case_waits_behind_one_that_holds_the_gil(project):
+    project.write(
+        test_batch="""
+        def test_blocks():
+            # The shell returns once all the others have run, and until then no Python runs here.
+            ctypes.PyDLL(None).system(f"until [ -e {HERE}/done ]; do /bin/sleep 0.02; done".encode())
+        @pytest.mark.parametrize("n", range(30))
+        def test_quick(n):
+            note("quick")
+            if noted("quick") == 30: (HERE / "done").touch()
+        """
+    )
+    project.record("--ci-devices=0-1")
+    assert len(project.results()) == len(project.notes()) + 1 == 31
+
+
+def test_fixtures_and_their_failures_fall_as_in_a_serial_run_of_each_worker(project):
+    project.write(
+        conftest="""
+        @pytest.fixture(scope="session", autouse=True)
+        def session():
+            note("session")
+            yield
+            raise RuntimeError("session teardown")
+        @pytest.fixture(scope="module", autouse=True)
+        def module():
+            time.sleep(0.02)
+            yield
+            raise RuntimeError("module teardown")
+        def pytest_runtest_teardown(item, nextitem): note("next", next=nextitem and nextitem.name)
+        """,
+        test_a="def test_a1(): pass\ndef test_a2(): pass\ndef test_a3(): pass",
+        test_b="def test_b1(): pass",
+    )
+    history(project, "a.csv", "test_a", test_a1=9, test_a2=8, test_a3=6), history(project, "b.csv", "test_b", test_b1=7)
+    project.record("--ci-devices=0", "--ci-history=.", status=1)
+    assert project.results() == {"test_a1": "pass", "test_a2": "error", "test_b1": "error", "test_a3": "error"}
+    assert len(project.notes("session")) == 1
+    assert [note["next"] for note in project.notes("next")] == ["test_a2", "test_b1", "test_a3", None]
+    assert project.ending("test_b1")["module_fixture_seconds"] >= 0.02
+
+
+def test_a_group_stays_in_one_worker(project):
+    source = "@pytest.mark.xdist_group('db')\n@pytest.mark.parametrize('n', range(4))\ndef test_{}(n): note('db')"
+    project.write(test_a=source.format("a"), test_b=source.format("b"))
+    project.record("--ci-devices=0-1")
+    assert len({note["pid"] for note in project.notes()}) == 1
+
+
+def test_last_failed_runs_only_the_failure(project):
+    project.write(test_some="def test_good(): pass\ndef test_bad(): assert False")
+    project.record("--ci-devices=0-1", status=1)
+    project.record("--ci-devices=0-1", "--lf", status=1)
+    assert project.results() == {"test_bad": "fail"}
+
+
+@pytest.mark.parametrize(
+    ("source", "status", "text"),
+    [
+        ("@pytest.mark.parametrize('n', [os.getpid()])\ndef test_differs(n): pass", 1, "Different tests"),
+        (
+            "def test_exits(): pytest.exit('enough', returncode=0)\ndef test_never(): pass",
+            2,
+            "before its cases did: enough",
+        ),
+        ("def test_interrupts(): raise KeyboardInterrupt", 2, "keyboard-interrupt"),
+        ("", 5, "no tests ran"),
+    ],
+)
+def test_odd_endings_do_not_hang(project, source, status, text):
+    project.write(test_odd=source)
+    assert text in project.record("--ci-devices=0-1", status=status).output
+
+
+def test_shards_are_disjoint_complete_and_balanced_whatever_the_cache_says(project):
+    project.write(test_order=THREE)
+    history(project, test_short=90, test_long=40, test_middle=50)
+    parts, digests = [], set()
+    for part, mode in [(1, "-n0"), (2, "--ci-devices=0")]:
+        project.record(f"--ci-shard={part}/2", "--ci-history=history.csv", mode)
+        parts.append(sorted(project.results()))
+        shard = project.journal("selected")[0]["shard"]
+        digests.add(shard.pop("digest"))
+        assert shard == {"part": part, "parts": 2}
+    assert (parts, len(digests)) == ([["test_short"], ["test_long", "test_middle"]], 1)
+    project.record("--ci-shard=5/5")
+    assert project.rows() == []
+
+
+def test_last_failed_does_not_move_a_case_to_another_shard(project):
+    project.write(test_four="@pytest.mark.parametrize('n', range(4))\ndef test_case(n): assert n > 1")
+    project.record("--ci-shard=2/2", status=1)
+    failed = [name for name, result in project.results().items() if result == "fail"]
+    project.record("--ci-shard=2/2", "--lf", status=1)
+    assert list(project.results()) == failed
