@@ -8,7 +8,6 @@ PYTEST_DONT_REWRITE
 
 from __future__ import annotations
 
-import sys
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -31,11 +30,6 @@ if TYPE_CHECKING:
     from .watchpoints.plugin.fixture import GoldenWatchpoints
 
 __version__ = "0.1.0"
-
-# pytest marks a plugin's whole package for assertion rewriting, which bypasses the bytecode that pip has
-# compiled. Where pytest cannot cache its own, every run would parse us anew. It has no public way out.
-for _finder in sys.meta_path:
-    getattr(_finder, "_must_rewrite", set()).discard(__name__)
 
 __all__ = [
     "Attempt",

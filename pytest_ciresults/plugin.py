@@ -1,20 +1,22 @@
-"""The pytest11 entry point. It declares options, hooks and fixtures, and loads the rest only when asked."""
+"""The pytest11 entry point. It declares options, hooks and fixtures, and loads this process's role only when asked."""
 
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Generator, Iterator
 from typing import TYPE_CHECKING
 
 import pytest
 
 from . import hookspec
-from .config import options
-from .config.settings import settings_of
+from .config.settings import OPTIONS, settings_of
 
 if TYPE_CHECKING:
+    from .controller.main_process import MainProcess
     from .devices.assignment import CiDevice
     from .watchpoints.plugin.fixture import GoldenWatchpoints
+    from .worker.process import WorkerProcess
 
 MARKERS = (
     "ci_needs(devices=1, isolate=False, timeout=None): run on this many devices (or 'all'), "
@@ -26,61 +28,105 @@ MARKERS = (
     "env_single: run on all devices of a host.",
 )
 
+_MAIN: pytest.StashKey[MainProcess] = pytest.StashKey()
+_WORKER: pytest.StashKey[WorkerProcess] = pytest.StashKey()
+
 
 def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:
     pluginmanager.add_hookspecs(hookspec)
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    options.declare(parser)
+    group = parser.getgroup("ciresults", "devices, result files and golden watchpoints (ciresults)")
+    for option in OPTIONS:
+        option.declare(parser, group)
+
+
+def _main_process(config: pytest.Config) -> MainProcess | None:
+    """None in a worker, and in a run with none of our options."""
+    if _MAIN not in config.stash and not _is_worker(config) and settings_of(config).active:
+        if os.name != "posix":
+            raise pytest.UsageError("the --ci-* and --golden-* options need a POSIX system; on Windows, use WSL")
+        from .controller.main_process import MainProcess
+
+        config.stash[_MAIN] = MainProcess(config)
+    return config.stash.get(_MAIN, None)
+
+
+def _is_worker(config: pytest.Config) -> bool:
+    """Our controller leaves a briefing in each worker before pytest starts there."""
+    return _WORKER in config.stash or hasattr(sys, "ciresults_arrival")
+
+
+def _become_worker(config: pytest.Config) -> None:
+    if _is_worker(config) and _WORKER not in config.stash:
+        from .worker.process import WorkerProcess
+
+        config.stash[_WORKER] = WorkerProcess(config, vars(sys).pop("ciresults_arrival"))
+
+
+# The outermost wrapper: the run goes on record before any of the user's code is imported.
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None, None, None]:
+    main = _main_process(early_config)
+    return (yield from main.around_conftests()) if main else (yield)
 
 
 # The innermost wrapper: output is being captured, and neither pytest-cov nor conftest.py has begun.
-@pytest.hookimpl(wrapper=True, trylast=True)
-def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None, None, None]:
-    if not settings_of(early_config).active:
-        return (yield)
-    if os.name != "posix":
-        raise pytest.UsageError("the --ci-* and --golden-* options need a POSIX system; on Windows, use WSL")
-    from . import wiring
-
-    wiring.before_conftests(early_config)
-    try:
-        return (yield)
-    except Exception as error:
-        if not isinstance(error, pytest.UsageError):  # a conftest.py cannot be imported
-            wiring.after_failure(early_config, early_config.known_args_namespace, pytest.ExitCode.USAGE_ERROR)
-        raise
+@pytest.hookimpl(wrapper=True, trylast=True, specname="pytest_load_initial_conftests")
+def pytest_start_worker(early_config: pytest.Config) -> Generator[None, None, None]:
+    _become_worker(early_config)
+    return (yield)
 
 
-# A wrapper, to come before xdist turns -n into workers.
-@pytest.hookimpl(wrapper=True)
+# The outermost wrapper: it comes before xdist turns -n into workers, and sees the status with which pytest ends.
+@pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_cmdline_main(config: pytest.Config) -> Generator[None, int, int]:
-    if not settings_of(config).active:
-        return (yield)
-    from . import wiring
-
-    wiring.before_workers(config)
-    status = yield
-    if status not in (pytest.ExitCode.OK, pytest.ExitCode.USAGE_ERROR):
-        wiring.after_failure(config, config.option, status)
-    return status
+    _become_worker(config)  # a plugin that is named in conftest.py has missed the hooks above
+    role = config.stash.get(_WORKER, None) or _main_process(config)
+    return (yield from role.around_session()) if role else (yield)
 
 
 def pytest_configure(config: pytest.Config) -> None:
     for marker in MARKERS:
         config.addinivalue_line("markers", marker)
-    if settings_of(config).active:
-        from . import wiring
+    role = config.stash.get(_WORKER, None) or config.stash.get(_MAIN, None)
+    if role is None:
+        return
+    from .util.errors import usage_errors
 
-        wiring.configure(config)
+    with usage_errors(pytest.UsageError):
+        if any(key.startswith("golden_") for key in settings_of(config).given):
+            from .watchpoints.plugin import flags
+
+            flags.configure(config, settings_of(config))
+        # A main process without workers runs the cases itself, and is then its own worker.
+        if connection := role.configure():
+            from .worker.cases import run_cases_here
+
+            run_cases_here(config, connection)
 
 
 @pytest.hookimpl(optionalhook=True)
-def pytest_xdist_setupnodes(config: pytest.Config) -> None:
-    from .watchpoints.plugin.ledger import ledger_of
+def pytest_configure_node(node: object) -> None:
+    config: pytest.Config = vars(node)["config"]
+    if not config.pluginmanager.has_plugin("ciresults-golden-watch"):
+        config.pluginmanager.register(_GoldenWatch(config), "ciresults-golden-watch")
 
-    ledger_of(config)  # only the controller can see two workers' tests claim one golden
+
+class _GoldenWatch:
+    """Only the controller can see that two workers' tests claim one golden. It loads that code at the first claim."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> Generator[None, None, None]:
+        if hasattr(report, "ciresults_goldens"):
+            from .watchpoints.plugin.ledger import open_ledger_with
+
+            open_ledger_with(self._config, report)
+        return (yield)
 
 
 @pytest.fixture
@@ -95,7 +141,7 @@ def golden_watchpoints(request: pytest.FixtureRequest) -> GoldenWatchpoints:
 def ci_device(request: pytest.FixtureRequest) -> Iterator[CiDevice]:
     """The case's device ids, their platform, and a TCP port that no other running case has."""
     from .devices.assignment import CiDevice, reserved_port
-    from .placement import placement_of
+    from .worker.placement import placement_of
 
     placement = placement_of(request.config)
     with reserved_port() as port:

@@ -21,10 +21,9 @@ def write_run(path, *cases, at=0.0, label=None, shard=None, status="as pytest", 
     """Each case starts when its devices are free. A ``status`` of None leaves the run unfinished."""
     run = replace(Run(f"run{next(_RUN_IDS)}", NOON + at, 0, label=label), **more)
     files = LiveFiles(path, run)
-    files.open()
     for host in run.hosts:
-        files.note(files.lines.host(host))
-    files.note(files.lines.selected(len(cases), shard))
+        files.host(host)
+    files.selected(len(cases), shard)
     free, failed = {}, False
     for number, (name, result, seconds, devices, message, level, retried) in enumerate(cases):
         began = max(free.get(device, run.start) for device in devices)
@@ -33,9 +32,10 @@ def write_run(path, *cases, at=0.0, label=None, shard=None, status="as pytest", 
         start = Start(number, began, nodeid, nodeid.partition("::")[0], 3, level, ip, "CPU_X86", devices, "gw0")
         attempts = (Attempt("fail", message="first try"),) * retried + (Attempt(result, 0, seconds, 0, message),)
         record = start.ended(began + seconds, attempts, seconds, run.utc_offset)
-        files.note(files.lines.start(start))
-        files.add(record)
+        files.started(start)
+        files.ended(record)
         failed |= record.failed
+    files.replace_earlier()
     for warning in run.warnings:
         files.note(files.lines.warning(warning))
     if status is not None:

@@ -10,7 +10,7 @@ import pytest
 import pytest_ciresults
 from pytest_ciresults import hookspec, plugin
 from pytest_ciresults.cli import build_parser
-from pytest_ciresults.config.options import OPTIONS
+from pytest_ciresults.config.settings import OPTIONS
 from tests.harness import REPOSITORY
 
 PAGES = {path.name: path for path in [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]}

@@ -1,158 +1,173 @@
-"""Which options count in this process: its own, its controller's, or only its command line's."""
+"""Every option, and which values count in this process."""
 
 from __future__ import annotations
 
-import argparse
 import json
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import pytest
 
-from .options import OPTIONS, Option, convert
+from .options import PLATFORMS, Option, number, platform, shard, switch
 
-# Set by a run for everything that its tests start.
+# A run sets this for everything that its tests start.
 PARENT_VARIABLE = "PYTEST_CIRESULTS_PARENT"
-# Set by a controller for its workers, which take it out again.
-SETTINGS_VARIABLE = "PYTEST_CIRESULTS_SETTINGS"
-
-# These describe the suite or the machine and switch nothing on, so a pytest started by a test keeps them.
-_PASSIVE = frozenset({"ci_env_ip", "ci_env_type", "ci_platform", "ci_lock_dir", "golden_rtol", "golden_atol"})
 
 
-class Settings(NamedTuple):
-    ci_csv: Path | None = None
-    ci_csv_append: bool = False
-    ci_label: str | None = None
-    ci_env_ip: str | None = None
-    ci_env_type: str | None = None
-    ci_github: bool = False
-    ci_devices: str | None = None
-    ci_platform: str = "auto"
-    ci_history: tuple[Path, ...] = ()
-    ci_shard: tuple[int, int] | None = None
-    ci_isolate: bool = False
-    ci_timeout: float = 0.0
-    ci_restart_on_failure: bool = False
-    ci_skip_unmet: bool = False
-    ci_lock_devices: bool = False
-    ci_lock_dir: Path = Path("/tmp/ciresults-locks")
-    golden_watchpoints: Path | bool = False
-    golden_actual: Path | None = None
-    golden_update: bool = False
-    golden_rtol: float = 1e-6
-    golden_atol: float = 0.0
+class Settings:
+    ci_csv: Option[Path | None] = Option(
+        None, "PATH", "Write one row per case to PATH, and a journal beside it.", "file"
+    )
+    ci_csv_append = switch("Add to the result file, which other pytest calls may share.")
+    ci_label: Option[str | None] = Option(None, "TEXT", "Name this run, such as the leg of a CI matrix.")
+    ci_env_ip: Option[str | None] = Option(
+        None, "ADDRESS", "Record ADDRESS as Environment IP (default: the host's own).", passive=True
+    )
+    ci_env_type: Option[str | None] = Option(
+        None, "TEXT", "Record TEXT as Env Type (default: detected, such as CPU_X86_DEBIAN).", passive=True
+    )
+    ci_github = switch("Write GitHub's step summary, annotations and step outputs.")
+    ci_devices: Option[str | None] = Option(None, "LIST", "Start a worker on each device: 0-7, 0,2,5, UUIDs, or auto.")
+    ci_platform = Option(
+        "auto", "NAME", f"Pin devices as on this platform: {', '.join(PLATFORMS)}.", parse=platform, passive=True
+    )
+    ci_history: Option[tuple[Path, ...]] = Option(
+        (), "PATH", "Take timings from a result file or a folder of them. Repeatable.", "paths"
+    )
+    ci_shard: Option[tuple[int, int] | None] = Option(
+        None, "PART/PARTS", "Run one of PARTS parts, balanced by --ci-history.", parse=shard
+    )
+    ci_isolate = switch("Run each case in a fresh process.")
+    ci_timeout = Option(
+        0.0, "SECONDS", "Kill a case that runs longer, and all that it started (default: no limit).", parse=number
+    )
+    ci_restart_on_failure = switch("Give a device a fresh worker after a failure.")
+    ci_skip_unmet = switch("Skip a case that needs more devices than there are.")
+    ci_lock_devices = switch("Take turns on each device with other runs on its host.")
+    ci_lock_dir = Option(
+        Path("/tmp/ciresults-locks"),
+        "PATH",
+        "Keep device locks in PATH (default: /tmp/ciresults-locks).",
+        "path",
+        passive=True,
+    )
+    golden_watchpoints: Option[Path | bool] = Option(
+        False, "PATH", "Report on all goldens. PATH is the golden folder, or one golden.", "switch or path"
+    )
+    golden_actual: Option[Path | None] = Option(
+        None, "PATH", "Compare each golden with its output in PATH, as a case of its own.", "path"
+    )
+    golden_update = switch("Write goldens that are missing or differ.")
+    golden_rtol = Option(
+        1e-6, "NUMBER", "Allow actual_value this relative error (default: 1e-6).", parse=number, passive=True
+    )
+    golden_atol = Option(
+        0.0, "NUMBER", "Allow actual_value this absolute error (default: 0).", parse=number, passive=True
+    )
 
-    given: frozenset[str] = frozenset()
-    """The keys that were set anywhere."""
-    from_command_line: frozenset[str] = frozenset()
-    """The keys that win over hooks."""
-    in_worker: bool = False
-    parent: Mapping[str, Any] | None = None
-    """What the run whose test started this one says of itself."""
+    def __init__(self) -> None:
+        self.given: set[str] = set()
+        """The keys that were set anywhere."""
+        self.from_command_line: set[str] = set()
+        """The keys whose values win over hooks."""
+        self.mistake: str | None = None
+        """What is wrong with the first bad value. It is raised once the run is on record."""
+        self.parent: Mapping[str, Any] | None = None
+        """If a test of another run started this pytest: the files and locks that the other run holds."""
+        self.in_worker = False
 
     @property
     def active(self) -> bool:
-        return bool(self.given - _PASSIVE)
+        return bool(self.given - _PASSIVE or self.mistake)
 
     @property
     def manages_run(self) -> bool:
         """Whether any ``--ci-*`` feature is on."""
         return any(key.startswith("ci_") for key in self.given - _PASSIVE)
 
+    def for_children(self) -> dict[str, str]:
+        """The variable that tells a pytest started by a test what it must leave alone."""
+        above = self.parent or {}
+        told = {
+            "files": [*above.get("files", ()), *([os.path.realpath(self.ci_csv)] if self.ci_csv else ())],
+            "locks": above.get("locks") or self.ci_lock_devices,
+        }
+        return {PARENT_VARIABLE: json.dumps(told)}
 
+    def portable(self, rootdir: Path) -> dict[str, Any]:
+        """The values for a worker. It may be on another host, so paths start at the rootdir where they can."""
+
+        def relative(value: object) -> object:
+            if isinstance(value, Path):
+                return _PortablePath(value.relative_to(rootdir) if value.is_relative_to(rootdir) else value)
+            return tuple(map(relative, value)) if isinstance(value, tuple) else value
+
+        return {key: relative(value) for key, value in vars(self).items()}
+
+
+class _PortablePath(str):
+    pass
+
+
+OPTIONS: tuple[Option[Any], ...] = tuple(each for each in vars(Settings).values() if isinstance(each, Option))
+_PASSIVE = frozenset(option.key for option in OPTIONS if option.passive)
 _KEY = pytest.StashKey[Settings]()
 
 
 def settings_of(config: pytest.Config) -> Settings:
     if _KEY not in config.stash:
-        sent = os.environ.pop(SETTINGS_VARIABLE, None)
-        config.stash[_KEY] = _receive(sent, config.rootpath) if sent else _read(config)
+        config.stash[_KEY] = _read(config)
     return config.stash[_KEY]
 
 
+def adopt_settings(config: pytest.Config, portable: Mapping[str, Any]) -> None:
+    """In a worker, the controller's settings count, and not the worker's own reading of the command line."""
+
+    def absolute(value: object) -> object:
+        if isinstance(value, _PortablePath):
+            return config.rootpath / value
+        return tuple(map(absolute, value)) if isinstance(value, tuple) else value
+
+    config.stash[_KEY] = settings = Settings()
+    vars(settings).update({key: absolute(value) for key, value in portable.items()}, in_worker=True)
+
+
 def _read(config: pytest.Config) -> Settings:
+    """A pytest that a test started inherits only passive options, from PYTEST_ADDOPTS or from the ini file."""
+    settings = Settings()
     nested = PARENT_VARIABLE in os.environ
-    everything = config.known_args_namespace
-    own = _own_command_line(config) if nested else everything
+    everything = own = config.known_args_namespace
+    if nested:
+        from ..compat.pytest import own_command_line
+
+        own, settings.parent = own_command_line(config), json.loads(os.environ[PARENT_VARIABLE])
     own_ini_keys = {entry.partition("=")[0] for entry in own.override_ini or ()}
-    values: dict[str, Any] = {}
-    from_command_line = set()
     for option in OPTIONS:
-        may_inherit = not nested or option.key in _PASSIVE
+        may_inherit = not nested or option.passive
         given = getattr(everything if may_inherit else own, option.key, None)
         if given is None and not nested:  # a plugin named in conftest.py misses the early parse
             given = getattr(config.option, option.key, None)
-        if given is not None:
-            from_command_line.add(option.key)
-            values[option.key] = _checked(option, option.flag, given, config.invocation_params.dir)
-        elif may_inherit or option.key in own_ini_keys:
-            given = _ini_value(config, option)
-            if given:
-                base = config.inipath.parent if config.inipath else config.invocation_params.dir
-                values[option.key] = _checked(option, option.key, given, base)
-    return Settings(
-        **values,
-        given=frozenset(key for key, value in values.items() if value is not False),
-        from_command_line=frozenset(from_command_line),
-        parent=json.loads(os.environ[PARENT_VARIABLE]) if nested else None,
-    )
+        name, value = option.flag, None
+        try:
+            if given is not None:
+                settings.from_command_line.add(option.key)
+                value = option.convert(given, config.invocation_params.dir)
+            elif may_inherit or option.key in own_ini_keys:
+                name = option.key
+                if given := _ini_value(config, option):
+                    value = option.convert(
+                        given, config.inipath.parent if config.inipath else config.invocation_params.dir
+                    )
+        except (TypeError, ValueError) as error:
+            settings.mistake = settings.mistake or f"{name}{'' if given is None else f'={given}'}: {error}"
+        if value is not None and value is not False:
+            setattr(settings, option.key, value)
+            settings.given.add(option.key)
+    return settings
 
 
-def _own_command_line(config: pytest.Config) -> argparse.Namespace:
-    from ..internals import parser_of
-
-    return parser_of(config).parse_known_args([str(each) for each in config.invocation_params.args])
-
-
-def _ini_value(config: pytest.Config, option: Option) -> Any:
-    try:
-        value = config.getini(option.key)
-    except (TypeError, ValueError) as error:
-        raise pytest.UsageError(f"{option.key}: {error}") from error
+def _ini_value(config: pytest.Config, option: Option[Any]) -> Any:
+    value = config.getini(option.key)
     return value if option.kind in ("switch", "paths") or value is None else str(value)
-
-
-def _checked(option: Option, name: str, given: Any, base: Path) -> object:
-    try:
-        return convert(option, given, base)
-    except ValueError as error:
-        raise pytest.UsageError(f"{name}={given}: {error}") from error
-
-
-def for_workers(settings: Settings, rootdir: Path) -> dict[str, str]:
-    """The variables that give a worker, which may be on another host, its controller's settings."""
-
-    def encode(value: object) -> object:
-        if isinstance(value, Path):
-            return {"path": str(value.relative_to(rootdir) if value.is_relative_to(rootdir) else value)}
-        assert isinstance(value, frozenset)
-        return {"set": sorted(value)}
-
-    return {
-        SETTINGS_VARIABLE: json.dumps(settings._asdict(), default=encode),
-        **for_children(settings),
-    }
-
-
-def for_children(settings: Settings) -> dict[str, str]:
-    """The variable that tells a pytest started by a test what it must leave alone."""
-    above = settings.parent or {}
-    told = {
-        "files": [*above.get("files", ()), *([os.path.realpath(settings.ci_csv)] if settings.ci_csv else ())],
-        "locks": above.get("locks") or settings.ci_lock_devices,
-    }
-    return {PARENT_VARIABLE: json.dumps(told)}
-
-
-def _receive(text: str, rootdir: Path) -> Settings:
-    def decode(fields: dict[str, Any]) -> object:
-        if fields.keys() == {"path"}:
-            return rootdir / fields["path"]
-        if fields.keys() == {"set"}:
-            return frozenset(fields["set"])
-        return {key: tuple(value) if isinstance(value, list) else value for key, value in fields.items()}
-
-    return Settings(**json.loads(text, object_hook=decode))._replace(in_worker=True)

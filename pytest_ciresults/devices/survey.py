@@ -6,10 +6,10 @@ import os
 import socket
 import tempfile
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from . import machine
-from .pool import Device, Pool, describe_unpinned, find_pool
+from .pool import Pool, describe_unpinned, find_pool
 
 
 class Survey(NamedTuple):
@@ -19,11 +19,12 @@ class Survey(NamedTuple):
     temp_dir: str
     pool: Pool
 
-    @classmethod
-    def from_json(cls, fields: Sequence[Any]) -> Survey:
-        name, ip, env_type, temp_dir, (platform, devices, model, discovered) = fields
-        pool = Pool(platform, tuple(Device(*each) for each in devices), model, discovered)
-        return cls(name, ip, env_type, temp_dir, pool)
+
+class SurveyRequest(NamedTuple):
+    wanted: tuple[str, ...] | None
+    """None for all devices that the host has."""
+    platform: str
+    pin: bool
 
 
 def survey(wanted: Sequence[str] | None, platform: str, pin: bool) -> Survey:

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 import psutil
 
-from .watching import FAMILY_VARIABLE
+from ..protocol.guardian import FAMILY_VARIABLE
 
 PATIENCE = 10.0
 

@@ -10,26 +10,29 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from .watching import FAMILY_VARIABLE, PROBE, STACK_FILE
+from ..protocol.guardian import FAMILY_VARIABLE, PROBE, Alive, Enter, Exiting, Stopping, ToGuardian, encode
+from ..util.environment import set_variables
+
+if TYPE_CHECKING:
+    from ..protocol.scratch import Scratch
 
 _ORDERS_VARIABLE = "PYTEST_CIRESULTS_ORDERS"
 _BOOT = (
     f"import json, os, sys; orders = json.loads(os.environ['{_ORDERS_VARIABLE}']); "
     "sys.path += orders.pop('path'); from {module} import main; main(**orders)"
 )
-_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 class _Guard:
     def __init__(self, guardian: str, files: Sequence[int], own_session: bool, **orders: object) -> None:
         reader, writer = os.pipe()
-        self._messages = io.FileIO(writer, "w")
+        self._messages = io.FileIO(writer, "w", closefd=False)  # open until the process is gone, or _close
         token, pidfd = os.urandom(8).hex(), _pidfd()
         handed = [reader] if pidfd is None else [reader, pidfd]
         path = [str(Path(__file__).parents[2]), *map(os.path.abspath, sys.path)]
@@ -39,23 +42,29 @@ class _Guard:
         subprocess.run(
             ["/bin/sh", "-c", '"$@" &', "sh", sys.executable, "-S", "-c", boot],
             env={**os.environ, "PYTHONPATH": "", _ORDERS_VARIABLE: json.dumps(orders)},
-            stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL,
-            pass_fds=[*handed, *files], cwd="/", start_new_session=own_session, check=True,
-        )  # fmt: skip
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            pass_fds=[*handed, *files],
+            cwd="/",
+            start_new_session=own_session,
+            check=True,
+        )
         for fd in handed:
             os.close(fd)
-        self._family_before = os.environ.get(FAMILY_VARIABLE)
-        os.environ[FAMILY_VARIABLE] = f"{self._family_before or ''} {token}".strip()
-        os.register_at_fork(after_in_child=self._messages.close)
+        family = f"{os.environ.get(FAMILY_VARIABLE, '')} {token}".strip()
+        self._leave_family = set_variables({FAMILY_VARIABLE: family})
+        os.register_at_fork(after_in_child=self._close)
 
-    def _tell(self, message: str) -> None:
+    def tell(self, message: ToGuardian) -> None:
         with suppress(OSError, ValueError):  # without its guardian, a process still runs its tests
-            self._messages.write(f"{message}\n".encode())
+            self._messages.write(encode(message))
 
-    def _leave_family(self) -> None:
-        os.environ.pop(FAMILY_VARIABLE, None)
-        if self._family_before:
-            os.environ[FAMILY_VARIABLE] = self._family_before
+    def _close(self) -> None:
+        with suppress(OSError, ValueError):
+            fd = self._messages.fileno()
+            self._messages.close()
+            os.close(fd)
 
 
 def _pidfd() -> int | None:
@@ -66,14 +75,12 @@ def _pidfd() -> int | None:
 
 
 class WorkerGuard(_Guard):
-    """``line`` is the worker's connection, in and out. ``held`` are locks to keep until all of it is gone."""
+    """``line`` is the worker's connection, in and out. ``held`` are locks to keep until its whole family is gone."""
 
     def __init__(
-        self, scratch: Path, line: Sequence[int], *, captured: bool, is_server: bool, held: Sequence[int] = ()
+        self, scratch: Scratch, line: Sequence[int], *, captured: bool, is_server: bool, held: Sequence[int]
     ) -> None:
-        scratch.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self._stack = os.open(scratch / STACK_FILE, os.O_WRONLY | os.O_CREAT, 0o600)
-        self._is_server = is_server
+        self._stack = scratch.stack
         if not is_server:
             with suppress(OSError, ValueError):
                 os.setpgid(0, 0)  # marks its forks, whose environment others see as it was at start-up
@@ -81,9 +88,15 @@ class WorkerGuard(_Guard):
                     signal.signal(number, signal.SIG_IGN)
         outputs = [os.dup(1), os.dup(2)] if captured else []
         super().__init__(
-            "worker_guardian", [*line, *outputs, *held], own_session=True,
-            line=line, outputs=outputs, scratch=str(scratch), is_server=is_server,
-        )  # fmt: skip
+            "of_worker",
+            [*line, *outputs, *held, scratch.stack, scratch.findings],
+            own_session=True,
+            line=line,
+            outputs=outputs,
+            stack=scratch.stack,
+            findings=scratch.findings,
+            is_server=is_server,
+        )
         for fd in outputs:
             os.close(fd)
         self.keep_stack()
@@ -91,29 +104,16 @@ class WorkerGuard(_Guard):
             os.register_at_fork(after_in_child=partial(_hang_up, line))
 
     def keep_stack(self) -> None:
-        """Have a crash, or the guardian's probe, leave the Python stack in the scratch folder."""
+        """Have a crash, or the guardian's probe, leave the Python stack where the guardian finds it."""
         faulthandler.enable(self._stack)
         faulthandler.register(PROBE, self._stack)
 
-    def limit(self, seconds: float) -> None:
-        """Be killed in ``seconds`` from now. 0 lifts the limit."""
-        self._tell(f"limit {seconds}")
-
-    @contextmanager
-    def clock_stopped(self) -> Iterator[None]:
-        """For waiting on the controller, which is not the case's fault."""
-        self._tell("pause")
-        try:
-            yield
-        finally:
-            self._tell("resume")
-
-    def finish(self) -> None:
-        self._tell("finished")
-        if self._is_server:
-            faulthandler.unregister(PROBE)
-            self._messages.close()
-            self._leave_family()
+    def release(self) -> None:
+        """For a process that lives on after its run."""
+        self.tell(Enter("finished"))
+        faulthandler.unregister(PROBE)
+        self._close()
+        self._leave_family()
 
 
 def _hang_up(line: Sequence[int]) -> None:
@@ -128,21 +128,27 @@ class MainGuard(_Guard):
     """Makes SIGTERM act like Ctrl-C, and has the guardian end the run if neither gets through."""
 
     def __init__(self, run_id: str, csv_path: Path | None, appending: bool) -> None:
-        reader, self._signals = os.pipe()
+        (signals, self._signals), (faults, self._faults), stderr = os.pipe(), os.pipe(), os.dup(2)
         os.set_blocking(self._signals, False)
         super().__init__(
-            "main_guardian", [reader], own_session=False,
-            signals=reader, run_id=run_id, csv_path=csv_path and str(csv_path), appending=appending,
-        )  # fmt: skip
-        os.close(reader)
+            "of_main",
+            [signals, faults, stderr],
+            own_session=False,
+            signals=signals,
+            faults=faults,
+            stderr=stderr,
+            run_id=run_id,
+            csv_path=csv_path and str(csv_path),
+            appending=appending,
+        )
+        for fd in (signals, faults, stderr):
+            os.close(fd)
         self.terminated = False
-        self._before: dict[int, Any] = {PROBE: signal.signal(PROBE, lambda *_: self._tell("alive"))}
+        self._before: dict[int, Any] = {PROBE: signal.signal(PROBE, lambda *_: self.tell(Alive()))}
         if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
             self._before[signal.SIGTERM] = signal.signal(signal.SIGTERM, self._on_sigterm)
-        self._relayed = [number for number in _STOP_SIGNALS if callable(signal.getsignal(number))]
-        for number in self._relayed:
-            # faulthandler's handler is native, so it reaches the guardian while the GIL is held.
-            faulthandler.register(number, self._signals, chain=True)
+        self._relayed: list[int] = []
+        self.relay_signals()
         self._mask = threading.local()
         os.register_at_fork(before=self._block, after_in_parent=self._unblock, after_in_child=self._in_fork)
 
@@ -150,33 +156,47 @@ class MainGuard(_Guard):
     def possible() -> bool:
         return threading.current_thread() is threading.main_thread()
 
-    def stopping(self) -> None:
-        self._tell("stopping")
+    def relay_signals(self) -> None:
+        """Tell the guardian of SIGINT and SIGTERM. Call it again once conftest.py may have set its own handlers."""
+        self._stop_relaying()
+        self._relayed = [each for each in (signal.SIGINT, signal.SIGTERM) if callable(signal.getsignal(each))]
+        for number in self._relayed:
+            # faulthandler's handler is native, so it reaches the guardian while the GIL is held.
+            faulthandler.register(number, self._signals, chain=True)
 
-    def finish(self) -> None:
-        self._tell("finished")
+    def finish(self, exiting: Exiting) -> None:
+        """The guardian stays if it must watch for a crash, or see to it that a terminated process exits."""
+        self.tell(exiting)
         self._restore_handlers()
-        self._messages.close()
-        os.close(self._signals)
         self._leave_family()
+        os.close(self._signals)
+        if exiting.lines_on_crash:
+            faulthandler.enable(self._faults)
+        elif not self.terminated:
+            os.close(self._faults)
+            self._close()
 
     def _on_sigterm(self, *_: object) -> None:
-        self._tell("terminated")
+        self.tell(Stopping(terminated=True))
         if not self.terminated:  # a second one must not break into the writing of results
             self.terminated = True
             raise KeyboardInterrupt("SIGTERM")
 
-    def _restore_handlers(self) -> None:
-        for number in self._relayed:
+    def _stop_relaying(self) -> None:
+        while self._relayed:
+            number = self._relayed.pop()
             current = signal.getsignal(number)
             faulthandler.unregister(number)
             if current is not None:
                 signal.signal(number, current)
+
+    def _restore_handlers(self) -> None:
+        self._stop_relaying()
         ours = signal.getsignal(signal.SIGTERM) == self._on_sigterm
         for known, handler in self._before.items():
             if known == PROBE or ours:
                 signal.signal(known, handler or signal.SIG_DFL)
-        self._relayed, self._before = [], {}
+        self._before = {}
 
     # A fork must die of SIGTERM as it would without us, or `Pool.terminate` hangs. Python drops a signal
     # that comes before the child has its own handlers, so hold it back until then.

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import re
+from dataclasses import replace
 
 import pytest
 
-from ..internals import crash_message, traceback_places
-from ..results.records import FAILING, Attempt, Case, Result, Start
+from ..compat.pytest import crash_message, is_subtest, skip_reason, subtest_name, traceback_places
+from ..protocol.messages import FixtureTimed
+from ..results.records import FAILING, Attempt, Case, FixtureUse, Result, Start, Stay
+from ..util.clock import wall_time
+from ..util.text import storable
 from .messages import keepable
 
-# Set on a report that stands for a process's death: "crash", "timeout", "interrupted" or "error".
-ENDING = "ciresults_ending"
+PHASES = ("setup", "call", "teardown")
+CLOCK_SLACK = 0.05  # seconds by which pytest's duration of a phase may pass our own of the whole case
 
 _PYTEST_TIMEOUT = re.compile(r"Failed: Timeout \(?>")
 
@@ -21,10 +25,12 @@ class Execution:
 
     def __init__(self, start: Start) -> None:
         self.start = start
-        self.module_fixture_seconds = self.session_fixture_seconds = 0.0
-        self._attempts: tuple[Attempt, ...] = ()
-        self._seconds = 0.0
+        """With the place of the latest attempt."""
+        self._attempts: list[Attempt] = []
+        self._stays: list[Stay] = []
+        self._fixtures: list[FixtureTimed] = []
         self._record: Case | None = None
+        self._first_attempt_here = 0
         self._begin_attempt(start.time)
 
     def _begin_attempt(self, time: float) -> None:
@@ -33,41 +39,59 @@ class Execution:
         self._result: Result | None = None
         self._message = ""
         self._failure_line: int | None = None
+        self._ended_at: float | None = None
 
-    def retry(self, time: float) -> None:
+    @property
+    def is_complete(self) -> bool:
+        """Whether the latest attempt has told of its teardown."""
+        return "teardown" in self._phases
+
+    def retry(self, time: float, start: Start | None = None) -> None:
+        """Begin another attempt, in a new process if there is a ``start``."""
         if self._phases or self._result:
-            self._end_attempt()
+            if self._result is None:
+                self._result, self._message = "fail", "another plugin ran the case again, and did not tell why"
+            self._end_attempt(time)
             self._begin_attempt(time)
+        if start:
+            self.start, self._first_attempt_here = start, len(self._attempts)
 
     def add(self, report: pytest.TestReport) -> None:
-        when = report.when or "call"
-        is_subtest = hasattr(report, "context")
-        if not is_subtest:
-            if when in self._phases:  # a retry by a plugin that does not announce it
-                self.retry(self._since + sum(self._phases.values()))
-            self._phases[when] = report.duration
+        when, subtest = report.when or "call", is_subtest(report)
+        if not subtest:
+            if when in self._phases and when != "teardown":  # a retry by a plugin that does not announce it
+                self.retry(wall_time())
+            self._phases[when] = self._phases.get(when, 0.0) + report.duration
         if report.outcome == "passed":
-            if when == "call" and not (is_subtest or self._result):
+            if when == "call" and not (subtest or self._result):
                 self._result = "xpass" if hasattr(report, "wasxfail") else "pass"
         elif report.outcome != "skipped":  # "failed", or "rerun" for a failure that will be retried
-            self._fail(report)
-        elif not is_subtest and self._result not in FAILING:
+            self._fail(report, f"{subtest_name(report)} " if subtest else "")
+        elif not subtest and self._result not in FAILING:
             self._result = "xfail" if hasattr(report, "wasxfail") else "skip"
             self._message = keepable(getattr(report, "wasxfail", None) or skip_reason(report))
 
-    def _fail(self, report: pytest.TestReport) -> None:
-        message = crash_message(report) if report.longrepr else ""
+    def _fail(self, report: pytest.TestReport, prefix: str) -> None:
+        message = crash_message(report)
         if self._result in FAILING:  # the first failure decides
-            self._message = keepable(f"{self._message}\nalso in {report.when}: {message}")
+            self._message = keepable(f"{self._message}\nalso in {report.when}: {prefix}{message}")
             return
         if _PYTEST_TIMEOUT.match(message):
             self._result = "timeout"
         else:
             self._result = "fail" if report.when == "call" else "error"
-        self._message = keepable(message)
+        self._message = keepable(prefix + message)
         name = self.start.file.rpartition("/")[2]
         lines = [line for path, line in traceback_places(report) if path.rpartition("/")[2] == name]
         self._failure_line = lines[-1] if lines else None
+
+    def add_fixture(self, timed: FixtureTimed) -> None:
+        self._fixtures.append(timed)
+
+    def unreported_seconds(self, time: float) -> float:
+        """How long the latest attempt has run since its last report."""
+        span = time - self._since
+        return max(span - sum(each for each in self._phases.values() if 0 < each <= span + CLOCK_SLACK), 0.0)
 
     def cut(self, result: Result, message: str, time: float) -> None:
         """End the attempt with no report from its process. The phase under way gets the time since."""
@@ -77,31 +101,64 @@ class Execution:
             phase = "setup"
         else:
             phase = "call" if "call" not in self._phases and not self._result else "teardown"
-        unaccounted = max(time - self._since - sum(self._phases.values()), 0.0)
-        self._phases[phase] = self._phases.get(phase, 0.0) + unaccounted
+        unreported, span = self.unreported_seconds(time), time - self._since + CLOCK_SLACK
+        self._phases = {name: each if 0 < each <= span else 0.0 for name, each in self._phases.items()}
+        self._phases[phase] = self._phases.get(phase, 0.0) + unreported
         earlier = f"\n\nBefore that: {self._message}" if self._result in FAILING else ""
-        self._result, self._message = result, keepable(message + earlier)
+        self._result, self._message, self._ended_at = result, keepable(message + earlier), time
 
-    def record(self, time: float, utc_offset: int) -> Case:
+    def record(self, time: float, utc_offset: int, seconds: float | None = None) -> Case:
+        """``seconds`` is how long the case's last process had it, by our own clock there."""
         if self._record is None:
-            self._end_attempt()
+            self._end_attempt(time)
+            attempts = self._attempts
+            if seconds is not None:
+                attempts[self._first_attempt_here :] = _checked(attempts[self._first_attempt_here :], seconds)
+            if len(attempts) > 1:
+                attempts = [replace(attempt, stay=stay) for attempt, stay in zip(attempts, self._stays)]
+            total = round(sum([attempt.seconds for attempt in attempts]), 3)
             self._record = self.start.ended(
-                time, self._attempts, round(self._seconds, 3), utc_offset,
-                self._failure_line, self.module_fixture_seconds, self.session_fixture_seconds,
-            )  # fmt: skip
+                time, tuple(attempts), total, utc_offset, self._failure_line, *self._fixture_fields()
+            )
         return self._record
 
-    def _end_attempt(self) -> None:
+    def _fixture_fields(self) -> tuple[float, float, tuple[FixtureUse, ...]]:
+        if not self._fixtures:
+            return 0.0, 0.0, ()
+        session = sum(each.seconds for each in self._fixtures if each.scope == "session")
+        narrower = sum(each.seconds for each in self._fixtures if each.scope != "session")
+        uses = tuple(FixtureUse(storable(each.key), each.phase, each.seconds) for each in self._fixtures)
+        return round(narrower, 3), round(session, 3), uses
+
+    def _end_attempt(self, time: float) -> None:
         if not (self._phases or self._result) and self._attempts:
             return
         phases = self._phases
         setup, call, teardown = phases.get("setup", 0.0), phases.get("call", 0.0), phases.get("teardown", 0.0)
         # A case whose body never ran has not passed.
-        self._attempts += (Attempt(self._result or "skip", setup, call, teardown, self._message),)
-        self._seconds += setup + call + teardown
+        self._attempts.append(Attempt(self._result or "skip", setup, call, teardown, self._message))
+        since, until = round(self._since, 3), round(self._ended_at or time, 3)
+        self._stays.append(Stay(self.start.ip, self.start.devices, since, max(since, until)))
         self._phases, self._result = {}, None
 
 
-def skip_reason(report: pytest.TestReport | pytest.CollectReport) -> str:
-    where_and_why = report.longrepr
-    return str(where_and_why[2]).removeprefix("Skipped: ") if isinstance(where_and_why, (tuple, list)) else ""
+def _checked(attempts: list[Attempt], seconds: float) -> list[Attempt]:
+    """pytest's durations, unless a test has faked its clock: a real phase neither takes no time nor outlasts its case.
+
+    The time that the believable phases leave over then goes to the call.
+    """
+    most = seconds + CLOCK_SLACK
+    if all(0 < each.setup <= most and 0 <= each.call <= most and 0 < each.teardown <= most for each in attempts):
+        frozen_call = any(each.call == 0 and each.result in ("pass", "fail") for each in attempts)
+        if not frozen_call:
+            return attempts
+
+    def believed(duration: float) -> float:
+        return duration if 0 < duration <= most else 0.0
+
+    kept = [
+        replace(each, setup=believed(each.setup), call=believed(each.call), teardown=believed(each.teardown))
+        for each in attempts
+    ]
+    left_over = max(seconds - sum(each.seconds for each in kept), 0.0) / len(kept)
+    return [replace(each, call=each.call + left_over) for each in kept]

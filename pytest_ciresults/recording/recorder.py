@@ -3,29 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from typing import Callable, NamedTuple, Protocol
+from typing import Callable, Protocol
 
 import pytest
 
-from ..internals import crash_message
+from ..protocol.messages import NotCollected, Placed, Started
 from ..results.records import Case, Host, Result, Run, Shard, Start
+from ..util.clock import wall_time
 from ..util.text import storable
-from .clock import Clock
-from .execution import ENDING, Execution, skip_reason
+from .execution import PHASES, Execution
 
-Location = tuple[str, "int | None", str]
-
-
-class Seat(NamedTuple):
-    """A process that runs cases, and where it is."""
-
-    worker: str
-    ip: str
-    env_type: str
-    devices: tuple[str, ...]
+# Set on a report that stands for the death of a process: "crash" or "timeout".
+RESULT_OF_DEATH = "ciresults_result"
+LONGEST_NAME = 100_000  # characters; the CSV's reader takes cells of ten times that
 
 
-class Journal(Protocol):
+class Output(Protocol):
     def host(self, host: Host) -> None: ...
     def selected(self, count: int, shard: Shard | None) -> None: ...
     def started(self, start: Start) -> None: ...
@@ -33,23 +26,24 @@ class Journal(Protocol):
 
 
 class Recorder:
-    """Lives in the main process. A runner is an xdist node, or None for the main process itself."""
+    """Lives in the main process. The dispatcher tells it when a case begins and ends, and pytest's hook the rest.
 
-    def __init__(self, run: Run, clock: Clock) -> None:
+    A running case is filed under the ``node`` of its reports, which is None for the main process's own.
+    """
+
+    def __init__(self, run: Run, output: Output | None) -> None:
         self.run = run
-        self.clock = clock
-        self.journal: Journal | None = None
         self.listeners: list[Callable[[Case], object]] = []
-        self.levels: dict[str, str] = {}
-        self.aliases: dict[str, str] = {}
         self.selected: int | None = None
         self.shard: Shard | None = None
         self.left_unfinished = 0
+        self.saw_rerun = False
+        self._output = output
         self._begun = 0
         self._next_sequence = 0
         self._latest_start = 0.0
         self._running: dict[Hashable, Execution] = {}
-        self._awaiting_retry: dict[str, list[tuple[Execution, float]]] = {}
+        self._awaiting_retry: dict[int, tuple[Execution, float]] = {}
         self._uncollected: set[str] = set()
         self._hosts: set[Host] = set()
 
@@ -58,104 +52,109 @@ class Recorder:
         return max((self.selected or 0) - self._begun, 0)
 
     def saw_host(self, host: Host) -> None:
-        if self.journal and host not in self._hosts:
+        if self._output and host not in self._hosts:
             self._hosts.add(host)
-            self.journal.host(host)
+            self._output.host(host)
 
     def select(self, count: int, shard: Shard | None) -> None:
         self.selected, self.shard = count, shard
-        if self.journal:
-            self.journal.selected(count, shard)
+        if self._output:
+            self._output.selected(count, shard)
 
-    def begin(self, runner: Hashable, seat: Seat, nodeid: str, location: Location, time: float) -> None:
-        """Called at the start of each attempt."""
-        if runner in self._running:
-            self._running[runner].retry(time)
-            return
-        if self._awaiting_retry.get(nodeid):
-            execution, _ = self._awaiting_retry[nodeid].pop()
-            execution.start = execution.start._replace(**seat._asdict())
-            execution.retry(time)
+    def begin(self, node: Hashable, worker: str, place: Placed, started: Started, time: float) -> None:
+        if started.case in self._awaiting_retry:
+            execution, _ = self._awaiting_retry.pop(started.case)
+            devices = started.devices or place.devices
+            execution.retry(
+                time, execution.start._replace(worker=worker, ip=place.ip, env_type=place.env_type, devices=devices)
+            )
         else:
             self._begun += 1
-            execution = Execution(self._start(seat, nodeid, location, time))
-        self._running[runner] = execution
-        if self.journal:
-            self.journal.started(execution.start)
+            execution = Execution(self._start(worker, place, started, time))
+        self._running[node] = execution
+        if self._output:
+            self._output.started(execution.start)
 
-    def _start(self, seat: Seat, nodeid: str, location: Location, time: float) -> Start:
+    def _start(self, worker: str, place: Placed, started: Started, time: float) -> Start:
         if time > self._latest_start:  # two workers' threads may stamp and queue in opposite orders
             self._latest_start = time
         self._next_sequence += 1
-        file, line, _ = location
         return Start(
-            self._next_sequence - 1, self._latest_start, storable(self.aliases.get(nodeid, nodeid)),
-            storable(file), line + 1 if line is not None and line >= 0 else None, self.levels.get(nodeid, ""),
-            seat.ip, seat.env_type, seat.devices, seat.worker,
-        )  # fmt: skip
+            self._next_sequence - 1,
+            self._latest_start,
+            _readable(started.nodeid),
+            storable(started.file),
+            started.line,
+            started.level and _readable(started.level),
+            place.ip,
+            place.env_type,
+            started.devices or place.devices,
+            worker,
+        )
 
-    def is_running(self, runner: Hashable) -> bool:
-        return runner in self._running
+    def running(self, node: Hashable) -> Execution | None:
+        return self._running.get(node)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        runner = getattr(report, "node", None)
-        execution = self._running.get(runner)
+        execution = self._running.get(getattr(report, "node", None))
         if execution is None:
             return
-        if not hasattr(report, ENDING):
+        if report.outcome != "passed":
+            self.saw_rerun |= str(report.outcome) == "rerun"
+        if report.when in PHASES:
             execution.add(report)
-            return
-        now = self.clock()
-        execution.cut(getattr(report, ENDING), str(report.longrepr), now)
-        if runner is None or hasattr(report, "worker_id"):  # a fresh process died, and its runner lives on
-            return
-        if str(report.outcome) == "rerun":
-            self._awaiting_retry.setdefault(report.nodeid, []).append((self._running.pop(runner), now))
-        else:
-            self.end(runner, now)
+        elif report.skipped:  # pytest-forked's word for a crash of a case that is expected to fail
+            execution.cut("xfail", getattr(report, "wasxfail", ""), wall_time())
+        elif not report.passed:
+            execution.cut(getattr(report, RESULT_OF_DEATH, "crash"), str(report.longrepr), wall_time())
 
-    def charge_fixture(self, runner: Hashable, scope: str, seconds: float) -> None:
-        if execution := self._running.get(runner):
-            if scope == "session":
-                execution.session_fixture_seconds += seconds
-            else:
-                execution.module_fixture_seconds += seconds
+    def end(self, node: Hashable, time: float, seconds: float | None = None) -> None:
+        if execution := self._running.get(node):
+            self._emit(execution.record(max(time, execution.start.time), self.run.utc_offset, seconds), node)
 
-    def end(self, runner: Hashable, time: float) -> None:
-        if execution := self._running.get(runner):
-            case = execution.record(max(time, execution.start.time), self.run.utc_offset)
-            self._emit(case, runner)
+    def await_retry(self, node: Hashable, case: int) -> None:
+        """The case's process has died, and another will take the case up."""
+        self._awaiting_retry[case] = self._running.pop(node), wall_time()
 
-    def not_collected(self, seat: Seat, report: pytest.CollectReport) -> None:
+    def not_collected(self, worker: str, place: Placed, file: NotCollected) -> None:
         """One row for a file that failed to import or skipped itself, however many workers say so."""
-        if report.nodeid in self._uncollected:
+        if file.nodeid in self._uncollected:
             return
-        self._uncollected.add(report.nodeid)
-        path = report.nodeid.partition("::")[0] or "session"
-        execution = Execution(self._start(seat, report.nodeid, (path, None, ""), self.clock()))
-        if self.journal:
-            self.journal.started(execution.start)
-        result: Result = "error" if report.failed else "skip"
-        message = crash_message(report) if report.failed else skip_reason(report)
-        execution.cut(result, message, execution.start.time)
+        self._uncollected.add(file.nodeid)
+        started = Started(-1, file.nodeid, file.nodeid.partition("::")[0] or "session", None, "")
+        execution = Execution(self._start(worker, place, started, wall_time()))
+        if self._output:
+            self._output.started(execution.start)
+        result: Result = "error" if file.failed else "skip"
+        execution.cut(result, file.message, execution.start.time)
         self._emit(execution.record(execution.start.time, self.run.utc_offset))
 
     def end_all(self, reason: str) -> None:
         """The run is over: what still runs is interrupted, and a retry that never came leaves its crash."""
-        now = self.clock()
-        for runner, execution in list(self._running.items()):
+        now = wall_time()
+        for node, execution in list(self._running.items()):
             self.left_unfinished += 1
             execution.cut("interrupted", reason, now)
-            self.end(runner, now)
+            self.end(node, now)
         while self._awaiting_retry:
-            for execution, time in self._awaiting_retry.popitem()[1]:
-                self.left_unfinished += 1
-                self._emit(execution.record(time, self.run.utc_offset))
+            _, (execution, time) = self._awaiting_retry.popitem()
+            self.left_unfinished += 1
+            self._emit(execution.record(time, self.run.utc_offset))
 
-    def _emit(self, case: Case, runner: Hashable = "nobody") -> None:
+    def _emit(self, case: Case, node: Hashable = "nobody") -> None:
         # The case stays listed until it is written, so an interrupt in between cannot lose it.
-        if self.journal:
-            self.journal.ended(case)
-        self._running.pop(runner, None)
+        if self._output:
+            self._output.ended(case)
+        self._running.pop(node, None)
         for listener in self.listeners:
             listener(case)
+
+
+def _readable(name: str) -> str:
+    """We must be able to read all that we write. A digest keeps two long names apart."""
+    name = storable(name)
+    if len(name) <= LONGEST_NAME:
+        return name
+    from hashlib import sha256
+
+    return f"{name[:LONGEST_NAME]}...{sha256(name.encode()).hexdigest()[:16]}"

@@ -15,19 +15,18 @@ if TYPE_CHECKING:
 class Tally:
     def __init__(self, csv_path: Path | None) -> None:
         self._csv_path = csv_path
-        self._work: dict[tuple[str, tuple[str, ...]], list[float]] = {}
+        self._work: dict[tuple[str, str], tuple[int, float]] = {}
+        """Cases and seconds, by host address and device."""
         self.remarks: list[str] = []
         """What went wrong with the run itself."""
 
     def add(self, case: Case) -> None:
-        work = self._work.get((case.ip, case.devices))
-        if work is None:
-            work = self._work[case.ip, case.devices] = [0, 0.0]
-        work[0] += 1
-        work[1] += case.seconds
+        for device, seconds in case.seconds_by_device().items():
+            count, busy = self._work.get(device, (0, 0.0))
+            self._work[device] = count + 1, busy + seconds
 
     def pytest_terminal_summary(self, terminalreporter: TerminalReporter) -> None:
-        lines = self._device_lines()
+        lines = self._device_lines() if len(self._work) > 1 else []
         if self._csv_path:
             lines.append(f"results: {self._csv_path}")
         if lines or self.remarks:
@@ -39,15 +38,8 @@ class Tally:
 
     def _device_lines(self) -> list[str]:
         several_hosts = len({ip for ip, _ in self._work}) > 1
-        totals: dict[str, tuple[int, float]] = {}
-        for (ip, devices), (count, seconds) in self._work.items():
-            for device in devices:
-                name = f"{ip} device {device}" if several_hosts else f"device {device}"
-                before = totals.get(name, (0, 0.0))
-                totals[name] = (before[0] + int(count), before[1] + seconds)
-        if len(totals) < 2:
-            return []
-        return [
-            f"{name}: {counted(totals[name][0], 'case')}, busy {totals[name][1]:.1f} s"
-            for name in sorted(totals, key=natural_order)
+        lines = [
+            f"{f'{ip} ' * several_hosts}device {device}: {counted(count, 'case')}, busy {seconds:.1f} s"
+            for (ip, device), (count, seconds) in self._work.items()
         ]
+        return sorted(lines, key=natural_order)

@@ -54,23 +54,25 @@ def matrix_problems(results: Results, passed: int, min_passed: int, expect: Sequ
     """What only a look at all legs together can see."""
     names = {name for leg in results.legs for name in (leg.name, leg.name.removesuffix(".csv"))}
     yield from (f"the expected leg {label} is missing" for label in expect if label not in names)
-    yield from _shard_problems(results)
+    yield from _shard_problems(results, expect)
     if not any(leg.cases for leg in results.legs):
         yield "there are no results"
     elif passed < min_passed:
         yield f"{counted(passed, 'case')} passed, fewer than the {min_passed} required"
 
 
-def _shard_problems(results: Results) -> Iterator[str]:
+def _shard_problems(results: Results, expect: Sequence[str] = ()) -> Iterator[str]:
     splits: defaultdict[tuple[int, str], list[_Part]] = defaultdict(list)
     for leg in results.legs:
         for run in leg.runs:
             if run.shard:
                 env_type = run.hosts[0].env_type if run.hosts else ""
-                splits[run.shard.parts, run.shard.digest].append(_Part(run.shard.part, leg.name, run.label, env_type))
+                python = run.versions.get("python", "").rpartition(".")[0]
+                part = _Part(run.shard.part, leg.name, run.label, env_type, python)
+                splits[run.shard.parts, run.shard.digest].append(part)
     gaps: dict[tuple[str, str], set[str]] = {}
     for (count, digest), parts in splits.items():
-        for whole in _wholes(parts):
+        for whole in _wholes(parts, expect):
             if missing := _missing(whole, count):
                 listed = ", ".join(f"{part}/{count}" for part in missing[:10]) + ", ..." * (len(missing) > 10)
                 gaps.setdefault((listed, ", ".join(dict.fromkeys(part.leg for part in whole))), set()).add(digest)
@@ -84,17 +86,24 @@ class _Part(NamedTuple):
     leg: str
     label: str | None
     env_type: str
+    python: str
 
 
-def _wholes(parts: list[_Part]) -> Iterable[list[_Part]]:
-    """Groups of one split's parts, each of which must be complete."""
+def _wholes(parts: list[_Part], expect: Sequence[str]) -> Iterable[list[_Part]]:
+    """Groups of one split's parts, each of which must be complete.
+
+    Parts under different labels are pooled only where nothing says that the labels are different legs.
+    """
     # A leg with several parts runs the whole split. Otherwise each part may have a leg of its own.
     shares_legs = len({part[:2] for part in parts}) > len({part.leg for part in parts})
     # The hosts of one split may differ. If the labels also differ in more than a number, these are two platforms.
     several_names = len({re.sub(r"\d+", "", part.label or "") for part in parts}) > 1
-    groups = defaultdict(list)
+    groups: defaultdict[object, list[_Part]] = defaultdict(list)
     for part in parts:
-        groups[part.leg if shares_legs else part.env_type if several_names else ""].append(part)
+        if shares_legs or part.label in expect:
+            groups[part.leg].append(part)
+        else:
+            groups[several_names and part.env_type, part.label and part.python].append(part)
     return groups.values()
 
 

@@ -154,8 +154,8 @@ def _leg_summary(leg: Leg, timeline: Timeline) -> LegSummary:
     for host in (host for run in leg.runs for host in run.hosts):
         busy.update({(host.ip, device): [] for device in host.devices})  # an idle device counts too
     for case in leg.cases:
-        for device in case.devices:
-            busy[case.ip, device].append(case.seconds)
+        for place, seconds in case.seconds_by_device().items():
+            busy[place].append(seconds)
     devices = tuple(
         DeviceUse(*key, len(busy[key]), round(sum(busy[key]), 3))
         for key in sorted(busy, key=lambda key: natural_order(" ".join(key)))
@@ -173,7 +173,8 @@ def _leg_summary(leg: Leg, timeline: Timeline) -> LegSummary:
 
 def _most_at_once(cases: Sequence[Case]) -> int:
     """Workers may share a device. Only a journal's times are fine enough to show it."""
-    steps = [step for case in cases if case.utc_offset is not None for step in ((case.start, 1), (case.end, -1))]
+    stays = (stay for case in cases if case.utc_offset is not None for stay in case.stays)
+    steps = [step for stay in stays for step in ((stay.start, 1), (stay.end, -1))]
     return max(accumulate(change for _, change in sorted(steps)), default=0)
 
 

@@ -8,17 +8,17 @@ import json
 import os
 import time
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Container, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
-from filelock import FileLock, Timeout
+from filelock import BaseFileLock, FileLock, Timeout
 
 from ..util.atomic import write_atomically
 from ..util.errors import CiResultsError
 from .csv.layout import COLUMNS, HEADER, SEQUENCE, format_row, join_cells
 from .journal.lines import JournalLines, RunBuilder, journal_path
-from .live import LiveFiles
+from .live import LiveFiles, drop_cut_line
 from .records import Case, Run
 
 LOCK_PATIENCE = 60.0
@@ -28,38 +28,31 @@ Row = list[str]
 
 
 class AppendedFiles(LiveFiles):
-    """Opens the files anew for each write, under a lock, as another run may have replaced the CSV."""
+    """Writes under a lock, and opens the CSV anew each time, as another run may have replaced it."""
 
-    def __init__(self, csv_path: Path, run: Run) -> None:
-        super().__init__(csv_path, run)
-        real = Path(os.path.realpath(csv_path))
-        self._lock = FileLock(real.with_name(f".{real.name}.lock"))
+    _shares_files = True
+
+    def _open(self) -> None:
+        self._early_lines, self._csv = None, None
+        self._lock = _lock_of(self.csv_path)
         self._patience = LOCK_PATIENCE
-        self._rows_before = 0
-
-    def check(self) -> None:
-        super().check()
-        with self._refusing(self.csv_path):
-            read_rows(self.csv_path)
-            read_runs(self.journal_path)
-
-    def open(self) -> None:
-        with self._refusing(self.csv_path), self._locked():
+        read_runs(self.journal_path)  # refuses a journal of a later release
+        with self._locked():
             rows = read_rows(self.csv_path)
             if rows is None:
                 write_atomically(self.journal_path, b"")  # it told of rows that are gone
-            elif self.journal_path.exists():
-                _drop_torn_line(self.journal_path)
+            is_first = not drop_cut_line(self.journal_path)
             write_rows(self.csv_path, rows or [])
             self._rows_before = len(rows or [])
-            is_first = not (self.journal_path.exists() and self.journal_path.stat().st_size)
+            self._journal = io.FileIO(self.journal_path, "a+")
             self.note(self.lines.run(self._run) + (self.lines.foreign(len(rows)) if rows and is_first else ""))
 
     def note(self, line: str) -> None:
-        with self._keeping_errors(), self._locked(), io.FileIO(self.journal_path, "a") as journal:
-            self._append(journal, line)
+        with self._keeping_errors(), self._locked():
+            self._restore_if_gone()
+            self._append(self._journal, line)
 
-    def add(self, case: Case) -> None:
+    def ended(self, case: Case) -> None:
         row = format_row(case, self._rows_before + case.sequence)
         with self._keeping_errors(), self._locked():
             self.note(self.lines.end(case))
@@ -68,13 +61,29 @@ class AppendedFiles(LiveFiles):
 
     def put_in_order(self) -> None:
         with self._keeping_errors(), self._locked():
-            try:
-                renumber(self.csv_path, self._run.id)
-            except CiResultsError as error:
-                raise OSError(0, str(error)) from error
+            self._restore_if_gone()
+            # If a test has removed the CSV alone, the journal still has the other runs' rows too.
+            self._renumber(None if len(read_rows(self.csv_path) or ()) < self._rows_before else {self._run.id})
 
-    def close(self) -> None:
-        """Nothing stays open between writes."""
+    def _restore_if_gone(self) -> None:
+        """A test has cleaned the folder. The journal that we hold open still has every run up to that moment."""
+        if not self._journal_is_gone():
+            return
+        self._journal.seek(0)
+        earlier, there = self._journal.readall().splitlines(keepends=True), read_runs(self.journal_path)
+        marks = [f'"run":"{run.id}"'.encode() for run in there]  # another run may have restored them already
+        self._journal.close()
+        self._journal = io.FileIO(self.journal_path, "a+")
+        self._append(
+            self._journal, b"".join(each for each in earlier if not any(map(each.__contains__, marks))).decode()
+        )
+        self._renumber(None)
+
+    def _renumber(self, run_ids: Container[str] | None) -> None:
+        try:
+            renumber(self.csv_path, run_ids)
+        except CiResultsError as error:
+            raise OSError(0, str(error)) from error
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
@@ -89,8 +98,13 @@ class AppendedFiles(LiveFiles):
             self._lock.release()
 
 
+def _lock_of(csv_path: Path) -> BaseFileLock:
+    real = Path(os.path.realpath(csv_path))
+    return FileLock(real.with_name(f".{real.name}.lock"))
+
+
 def read_rows(path: Path) -> list[Row] | None:
-    """The rows of a file in exactly our layout, less a torn last one. None if there is no content yet."""
+    """The rows of a file in exactly our layout, less a last one that was cut off. None if there is no content yet."""
     content = path.read_bytes() if path.exists() else b""
     if not content:
         return None
@@ -124,18 +138,18 @@ def read_runs(path: Path) -> list[Run]:
     return builder.runs()
 
 
-def renumber(csv_path: Path, run_id: str) -> None:
+def renumber(csv_path: Path, run_ids: Container[str] | None) -> None:
     """Put the rows in start order, which the journal knows to the millisecond.
 
-    Rows that the journal does not know come first, as they stand. For the run ``run_id`` the journal
-    is the truth, which mends a row that an interrupt kept from the CSV or wrote twice.
+    Rows that the journal does not know come first, as they stand. For the runs ``run_ids``, or for all
+    if that is None, the journal is the truth. That mends a row that an interrupt kept from the CSV or wrote twice.
     """
     starts: defaultdict[tuple[str, ...], list[tuple[float, int, int]]] = defaultdict(list)
     own = set()
     for position, run in enumerate(read_runs(journal_path(csv_path))):
         for case, row in zip(run.cases, csv.reader(map(format_row, run.cases))):
             starts[_identity(row)].append((case.start, position, case.sequence))
-            if run.id == run_id:
+            if run_ids is None or run.id in run_ids:
                 own.add(_identity(row))
     unknown, timed = [], [(start, key) for key in own for start in starts[key]]
     for key in map(_identity, read_rows(csv_path) or []):
@@ -159,21 +173,11 @@ def close_for_stuck_run(csv_path: Path, run_id: str, appending: bool, message: s
     closing = [lines.end(start.cut_short(now, run.utc_offset, message)) for start in run.running]
     unreached = max((run.selected or 0) - len(run.cases) - len(run.running), 0)
     closing.append(lines.finish(now, INTERRUPTED, unreached))
-    if appending:
-        files = AppendedFiles(csv_path, run)
-        files.note("".join(closing))
-        files.put_in_order()
-    else:
+    with _lock_of(csv_path).acquire(timeout=2) if appending else nullcontext():
         with journal.open("a", encoding="utf-8") as file:
             file.writelines(closing)
-        renumber(csv_path, run_id)
+        renumber(csv_path, {run_id})
 
 
 def _identity(row: Row) -> tuple[str, ...]:
     return (*row[:SEQUENCE], *row[SEQUENCE + 1 :])
-
-
-def _drop_torn_line(path: Path) -> None:
-    content = path.read_bytes()
-    if not content.endswith(b"\n"):
-        os.truncate(path, content.rfind(b"\n") + 1)

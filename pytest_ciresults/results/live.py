@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import csv
+import errno
+import fcntl
 import io
 import os
 from collections.abc import Iterator
@@ -12,11 +15,17 @@ from ..util.atomic import write_atomically
 from ..util.errors import CiResultsError
 from .csv.layout import HEADER, format_row
 from .journal.lines import JournalLines, journal_path
-from .records import Case, Run
+from .records import Case, Host, Run, Shard, Start
 
 
 class LiveFiles:
-    """The files of a run that has them to itself. A failed write never raises: it is kept in ``error``."""
+    """The files of a run that has them to itself. Once they are open, a failed write is kept in ``error``.
+
+    An earlier run's rows stay until this run has a case of its own. Until then this run is added to the
+    earlier journal, so the earlier rows cannot pass the gate for it.
+    """
+
+    _shares_files = False
 
     def __init__(self, csv_path: Path, run: Run) -> None:
         self.csv_path = csv_path
@@ -25,52 +34,89 @@ class LiveFiles:
         self.error: OSError | None = None
         self._run = run
         self._rows: dict[int, str] = {}
-
-    def check(self) -> None:
-        """Refuse paths that cannot be written, and leave earlier results as they are."""
+        self._early_lines: list[str] | None = []
+        """This run's lines, for as long as the earlier results are still there."""
         for path in (self.csv_path, self.journal_path):
-            with self._refusing(path):
-                if path.is_dir():
-                    raise OSError(0, "it is a folder")
-                if path.exists() and not (path.is_file() and os.access(path, os.W_OK)):
-                    raise OSError(0, "it is not a writable file")
-                folder = Path(os.path.realpath(path)).parent
-                folder.mkdir(parents=True, exist_ok=True)
-                probe = folder / f".{self._run.id}.tmp"
-                probe.touch()
-                probe.unlink()
+            with _refusing(path):
+                _check_writable(path)
+        with _refusing(self.csv_path):
+            self._claim = _Claim(csv_path, self._shares_files)
+            try:
+                self._open()
+            except BaseException:
+                self._claim.release()
+                raise
 
-    def open(self) -> None:
-        with self._refusing(self.csv_path):
+    def _open(self) -> None:
+        has_rows = self.csv_path.exists() and self.csv_path.stat().st_size
+        has_journal = drop_cut_line(self.journal_path)
+        self._journal = io.FileIO(self.journal_path, "a+")
+        self._csv: io.FileIO | None = None
+        self.note(self.lines.run(self._run))
+        if not has_rows:
+            self.replace_earlier()
+        elif not has_journal:
+            self._append(self._journal, self.lines.foreign(_count_rows(self.csv_path)))
+        if self.error:
+            raise self.error
+
+    def replace_earlier(self) -> None:
+        if self._early_lines is None:
+            return
+        with self._keeping_errors():
             # The journal goes first: from then on, no earlier CSV can pass for this run's.
-            write_atomically(self.journal_path, self.lines.run(self._run).encode())
-            write_atomically(self.csv_path, HEADER.encode())
+            write_atomically(self.journal_path, "".join(self._early_lines).encode())
+            self._journal.close()
             self._journal = io.FileIO(self.journal_path, "a+")
+            write_atomically(self.csv_path, HEADER.encode())
             self._csv = io.FileIO(self.csv_path, "a")
+        self._early_lines = None
 
     def note(self, line: str) -> None:
         """Add a line to the journal."""
+        if self._early_lines is not None:
+            self._early_lines.append(line)
         self._append(self._journal, line)
 
-    def add(self, case: Case) -> None:
+    def host(self, host: Host) -> None:
+        self.note(self.lines.host(host))
+
+    def selected(self, count: int, shard: Shard | None) -> None:
+        self.note(self.lines.selected(count, shard))
+
+    def started(self, start: Start) -> None:
+        if self._early_lines is not None:
+            self.replace_earlier()
+        self.note(self.lines.start(start))
+
+    def ended(self, case: Case) -> None:
         self._rows[case.sequence] = row = format_row(case)
         self._append(self._journal, self.lines.end(case))
-        self._append(self._csv, row)
+        if self._csv:
+            self._append(self._csv, row)
 
     def put_in_order(self) -> None:
-        self._csv.close()
+        if not self._csv:
+            return
         rows = "".join(self._rows[sequence] for sequence in sorted(self._rows))
         with self._keeping_errors():
             write_atomically(self.csv_path, (HEADER + rows).encode())
-            if not self.journal_path.exists():  # a test cleaned the folder; the open file still has it all
+            self._csv.close()
+            self._csv = io.FileIO(self.csv_path, "a")
+            if self._journal_is_gone():  # a test cleaned the folder; the open file still has it all
                 self._journal.seek(0)
                 write_atomically(self.journal_path, self._journal.readall())
                 self._journal.close()
-                self._journal = io.FileIO(self.journal_path, "a")
+                self._journal = io.FileIO(self.journal_path, "a+")
 
     def close(self) -> None:
-        self._csv.close()
-        self._journal.close()
+        for file in filter(None, (self._csv, self._journal)):
+            with suppress(OSError):
+                file.close()
+        self._claim.release()
+
+    def _journal_is_gone(self) -> bool:
+        return not _is_at(self._journal.fileno(), self.journal_path)
 
     def _append(self, file: io.FileIO, line: str) -> None:
         """Write a whole line or none of it."""
@@ -92,12 +138,77 @@ class LiveFiles:
         except OSError as error:
             self.error = self.error or error
 
-    @staticmethod
-    @contextmanager
-    def _refusing(path: Path) -> Iterator[None]:
+
+class _Claim:
+    """Keeps a second run from writing the same files, unless both append.
+
+    It is a POSIX lock on a file beside the CSV. A fork does not inherit such a lock, and a kill frees it.
+    """
+
+    def __init__(self, csv_path: Path, shared: bool) -> None:
+        real = Path(os.path.realpath(csv_path))
+        self._path = real.with_name(f".{real.name[:200]}.in-use")
+        while True:
+            self._fd = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o666)
+            if not self._lock(fcntl.LOCK_SH if shared else fcntl.LOCK_EX):
+                os.close(self._fd)
+                raise CiResultsError(
+                    f"another pytest is writing {csv_path}; give --ci-csv another path, or both calls --ci-csv-append"
+                )
+            if _is_at(self._fd, self._path):
+                return
+            os.close(self._fd)  # the run before us has just removed the file
+
+    def _lock(self, kind: int) -> bool:
         try:
-            yield
+            fcntl.lockf(self._fd, kind | fcntl.LOCK_NB)
         except OSError as error:
-            in_the_way = isinstance(error, (FileExistsError, NotADirectoryError))
-            cause = "a file stands where its folder should be" if in_the_way else error.strerror
-            raise CiResultsError(f"cannot write {path}: {cause}; give --ci-csv another path") from error
+            return error.errno not in (errno.EACCES, errno.EAGAIN)  # a file system without locks is no reason to stop
+        return True
+
+    def release(self) -> None:
+        with suppress(OSError):
+            if self._lock(fcntl.LOCK_EX) and _is_at(self._fd, self._path):
+                self._path.unlink()
+            os.close(self._fd)
+
+
+def drop_cut_line(journal: Path) -> bool:
+    """Remove a last line that was cut off when a run was killed. Returns whether any line is left."""
+    with suppress(FileNotFoundError), journal.open("r+b") as file:
+        if file.seek(0, os.SEEK_END) and os.pread(file.fileno(), 1, file.tell() - 1) != b"\n":
+            file.seek(0)
+            file.truncate(file.read().rfind(b"\n") + 1)
+        return bool(file.seek(0, os.SEEK_END))
+    return False
+
+
+def _is_at(fd: int, path: Path) -> bool:
+    try:
+        return os.path.samestat(os.fstat(fd), os.stat(path))
+    except FileNotFoundError:
+        return False
+
+
+def _count_rows(path: Path) -> int:
+    with suppress(csv.Error), path.open(encoding="utf-8", errors="replace", newline="") as file:
+        return max(sum(map(any, csv.reader(file))) - 1, 0)
+    return 0
+
+
+def _check_writable(path: Path) -> None:
+    if path.is_dir():
+        raise OSError(0, "it is a folder")
+    if path.exists() and not (path.is_file() and os.access(path, os.W_OK)):
+        raise OSError(0, "it is not a writable file")
+    Path(os.path.realpath(path)).parent.mkdir(parents=True, exist_ok=True)
+
+
+@contextmanager
+def _refusing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        in_the_way = isinstance(error, (FileExistsError, NotADirectoryError))
+        cause = "a file stands where its folder should be" if in_the_way else error.strerror
+        raise CiResultsError(f"cannot write {path}: {cause}; give --ci-csv another path") from error

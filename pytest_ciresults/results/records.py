@@ -15,6 +15,15 @@ FAILING: frozenset[Result] = frozenset({"fail", "error", "crash", "timeout", "in
 EPOCH = datetime(1970, 1, 1)
 
 
+class Stay(NamedTuple):
+    """A stretch of time for which a case had some devices of a host."""
+
+    ip: str
+    devices: tuple[str, ...]
+    start: float
+    end: float
+
+
 @dataclass(frozen=True)
 class Attempt:
     """One try at a case, with the seconds that each phase took."""
@@ -24,6 +33,20 @@ class Attempt:
     call: float = 0.0
     teardown: float = 0.0
     message: str = ""
+    stay: Stay | None = None
+    """Where and when it ran. Set where its case had more than one attempt."""
+
+    @property
+    def seconds(self) -> float:
+        return self.setup + self.call + self.teardown
+
+
+class FixtureUse(NamedTuple):
+    """The set-up or the teardown of a shared fixture, which pytest charged to a case."""
+
+    key: str
+    phase: Literal["setup", "teardown"]
+    seconds: float
 
 
 @dataclass(frozen=True)
@@ -59,6 +82,22 @@ class Case:
     module_fixture_seconds: float = 0.0
     """The part of ``seconds`` spent on fixtures of class, module or package scope."""
     session_fixture_seconds: float = 0.0
+    fixtures: tuple[FixtureUse, ...] = ()
+
+    @property
+    def stays(self) -> list[Stay]:
+        """Where and when the case ran. A retry may have run on another device, and much later."""
+        return [each.stay for each in self.attempts if each.stay] or [Stay(self.ip, self.devices, self.start, self.end)]
+
+    def seconds_by_device(self) -> dict[tuple[str, str], float]:
+        """By host address and device."""
+        if not (self.attempts and self.attempts[0].stay):
+            return {(self.ip, device): self.seconds for device in self.devices}
+        spent: dict[tuple[str, str], float] = {}
+        for attempt, stay in zip(self.attempts, self.stays):
+            for device in stay.devices:
+                spent[stay.ip, device] = spent.get((stay.ip, device), 0.0) + attempt.seconds
+        return spent
 
     @property
     def start_time(self) -> datetime:
@@ -117,12 +156,13 @@ class Start(NamedTuple):
         failure_line: int | None = None,
         module_fixture_seconds: float = 0.0,
         session_fixture_seconds: float = 0.0,
+        fixtures: tuple[FixtureUse, ...] = (),
     ) -> Case:
         stem, name = stem_and_name(self.nodeid, self.file)
         return Case(
             self.ip, self.env_type, self.devices, stem, name, self.sequence, attempts[-1].result, seconds,
             self.time, time, self.level, utc_offset, self.nodeid, self.file, self.line, attempts,
-            failure_line, module_fixture_seconds, session_fixture_seconds,
+            failure_line, module_fixture_seconds, session_fixture_seconds, fixtures,
         )  # fmt: skip
 
     def cut_short(self, time: float, utc_offset: int, message: str) -> Case:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ...util.errors import CiResultsError
-from ..records import Attempt, Case, Host, Run, RunWarning, Shard, Start
+from ..records import Attempt, Case, FixtureUse, Host, Run, RunWarning, Shard, Start, Stay
 
 VERSION = 1
 SUFFIX = ".journal.jsonl"
@@ -73,6 +73,9 @@ class JournalLines:
             extras += f',"module_fixture_seconds":{case.module_fixture_seconds:.3f}'
         if case.session_fixture_seconds:
             extras += f',"session_fixture_seconds":{case.session_fixture_seconds:.3f}'
+        if case.fixtures:
+            uses = [{"key": key, "phase": phase, "seconds": round(seconds, 4)} for key, phase, seconds in case.fixtures]
+            extras += f',"fixtures":{json.dumps(uses, separators=(",", ":"))}'
         return (
             f'{{"event":"end","run":{self._run},"case":{case.sequence},"time":{case.end:.3f},'
             f'"result":"{case.result}","seconds":{case.seconds:.3f},'
@@ -90,10 +93,12 @@ def _place(file: str, level: str, ip: str, env_type: str, devices: tuple[str, ..
 
 
 def _attempt(attempt: Attempt) -> str:
-    message = f',"message":{_string(attempt.message)}' if attempt.message else ""
+    extras = f',"message":{_string(attempt.message)}' if attempt.message else ""
+    if attempt.stay:
+        extras += f',"stay":{json.dumps(attempt.stay._asdict(), separators=(",", ":"))}'
     return (
         f'{{"result":"{attempt.result}","setup":{attempt.setup:.4f},"call":{attempt.call:.4f},'
-        f'"teardown":{attempt.teardown:.4f}{message}}}'
+        f'"teardown":{attempt.teardown:.4f}{extras}}}'
     )
 
 
@@ -176,11 +181,26 @@ def _run_from(line: Mapping[str, Any]) -> Run:
 
 
 def _case_from(line: Mapping[str, Any], start: Start, run: Run) -> Case:
-    attempts = tuple(
-        Attempt(each["result"], each["setup"], each["call"], each["teardown"], each.get("message", ""))
-        for each in line["attempts"]
-    )
+    uses = line.get("fixtures")
     return start.ended(
-        line["time"], attempts, line["seconds"], run.utc_offset, line.get("failure_line"),
-        line.get("module_fixture_seconds", 0.0), line.get("session_fixture_seconds", 0.0),
-    )  # fmt: skip
+        line["time"],
+        tuple(map(_attempt_from, line["attempts"])),
+        line["seconds"],
+        run.utc_offset,
+        line.get("failure_line"),
+        line.get("module_fixture_seconds", 0.0),
+        line.get("session_fixture_seconds", 0.0),
+        tuple(FixtureUse(each["key"], each["phase"], each["seconds"]) for each in uses) if uses else (),
+    )
+
+
+def _attempt_from(fields: Mapping[str, Any]) -> Attempt:
+    stay = fields.get("stay")
+    return Attempt(
+        fields["result"],
+        fields["setup"],
+        fields["call"],
+        fields["teardown"],
+        fields.get("message", ""),
+        stay and Stay(stay["ip"], tuple(stay["devices"]), stay["start"], stay["end"]),
+    )

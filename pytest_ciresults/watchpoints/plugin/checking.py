@@ -9,11 +9,11 @@ from typing import Callable
 
 import pytest
 
+from ...compat.pytest import is_expected_to_fail
 from ...config.settings import settings_of
-from ...internals import is_expected_to_fail
-from ...placement import placement_of
 from ...util.errors import CiResultsError
 from ...util.text import counted
+from ...worker.placement import placement_of
 from ..compare.comparison import Rules, check_rules, compare
 from ..compare.explain import explain, headline
 from ..compare.revision import Normalize, revise

@@ -19,6 +19,12 @@ def ledger_of(config: pytest.Config) -> Ledger:
     return config.stash[_KEY]
 
 
+def open_ledger_with(config: pytest.Config, report: pytest.TestReport) -> None:
+    """A ledger that is opened while a report is being logged would miss that report."""
+    if _KEY not in config.stash:
+        ledger_of(config).enter(report)
+
+
 class Ledger:
     def __init__(self, config: pytest.Config) -> None:
         self._on_every_worker = config.getoption("dist", "no") == "each"
@@ -30,10 +36,10 @@ class Ledger:
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> Generator[None, None, None]:
         if hasattr(report, ATTRIBUTE):
-            self._enter(report)
+            self.enter(report)
         return (yield)
 
-    def _enter(self, report: pytest.TestReport) -> None:
+    def enter(self, report: pytest.TestReport) -> None:
         claimant = (report.nodeid, getattr(report, "worker_id", "") if self._on_every_worker else "")
         for check in (Check(*fields) for fields in getattr(report, ATTRIBUTE)["checks"]):
             if str(report.outcome) == "rerun":

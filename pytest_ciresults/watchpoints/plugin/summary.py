@@ -55,7 +55,7 @@ class GoldenSummary:
             session.exitstatus = session.exitstatus or pytest.ExitCode.TESTS_FAILED
             return "not written", str(error.strerror or error)
         if content == "[]":
-            from ...recording.catalog import warn
+            from ...compat.pytest import warn
 
             warn(self._config, f"{check.golden} is now empty. A wrong node name silently gives no hits.")
         return "created" if check.status == "missing" else "updated", check.change

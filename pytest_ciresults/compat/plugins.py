@@ -1,0 +1,56 @@
+"""Non-public parts of pytest-cov, pytest-timeout and pytest-rerunfailures."""
+
+from __future__ import annotations
+
+import socket
+from typing import Any
+
+import pytest
+
+FLAKY_STATUS = 7  # pytest-rerunfailures' exit status under --fail-on-flaky
+
+
+def fails_on_flaky(config: pytest.Config) -> bool:
+    """The plugin looks for reruns among this process's items, so it misses those of other processes."""
+    return bool(config.getoption("fail_on_flaky", False))
+
+
+def cancel_pytest_timeout(item: pytest.Item) -> None:
+    if hasattr(item.config.hook, "pytest_timeout_cancel_timer"):
+        item.config.hook.pytest_timeout_cancel_timer(item=item)
+
+
+def _coverage(config: pytest.Config) -> Any:
+    return getattr(config.pluginmanager.getplugin("_cov"), "cov_controller", None)
+
+
+def coverage_joins_others(config: pytest.Config) -> None:
+    """A worker that starts late would erase the data of those that have ended."""
+    config.known_args_namespace.cov_append = True
+
+
+def coverage_expects_workers(config: pytest.Config) -> None:
+    """pytest-cov decides before conftest.py loads whether there will be workers, and by ``-n`` alone."""
+    alone = _coverage(config)
+    if alone and not hasattr(alone, "configure_node"):
+        from pytest_cov.engine import DistMaster
+
+        plugin: Any = config.pluginmanager.getplugin("_cov")
+        alone.cov.stop()
+        plugin.start(DistMaster)
+        plugin.cov_controller.cov.get_data().update(alone.cov.get_data())
+        alone.cov.get_data().erase()
+
+
+def coverage_allows_fresh_processes(config: pytest.Config) -> None:
+    """In a run without workers, have a fresh process leave its data beside ours, where pytest-cov combines it."""
+    alone = _coverage(config)
+    if alone and not hasattr(alone, "configure_node"):
+        told = {"cov_master_host": socket.gethostname(), "cov_master_topdir": alone.topdir}
+        alone.configure_node = lambda node: node.workerinput.update(told, cov_master_rsync_roots=[])
+
+
+def coverage_takes_data_of(config: pytest.Config, node: Any) -> None:
+    """For a process that xdist's hooks are not told of. Only one on another host sends its data back."""
+    if "cov_worker_data" in getattr(node, "workeroutput", ()):
+        _coverage(config).testnodedown(node, None)

@@ -1,0 +1,128 @@
+"""Non-public parts of pytest."""
+
+from __future__ import annotations
+
+import argparse
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, Callable
+
+import pytest
+
+from .table import patch
+
+
+def own_command_line(config: pytest.Config) -> argparse.Namespace:
+    """Parsing the command line alone is the only way to tell its options from inherited ones."""
+    return config._parser.parse_known_args([str(each) for each in config.invocation_params.args])
+
+
+def collect_despite_last_failed(config: pytest.Config) -> None:
+    """``--lf`` skips files while collecting, to save time. Without that it still deselects afterwards."""
+    if config.pluginmanager.has_plugin("lfplugin-collwrapper"):
+        config.pluginmanager.unregister(name="lfplugin-collwrapper")
+
+
+def is_expected_to_fail(item: pytest.Item) -> bool:
+    """The marker alone does not say whether its condition holds."""
+    from _pytest.skipping import xfailed_key
+
+    return bool(item.stash.get(xfailed_key, None)) and not item.config.getoption("runxfail")
+
+
+def silence_terminal(config: pytest.Config) -> None:
+    """A worker has a terminal reporter of its own, which nobody sees until its stdout is let through."""
+    if config.pluginmanager.has_plugin("terminalreporter"):
+        nowhere = open(os.devnull, "w", encoding="utf-8")  # noqa: SIM115 (it is written until the process ends)
+        vars(config.get_terminal_writer())["_file"] = nowhere
+
+
+def status_after(error: BaseException) -> int:
+    """The status with which the process exits when ``error`` escapes from a hook."""
+    if isinstance(error, SystemExit):
+        return error.code if isinstance(error.code, int) else int(error.code is not None)
+    if isinstance(error, pytest.UsageError):
+        return pytest.ExitCode.USAGE_ERROR
+    caught_by_pytest = {"ConftestImportFailure": 4, "PluginImportFailure": 3}
+    return caught_by_pytest.get(type(error).__name__, 1)
+
+
+# ---- Fixtures ----
+
+
+def fixture_definitions(item: pytest.Item) -> Mapping[str, Sequence[pytest.FixtureDef[Any]]]:
+    """By name, with the one that applies last. The parameters of one function share this object."""
+    definitions: Mapping[str, Sequence[Any]] = getattr(getattr(item, "_fixtureinfo", None), "name2fixturedefs", {})
+    return definitions
+
+
+@contextmanager
+def late_nextitem(choose: Callable[[], pytest.Item | None]) -> Iterator[None]:
+    """Have teardown hooks get a ``nextitem`` that is chosen only when the teardown begins."""
+    from _pytest import runner
+
+    original: Any = runner.call_and_report
+
+    def call_and_report(item: pytest.Item, when: str, log: bool = True, **arguments: Any) -> Any:
+        if arguments.get("nextitem") is not None:
+            arguments["nextitem"] = choose()
+        return original(item, when, log, **arguments)
+
+    patch(runner, "call_and_report", call_and_report)
+    try:
+        yield
+    finally:
+        runner.call_and_report = original
+
+
+def has_fixtures_up(item: pytest.Item) -> bool:
+    return bool(item.session._setupstate.stack)
+
+
+def tear_down_for(item: pytest.Item, nextitem: pytest.Item | None) -> None:
+    """Tear down the fixtures that ``nextitem`` does not share."""
+    item.session._setupstate.teardown_exact(nextitem)
+
+
+# ---- Reports ----
+
+
+def is_subtest(report: pytest.TestReport) -> bool:
+    """pytest 9 and the pytest-subtests plugin each have a class for these, and other plugins use their attribute."""
+    kind = type(report)
+    return kind is not pytest.TestReport and any(base.__name__.lower() == "subtestreport" for base in kind.__mro__)
+
+
+def subtest_name(report: pytest.TestReport) -> str:
+    """Such as ``(dtype='fp16')``."""
+    return (report.head_line or "").removeprefix(report.location[2]).strip()
+
+
+def crash_message(report: pytest.TestReport | pytest.CollectReport) -> str:
+    """The exception alone. A whole traceback shows arguments and locals, which may be secret."""
+    crash = getattr(report.longrepr, "reprcrash", None)
+    return str(crash.message if crash else report.longrepr or "")
+
+
+def skip_reason(report: pytest.TestReport | pytest.CollectReport) -> str:
+    where_and_why = report.longrepr
+    return str(where_and_why[2]).removeprefix("Skipped: ") if isinstance(where_and_why, (tuple, list)) else ""
+
+
+def traceback_places(report: pytest.TestReport) -> Iterator[tuple[str, int]]:
+    for entry in getattr(getattr(report.longrepr, "reprtraceback", None), "reprentries", ()):
+        if place := getattr(entry, "reprfileloc", None):
+            yield str(place.path), place.lineno
+    if crash := getattr(report.longrepr, "reprcrash", None):  # all that --tb=line, no and native leave
+        yield str(crash.path), crash.lineno
+
+
+def warn(config: pytest.Config, text: str, file: str = "ciresults") -> None:
+    """Put ``text`` in the warnings summary and the journal. No filter hides it, and none raises it."""
+    from warnings import WarningMessage
+
+    message = WarningMessage(pytest.PytestWarning(text), pytest.PytestWarning, file, 0)
+    config.hook.pytest_warning_recorded.call_historic(
+        kwargs={"warning_message": message, "when": "config", "nodeid": "", "location": None}
+    )

@@ -1,0 +1,109 @@
+"""The non-public parts that we use, by what needs them. They are checked before their first use.
+
+Recording needs none of them to write every row. Where ``Use`` calls something an extra, a run goes on
+without it if one of its parts is gone.
+"""
+
+from __future__ import annotations
+
+from enum import Enum
+from functools import cache
+from importlib import import_module
+from types import FunctionType
+from typing import Any
+
+
+class Use(Enum):
+    OWN_WORKERS = "starting workers and fresh processes"
+    OWN_LOOP = "handing a worker its cases"
+    GUARDIANS = "ending a worker from outside"
+    WAKING = "acting between xdist's events"
+    # The rest are extras.
+    UNCOUNTED_KILLS = "keeping a timeout out of --max-worker-restart"
+    NO_NEEDLESS_WORKERS = "ending a run whose last worker hangs"
+    SCOPE_SCHEDULERS = "going on after a crash under --dist loadfile"
+    FIXTURES = "knowing which cases share a fixture"
+
+
+_NODE = "xdist.workermanage:WorkerController"
+_MANAGER = "xdist.workermanage:NodeManager"
+_SESSION = "xdist.dsession:DSession"
+_EVENTS = "workerready workerfinished errordown internal_error logstart logfinish testreport collectreport"
+
+PARTS: dict[Use, dict[str, str]] = {
+    Use.OWN_WORKERS: {
+        _MANAGER: "group specs rsync_roots",
+        _NODE: "setup putevent config channel gateway workerinput",
+        # We take the events that xdist's own loop would, and its handlers show what they are called.
+        _SESSION: " ".join(["nodemanager", *(f"worker_{event}" for event in _EVENTS.split())]),
+    },
+    Use.OWN_LOOP: {
+        "xdist.remote:WorkerInteractor": "item_index",
+        "_pytest.runner": "call_and_report",
+        "_pytest.runner:SetupState": "stack teardown_exact",
+        "_pytest.main:Session": "_setupstate",
+    },
+    Use.GUARDIANS: {
+        "execnet.gateway_base:BaseGateway": "_io",
+        "execnet.gateway_base:Popen2IO": "infile outfile",
+        "execnet.multi:Group": "_gateways_to_join",
+        _NODE: "channel",
+    },
+    Use.WAKING: {_SESSION: "queue loop_once shuttingdown worker_testreport"},
+    Use.UNCOUNTED_KILLS: {_SESSION: "_failed_nodes_count"},
+    Use.NO_NEEDLESS_WORKERS: {_SESSION: "_active_nodes _clone_node shuttingdown"},
+    Use.SCOPE_SCHEDULERS: {
+        "xdist.scheduler.loadscope:LoadScopeScheduling": "assigned_work registered_collections _pending_of _reschedule"
+    },
+    Use.FIXTURES: {"_pytest.python:Function": "_fixtureinfo", "_pytest.fixtures:FuncFixtureInfo": "name2fixturedefs"},
+}
+
+_DISTRIBUTIONS = {"xdist": "pytest-xdist", "_pytest": "pytest"}
+
+
+def works(use: Use) -> bool:
+    return _first_missing(use) is None
+
+
+def complaint(*uses: Use) -> str | None:
+    """One line for the user, if any of ``uses`` lacks a part."""
+    for use in uses:
+        if part := _first_missing(use):
+            from importlib.metadata import version
+
+            package = part.partition(".")[0]
+            package = _DISTRIBUTIONS.get(package, package)
+            return (
+                f"{package} {version(package)} has no {part}, which pytest-ciresults needs for {use.value}; "
+                f"install an earlier {package} or a later pytest-ciresults. "
+                "--ci-csv still works, alone or with -n, and --ci-devices with --dist=load"
+            )
+    return None
+
+
+@cache
+def _first_missing(use: Use) -> str | None:
+    for place, names in PARTS[use].items():
+        module, _, class_name = place.partition(":")
+        try:
+            owner = getattr(import_module(module), class_name) if class_name else import_module(module)
+        except (ImportError, AttributeError):
+            return place.replace(":", ".")
+        known = {*dir(owner), *(_names_in_methods(owner) if class_name else ())}
+        for name in names.split():
+            if name not in known:
+                return f"{place.replace(':', '.')}.{name}"
+    return None
+
+
+def _names_in_methods(owner: Any) -> set[str]:
+    """An instance's attributes are not on its class, but the methods that use them know their names."""
+    methods = (each for base in owner.__mro__ for each in vars(base).values() if isinstance(each, FunctionType))
+    return {name for method in methods for name in method.__code__.co_names}
+
+
+def patch(owner: object, name: str, replacement: object) -> None:
+    """Replace an attribute. Setting one that nothing reads any more would fail in silence, so this raises."""
+    if not hasattr(owner, name):
+        raise AttributeError(f"pytest-ciresults cannot replace {name} of {owner!r}, which has no such attribute")
+    setattr(owner, name, replacement)

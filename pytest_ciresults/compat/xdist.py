@@ -1,0 +1,238 @@
+"""Non-public parts of xdist."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from queue import Empty
+from typing import Any, Callable, NamedTuple
+
+import pytest
+
+from .execnet import Gateway, Spec
+from .table import Use, patch, works
+
+Node = Any  # WorkerController
+
+# ---- Workers that we start ----
+
+
+class Relayed(NamedTuple):
+    """A hook that was called in a worker, and must be called in the controller too."""
+
+    hook: str
+    arguments: dict[str, Any]
+
+
+class Down(NamedTuple):
+    """A worker's pytest has ended. ``error`` is None if it ended in good order."""
+
+    error: object
+
+
+_HOOKS = {
+    "logstart": "pytest_runtest_logstart",
+    "logfinish": "pytest_runtest_logfinish",
+    "testreport": "pytest_runtest_logreport",
+    "collectreport": "pytest_collectreport",
+    "warning_recorded": "pytest_warning_recorded",
+}
+
+
+class Nodes:
+    """xdist's NodeManager. Only xdist's own loop can start a worker through hooks, and not when we choose."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+        if session := config.pluginmanager.getplugin("dsession"):
+            self._manager = vars(session)["nodemanager"]
+        else:
+            from xdist.workermanage import NodeManager
+
+            self._manager = NodeManager(config, ["popen"])
+
+    @property
+    def specs(self) -> list[Spec]:
+        specs: list[Spec] = self._manager.specs
+        return specs
+
+    def start(
+        self,
+        gateway: Gateway,
+        receive: Callable[[Relayed | Down], None],
+        told: Mapping[str, Any] | None = None,
+    ) -> Node:
+        """Start pytest in ``gateway``. ``receive`` is called from another thread.
+
+        With ``told``, the worker gets that as its ``workerinput``, and plugins are not asked for one.
+        """
+        from xdist.workermanage import WorkerController
+
+        def translate(event: tuple[str, dict[str, Any]]) -> None:
+            name, details = event
+            del details["node"]
+            if name in _HOOKS:
+                receive(Relayed(_HOOKS[name], {"report": details["rep"]} if "rep" in details else details))
+            elif name == "workerready":
+                node.workerinfo = {**details["workerinfo"], "id": node.workerinput["workerid"], "spec": gateway.spec}
+                receive(Relayed("pytest_testnodeready", {"node": node}))
+            elif name in ("workerfinished", "errordown"):
+                receive(Down(details.get("error")))
+
+        self._manager.rsync_roots(gateway)
+        node: Any = WorkerController(self._manager, gateway, self._config, translate)
+        gateway.node = node
+        # pytest's summary needs this of a worker, even of one that dies before it is ready.
+        node.workerinfo = {"id": gateway.id, "sysplatform": "?", "version_info": (0, 0, 0), "executable": "?"}
+        if told is not None:
+            node.workerinput.update(told)
+            patch(node, "config", _Without(self._config, hook=_Without(self._config.hook, pytest_configure_node=dict)))
+        node.setup()
+        node.config = self._config
+        return node
+
+
+class _Without:
+    """``whole`` with some of its attributes replaced."""
+
+    def __init__(self, whole: object, **replaced: object) -> None:
+        vars(self).update(replaced, _whole=whole)
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(self._whole, name)
+
+
+def stop_status_line(config: pytest.Config) -> None:
+    """On a terminal, each new worker would write xdist's start-up line over the progress."""
+    if config.pluginmanager.has_plugin("terminaldistreporter"):
+        config.pluginmanager.unregister(name="terminaldistreporter")
+
+
+def disconnect(node: Node) -> None:
+    """Have xdist take a worker for dead, although its connection is still open."""
+    if works(Use.GUARDIANS):
+        with suppress(OSError):
+            node.channel.close()
+
+
+# ---- A run that xdist schedules ----
+
+
+class XdistLoop:
+    """xdist's DSession. Each method does nothing where its parts are gone."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        self._session: Any = config.pluginmanager.getplugin("dsession")
+
+    def waker(self, call: Callable[[], None]) -> Callable[[], None]:
+        """Returns a function for any thread, which has the loop make ``call`` after the events so far."""
+        if not works(Use.WAKING):
+            return lambda: None
+        self._session.worker_ciresults, put = call, self._session.queue.put
+        return lambda: put(("ciresults", {}))
+
+    def deliver_waiting_results(self) -> None:
+        """xdist drops its queue on Ctrl-C, and with it cases that had already ended."""
+        if not works(Use.WAKING):
+            return
+        self._session.shuttingdown = True
+        for _ in range(self._session.queue.qsize()):
+            with suppress(Empty):
+                event, details = self._session.queue.get_nowait()
+                if event in ("logstart", "testreport", "logfinish", "ciresults"):
+                    getattr(self._session, f"worker_{event}")(**details)
+
+    def forgive_crash(self) -> None:
+        """Keep the crash that is being handled out of ``--max-worker-restart``."""
+        if works(Use.UNCOUNTED_KILLS):
+            self._session._failed_nodes_count -= 1
+
+    def replace_only(self, is_needed: Callable[[Node], bool]) -> None:
+        """xdist replaces any worker that dies, even one that had finished and would only hang again."""
+        if works(Use.NO_NEEDLESS_WORKERS):
+            clone = self._session._clone_node
+            patch(self._session, "_clone_node", lambda node: clone(node) if is_needed(node) else None)
+
+    def end_without(self, is_dispensable: Callable[[Node], bool]) -> None:
+        """Once all cases have run, xdist still waits for a worker that hangs while it starts."""
+        session = self._session
+        if works(Use.NO_NEEDLESS_WORKERS) and session.shuttingdown and all(map(is_dispensable, session._active_nodes)):
+            session._active_nodes.clear()
+
+
+def mend_scope_scheduler(scheduler: Any) -> None:
+    """After a crash, loadscope, loadfile and loadgroup run the same case again, or hang on a lone one."""
+    if not (hasattr(scheduler, "assigned_work") and works(Use.SCOPE_SCHEDULERS)):
+        return
+    remove_node, schedule, reschedule = scheduler.remove_node, scheduler.schedule, scheduler._reschedule
+
+    def remove_without_repeating(node: Node) -> str | None:
+        work = scheduler.assigned_work[node]
+        waiting = [(unit, nodeid) for unit in work.values() for nodeid, done in unit.items() if not done]
+        crashed: str | None = None
+        if waiting:
+            unit, crashed = waiting[0]
+            unit[crashed] = True
+        for scope in [scope for scope, unit in work.items() if all(unit.values())]:
+            del work[scope]
+        remove_node(node)
+        return crashed
+
+    def schedule_two() -> None:
+        schedule()
+        for node, work in scheduler.assigned_work.items():
+            if scheduler._pending_of(work) == 1:  # a worker starts a case only once it has the next
+                scheduler._reschedule(node)
+
+    patch(scheduler, "_reschedule", lambda node: node in scheduler.registered_collections and reschedule(node))
+    patch(scheduler, "remove_node", remove_without_repeating)
+    patch(scheduler, "schedule", schedule_two)
+
+
+def collection_difference(first: Sequence[str], other: Sequence[str], worker: str) -> pytest.CollectReport | None:
+    """The error that xdist's own schedulers give."""
+    if first == other:
+        return None
+    from xdist.report import report_collection_diff
+
+    return pytest.CollectReport(worker, "failed", report_collection_diff(first, other, "the first worker", worker), [])
+
+
+# ---- In a worker ----
+
+
+def interactor_of(config: pytest.Config) -> Any:
+    """xdist's plugin in a worker, or None. It runs from source text, so its class cannot be imported."""
+    plugins = config.pluginmanager.get_plugins()
+    return next((plugin for plugin in plugins if type(plugin).__name__ == "WorkerInteractor"), None)
+
+
+def announce_case(interactor: Any, case: int) -> None:
+    """xdist stamps each report with the position of the running case, which its own loop would have set."""
+    interactor.item_index = case
+
+
+def send_any_text(config: pytest.Config) -> None:
+    """execnet refuses a lone surrogate, and xdist then aborts the whole run over one failure message."""
+    interactor = interactor_of(config)
+    send = getattr(interactor, "sendevent", None)
+
+    def send_safely(name: str, **details: object) -> None:
+        assert send
+        try:
+            send(name, **details)
+        except Exception as error:
+            if type(error).__name__ != "DumpError":
+                raise
+            send(name, **_escaped(details))
+
+    if send:
+        patch(interactor, "sendevent", send_safely)
+
+
+def _escaped(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {_escaped(key): _escaped(each) for key, each in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(_escaped, value))
+    return value.encode(errors="backslashreplace").decode() if isinstance(value, str) else value

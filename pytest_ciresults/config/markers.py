@@ -1,0 +1,102 @@
+"""What a case asks for with its markers, and its Case Level."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal, NamedTuple
+
+import pytest
+
+from ..util.text import storable
+
+_WHOLE_HOST = ("allcards", "env_single")
+_ONE_DEVICE = ("onecard", "env_onecard")
+_RELEVANT = frozenset({"ci_needs", "xdist_group", *_WHOLE_HOST, *_ONE_DEVICE})
+_LEVEL = re.compile(r"level[0-9]+")
+
+
+class Needs(NamedTuple):
+    """A field that is None is left to the options."""
+
+    devices: int | Literal["all"] | None = None
+    isolate: bool | None = None
+    timeout: float | None = None
+    group: str | None = None
+    """The case's ``xdist_group``."""
+    mistake: str | None = None
+    """What is wrong with the marker."""
+
+
+def needs_of(items: Sequence[pytest.Item]) -> dict[pytest.Item, Needs]:
+    """The needs of the items that have any."""
+    found = {}
+    for item in _with_markers(items):
+        marks = [mark for node in item.iter_parents() for mark in reversed(node.own_markers) if mark.name in _RELEVANT]
+        if marks and (needs := _read(marks)) != Needs():
+            found[item] = needs
+    return found
+
+
+def _read(closest_first: list[pytest.Mark]) -> Needs:
+    asked: dict[str, Any] = {}
+    groups = set()
+    for mark in reversed(closest_first):
+        if mark.name == "xdist_group":
+            groups.add(str(mark.args[0] if mark.args else mark.kwargs.get("name", "default")))
+        elif mark.name != "ci_needs":
+            asked["devices"] = "all" if mark.name in _WHOLE_HOST else None
+        elif mark.args or mark.kwargs.keys() - {"devices", "isolate", "timeout"}:
+            return Needs(mistake="ci_needs takes only the keywords devices, isolate and timeout")
+        else:
+            asked.update(mark.kwargs)
+    devices, isolate, timeout = asked.get("devices"), asked.get("isolate"), asked.get("timeout")
+    if not (devices in (None, "all") or (type(devices) is int and devices >= 1)):
+        return Needs(mistake=f"ci_needs(devices={devices!r}): give a whole number from 1, or 'all'")
+    if not (timeout is None or (type(timeout) in (int, float) and 0 <= timeout < math.inf)):
+        return Needs(mistake=f"ci_needs(timeout={timeout!r}): give seconds, or 0 for no limit")
+    if not (isolate is None or type(isolate) is bool):
+        return Needs(mistake=f"ci_needs(isolate={isolate!r}): give True or False")
+    return Needs(devices, isolate, timeout, "_".join(sorted(groups)) or None)
+
+
+def levels_of(config: pytest.Config, items: Sequence[pytest.Item]) -> dict[pytest.Item, str]:
+    """The Case Level of the items that have one."""
+    ask_hook = bool(config.hook.pytest_ciresults_level.get_hookimpls())
+    levels = {}
+    for item in items if ask_hook else _with_markers(items):
+        level = item.ihook.pytest_ciresults_level(item=item) if ask_hook else None
+        if level is not None:
+            levels[item] = storable(f"level{level}" if isinstance(level, int) else str(level))
+        elif level := _marked_level(item):
+            levels[item] = level
+    return levels
+
+
+def _marked_level(item: pytest.Item) -> str | None:
+    for node in item.iter_parents():
+        if node.own_markers:
+            names = [mark.name for mark in node.own_markers if _LEVEL.fullmatch(mark.name)]
+            if names:
+                return names[0] if len(names) == 1 else _closest(node, names)
+    return None
+
+
+def _closest(node: object, names: list[str]) -> str:
+    """pytest lists a parameter's marks after its function's, and a class's after its base's."""
+    if isinstance(node, pytest.Function):
+        own = node.callspec.marks if hasattr(node, "callspec") else ()
+        return next((mark.name for mark in own if mark.name in names), names[0])
+    return names[-1] if isinstance(node, pytest.Class) else names[0]
+
+
+def _with_markers(items: Sequence[pytest.Item]) -> Iterator[pytest.Item]:
+    """The items that have a marker, or inherit one. Neighbours share a parent, so the parent is asked once."""
+    parent, inherits = None, False
+    for item in items:
+        if item.parent is not parent:
+            parent = item.parent
+            inherits = parent is not None and any(parent.iter_markers())
+        if inherits or item.own_markers:
+            yield item

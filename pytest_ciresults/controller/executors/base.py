@@ -1,0 +1,48 @@
+"""What the dispatcher expects of an executor."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import Callable
+
+from ...compat.xdist import Node
+from ...protocol.messages import Leave, RunFresh, Started
+from ...util.clock import now
+from ..fleet import Event, Fleet, State, Worker
+
+TIME_TO_GIVE_UP = 2.0  # for a worker that is no longer needed to finish starting, and so leave in good order
+
+
+class Executor(ABC):
+    """Starts one or more processes, hears all that they say, and tells the dispatcher what concerns the run.
+
+    To the dispatcher it must look like one worker: ``Started``, the relayed reports and ``Ended`` for each
+    case, and ``Gone`` once nothing of it is left on its devices. ``Gone`` in the middle of a case is a crash.
+    """
+
+    worker: Worker
+    """The process whose host, devices and name go into the rows."""
+    caller: tuple[Executor, RunFresh] | None = None
+    """The warm executor that this one stands in for, and its request."""
+
+    def __init__(self, fleet: Fleet, tell: Callable[[Executor, Event], None]) -> None:
+        self._fleet = fleet
+        self._tell = tell
+        self.running: Started | None = None
+        """Kept by the dispatcher."""
+        self.saw_failure = False
+        """Kept by the dispatcher."""
+
+    @property
+    def node(self) -> Node:
+        """What the reports of its cases carry as their ``node``."""
+        return self.worker.node
+
+    @abstractmethod
+    def start(self) -> None: ...
+
+    def send_away(self) -> None:
+        """Let the running case end, and begin no more."""
+        if self.worker.state is State.STARTING:
+            self.worker.leave_by = now() + TIME_TO_GIVE_UP
+        self.worker.send(Leave())

@@ -1,0 +1,384 @@
+"""The worker processes of a run: starting each on its devices, and seeing it end.
+
+A worker is in one of four states, and each has a clock:
+
+STARTING  until it has collected. The limit follows from how long other workers took. The first workers
+          have none, as nothing tells how long the user's collection should take.
+WORKING   its guardian keeps the clocks of its cases, of the time between them, and of its finish.
+DOWN      its pytest has ended, and it has been dismissed. ``compat.execnet.dismiss`` has a limit.
+GONE      its process has ended, and how is known.
+"""
+
+from __future__ import annotations
+
+import copy
+import pickle
+from collections import deque
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from functools import cached_property, partial
+from typing import Any, Callable, NamedTuple, Union
+
+import pytest
+
+from ..compat import execnet
+from ..compat.plugins import coverage_allows_fresh_processes, coverage_takes_data_of
+from ..compat.xdist import Down, Node, Nodes, Relayed, disconnect
+from ..config.settings import settings_of
+from ..planning.jobs import Slot
+from ..protocol import scratch
+from ..protocol.briefing import Briefing
+from ..protocol.guardian import Findings
+from ..protocol.messages import PICKLE_PROTOCOL, Collected, Finishing, FromWorker, Placed, RunFresh, ToWorker
+from ..util.clock import now, wall_time
+from ..util.errors import CiResultsError, usage_errors
+from .hosts import Host, Hosts, connect, why_unreachable
+from .inbox import Inbox
+from .launch import Launch, Mode, allow_open_files, say
+from .pinning import describe_devices, variables_for
+from .postmortem import Postmortem
+
+CHECK_HOSTS_EVERY = 2.0
+TIME_TO_START = 5.0  # on top of a case's time limit, and of three times the slowest start so far
+TIME_TO_START_UNLIMITED = 300.0  # the same for a warm worker, where cases have no time limit
+
+
+class State(Enum):
+    STARTING = auto()
+    WORKING = auto()
+    DOWN = auto()
+    GONE = auto()
+
+
+class Gone(NamedTuple):
+    postmortem: Postmortem
+    unreachable: bool = False
+    """True if the worker never started, because its host cannot be reached."""
+
+
+Event = Union[FromWorker, Relayed, Gone]
+
+
+@dataclass(eq=False)
+class Worker:
+    slot: int
+    host: Host
+    briefing: Briefing
+    receive: Callable[[Worker, Event], None]
+    """Its executor's method. It is called in the main thread."""
+    placed: Placed
+    name: str = "main"
+    state: State = State.STARTING
+    started_at: float = field(default_factory=now)
+    heard_at: float = 0.0
+    """When its latest message arrived. The main thread may be seconds behind."""
+    finishing: Finishing | None = None
+    leave_by: float | None = None
+    """Set if it is no longer needed, and should not be waited for while it starts."""
+    overdue: float = 0.0
+    error: str = ""
+    gateway: execnet.Gateway = None
+    node: Node = None
+    channel: execnet.Channel = None
+    scratch: str = ""
+    is_announced: bool = True
+    """Whether xdist's hooks are told of it. A process that stands in for another keeps that one's identity."""
+
+    answers: deque[ToWorker] | None = None
+    """Where the main process is its own worker, messages go here."""
+
+    def send(self, message: ToWorker) -> None:
+        if self.answers is not None:
+            self.answers.append(message)
+        elif self.channel is not None:
+            with suppress(OSError):  # its death is next in the inbox
+                self.channel.send(pickle.dumps(message, PICKLE_PROTOCOL))
+
+
+class Fleet:
+    def __init__(self, config: pytest.Config, launch: Launch, briefing: Briefing) -> None:
+        self._config = config
+        self._launch = launch
+        self._briefing = briefing
+        self._specs: list[execnet.Spec] = []
+        self._hosts_checked_at = now()
+        self._lingering: set[str] = set()
+        self._reported_lost: set[Host] = set()
+        self.inbox = Inbox()
+        self.locks = launch.locks
+        self.hosts: list[Host] = []
+        self.slots: list[Slot] = []
+        self.workers: list[Worker] = []
+        """Those that are not gone."""
+        self.startup: float | None = None
+        """The longest that a worker has taken to start and collect the whole suite."""
+        self.on_host_lost: Callable[[Host], None] = lambda host: None
+        if launch.mode is Mode.SERIAL:
+            assert launch.local
+            self._add_slot(launch.local, None)
+
+    # ---- Slots ----
+
+    @cached_property
+    def nodes(self) -> Nodes:
+        coverage_allows_fresh_processes(self._config)
+        return Nodes(self._config)
+
+    # A wrapper, as a proxy of --px is connected before any hook of xdist's.
+    @pytest.hookimpl(wrapper=True)
+    def pytest_sessionstart(self) -> Any:
+        try:
+            return (yield)
+        except Exception as error:
+            proxies = self._config.getoption("px", None)
+            if proxies and not self.slots and isinstance(error, execnet.connection_errors()):
+                raise pytest.UsageError(f"cannot reach {' or '.join(proxies)}: {why_unreachable(error)}") from error
+            raise
+
+    @pytest.hookimpl(tryfirst=True, optionalhook=True)
+    def pytest_xdist_setupnodes(self, specs: Sequence[execnet.Spec]) -> None:
+        hosts = Hosts(self._launch.local, self._launch.request)
+        with usage_errors(pytest.UsageError):
+            allow_open_files(len(specs))
+            for spec in specs:
+                self._add_slot(hosts.behind(spec, self.group), spec)
+            if self.locks and any(spec.socket for spec in specs):
+                raise CiResultsError("--ci-lock-devices cannot lock behind a bare socket=; use --px with popen//via=")
+
+    @cached_property
+    def group(self) -> execnet.Group:
+        return execnet.group_of(self._config)
+
+    def _add_slot(self, host: Host, spec: execnet.Spec) -> None:
+        ids = host.facts.pool.ids
+        if host not in self.hosts:
+            self.hosts.append(host)
+            if ids and not host.is_local:
+                say(
+                    self._config,
+                    f"ciresults: {host.facts.name}: {describe_devices(self._config, host.facts.pool, ids)}",
+                )
+        number = self.hosts.index(host)
+        earlier = sum(slot.device[0] == number for slot in self.slots)
+        self.slots.append(Slot((number, ids[earlier % len(ids)] if ids else str(earlier)), host.runs_errands))
+        self._specs.append(spec)
+
+    def slot_of(self, spec: execnet.Spec) -> int:
+        return next(slot for slot, each in enumerate(self._specs) if each is spec)
+
+    def slot_on(self, host: int) -> int:
+        """A slot whose way of reaching ``host`` can start more processes there."""
+        return next(n for n, slot in enumerate(self.slots) if slot.device[0] == host and not self._specs[n].socket)
+
+    # ---- Starting ----
+
+    def new_worker(self, slot: int, receive: Callable[[Worker, Event], None], **told: Any) -> Worker:
+        """``told`` are the fields of the briefing in which this worker differs from the slot's usual one."""
+        (number, device), spec = self.slots[slot].device, self._specs[slot]
+        host, is_server = self.hosts[number], bool(spec and spec.socket and not told.get("only"))
+        facts, position = host.facts, sum(each.device[0] == number for each in self.slots[:slot])
+        devices = told.pop("devices", None) or ((device,) if facts.pool.ids else ())
+        briefing = self._briefing._replace(
+            host=facts,
+            slot=position,
+            devices=devices,
+            is_server=is_server,
+            # xdist's `each` loses cases when it replaces a worker twice.
+            replaceable=bool(spec) and not is_server and self._config.getoption("dist") != "each",
+            locks=tuple(self.locks.path(host, each) for each in devices) if self.locks else (),
+            **told,
+        )
+        placed = Placed(facts.ip.replace(".", "_"), facts.env_type, facts.pool.platform, devices or (str(position),))
+        return Worker(slot, host, briefing, receive, placed)
+
+    def start(self, worker: Worker, standing_in_for: tuple[Worker, RunFresh] | None = None) -> None:
+        spec = copy.copy(self._specs[worker.slot] or self.nodes.specs[0])
+        if standing_in_for and spec.socket:  # a bare socket server starts the process for us
+            caller = standing_in_for[0]
+            worker.host.start_agent_in(self.group, caller.gateway)
+            spec.socket, spec.popen, spec.via = None, True, caller.gateway.id
+        spec.id = None
+        self.group.allocate_id(spec)
+        worker.name, worker.is_announced = spec.id, standing_in_for is None
+        self.workers.append(worker)
+        connect(self.group, spec, lambda made: self.inbox.post(partial(self._launch_in, made, worker, standing_in_for)))
+
+    def _launch_in(self, gateway: Any, worker: Worker, standing_in_for: tuple[Worker, RunFresh] | None) -> None:
+        caller, request = standing_in_for or (None, None)
+        if isinstance(gateway, Exception):
+            say(
+                self._config,
+                f"ciresults: cannot start a worker on {worker.host.facts.name}: {why_unreachable(gateway)}",
+            )
+            self._on_gone(worker, None, unreachable=True)
+            return
+        worker.gateway = gateway
+        if worker.leave_by is not None:
+            self.went_down(worker, None)
+            return
+        try:
+            if worker.is_announced:
+                self._config.hook.pytest_xdist_newgateway(gateway=gateway)
+            self.brief(worker, gateway, partial(self._post_message, worker), request)
+            told = caller.node.workerinput if caller and caller.node else None
+            worker.node = self.nodes.start(gateway, partial(self._post, worker), told)
+        except execnet.connection_errors() as error:
+            self.went_down(worker, error)
+
+    def brief(
+        self,
+        worker: Worker,
+        gateway: execnet.Gateway,
+        on_message: Callable[[int, FromWorker], None],
+        request: RunFresh | None = None,
+    ) -> None:
+        """``on_message`` is called from another thread, with the number of reports that came before the message."""
+        config, host, devices = self._config, worker.host, worker.briefing.devices
+        with usage_errors(pytest.UsageError):
+            pinning = variables_for(config, host.facts.pool, devices) if devices else {}
+        variables = {**(request.environment if request else {}), **pinning, **settings_of(config).for_children()}
+
+        def attach(folder: str) -> bool:
+            worker.scratch = folder
+            return host.run(scratch.attach, folder) is not False
+
+        worker.gateway, worker.channel = gateway, gateway.newchannel()
+        worker.channel.setcallback(lambda data: on_message(*pickle.loads(data)))
+        briefing = pickle.dumps(worker.briefing, PICKLE_PROTOCOL)
+        execnet.prepare(gateway, briefing, worker.channel, variables, request and request.directory, attach)
+
+    # ---- Listening ----
+
+    def _post_message(self, worker: Worker, _reports: int, message: FromWorker) -> None:
+        self.inbox.post(partial(self.deliver, worker, message, wall_time()))
+
+    def _post(self, worker: Worker, event: Relayed | Down) -> None:
+        if isinstance(event, Down):
+            self.inbox.post(partial(self._on_down, worker, event.error))
+        else:
+            self.inbox.post(partial(self._relay, worker, event))
+
+    def _relay(self, worker: Worker, event: Relayed) -> None:
+        if worker.state in (State.STARTING, State.WORKING) and (worker.is_announced or "node" not in event.arguments):
+            worker.receive(worker, event)
+
+    def deliver(self, worker: Worker, message: FromWorker, time: float) -> None:
+        if worker.state is not State.WORKING:
+            if worker.state is not State.STARTING:
+                return
+            if isinstance(message, Placed):
+                worker.placed = message
+            elif isinstance(message, Collected):
+                worker.state = State.WORKING
+                if not worker.briefing.only:
+                    self.startup = max(self.startup or 0.0, now() - worker.started_at)
+        if type(message) is Finishing:
+            worker.finishing = message
+        worker.heard_at = time
+        worker.receive(worker, message)
+
+    # ---- Ending ----
+
+    def _on_down(self, worker: Worker, error: object) -> None:
+        if worker.state not in (State.STARTING, State.WORKING):
+            return
+        self.went_down(worker, error)
+        if not worker.is_announced:
+            coverage_takes_data_of(self._config, worker.node)
+        elif error is None or worker.leave_by is None:
+            self._config.hook.pytest_testnodedown(node=worker.node, error=error)
+
+    def went_down(self, worker: Worker, error: object) -> None:
+        """The worker's pytest has ended. Its process is told to exit, and ``Gone`` follows."""
+        if worker.state in (State.STARTING, State.WORKING):
+            worker.state = State.DOWN
+            worker.error = "" if error is None or isinstance(error, str) else str(error)
+            execnet.dismiss(
+                self.group, worker.gateway, lambda status: self.inbox.post(partial(self._on_gone, worker, status))
+            )
+
+    def _on_gone(self, worker: Worker, status: int | None, unreachable: bool = False) -> None:
+        findings = worker.host.run(scratch.detach, worker.scratch) or Findings()
+        if worker.overdue:
+            findings = findings._replace(state="starting", overdue=worker.overdue)
+        broke_down = worker.finishing and worker.finishing.cause == "internal error" and worker.finishing.details
+        worker.state = State.GONE
+        self.workers.remove(worker)
+        postmortem = Postmortem(findings, status, broke_down or worker.error)
+        worker.receive(worker, Gone(postmortem, unreachable or worker.host.is_lost))
+
+    def dismiss(self, worker: Worker) -> None:
+        """End a worker now, whatever it is doing."""
+        if worker.finishing is None and worker.state is not State.DOWN:
+            worker.leave_by = 0.0
+        if worker.gateway:
+            self.went_down(worker, None)
+
+    def cut_off(self, worker: Worker) -> None:
+        """Give up on a worker that will not end by itself. Its guardian then kills it."""
+        if worker.node:
+            disconnect(worker.node)
+
+    def check(self) -> None:
+        """Look at the clocks that no guardian keeps."""
+        time = now()
+        for worker in self.workers:
+            if worker.state is State.STARTING and not worker.overdue:
+                limit = self._start_limit(worker)
+                if worker.leave_by is not None and time > worker.leave_by:
+                    self.cut_off(worker)
+                elif limit and time > worker.started_at + limit and worker.node:
+                    worker.overdue = round(limit, 1)
+                    self.cut_off(worker)
+        if time > self._hosts_checked_at + CHECK_HOSTS_EVERY:
+            self._check_hosts()
+            self._hosts_checked_at = now()
+        for host in self.hosts:
+            if host.is_lost and host not in self._reported_lost:
+                self._reported_lost.add(host)
+                self._give_up_on(host)
+
+    def _start_limit(self, worker: Worker) -> float:
+        only = worker.briefing.only
+        timeout = max(each.timeout for each in only) if only else settings_of(self._config).ci_timeout
+        if self.startup is None or (only and not timeout):  # such a case may take any time, so its imports may too
+            return 0.0
+        return 3 * self.startup + (timeout + TIME_TO_START if timeout else TIME_TO_START_UNLIMITED)
+
+    def _check_hosts(self) -> None:
+        """A worker's connection can outlive it: a stray process may hold it open, or the kernel may not let it die."""
+        ended: set[str] = set()
+        for host in self.hosts:
+            if not host.is_local or self.workers:
+                ended.update(host.run(scratch.with_findings) or ())
+        for worker in self.workers:
+            if worker.state is not State.DOWN and worker.scratch in ended & self._lingering:
+                self.cut_off(worker)
+        self._lingering = ended
+
+    def _give_up_on(self, host: Host) -> None:
+        self.on_host_lost(host)
+        for worker in self.workers if host.fell_silent else ():
+            if worker.host is host and worker.gateway:
+                execnet.break_connection(self.group, worker.gateway)
+
+    def end_all(self) -> None:
+        """Dismiss every worker that is left, and wait until all are gone."""
+        for worker in self.workers:
+            self.dismiss(worker)
+        self.inbox.run_until(lambda: not self.workers)
+
+
+class SettingsRelay:
+    """Where only goldens are asked for, workers need the settings and nothing else."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_xdist_newgateway(self, gateway: execnet.Gateway) -> None:
+        settings = settings_of(self._config)
+        briefing = pickle.dumps(Briefing(settings.portable(self._config.rootpath)), PICKLE_PROTOCOL)
+        execnet.prepare(gateway, briefing, None, settings.for_children())

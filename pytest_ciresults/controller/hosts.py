@@ -1,0 +1,158 @@
+"""The hosts of a run, and running a function on one of them."""
+
+from __future__ import annotations
+
+import copy
+import pickle
+import threading
+from contextlib import suppress
+from queue import SimpleQueue
+from typing import Any, Callable, TypeVar
+
+from .. import __version__
+from ..compat.execnet import Channel, Gateway, Group, Spec, break_connection, connection_errors
+from ..devices.survey import Survey, SurveyRequest, survey
+from ..protocol.messages import PICKLE_PROTOCOL
+from ..util.errors import CiResultsError
+
+PATIENCE = 60.0  # seconds for a host to connect, or to answer
+
+T = TypeVar("T")
+
+_AGENT = f"from {__name__} import serve; serve(channel)"
+
+
+class Host:
+    """A remote host runs our errands in an agent: one more gateway, which runs no tests and cannot hang in one."""
+
+    def __init__(self, facts: Survey, *, is_local: bool = False) -> None:
+        self.facts = facts
+        self.is_local = is_local
+        self.is_lost = False
+        self.fell_silent = False
+        """Whether the host was lost without closing its connections, as when a network splits."""
+        self._agent: Channel = None
+        self._group: Group = None
+
+    @property
+    def runs_errands(self) -> bool:
+        """False for a bare socket server, which takes one connection at a time, and for a lost host."""
+        return self.is_local or self._agent is not None
+
+    def use_agent(self, group: Group, agent: Channel) -> None:
+        self._group, self._agent = group, agent
+
+    def start_agent_in(self, group: Group, gateway: Gateway) -> None:
+        """A bare socket server can run errands only beside its worker, and only while that worker waits."""
+        if not self.runs_errands:
+            self.use_agent(group, gateway.remote_exec(_AGENT))
+
+    def run(self, errand: Callable[..., T], *arguments: object) -> T | None:
+        """Call a function of this package on the host. None if the host cannot be reached."""
+        if self.is_local:
+            return errand(*arguments)
+        agent = self._agent
+        if agent is None:
+            return None
+        try:
+            return _ask(agent, errand, *arguments)
+        except connection_errors() as error:
+            self._agent, self.is_lost = None, True
+            if isinstance(error, agent.TimeoutError):
+                break_connection(self._group, agent.gateway)
+                self.fell_silent = True
+            return None
+
+
+def serve(channel: Channel) -> None:
+    for request in channel:
+        errand, arguments = pickle.loads(request)
+        try:
+            answer = errand(*arguments)
+        except CiResultsError as error:
+            answer = error
+        channel.send(pickle.dumps(answer, PICKLE_PROTOCOL))
+
+
+def _ask(agent: Channel, errand: Callable[..., T], *arguments: object) -> T:
+    agent.send(pickle.dumps((errand, arguments), PICKLE_PROTOCOL))
+    answer: T = pickle.loads(agent.receive(PATIENCE))
+    if isinstance(answer, CiResultsError):
+        raise answer
+    return answer
+
+
+def _introduce(version: str, request: SurveyRequest) -> Survey:
+    if version != __version__:
+        raise CiResultsError(f"pytest-ciresults is {__version__} there and {version} here; install the same on both")
+    return survey(*request)
+
+
+def name_of(spec: Spec) -> str:
+    return str(spec.via or spec.ssh or spec.socket or spec.vagrant_ssh or "this host")
+
+
+def connect(group: Group, spec: Spec, then: Callable[[Any], None]) -> None:
+    """Make a gateway without holding up the caller. ``then`` gets it or an error, from a thread, within PATIENCE."""
+    outcome: list[Any] = []
+
+    def make() -> None:
+        try:
+            outcome.append(group.makegateway(spec))
+        except Exception as error:
+            outcome.append(error)
+
+    def make_in_time() -> None:
+        making = threading.Thread(target=make, name="ciresults-connection", daemon=True)
+        making.start()
+        making.join(PATIENCE)
+        then(outcome[0] if outcome else TimeoutError(f"no answer in {PATIENCE:g} s"))
+
+    threading.Thread(target=make_in_time, name="ciresults-starter", daemon=True).start()
+
+
+def why_unreachable(error: BaseException) -> str:
+    if type(error).__name__ == "HostNotFound":  # its text is only the address, and ssh has printed the cause
+        return "the connection failed"
+    return getattr(error, "strerror", None) or str(error).strip().rpartition("\n")[2] or "the connection closed"
+
+
+class Hosts:
+    """Finds the host behind each ``--tx``. Those that reach the same devices of one machine share a host."""
+
+    def __init__(self, local: Host | None, request: SurveyRequest) -> None:
+        self._request = request
+        self._by_route: dict[object, Host] = {}
+        self._by_machine: dict[object, Host] = {}
+        if local:
+            self._by_route[None] = self._by_machine[local.facts.name, local.facts.pool] = local
+
+    def behind(self, spec: Spec, group: Group) -> Host:
+        is_local = spec.popen and not spec.via
+        route = None if is_local else (spec.via, spec.ssh, spec.ssh_config, spec.vagrant_ssh, spec.socket, spec.python)
+        if route not in self._by_route:
+            self._by_route[route] = self._meet(spec, group)
+        return self._by_route[route]
+
+    def _meet(self, spec: Spec, group: Group) -> Host:
+        agent_spec, name = copy.copy(spec), name_of(spec)
+        agent_spec.id, agent_spec.chdir = f"ciresults-agent{len(self._by_route)}", None
+        outcome: SimpleQueue[Any] = SimpleQueue()
+        connect(group, agent_spec, outcome.put)
+        if isinstance(gateway := outcome.get(), Exception):
+            raise CiResultsError(f"cannot reach {name}: {why_unreachable(gateway)}; check --tx") from gateway
+        agent = gateway.remote_exec(_AGENT)
+        try:
+            facts = _ask(agent, _introduce, __version__, self._request)
+        except CiResultsError as error:
+            raise CiResultsError(f"on {name}: {error}") from error
+        except connection_errors() as error:
+            raise CiResultsError(f"on {name}: {why_unreachable(error)}; install pytest-ciresults there") from error
+        host = self._by_machine.setdefault((facts.name, facts.pool), Host(facts))
+        if spec.socket:  # the server must be free for its worker
+            with suppress(*connection_errors()):
+                agent.close()
+                gateway.exit()
+        elif not host.runs_errands:
+            host.use_agent(group, agent)
+        return host

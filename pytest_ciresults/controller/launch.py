@@ -1,0 +1,165 @@
+"""The main process's first decisions: which devices, whether there will be workers, and who schedules them."""
+
+from __future__ import annotations
+
+import resource
+from contextlib import suppress
+from enum import Enum, auto
+from typing import Callable
+
+import pytest
+
+from ..compat.plugins import coverage_expects_workers
+from ..compat.table import Use, complaint
+from ..config.settings import Settings
+from ..devices.survey import SurveyRequest, survey
+from ..util.environment import set_variables
+from ..util.errors import CiResultsError
+from .hosts import Host
+from .locks import DeviceLocks
+from .pinning import describe_devices, requested_devices, variables_for
+
+RESTARTS_PER_WORKER = 4  # as xdist allows with -n
+OPEN_FILES = 48  # for a process with pytest, a guardian and our files
+OPEN_FILES_PER_WORKER = 12  # in the main process, for a worker and a fresh process beside it
+
+_ONLY_INFORM = ("collectonly", "showfixtures", "show_fixtures_per_test", "cacheshow", "markers", "help", "version")
+
+
+class Mode(Enum):
+    SERIAL = auto()
+    """The main process runs the cases."""
+    XDIST = auto()
+    """xdist starts the workers, and one of its schedulers or another plugin's hands out the cases."""
+    PLANNED = auto()
+    """Our planner does both."""
+
+
+def runs_cases(options: object) -> bool:
+    return not any(getattr(options, name, None) for name in _ONLY_INFORM)
+
+
+def say(config: pytest.Config, line: str) -> None:
+    if terminal := config.pluginmanager.getplugin("terminalreporter"):
+        terminal.write_line(line)
+        terminal.flush()
+    else:
+        print(line, flush=True)
+
+
+class Launch:
+    def __init__(self, config: pytest.Config, settings: Settings) -> None:
+        self._config = config
+        self._settings = settings
+        self._unpin: Callable[[], None] = lambda: None
+        self._hosts: dict[SurveyRequest, Host] = {}
+        self.request = SurveyRequest(None, settings.ci_platform, pin=False)
+        self.local: Host | None = None
+        """None if all workers are remote."""
+        self.mode = Mode.SERIAL
+        self.notices: list[str] = []
+        self.locks: DeviceLocks | None = None
+        # A pytest that a test starts takes no locks: its parent holds its device, and waiting could close a circle.
+        if settings.ci_lock_devices and not (settings.parent and settings.parent["locks"]):
+            who = settings.ci_label or f"pytest in {config.rootpath}"
+            self.locks = DeviceLocks(settings.ci_lock_dir, who, lambda line: say(config, line))
+            config.add_cleanup(self.locks.release_all)
+
+    def pin_early(self) -> None:
+        """A run without workers must be pinned before conftest.py loads, so also before its hooks can speak."""
+        if self._settings.ci_devices and _stays_in_process(self._config.known_args_namespace):
+            with suppress(CiResultsError):  # a hook may yet supply the devices
+                self._pin(self._survey(requested_devices(self._config)))
+
+    def decide(self) -> None:
+        """Before xdist reads its options."""
+        option = self._config.option
+        self._unpin()
+        self.request = requested_devices(self._config)
+        if not _stays_in_process(option):
+            self._choose_workers()
+        elif hasattr(option, "numprocesses"):
+            option.numprocesses = 0
+        if self.locks and not self.request.pin:
+            raise CiResultsError("--ci-lock-devices has no devices to lock; also pass --ci-devices")
+        if self._settings.ci_restart_on_failure and self.mode is not Mode.PLANNED:
+            raise CiResultsError("--ci-restart-on-failure needs our own workers; leave out --dist, -n0 and --pdb")
+        if self.mode is Mode.SERIAL:
+            self.local = self._survey(self.request)
+            self._pin(self.local)
+
+    def _choose_workers(self) -> None:
+        option, settings = self._config.option, self._settings
+        # Where someone else's scheduler is installed, it too is the user's choice.
+        other_schedulers = self._config.hook.pytest_xdist_make_scheduler.get_hookimpls()
+        dist_chosen = option.dist != "no" or option.distload
+        wants_planner = self.request.pin or settings.ci_history or settings.ci_restart_on_failure
+        needs_worker = settings.ci_timeout or settings.ci_restart_on_failure
+        only_tx = option.tx and not option.numprocesses
+        if not (needs_worker or (dist_chosen or wants_planner if only_tx else option.numprocesses or self.request.pin)):
+            return
+        self.mode = Mode.PLANNED if wants_planner and not dist_chosen and not other_schedulers else Mode.XDIST
+        needed = [Use.OWN_WORKERS, Use.OWN_LOOP] * (self.mode is Mode.PLANNED)
+        if lacking := complaint(*needed, *[Use.GUARDIANS] * bool(needed or needs_worker)):
+            raise CiResultsError(lacking)
+        if only_tx and not dist_chosen:
+            option.dist = "load"
+        if not only_tx or any(map(_is_local, option.tx)):
+            self.local = self._survey(self.request)
+        devices = len(self.local.facts.pool.devices) if self.local else 0
+        if option.numprocesses in ("auto", "logical") and devices:
+            option.numprocesses = devices
+        elif not option.numprocesses and not option.tx:
+            option.numprocesses = devices or 1
+        if only_tx and option.maxworkerrestart is None:  # xdist sets none, so a crash at import would never end
+            option.maxworkerrestart = str(RESTARTS_PER_WORKER * sum(map(_count, option.tx)))
+        if getattr(option, "px", None):  # by default a proxy serves one gateway at a time, and our agent is another
+            option.px = [spec if "execmodel=" in spec else f"{spec}//execmodel=thread" for spec in option.px]
+        coverage_expects_workers(self._config)
+
+    def _survey(self, request: SurveyRequest) -> Host:
+        if request not in self._hosts:
+            self._hosts[request] = Host(survey(*request), is_local=True)
+        return self._hosts[request]
+
+    def _pin(self, host: Host) -> None:
+        pool = host.facts.pool
+        if pool.devices:
+            if self.locks:
+                self.locks.wait_for([(host, pool.ids[0])])
+            self._unpin = set_variables(variables_for(self._config, pool, pool.ids[:1]))
+            self._config.add_cleanup(self._unpin)
+
+    def pytest_report_header(self) -> list[str]:
+        lines = list(self.notices)
+        if self.local and (pool := self.local.facts.pool).devices:
+            in_use = pool.ids[:1] if self.mode is Mode.SERIAL else pool.ids
+            lines.insert(0, describe_devices(self._config, pool, in_use))
+        return [f"ciresults: {line}" for line in lines]
+
+
+def allow_open_files(workers: int) -> None:
+    """Raise the soft limit if it is too low. Running out halfway would break pytest in some random place."""
+    needed = OPEN_FILES + OPEN_FILES_PER_WORKER * workers
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if soft == resource.RLIM_INFINITY or soft >= needed:
+        return
+    if hard != resource.RLIM_INFINITY and hard < needed:
+        raise CiResultsError(f"this run needs {needed} open files, and may have {hard}; raise that with `ulimit -n`")
+    resource.setrlimit(resource.RLIMIT_NOFILE, (needed, hard))
+
+
+def _stays_in_process(options: object) -> bool:
+    processes = getattr(options, "numprocesses", 0)  # absent under `-p no:xdist`
+    debugging = getattr(options, "usepdb", False) or getattr(options, "trace", False)
+    return processes == 0 or (debugging and processes in (None, "auto", "logical"))
+
+
+def _is_local(tx: str) -> bool:
+    keys = {part.partition("=")[0].rpartition("*")[2] for part in tx.split("//")}
+    return "popen" in keys and "via" not in keys
+
+
+def _count(tx: str) -> int:
+    times = tx.partition("*")[0]
+    return int(times) if times.isdigit() else 1

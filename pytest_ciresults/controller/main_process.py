@@ -1,0 +1,160 @@
+"""The life of pytest's main process, from before conftest.py to its exit status."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+import traceback
+from collections.abc import Generator
+
+import pytest
+
+from ..compat.pytest import status_after
+from ..config.settings import settings_of
+from ..guardian.guards import MainGuard
+from ..planning.estimates import for_env_type
+from ..protocol.briefing import Briefing, Connection
+from ..protocol.guardian import Exiting, Stopping
+from ..recording.run_record import RunRecord
+from ..util.environment import set_variables
+from ..util.errors import CiResultsError, usage_errors
+from .dispatcher import Dispatcher
+from .executors.warm import InProcessLink
+from .fleet import Fleet, SettingsRelay
+from .history import TimingCache, read_history
+from .launch import Launch, Mode, allow_open_files, runs_cases
+
+
+class MainProcess:
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+        self._settings = settings_of(config)
+        self._pid = os.getpid()
+        self._launch: Launch | None = None
+        self._record: RunRecord | None = None
+        self._guard: MainGuard | None = None
+        self._has_begun = self._in_session = False
+
+    def around_conftests(self) -> Generator[None, None, None]:
+        try:
+            self._begin()
+            return (yield)
+        except KeyboardInterrupt as interrupt:
+            raise SystemExit(self._interrupted(interrupt)) from None
+
+    def around_session(self) -> Generator[None, int, int]:
+        self._in_session = True
+        try:
+            self._begin()
+            if self._launch and self._record:
+                with usage_errors(pytest.UsageError):
+                    self._launch.decide()
+            status = yield
+        except KeyboardInterrupt as interrupt:  # as during the terminal summary, where pytest does not expect it
+            status = self._interrupted(interrupt)
+        except BaseException as error:
+            self._close(status_after(error), error)
+            raise
+        return self._close(pytest.ExitCode.INTERRUPTED if self._guard and self._guard.terminated else status)
+
+    @usage_errors(pytest.UsageError)
+    def _begin(self) -> None:
+        """Put the run on record before anything else can go wrong."""
+        if self._has_begun:
+            return
+        self._has_begun = True
+        config, settings = self._config, self._settings
+        options = config.option if self._in_session else config.known_args_namespace
+        if settings.manages_run and runs_cases(options):
+            only_fixtures = getattr(options, "setuponly", False) or getattr(options, "setupplan", False)
+            self._record = RunRecord(config, settings, writes_files=not only_fixtures)
+            config.add_cleanup(self._close_unless_in_session)
+        if settings.mistake:
+            raise CiResultsError(settings.mistake)
+        config.add_cleanup(set_variables(settings.for_children()))
+        if settings.manages_run:
+            self._launch = Launch(config, settings)
+        if self._launch and self._record:
+            if settings.ci_csv_append and not settings.ci_csv:
+                raise CiResultsError("--ci-csv-append has no file to add to; also pass --ci-csv=PATH")
+            allow_open_files(0)
+            if MainGuard.possible() and not getattr(options, "usepdb", False):
+                files = self._record.files
+                self._guard = MainGuard(
+                    self._record.recorder.run.id, files.csv_path if files else None, settings.ci_csv_append
+                )
+            self._launch.pin_early()
+
+    def configure(self) -> Connection | Briefing | None:
+        """Returns a connection if this process runs the cases itself, and a briefing if it only collects them."""
+        config, settings, launch = self._config, self._settings, self._launch
+        register = config.pluginmanager.register
+        if launch is None:
+            register(SettingsRelay(config))
+            return None
+        register(launch)
+        history, launch.notices = read_history(settings.ci_history) if settings.ci_history else ({}, [])
+        # A split never depends on this machine's Env Type, nor on its cache.
+        briefing = Briefing(
+            settings.portable(config.rootpath), shard_timings=settings.ci_shard and for_env_type(history, None)
+        )
+        if self._record is None:
+            return briefing
+        register(self)
+        self._record.register()
+        register(cache := TimingCache(config))
+        self._record.recorder.listeners.append(cache.add)
+        register(fleet := Fleet(config, launch, briefing))
+        register(dispatcher := Dispatcher(config, fleet, self._record))
+        if launch.mode is Mode.PLANNED:
+            from .planned_run import PlannedRun
+
+            register(PlannedRun(config, dispatcher, lambda: history or cache.read()))
+        elif launch.mode is Mode.XDIST:
+            from .xdist_run import XdistRun
+
+            register(XdistRun(config, dispatcher))
+        else:
+            link = InProcessLink(dispatcher)
+            return Connection(link.briefing, link)
+        return None
+
+    def pytest_sessionstart(self) -> None:
+        if self._guard:
+            self._guard.relay_signals()
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
+        if self._guard and excinfo.type is KeyboardInterrupt:
+            self._guard.tell(Stopping(terminated=False))
+
+    @staticmethod
+    def _interrupted(interrupt: KeyboardInterrupt) -> int:
+        sys.stderr.write(f"\nciresults: the run was interrupted: {str(interrupt) or 'Ctrl-C'}\n")
+        return int(pytest.ExitCode.INTERRUPTED)
+
+    def _close_unless_in_session(self) -> None:
+        """pytest has given up before its session, as over an unknown option."""
+        if not self._in_session and (error := sys.exc_info()[1]):
+            self._close(-signal.SIGINT if isinstance(error, KeyboardInterrupt) else status_after(error), error)
+        elif not self._in_session:
+            self._close(pytest.ExitCode.INTERNAL_ERROR)
+
+    def _close(self, status: int, error: BaseException | None = None) -> int:
+        record, self._record = self._record, None
+        if record is None or os.getpid() != self._pid:
+            return status
+        try:
+            return record.close(status, called_wrongly=isinstance(error, pytest.UsageError))
+        finally:
+            if self._guard:
+                journal = str(record.files.journal_path) if record.files else None
+                self._guard.finish(Exiting(journal, record.lines_on_crash() if _exits_with_pytest() else {}))
+
+
+def _exits_with_pytest() -> bool:
+    """False where a program calls ``pytest.main``, and may go on to do anything."""
+    entries = sum(frame.f_code.co_name == "pytest_cmdline_main" for frame, _ in traceback.walk_stack(None))
+    is_pytest = sys.argv[0].endswith(("/pytest", "/py.test", "/pytest/__main__.py"))
+    return is_pytest and entries <= 1  # a test can call it too

@@ -1,0 +1,62 @@
+"""Which devices a run asks for, and the variables that show a process some of them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+
+import pytest
+
+from ..config.settings import settings_of
+from ..devices.ids import parse_device_list
+from ..devices.pool import Pool
+from ..devices.survey import SurveyRequest
+from ..util.errors import CiResultsError
+
+
+def requested_devices(config: pytest.Config) -> SurveyRequest:
+    """A list on the command line, else the hook's, else the ini file's. ``auto`` asks the hook too."""
+    settings = settings_of(config)
+    text, platform = settings.ci_devices, settings.ci_platform
+    named = text is not None and text.strip() != "auto"
+    ids = parse_device_list(text) if text is not None and named else None
+    if named and "ci_devices" in settings.from_command_line:
+        return SurveyRequest(ids, platform, pin=True)
+    if settings.parent is not None and text is None:
+        return SurveyRequest(None, platform, pin=False)  # it keeps its parent's device
+    answer = config.hook.pytest_ciresults_devices(config=config)
+    if answer is None:
+        return SurveyRequest(ids, platform, pin=text is not None)
+    listed = parse_device_list(answer) if isinstance(answer, str) else tuple(map(str, answer))
+    if not listed or len(set(listed)) < len(listed) or not all(re.fullmatch(r"[^+\s]+", each) for each in listed):
+        raise CiResultsError(
+            f"pytest_ciresults_devices returned {answer!r}; return one or more distinct ids without + or spaces"
+        )
+    return SurveyRequest(listed, platform, pin=True)
+
+
+def variables_for(config: pytest.Config, pool: Pool, ids: Sequence[str]) -> dict[str, str]:
+    """What shows a process exactly the devices ``ids``."""
+    return _variables_from_hook(config, ids) or pool.variables(ids)
+
+
+def _variables_from_hook(config: pytest.Config, ids: Sequence[str]) -> dict[str, str] | None:
+    settings = settings_of(config)
+    if "ci_platform" in settings.from_command_line and settings.ci_platform not in ("auto", "cpu"):
+        return None
+    answer = config.hook.pytest_ciresults_device_env(config=config, devices=list(ids))
+    if answer is not None and not isinstance(answer, Mapping):
+        raise CiResultsError(f"pytest_ciresults_device_env returned {answer!r}; return a dict of variables")
+    return {str(name): str(value) for name, value in answer.items()} if answer else None
+
+
+def describe_devices(config: pytest.Config, pool: Pool, ids: Sequence[str]) -> str:
+    """The header's words for the devices in use, and for how a process is shown its own."""
+    from_hook = _variables_from_hook(config, ids[:1])
+    names = ", ".join(from_hook or pool.variables(ids[:1]))
+    listed = f"{'device' if len(ids) == 1 else 'devices'} {','.join(ids)}"
+    if from_hook:
+        return f"{listed}, pinned by {names} (from pytest_ciresults_device_env)"
+    if pool.platform == "cpu":
+        return f"{listed} (cpu), set in {names}; the ids are only labels, and no accelerator is pinned"
+    return f"{listed} ({pool.platform}), pinned by {names}"

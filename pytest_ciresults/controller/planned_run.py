@@ -1,0 +1,285 @@
+"""A run that our planner schedules: turning executors' events into the planner's, and carrying out its commands."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Generator, Mapping, Sequence
+from typing import Any, Callable
+
+import pytest
+
+from ..compat.execnet import Spec
+from ..compat.pytest import warn
+from ..compat.xdist import collection_difference, stop_status_line
+from ..config.settings import settings_of
+from ..planning import events
+from ..planning.estimates import Timings, for_env_type, with_timings
+from ..planning.jobs import Attempt, Device
+from ..planning.planner import Planner
+from ..protocol import messages, scratch
+from ..util.clock import now
+from ..util.errors import usage_errors
+from ..util.text import counted
+from .dispatcher import Dispatcher
+from .executors.base import Executor
+from .executors.fresh import FreshExecutor
+from .executors.warm import WarmExecutor
+from .fleet import Event, Gone, State
+from .health import can_check_health, complaint_about
+from .hosts import Host
+from .launch import RESTARTS_PER_WORKER, say
+
+TIME_FOR_STRAGGLERS = 10.0  # at least; the run begins without workers that take twice as long to start as others
+
+
+class PlannedRun:
+    """Takes the place of xdist's loop. xdist still counts as the run's controller for other plugins."""
+
+    def __init__(
+        self, config: pytest.Config, dispatcher: Dispatcher, timings: Callable[[], Mapping[str, Timings]]
+    ) -> None:
+        self._config = config
+        self._dispatcher = dispatcher
+        self._fleet = dispatcher.fleet
+        self._timings = timings
+        self._restarts_on_failure = settings_of(config).ci_restart_on_failure
+        self._warm: dict[int, WarmExecutor] = {}
+        """By slot."""
+        self._reservations: dict[Executor, events.Reservation] = {}
+        self._collection: messages.Collected | None = None
+        self._first_collected_at = 0.0
+        self._is_planned = self._is_stopped = False
+        self._interruption: str | None = None
+        self._retries: dict[Executor, Attempt] = {}
+        """By the executor that died, until the planner hears of its end."""
+        self._failed_on: defaultdict[int, set[Device]] = defaultdict(set)
+        self._attempts: Counter[int] = Counter()
+        self._suspects: set[Executor] = set()
+        """Those whose devices must be checked once they are gone."""
+        self._retired: set[Device] = set()
+        self._crashes = 0
+        self._followers: dict[type, Callable[[Any, Any], None]] = {
+            messages.Collected: self._on_collected,
+            messages.Ask: self._on_ask,
+            messages.Started: self._on_started,
+            messages.FixtureTimed: self._on_fixture_timed,
+            messages.Ended: self._on_ended,
+            messages.Finishing: self._on_finishing,
+            Gone: self._on_gone,
+        }
+        dispatcher.scheduling = self
+
+    # ---- The loop ----
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_xdist_setupnodes(self, specs: list[Spec]) -> Generator[None, None, None]:
+        """xdist starts a worker for each spec that is left in the list. We start them when the planner says so."""
+        stop_status_line(self._config)
+        yield
+        self._specs, specs[:] = list(specs), []
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> bool:
+        fleet, self._session = self._fleet, session
+        fleet.nodes.specs[:] = self._specs
+        # A bare socket server cannot give a case a process on other devices.
+        pools = [host.facts.pool.ids if host.runs_errands else () for host in fleet.hosts]
+        self._planner = Planner(pools, fleet.slots, locking=bool(fleet.locks))
+        fleet.on_host_lost, fleet.inbox.on_tick = self._on_host_lost, self._on_tick
+        self._tell(events.Tick())
+        fleet.inbox.run_until(lambda: self._planner.is_over)
+        if self._interruption:
+            raise session.Interrupted(self._interruption)
+        self._dispatcher.record.lost_workers = True
+        return True
+
+    def _on_tick(self) -> None:
+        self._fleet.check()
+        if not self._dispatcher.is_ending:
+            self._plan_when_ready()
+            self._stop_if_asked()
+            self._tell(events.Tick())
+
+    def _tell(self, event: events.Event) -> None:
+        for command in self._planner.handle(event, now()):
+            self._carry_out(command)
+
+    def _carry_out(self, command: events.Command) -> None:
+        fleet = self._fleet
+        if isinstance(command, events.Give):
+            worker = self._warm[command.slot].worker
+            issued = command.recallable and worker.host.run(scratch.issue_tickets, worker.scratch, len(command.cases))
+            worker.send(messages.RunCases(command.cases, bool(issued)))
+        elif isinstance(command, events.Recall):
+            worker = self._warm[command.slot].worker
+            count = worker.host.run(scratch.recall_tickets, worker.scratch, command.number)
+            self._tell(events.Recalled(command.slot, count or 0))
+        elif isinstance(command, events.StartWorker):
+            tells_failures = self._restarts_on_failure or can_check_health(self._config)
+            warm = WarmExecutor(fleet, self._dispatcher.handle, command.slot, asks=True, tells_failures=tells_failures)
+            self._warm[command.slot] = warm
+            warm.start()
+        elif isinstance(command, events.StartFresh):
+            self._start_fresh(command.reservation)
+        elif isinstance(command, events.SendAway):
+            self._warm[command.slot].send_away()
+        elif isinstance(command, events.Lock):
+            assert fleet.locks
+            with usage_errors(pytest.UsageError):
+                granted = fleet.locks.try_take((fleet.hosts[host], name) for host, name in command.devices)
+            self._tell(events.Locked(command.devices, granted))
+        elif fleet.locks:
+            fleet.locks.release([(fleet.hosts[host], name) for host, name in command.devices])
+
+    def _start_fresh(self, reservation: events.Reservation) -> None:
+        assert self._collection
+        cases = {case: self._collection.addresses[case] for case in reservation.cases}
+        slot = self._fleet.slot_on(reservation.host)
+        fresh = FreshExecutor(self._fleet, self._dispatcher.handle, slot, reservation.devices, cases)
+        self._reservations[fresh] = reservation
+        fresh.start()
+
+    # ---- What executors say ----
+
+    def follow(self, executor: Executor, event: Event) -> None:
+        if follower := self._followers.get(type(event)):
+            follower(executor, event)
+
+    def _on_collected(self, executor: Executor, collected: messages.Collected) -> None:
+        config, worker = self._config, executor.worker
+        config.hook.pytest_xdist_node_collection_finished(node=worker.node, ids=collected.nodeids)
+        if self._collection is None:
+            self._collection, self._first_collected_at = collected, now()
+            self._env_type = worker.placed.env_type
+            self._session.testscollected = collected.selected
+        elif difference := collection_difference(self._collection.nodeids, collected.nodeids, worker.name):
+            config.hook.pytest_collectreport(report=difference)
+            self._stop()
+        self._plan_when_ready()
+
+    def _plan_when_ready(self) -> None:
+        """Waiting for all workers lets a collection that differs stop the run before any case."""
+        collection, fleet = self._collection, self._fleet
+        if self._is_planned or self._is_stopped or collection is None:
+            return
+        patience = max(TIME_FOR_STRAGGLERS, fleet.startup or 0.0)
+        if any(each.state is State.STARTING for each in fleet.workers) and now() < self._first_collected_at + patience:
+            return
+        self._is_planned = True
+        if self._config.get_verbosity() >= 0 and not self._config.getoption("no_header", False):
+            say(self._config, f"{counted(len(fleet.slots), 'worker')} [{counted(collection.selected, 'item')}]\n")
+        timings = for_env_type(self._timings(), self._env_type)
+        jobs, fixtures = with_timings(collection.nodeids, collection.jobs, collection.fixtures, timings)
+        if len({slot.device for slot in fleet.slots}) == len(fleet.slots):
+            for case in collection.addresses:  # a worker with a device to itself is all that such a case asks for
+                if jobs[case].devices == 1:
+                    jobs[case] = jobs[case]._replace(devices=0)
+        self._stop_if_asked()
+        self._tell(events.Planned(jobs, fixtures, fleet.startup or 0.0))
+
+    def _on_ask(self, executor: Executor, ask: messages.Ask) -> None:
+        must_leave = ask.after_failure and self._restarts_on_failure
+        if must_leave:
+            self._suspects.add(executor)  # its devices are checked once it is off them
+        elif ask.after_failure:
+            self._check_health(executor)
+        self._stop_if_asked()
+        self._tell(events.Asked(executor.worker.slot, may_stay=not must_leave))
+
+    def _on_started(self, executor: Executor, _: messages.Started) -> None:
+        if executor not in self._reservations:
+            self._tell(events.CaseBegan(executor.worker.slot))
+
+    def _on_fixture_timed(self, executor: Executor, timed: messages.FixtureTimed) -> None:
+        if executor not in self._reservations:
+            self._tell(events.FixtureUsed(executor.worker.slot, timed.key, timed.seconds))
+
+    def _on_ended(self, executor: Executor, _: messages.Ended) -> None:
+        self._stop_if_asked()
+
+    def _on_finishing(self, executor: Executor, finishing: messages.Finishing) -> None:
+        name = executor.worker.name
+        if finishing.cause == "usage error":
+            raise pytest.UsageError(finishing.details)
+        if finishing.cause == "internal error" and executor not in self._reservations:
+            raise RuntimeError(f"pytest broke down in worker {name}:\n{finishing.details}")
+        if finishing.cause == "stop":
+            self._stop(finishing.details)
+        elif finishing.cause == "exit":
+            self._stop(f"worker {name} ended before its cases did: {finishing.details}")
+        elif finishing.cause == "interrupt":
+            self._stop(f"worker {name} received keyboard-interrupt")
+
+    def run_again(self, executor: Executor, started: messages.Started) -> None:
+        self._attempts[started.case] += 1
+        self._failed_on[started.case].update(self._devices_of(executor))
+        avoid = frozenset(self._failed_on[started.case])
+        self._retries[executor] = Attempt(started.case, self._attempts[started.case] + 1, avoid)
+
+    def _on_gone(self, executor: Executor, gone: Gone) -> None:
+        worker, retry = executor.worker, self._retries.pop(executor, None)
+        died = worker.finishing is None and worker.leave_by is None and not gone.unreachable
+        if died or executor in self._suspects or (executor in self._reservations and executor.saw_failure):
+            self._suspects.discard(executor)
+            self._check_health(executor)
+        self._stop_if_asked()
+        if reservation := self._reservations.pop(executor, None):
+            assert isinstance(executor, FreshExecutor)
+            for device in self._devices_of(executor) if gone.unreachable else ():
+                self._tell(events.Retire(device))
+            self._tell(events.FreshGone(reservation, tuple(executor.unbegun), retry))
+            return
+        # A case that times out is the case's fault, and costs one restart at most.
+        if died and not (gone.postmortem.timed_out and gone.postmortem.findings.state == "in a case"):
+            self._count_crash(worker.name)
+        del self._warm[worker.slot]
+        self._tell(events.WorkerGone(worker.slot, replaceable=not gone.unreachable, retry=retry))
+
+    def _count_crash(self, worker: str) -> None:
+        given = self._config.getoption("maxworkerrestart")
+        allowed = RESTARTS_PER_WORKER * len(self._fleet.slots) if given is None else int(given)
+        self._crashes += 1
+        if self._crashes > allowed and not self._is_stopped:
+            remark = f"worker {worker} crashed, and --max-worker-restart allows only {counted(allowed, 'restart')}"
+            self._dispatcher.record.tally.remarks.append(remark)
+            self._stop()
+
+    # ---- Stopping, and losing devices ----
+
+    def _stop_if_asked(self) -> None:
+        if reason := self._session.shouldfail or self._session.shouldstop:
+            self._stop(str(reason))
+
+    def _stop(self, interruption: str | None = None) -> None:
+        """Let running cases end, and begin no more. With a reason, the run counts as interrupted."""
+        self._interruption = self._interruption or interruption
+        if not self._is_stopped:
+            self._is_stopped = True
+            self._tell(events.Stop())
+            for fresh in self._reservations:
+                fresh.send_away()
+
+    def _devices_of(self, executor: Executor) -> list[Device]:
+        worker = executor.worker
+        host, own = self._fleet.slots[worker.slot].device
+        return [(host, name) for name in worker.briefing.devices or (own,)]
+
+    def _check_health(self, executor: Executor) -> None:
+        name = executor.worker.host.facts.name
+        for device in self._devices_of(executor) if executor.worker.briefing.devices else ():
+            if device not in self._retired and (complaint := complaint_about(self._config, name, device[1])):
+                self._retire([device], f"device {device[1]} on {name} {complaint}, and was retired")
+
+    def _on_host_lost(self, host: Host) -> None:
+        """Without its agent, a host's locks are gone and nobody can tell how its workers end."""
+        number = self._fleet.hosts.index(host)
+        devices = {slot.device for slot in self._fleet.slots if slot.device[0] == number}
+        devices.update((number, name) for name in host.facts.pool.ids)
+        self._retire(sorted(devices), f"lost the connection to {host.facts.name}; its devices are no longer used")
+
+    def _retire(self, devices: Sequence[Device], remark: str) -> None:
+        self._dispatcher.record.tally.remarks.append(remark)
+        warn(self._config, remark)
+        self._retired.update(devices)
+        for device in devices if not self._dispatcher.is_ending else ():
+            self._tell(events.Retire(device))

@@ -1,0 +1,113 @@
+"""The guardian of pytest's main process: makes Ctrl-C and SIGTERM work where Python cannot.
+
+It stays until the process is gone, so it also notices a crash while Python exits.
+"""
+
+from __future__ import annotations
+
+import os
+import signal
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from ..protocol.guardian import PROBE, Alive, Exiting, Stopping
+from .watching import Sign, Watch
+
+TIME_TO_ANSWER = 3.0
+TIME_AFTER_SIGTERM = 17.0  # with TIME_TO_ANSWER, the 20 s that the manual promises
+TIME_TO_EXIT = 5.0  # after SIGTERM, once pytest has ended and only threads can hold the process up
+
+
+def main(
+    *,
+    pid: int,
+    token: str,
+    messages: int,
+    pidfd: int | None,
+    signals: int,
+    faults: int,
+    stderr: int,
+    run_id: str,
+    csv_path: str | None,
+    appending: bool,
+) -> None:
+    watch = Watch(messages, pidfd)
+    watch.on_input(signals, Sign.SIGNALLED)
+    watch.on_input(_own_signals(), Sign.SIGNALLED)
+    watch.on_input(faults, Sign.FAULT)
+    events = iter(watch)
+    stopping = probed = False
+    last_moment = float("inf")
+    for event in events:
+        if event is Sign.DIED or event is Sign.SILENT:
+            return None
+        if isinstance(event, Exiting):
+            break
+        if isinstance(event, Alive):
+            probed = False
+            watch.due_in(0.5 if stopping else None)  # a teardown may hang next
+        elif event is Sign.DUE and (probed or time.monotonic() > last_moment):
+            return _end_stuck_run(pid, token, run_id, csv_path, appending)
+        else:
+            if isinstance(event, Stopping):
+                stopping = True
+                if event.terminated:
+                    last_moment = min(last_moment, time.monotonic() + TIME_AFTER_SIGTERM)
+            if not probed:
+                probed = True
+                os.kill(pid, PROBE)
+                watch.due_in(TIME_TO_ANSWER)
+
+    assert isinstance(event, Exiting)
+    left = last_moment - time.monotonic()
+    watch.due_in(None if left == float("inf") else min(left, TIME_TO_EXIT))
+    dump, told = b"", False
+    for sign in events:
+        if sign is Sign.FAULT:
+            dump += watch.last_input
+            told = told or _tell_of_crash(dump, event, stderr)
+        elif sign is Sign.DUE:
+            return _end_stuck_run(pid, token, run_id, None, appending)
+        elif sign is Sign.DIED or (sign is Sign.SILENT and not event.lines_on_crash):
+            break
+    os.write(stderr, dump)
+    return None
+
+
+def _own_signals() -> int:
+    """A terminal's Ctrl-C reaches the guardian too, even if a test has replaced the ward's handler."""
+    reader, writer = os.pipe()
+    os.set_blocking(writer, False)
+    signal.set_wakeup_fd(writer)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: None)
+    return reader
+
+
+def _tell_of_crash(dump: bytes, exiting: Exiting, stderr: int) -> bool:
+    """As soon as the dump names the crash, since whoever waits for pytest reads the files when it is gone."""
+    for name, lines in exiting.lines_on_crash.items():
+        if dump.startswith(f"Fatal Python error: {name}".encode()):
+            if exiting.journal:
+                with suppress(OSError), open(exiting.journal, "a", encoding="utf-8") as journal:
+                    journal.write(lines)
+            os.write(stderr, b"ciresults: warning: pytest crashed while Python was exiting, after its last case\n")
+            return True
+    return False
+
+
+def _end_stuck_run(pid: int, token: str, run_id: str, csv_path: str | None, appending: bool) -> None:
+    from .family import kill_family
+
+    try:
+        if csv_path:
+            from ..results.appending import close_for_stuck_run
+
+            # The files come first, as whoever waits for pytest reads them the moment it is gone.
+            with suppress(OSError):
+                os.kill(pid, signal.SIGSTOP)
+            why = "the run was told to stop while this case hung in native code"
+            close_for_stuck_run(Path(csv_path), run_id, appending, why)
+    finally:
+        kill_family(pid, token, alive=True)

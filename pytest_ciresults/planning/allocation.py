@@ -1,0 +1,150 @@
+"""Which devices may be used, and by whom."""
+
+from __future__ import annotations
+
+from bisect import insort
+from collections import Counter, defaultdict
+from collections.abc import Container, Iterable, Iterator, Sequence
+
+from .events import Reservation
+from .jobs import ALL_DEVICES, Device, Job
+
+
+class Allocation:
+    """The one account of every device: retired, locked, reserved, and how many processes are on it.
+
+    A warm worker may start on any device that is neither retired nor reserved. A case that needs devices to
+    itself gets a reservation, and starts once the workers on those devices have left. Such cases go first,
+    widest first, while devices are still free together. Each that ends makes room for the next, so devices
+    stand idle only while a reservation waits for a busy one. Every host that can serve a waiting case has
+    a reservation, so none starves.
+
+    Where runs take turns on devices, nothing starts on a device until its lock is ours, and the lock goes
+    back as soon as the device is empty. So a run never waits while it holds a device that it is not using.
+    """
+
+    def __init__(self, hosts: Sequence[Sequence[str]], locking: bool) -> None:
+        self._sizes = [len(devices) for devices in hosts]
+        self._healthy = [list(devices) for devices in hosts]
+        self._retired: set[Device] = set()
+        self._processes: Counter[Device] = Counter()
+        self._locking = locking
+        self._locked: set[Device] = set()
+        self._jobs: Sequence[Job] = ()
+        self._waiting: defaultdict[int, list[tuple[int, float, int]]] = defaultdict(list)
+        """The cases without a reservation, by how many devices they need. The last goes first."""
+        self._reserved: dict[Device, Reservation] = {}
+        self.pending: list[Reservation] = []
+        """The reservations whose process has not started."""
+
+    # ---- Single devices ----
+
+    def is_open(self, device: Device) -> bool:
+        """Whether a warm worker may run there."""
+        return device not in self._retired and device not in self._reserved
+
+    @property
+    def is_constrained(self) -> bool:
+        """Whether any device is closed to warm workers."""
+        return bool(self._retired or self._reserved)
+
+    def is_retired(self, device: Device) -> bool:
+        return device in self._retired
+
+    def is_empty(self, device: Device) -> bool:
+        return device not in self._processes
+
+    @property
+    def has_processes(self) -> bool:
+        return bool(self._processes)
+
+    def enter(self, devices: Iterable[Device]) -> None:
+        self._processes.update(devices)
+
+    def leave(self, devices: Iterable[Device]) -> None:
+        self._processes -= Counter(devices)
+
+    def retire(self, device: Device) -> None:
+        host, name = device
+        self._retired.add(device)
+        if name in self._healthy[host]:
+            self._healthy[host].remove(name)
+        if (reservation := self._reserved.get(device)) in self.pending:
+            self.release(reservation)
+            self.request(reservation.cases)
+
+    # ---- Locks ----
+
+    def unlocked(self, devices: Iterable[Device]) -> tuple[Device, ...]:
+        """Those of ``devices`` whose locks must be taken before a process starts on them."""
+        return tuple(each for each in devices if each not in self._locked) if self._locking else ()
+
+    def lock(self, devices: Iterable[Device]) -> None:
+        self._locked.update(devices)
+
+    def unlock_empty(self) -> tuple[Device, ...]:
+        empty = tuple(sorted(self._locked - self._processes.keys()))
+        self._locked.difference_update(empty)
+        return empty
+
+    # ---- Reservations ----
+
+    def plan(self, jobs: Sequence[Job]) -> None:
+        self._jobs = jobs
+        self.request(case for case, job in enumerate(jobs) if job.devices)
+
+    def request(self, cases: Iterable[int]) -> None:
+        for case in cases:
+            job = self._jobs[case]
+            insort(self._waiting[job.devices], (-job.rank, job.seconds or 0.0, -case))
+
+    @property
+    def has_requests(self) -> bool:
+        return any(self._waiting.values())
+
+    def reserve(self, busy: Container[Device], with_slots: Container[Device], spare: int) -> None:
+        """Make what reservations can be made. ``spare`` idle devices of each host are left to warm workers."""
+        for host, names in enumerate(self._healthy):
+            idle = [(host, name) for name in names if (host, name) not in busy and self.is_open((host, name))]
+            # Best are devices without a slot, then those with no process to wait for.
+            idle.sort(key=lambda device: (device in with_slots, not self.is_empty(device)))
+            free = [name for _, name in idle]
+            while taken := self._reserve_widest(host, free[: max(len(free) - spare, 0)]):
+                free = free[taken:]
+            if not any(reservation.host == host for reservation in self._reserved.values()):
+                self._reserve_widest(host, [*free, *(name for name in names if name not in free)])
+
+    def _reserve_widest(self, host: int, names: Sequence[str]) -> int:
+        """Returns how many of ``names`` it took, from the front."""
+        groups_running = {self._jobs[each.cases[0]].group for each in self._reserved.values()} - {None}
+        needs = [need for need in self._waiting if 0 < self._width(need, host) <= len(names)]
+        for need in sorted(needs, key=lambda each: -self._width(each, host)):
+            waiting, chosen = self._waiting[need], names[: self._width(need, host)]
+            for index in reversed(range(len(waiting))):
+                if self._jobs[-waiting[index][-1]].group not in groups_running:
+                    in_order = tuple(name for name in self._healthy[host] if name in chosen)
+                    reservation = Reservation((-waiting.pop(index)[-1],), host, in_order)
+                    self.pending.append(reservation)
+                    self._reserved.update(dict.fromkeys(devices_of(reservation), reservation))
+                    return len(chosen)
+        return 0
+
+    def _width(self, need: int, host: int) -> int:
+        """All means all that the host began with, so a host that has lost a device cannot serve that need."""
+        return self._sizes[host] if need == ALL_DEVICES else need
+
+    def release(self, reservation: Reservation) -> None:
+        if reservation in self.pending:
+            self.pending.remove(reservation)
+        for device in devices_of(reservation):
+            del self._reserved[device]
+
+    def take_unmet(self) -> Iterator[int]:
+        """Remove the waiting cases that no host can serve."""
+        for need in list(self._waiting):
+            if not any(0 < self._width(need, host) <= len(names) for host, names in enumerate(self._healthy)):
+                yield from (-entry[-1] for entry in self._waiting.pop(need))
+
+
+def devices_of(reservation: Reservation) -> tuple[Device, ...]:
+    return tuple((reservation.host, name) for name in reservation.devices)

@@ -1,0 +1,153 @@
+"""The cases that wait for a warm worker, and which of them a worker should run next."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Collection, Mapping
+from itertools import accumulate, count
+from typing import Callable, NamedTuple
+
+from .batches import LARGEST_BATCH, Batch, batch_of, batches_of
+from .costs import Costs
+from .jobs import Attempt, Device
+from .workload import Workload
+
+
+class Share(NamedTuple):
+    """The last ``number`` cases of the worker in ``slot``, which another worker should take over."""
+
+    slot: int
+    number: int
+    seconds: float
+    """How long they would take that other worker."""
+
+
+class Backlog:
+    """The longest batch goes to the first worker that is free, so the run ends on short ones.
+
+    A batch keeps cases with their fixtures, and may be longer than an even share of the run. So a free
+    worker also looks at what the others hold. If one of them would finish after the rest, the free worker
+    takes over the end of that batch, and sets up the fixtures a second time. It does so only if those cases
+    then end sooner, and it cuts the batch where both workers end at about the same time.
+    """
+
+    def __init__(self, costs: Costs, workers: int) -> None:
+        self._costs = costs
+        self._workers = workers
+        self._order = count()
+        self._first: list[Batch] = []
+        """Batches that go before the queue: retries, and what was taken back for an idle worker."""
+        self._queue = [self._entry(batch) for batch in batches_of(costs, workers)]
+        heapq.heapify(self._queue)
+        self._seconds = sum(entry[-1].seconds for entry in self._queue)
+        self._cases = sum(len(entry[-1].cases) for entry in self._queue)
+        # A case longer than an even share of all work decides the run's length, and so cannot wait.
+        share = sum((job.seconds or 0.0) * max(job.devices, 1) for job in costs.jobs) / workers
+        self.urgent = sum(entry[-1].seconds > share for entry in self._queue)
+
+    def _entry(self, batch: Batch) -> tuple[int, float, int, Batch]:
+        length = batch.seconds if self._costs.has_history else len(batch.cases)
+        return self._costs.jobs[batch.cases[0]].rank, -length, next(self._order), batch
+
+    def __bool__(self) -> bool:
+        return bool(self._first or self._queue)
+
+    def workers_wanted(self) -> int:
+        """How many workers would find something to do."""
+        waiting = [*self._first, *(entry[-1] for entry in self._queue[: self._workers])]
+        return sum(1 if batch.tied else len(batch.cases) for batch in waiting)
+
+    def has_work_for(self, may_take: Callable[[Collection[Device]], bool]) -> bool:
+        return bool(self._queue) or any(may_take(batch.avoid) for batch in self._first)
+
+    def put_back(self, cases: list[int], *, tied: bool = False, first: bool = False) -> None:
+        if not cases:
+            return
+        batch = batch_of(cases, self._costs, tied)
+        if first:
+            self._first.append(batch)
+        else:
+            heapq.heappush(self._queue, self._entry(batch))
+            self._seconds += batch.seconds
+            self._cases += len(cases)
+
+    def retry(self, attempt: Attempt) -> None:
+        """A case of a group rejoins what is left of its group."""
+        jobs = self._costs.jobs
+        group = jobs[attempt.case].group
+        for batch in (*self._first, *(entry[-1] for entry in self._queue)) if group is not None else ():
+            if batch.tied and jobs[batch.cases[0]].group == group:
+                batch.cases.insert(0, attempt.case)
+                self._cases += batch not in self._first
+                return
+        self._first.append(batch_of([attempt.case], self._costs, group is not None)._replace(avoid=attempt.avoid))
+
+    def next_for(
+        self,
+        own: Workload,
+        busy: Mapping[int, Workload],
+        now: float,
+        may_take: Callable[[Collection[Device]], bool],
+    ) -> Batch | Share | None:
+        """``busy`` has the workers that hold cases which they have not begun."""
+        for index, batch in enumerate(self._first):
+            if may_take(batch.avoid):
+                return self._first.pop(index)
+        if not self._queue:
+            return self.share_for(own.held, busy, now)
+        head = self._queue[0][-1]
+        if busy and (share := self.share_for(own.held, busy, now)):
+            is_longer = share.seconds > head.seconds + len(head.cases) * self._costs.typical
+            if is_longer and self._costs.jobs[busy[share.slot].cases[-1]].rank <= self._queue[0][0]:
+                return share
+        self.urgent = max(self.urgent - 1, 0)
+        batch = self._pop()
+        return self._topped_up(batch, own.appetite(now)) if batch.is_short else batch
+
+    def _pop(self) -> Batch:
+        batch = heapq.heappop(self._queue)[-1]
+        self._seconds -= batch.seconds
+        self._cases -= len(batch.cases)
+        return batch
+
+    def _topped_up(self, batch: Batch, size: int) -> Batch:
+        cases, seconds, size = batch.cases, batch.seconds, min(size, LARGEST_BATCH)
+        while self._queue and (more := self._queue[0][-1]).is_short and len(cases) + len(more.cases) <= size:
+            cases, seconds = cases + self._pop().cases, seconds + more.seconds
+        return Batch(cases, seconds)
+
+    def share_for(
+        self, held: Collection[int], busy: Mapping[int, Workload], now: float, delay: float = 0.0
+    ) -> Share | None:
+        """The best share for a worker that holds the fixtures ``held``, and can begin after ``delay``."""
+        left = {slot: load.left(now) for slot, load in busy.items()}
+        waiting = self._seconds + self._cases * self._costs.typical if self._queue else 0.0
+        even = (waiting + sum(left.values())) / self._workers
+        for slot in sorted(left, key=left.__getitem__, reverse=True):
+            if self._queue and left[slot] <= even:
+                break
+            if busy[slot].recallable and (share := self._cut(slot, busy[slot], held, now, delay, even)):
+                return share
+        return None
+
+    def _cut(
+        self, slot: int, load: Workload, held: Collection[int], now: float, delay: float, even: float
+    ) -> Share | None:
+        costs, cases, excess = self._costs, load.cases, load.excess(now)
+        # While other work waits, a fixture of unknown cost is not worth the risk. An idle worker loses little.
+        unknown = float("inf") if self._queue else load.setting_up_for(now)
+        theirs = costs.in_sequence(cases, load.held)
+        kept = list(accumulate((each + excess for each in theirs), initial=load.running_left(now)))
+        taken = accumulate(each + excess for each in costs.in_sequence(reversed(cases), held, unknown))
+        # A batch of many shares will be cut again, by the workers that come free next.
+        sharers = max(round(kept[-1] / even) - 1, 1) if even else 1
+        best: tuple[float, Share] | None = None
+        for number, seconds in enumerate(taken, 1):
+            if delay + seconds >= kept[-1]:
+                break
+            rest = kept[len(cases) - number]
+            repeated = seconds + rest - kept[-1]
+            score = max(delay + seconds, rest / sharers) + repeated / self._workers
+            if best is None or score < best[0]:
+                best = score, Share(slot, number, seconds)
+        return best and best[1]

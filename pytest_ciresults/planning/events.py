@@ -1,0 +1,132 @@
+"""What the planner is told, and what it answers. A slot is named by its position, and so is a case."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple, Union
+
+from .jobs import Attempt, Device, Fixture, Job
+
+
+class Reservation(NamedTuple):
+    """Devices of one host that are set aside for a fresh process, and the cases that it will run."""
+
+    cases: tuple[int, ...]
+    host: int
+    devices: tuple[str, ...]
+
+
+# ---- Events ----
+
+
+class Tick(NamedTuple):
+    """Time has passed."""
+
+
+class Planned(NamedTuple):
+    """The cases are known."""
+
+    jobs: Sequence[Job]
+    fixtures: Sequence[Fixture] = ()
+    startup: float = 0.0
+    """The seconds that a new worker needs before it can run a case."""
+
+
+class Asked(NamedTuple):
+    """A worker wants more cases, and has dropped any that it had not begun."""
+
+    slot: int
+    may_stay: bool = True
+    """False if it must be replaced instead."""
+
+
+class CaseBegan(NamedTuple):
+    """A worker has begun the first of the cases that it was given."""
+
+    slot: int
+
+
+class FixtureUsed(NamedTuple):
+    slot: int
+    key: str
+    seconds: float
+
+
+class Recalled(NamedTuple):
+    """The answer to ``Recall``: the worker will never begin its last ``number`` cases."""
+
+    slot: int
+    number: int
+
+
+class Locked(NamedTuple):
+    """The answer to ``Lock``."""
+
+    devices: tuple[Device, ...]
+    granted: bool
+
+
+class WorkerGone(NamedTuple):
+    """The process has ended, so its device is free of it."""
+
+    slot: int
+    replaceable: bool = True
+    retry: Attempt | None = None
+    """Set if it died in a case that must run again."""
+
+
+class FreshGone(NamedTuple):
+    reservation: Reservation
+    unbegun: tuple[int, ...] = ()
+    retry: Attempt | None = None
+
+
+class Retire(NamedTuple):
+    device: Device
+
+
+class Stop(NamedTuple):
+    """Let running cases end, and begin no more."""
+
+
+Event = Union[Tick, Planned, Asked, CaseBegan, FixtureUsed, Recalled, Locked, WorkerGone, FreshGone, Retire, Stop]
+
+# ---- Commands ----
+
+
+class StartWorker(NamedTuple):
+    slot: int
+
+
+class Give(NamedTuple):
+    slot: int
+    cases: Sequence[int]
+    recallable: bool
+
+
+class SendAway(NamedTuple):
+    slot: int
+
+
+class StartFresh(NamedTuple):
+    reservation: Reservation
+
+
+class Recall(NamedTuple):
+    """Take up to ``number`` cases back from the end of a worker's batch. Must be answered before any other event."""
+
+    slot: int
+    number: int
+
+
+class Lock(NamedTuple):
+    """Take these devices from other runs, all or none. Must be answered before any other event."""
+
+    devices: tuple[Device, ...]
+
+
+class Unlock(NamedTuple):
+    devices: tuple[Device, ...]
+
+
+Command = Union[StartWorker, Give, SendAway, StartFresh, Recall, Lock, Unlock]

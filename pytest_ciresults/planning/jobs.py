@@ -1,0 +1,54 @@
+"""What the planner knows of each case, and of the fixtures that cases share."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+ALL_DEVICES = -1
+
+Device = tuple[int, str]
+"""The number of a host, and the id of one of its devices."""
+
+
+class Job(NamedTuple):
+    module: str
+    seconds: float | None = None
+    """Without its shared fixtures. None where there is no history at all."""
+    group: str | None = None
+    """The cases of a group run in one worker, in pytest's order."""
+    devices: int = 0
+    """How many it needs to itself, or ALL_DEVICES. 0 for a case that runs in any worker."""
+    fixtures: tuple[int, ...] = ()
+    """The shared fixtures that it needs, as positions in the list of ``Fixture``."""
+    rank: int = 0
+    """A lower rank starts first, whatever the timings say, as under ``--ff``."""
+
+
+class Fixture(NamedTuple):
+    """One set-up of a fixture of class, module, package or session scope, in a serial run of the suite."""
+
+    key: str
+    """The same for all set-ups of one fixture with one scope and parameter. Timings are kept under it."""
+    name: str
+    """The same for all set-ups of one fixture, which are likely to cost alike."""
+    lasting: bool = False
+    """True for a session fixture without parameters, which a worker keeps until it ends."""
+    seconds: float | None = None
+    """Set-up and teardown together. None if it has never been timed."""
+
+
+class Attempt(NamedTuple):
+    """A case that must run again."""
+
+    case: int
+    number: int
+    avoid: frozenset[Device] = frozenset()
+    """The devices on which it has failed. It goes to another if there is one."""
+
+
+class Slot(NamedTuple):
+    """A place for one warm worker at a time. Several slots may share a device."""
+
+    device: Device
+    recallable: bool = True
+    """False where cases, once sent, cannot be taken back."""

@@ -1,0 +1,301 @@
+"""The planner: ``handle(event, now)`` returns commands."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Sequence
+from enum import Enum, auto
+from functools import partial
+from typing import Any, Callable
+
+from . import events as to
+from .allocation import Allocation, devices_of
+from .backlog import Backlog, Share
+from .batches import Batch
+from .costs import Costs
+from .events import Command, Event
+from .jobs import Attempt, Device, Slot
+from .workload import Workload
+
+
+class _State(Enum):
+    VACANT = auto()
+    STARTING = auto()
+    ASKING = auto()
+    WORKING = auto()
+    LEAVING = auto()
+    CLOSED = auto()
+    """No worker can be started there any more."""
+
+
+class Planner:
+    """Decides which process runs on which device, and which cases it gets.
+
+    An event only changes what the planner knows. After each, ``_advance`` compares that with what should
+    be, and returns the commands that close the gap:
+
+    1. Cases that need devices to themselves get reservations. Workers on those devices give their cases back.
+    2. Each worker that asks gets a batch, or a share of another's batch, or is sent away.
+    3. A reservation whose devices are empty gets its fresh process.
+    4. A vacant slot gets a worker if there is work for it.
+    5. The locks of empty devices go back.
+
+    ``Recall`` and ``Lock`` are questions. ``_advance`` stops at a question, and goes on from the answer.
+    """
+
+    def __init__(self, hosts: Sequence[Sequence[str]], slots: Sequence[Slot], locking: bool = False) -> None:
+        """``hosts`` has, for each host, the devices that a fresh process can be given."""
+        self._slots = slots
+        self._allocation = Allocation(hosts, locking)
+        self._in_state: dict[_State, set[int]] = {state: set() for state in _State}
+        self._in_state[_State.VACANT].update(range(len(slots)))
+        self._states = [_State.VACANT] * len(slots)
+        self._costs = Costs((), ())
+        self._backlog: Backlog | None = None
+        """None until the cases are known."""
+        self._loads: dict[int, Workload] = {}
+        self._busy: dict[int, Workload] = {}
+        """The loads that have cases which their worker has not begun."""
+        self._startup = 0.0
+        self._now = 0.0
+        self._stopped = False
+        self._must_leave: set[int] = set()
+        self._refused: set[tuple[Device, ...]] = set()
+        """The locks that other runs have held since the last tick."""
+        self._waits_for_lock = False
+        self._recall = to.Recall(0, 0)
+
+    @property
+    def is_over(self) -> bool:
+        """Whether nothing runs and nothing more will start. Cases may be left, if no worker is."""
+        return not (self._allocation.has_processes or self._waits_for_lock)
+
+    def handle(self, event: Event, now: float) -> list[Command]:
+        self._now = now
+        _HANDLERS[type(event)](self, event)
+        if type(event) in (to.CaseBegan, to.FixtureUsed):  # most events, and they change no decision at once
+            return []
+        commands = []
+        for command in self._advance():
+            commands.append(command)
+            if type(command) in (to.Recall, to.Lock):
+                break
+        return commands
+
+    # ---- Events ----
+
+    def _on_tick(self, _: to.Tick) -> None:
+        self._refused.clear()
+
+    def _on_planned(self, event: to.Planned) -> None:
+        self._costs = Costs(event.jobs, event.fixtures)
+        self._backlog = Backlog(self._costs, len(self._slots))
+        self._startup = event.startup
+        self._allocation.plan(event.jobs)
+
+    def _on_asked(self, event: to.Asked) -> None:
+        self._take_all_back(event.slot)
+        if self._states[event.slot] is not _State.LEAVING:
+            self._set(event.slot, _State.ASKING)
+            if not event.may_stay:
+                self._must_leave.add(event.slot)
+
+    def _on_case_began(self, event: to.CaseBegan) -> None:
+        load = self._loads[event.slot]
+        load.begin(self._now)
+        if not load.cases:
+            self._busy.pop(event.slot, None)
+
+    def _on_fixture_used(self, event: to.FixtureUsed) -> None:
+        self._loads[event.slot].fixture_used(event.key, event.seconds)
+
+    def _on_recalled(self, event: to.Recalled) -> None:
+        assert self._backlog is not None
+        load = self._loads[event.slot]
+        load.recallable = event.number == self._recall.number  # or else the worker has claimed all the others
+        is_for_an_idle_worker = self._allocation.is_open(self._slots[event.slot].device)
+        self._backlog.put_back(load.take_last(event.number), first=is_for_an_idle_worker)
+        if not load.cases:
+            del self._busy[event.slot]
+
+    def _on_locked(self, event: to.Locked) -> None:
+        if event.granted:
+            self._allocation.lock(event.devices)
+        else:
+            self._refused.add(event.devices)
+
+    def _on_worker_gone(self, event: to.WorkerGone) -> None:
+        self._take_all_back(event.slot, died=True)
+        self._loads.pop(event.slot, None)
+        self._must_leave.discard(event.slot)
+        self._allocation.leave([self._slots[event.slot].device])
+        self._set(event.slot, _State.VACANT if event.replaceable else _State.CLOSED)
+        self._retry(event.retry)
+
+    def _on_fresh_gone(self, event: to.FreshGone) -> None:
+        self._allocation.leave(devices_of(event.reservation))
+        self._allocation.release(event.reservation)
+        self._allocation.request(event.unbegun)
+        self._retry(event.retry)
+
+    def _retry(self, attempt: Attempt | None) -> None:
+        if attempt is None or self._backlog is None:
+            return
+        if self._costs.jobs[attempt.case].devices:
+            self._allocation.request([attempt.case])
+        else:
+            self._backlog.retry(attempt)
+
+    def _on_retire(self, event: to.Retire) -> None:
+        self._allocation.retire(event.device)
+
+    def _on_stop(self, _: to.Stop) -> None:
+        self._stopped = True
+
+    def _take_all_back(self, slot: int, died: bool = False) -> None:
+        if load := self._loads.get(slot):
+            assert self._backlog is not None
+            if not died:
+                load.end(self._now)
+            if self._busy.pop(slot, None):
+                self._backlog.put_back(load.take_last(len(load.cases)), tied=load.tied)
+
+    def _set(self, slot: int, state: _State) -> None:
+        self._in_state[self._states[slot]].remove(slot)
+        self._in_state[state].add(slot)
+        self._states[slot] = state
+
+    # ---- Commands ----
+
+    def _advance(self) -> Iterator[Command]:
+        self._waits_for_lock = False
+        if self._stopped:
+            yield from self._send_away(lambda slot: True)
+        elif self._backlog is None:
+            yield from self._start_workers(len(self._slots))
+        else:
+            if self._allocation.has_requests:
+                self._reserve(self._backlog)
+            if self._allocation.is_constrained:
+                yield from self._clear_devices()
+            for slot in sorted(self._in_state[_State.ASKING]):
+                yield self._answer(slot, self._backlog)
+            yield from self._start_reserved()
+            if self._in_state[_State.VACANT] or self._in_state[_State.STARTING]:
+                yield from self._adjust_workers(self._backlog)
+        if empty := self._allocation.unlock_empty():
+            yield to.Unlock(empty)
+
+    def _send_away(self, chosen: Callable[[int], bool]) -> Iterator[Command]:
+        for slot, state in enumerate(self._states):
+            if state in (_State.STARTING, _State.ASKING, _State.WORKING) and chosen(slot):
+                self._set(slot, _State.LEAVING)
+                yield to.SendAway(slot)
+
+    def _reserve(self, backlog: Backlog) -> None:
+        # Any worker can report that such a case's needs are not met.
+        for case in self._allocation.take_unmet():
+            backlog.put_back([case])
+        busy = {self._slots[slot].device for slot in self._in_state[_State.WORKING]}
+        self._allocation.reserve(busy, {slot.device for slot in self._slots}, backlog.urgent)
+
+    def _clear_devices(self) -> Iterator[Command]:
+        for slot, load in self._busy.items():
+            if load.recallable and not self._allocation.is_open(self._slots[slot].device):
+                yield self._question(to.Recall(slot, len(load.cases)))
+        yield from self._send_away(self._is_in_the_way)
+
+    def _is_in_the_way(self, slot: int) -> bool:
+        """A worker on a reserved device finishes what it cannot give back. One on a retired device does not."""
+        device = self._slots[slot].device
+        if self._states[slot] is _State.STARTING:
+            return not self._allocation.is_open(device)
+        return self._allocation.is_retired(device)
+
+    def _question(self, recall: to.Recall) -> to.Recall:
+        self._recall = recall
+        return recall
+
+    def _answer(self, slot: int, backlog: Backlog) -> Command:
+        place = self._slots[slot]
+        load = self._loads.get(slot) or self._loads.setdefault(slot, Workload(self._costs))
+        choice = None
+        if slot not in self._must_leave and self._allocation.is_open(place.device):
+            choice = backlog.next_for(load, self._busy, self._now, partial(self._may_take, place.device))
+        if choice is None:
+            self._set(slot, _State.LEAVING)
+            return to.SendAway(slot)
+        if isinstance(choice, Share):
+            return self._question(to.Recall(choice.slot, choice.number))
+        if not (choice.tied or place.recallable):
+            backlog.put_back(choice.cases[1:], first=True)
+            choice = Batch(choice.cases[:1], 0.0)
+        load.give(choice, place.recallable and not choice.tied, self._now)
+        self._busy[slot] = load
+        self._set(slot, _State.WORKING)
+        return to.Give(slot, choice.cases, load.recallable)
+
+    def _may_take(self, device: Device, avoid: Collection[Device]) -> bool:
+        """An attempt goes to a device that it should avoid only if no other is left."""
+        return device not in avoid or all(
+            each.device in avoid or state is _State.CLOSED or self._allocation.is_retired(each.device)
+            for each, state in zip(self._slots, self._states)
+        )
+
+    def _start_reserved(self) -> Iterator[Command]:
+        for reservation in list(self._allocation.pending):
+            devices = devices_of(reservation)
+            if all(map(self._allocation.is_empty, devices)):
+                if unlocked := self._allocation.unlocked(devices):
+                    yield from self._lock(unlocked)
+                    continue
+                self._allocation.pending.remove(reservation)
+                self._allocation.enter(devices)
+                yield to.StartFresh(reservation)
+
+    def _lock(self, devices: tuple[Device, ...]) -> Iterator[Command]:
+        self._waits_for_lock = True
+        if devices not in self._refused:
+            yield to.Lock(devices)
+
+    def _adjust_workers(self, backlog: Backlog) -> Iterator[Command]:
+        starting = self._in_state[_State.STARTING]
+        if not (backlog or self._busy):
+            yield from self._send_away(starting.__contains__)  # they may hang in an import, and nothing is left
+        elif backlog:
+            coming = sum(self._can_work(slot, backlog) for slot in starting)
+            yield from self._start_workers(backlog.workers_wanted() - coming)
+        elif not starting and backlog.share_for((), self._busy, self._now, self._startup):
+            yield from self._start_workers(1)
+
+    def _can_work(self, slot: int, backlog: Backlog | None) -> bool:
+        device = self._slots[slot].device
+        return self._allocation.is_open(device) and (
+            not backlog or backlog.has_work_for(partial(self._may_take, device))
+        )
+
+    def _start_workers(self, wanted: int) -> Iterator[Command]:
+        for slot in sorted(self._in_state[_State.VACANT]):
+            device = self._slots[slot].device
+            if wanted > 0 and self._can_work(slot, self._backlog):
+                if unlocked := self._allocation.unlocked([device]):
+                    yield from self._lock(unlocked)
+                    continue
+                wanted -= 1
+                self._allocation.enter([device])
+                self._set(slot, _State.STARTING)
+                yield to.StartWorker(slot)
+
+
+_HANDLERS: dict[type, Callable[[Planner, Any], None]] = {
+    to.Tick: Planner._on_tick,
+    to.Planned: Planner._on_planned,
+    to.Asked: Planner._on_asked,
+    to.CaseBegan: Planner._on_case_began,
+    to.FixtureUsed: Planner._on_fixture_used,
+    to.Recalled: Planner._on_recalled,
+    to.Locked: Planner._on_locked,
+    to.WorkerGone: Planner._on_worker_gone,
+    to.FreshGone: Planner._on_fresh_gone,
+    to.Retire: Planner._on_retire,
+    to.Stop: Planner._on_stop,
+}

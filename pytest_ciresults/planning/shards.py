@@ -1,0 +1,60 @@
+"""Splitting a suite into parts of equal length, in the same way on every machine."""
+
+from __future__ import annotations
+
+import hashlib
+import heapq
+from collections.abc import Iterator, Sequence
+
+from .batches import batches_of
+from .costs import Costs
+from .jobs import ALL_DEVICES, Fixture, Job
+
+WHOLE_HOST = 8  # the devices that "all" counts as, since a machine's own number must not change the split
+LEAST_SECONDS = 0.001
+PIECES_PER_PART = 50
+
+
+def split(
+    nodeids: Sequence[str], jobs: Sequence[Job], fixtures: Sequence[Fixture], parts: int
+) -> tuple[list[int], str]:
+    """Each case's part, from 1, and a digest of the whole split. Neither depends on collection order."""
+    order = sorted(range(len(nodeids)), key=nodeids.__getitem__)
+    # How often a fixture is set up depends on the order, so all its set-ups count as one here.
+    first_with_key: dict[str, int] = {}
+    same = [first_with_key.setdefault(each.key, number) for number, each in enumerate(fixtures)]
+    ordered = [
+        jobs[case]._replace(fixtures=tuple(same[each] for each in jobs[case].fixtures), rank=0) for case in order
+    ]
+    loads = [(0.0, part) for part in range(1, parts + 1)]
+    assigned = [0] * len(order)
+    for weight, cases in sorted(_pieces(Costs(ordered, fixtures), parts), reverse=True):
+        load, part = loads[0]
+        heapq.heapreplace(loads, (load + weight, part))
+        for case in cases:
+            assigned[order[case]] = part
+    listing = "".join(f"{assigned[case]} {nodeids[case]}\0" for case in order)
+    return assigned, hashlib.sha256(f"{parts}\0{listing}".encode(errors="backslashreplace")).hexdigest()
+
+
+def _pieces(costs: Costs, parts: int) -> Iterator[tuple[float, list[int]]]:
+    """Batches, cut where one is so large that it would upset the balance, but not below its fixtures' cost."""
+    jobs = costs.jobs
+    weights = [
+        max(job.seconds or 0.0, LEAST_SECONDS) * (WHOLE_HOST if job.devices == ALL_DEVICES else job.devices or 1)
+        for job in jobs
+    ]
+    largest = sum(weights) / parts / PIECES_PER_PART
+    yield from ((weights[case], [case]) for case, job in enumerate(jobs) if job.devices)
+    for batch in batches_of(costs, 1):
+        weight, setups, piece, paid = 0.0, 0.0, [], set()
+        for case in batch.cases:
+            for fixture in jobs[case].fixtures:
+                if fixture not in paid and not costs.fixtures[fixture].lasting:
+                    paid.add(fixture)
+                    setups += costs.known(fixture) or 0.0
+            weight += weights[case]
+            piece.append(case)
+            if case == batch.cases[-1] or (weight >= max(largest, setups) and not batch.tied):
+                yield weight + setups, piece
+                weight, setups, piece, paid = 0.0, 0.0, [], set()

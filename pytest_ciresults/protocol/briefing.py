@@ -1,0 +1,59 @@
+"""The one record that tells a worker who it is. It arrives before the worker imports any of the user's code."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    from ..devices.survey import Survey
+    from ..planning.estimates import Timings
+    from .guardian import Guard
+    from .messages import Link
+
+
+class Address(NamedTuple):
+    """How a fresh process finds a case that another process collected."""
+
+    nodeid: str
+    occurrence: int
+    """Counts from 0 among the cases that share this node id."""
+    path: str
+    """The case's file, relative to the rootdir."""
+    level: str
+    timeout: float
+
+
+class Briefing(NamedTuple):
+    settings: Mapping[str, Any]
+    """From ``Settings.portable``."""
+    host: Survey | None = None
+    """None where the worker needs only the settings, as in a run with only ``--golden-*`` options."""
+    slot: int = 0
+    """Counts the slots of the host."""
+    devices: tuple[str, ...] = ()
+    """Empty where nothing is pinned."""
+    only: tuple[Address, ...] = ()
+    """The cases of a fresh process. A warm worker has none here, and collects the whole suite."""
+    asks: bool = False
+    """Whether it asks our dispatcher for cases. If not, pytest's or xdist's own loop hands them out."""
+    tells_failures: bool = False
+    """Whether it drops its batch after a failure and asks again, so that the dispatcher can step in."""
+    replaceable: bool = False
+    """Whether a timeout may kill it. If not, each case with a time limit runs in a fresh process."""
+    is_server: bool = False
+    """Whether the process is a bare socket server, which outlives the run."""
+    locks: tuple[str, ...] = ()
+    """The paths of its devices' locks."""
+    shard_timings: Timings | None = None
+
+
+class Connection(NamedTuple):
+    """What a process needs in order to run cases. A main process without workers gets one too."""
+
+    briefing: Briefing
+    link: Link
+    environment: Mapping[str, str] | None = None
+    """What the process started with. None for what it has when collection begins."""
+    guard: Guard | None = None
+    """None in the main process, whose cases have no time limits."""

@@ -1,0 +1,141 @@
+"""What a worker and the controller say to each other, beside xdist's own messages and in order with them.
+
+They travel as pickles, since both ends are the same release of this package and trust each other fully.
+A case is named by its position in the collection, because two cases can share a node id.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol, Union
+
+if TYPE_CHECKING:
+    from ..planning.jobs import Fixture, Job
+    from ..results.records import Shard
+    from ..util.environment import Variables
+    from .briefing import Address
+
+PICKLE_PROTOCOL = 4  # every supported Python has it, and hosts may differ
+
+# ---- From a worker ----
+
+
+class Placed(NamedTuple):
+    """Where the worker runs, as its rows will say. Hooks in its conftest.py have had their say."""
+
+    ip: str
+    env_type: str
+    platform: str
+    devices: tuple[str, ...]
+
+
+class NotCollected(NamedTuple):
+    """A file failed to import, or skipped itself."""
+
+    nodeid: str
+    failed: bool
+    message: str
+
+
+class Collected(NamedTuple):
+    """The worker knows its cases. Only a worker that asks for cases fills in what the planner needs."""
+
+    selected: int
+    shard: Shard | None
+    nodeids: Sequence[str] = ()
+    jobs: Sequence[Job] = ()
+    fixtures: Sequence[Fixture] = ()
+    addresses: Mapping[int, Address] = {}
+    """Of the cases that may need a process of their own."""
+
+
+class Ask(NamedTuple):
+    """The worker wants more cases. It has dropped any that it had not begun."""
+
+    after_failure: bool
+
+
+class Started(NamedTuple):
+    case: int
+    nodeid: str
+    file: str
+    line: int | None
+    level: str
+    devices: tuple[str, ...] = ()
+    """Set where they are not the worker's own."""
+
+
+class Restarted(NamedTuple):
+    """Another plugin runs the current case again, in the same process."""
+
+
+class FixtureTimed(NamedTuple):
+    """A fixture that cases share was set up or torn down, at the expense of the current case."""
+
+    key: str
+    scope: str
+    phase: Literal["setup", "teardown"]
+    seconds: float
+
+
+class RunFresh(NamedTuple):
+    """The current case needs a process of its own. The worker waits for ``FreshEnded``."""
+
+    address: Address
+    environment: Variables
+    """What undoes the changes that imports and earlier cases have made."""
+    directory: str
+
+
+class Ended(NamedTuple):
+    seconds: float
+    """By our own clock. pytest's durations are checked against it."""
+
+
+class Finishing(NamedTuple):
+    """The worker's session is ending, and it will run no more cases."""
+
+    status: int
+    cause: Literal["done", "stop", "exit", "interrupt", "usage error", "internal error"] = "done"
+    """``stop`` is for ``-x`` and its kin, and ``exit`` for ``pytest.exit``."""
+    details: str = ""
+
+
+FromWorker = Union[Placed, NotCollected, Collected, Ask, Started, Restarted, FixtureTimed, RunFresh, Ended, Finishing]
+
+# ---- To a worker ----
+
+
+class RunCases(NamedTuple):
+    cases: Sequence[int]
+    with_tickets: bool
+    """Whether the worker must take a ticket for each case. See ``scratch``."""
+
+
+class Leave(NamedTuple):
+    """Start no more cases. It may come unasked."""
+
+
+class FreshEnded(NamedTuple):
+    failed: bool
+    stop: str
+    """Set if the run must stop, as after ``-x``."""
+    interruption: Finishing | None
+    """Set if the case called ``pytest.exit`` or was interrupted."""
+
+
+ToWorker = Union[RunCases, Leave, FreshEnded]
+
+
+class Link(Protocol):
+    """A worker's end of the conversation."""
+
+    told_to_leave: bool
+
+    def send(self, message: FromWorker) -> None: ...
+
+    def receive(self) -> ToWorker:
+        """Waits for the next message. Gives ``Leave`` if the controller is gone."""
+
+    def take_ticket(self) -> bool:
+        """Claim the next case of a batch. False if the controller has taken the rest back."""

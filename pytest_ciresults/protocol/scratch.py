@@ -1,0 +1,75 @@
+"""The files that a worker shares with its guardian and with the controller.
+
+They have names only for the moment in which a new worker and its host's agent both open them, so a test
+that empties the temp folder cannot take them away. The functions here run on the worker's host.
+
+``tickets`` is a named pipe. An idle device can take cases back from a busy worker, even one that hangs. To
+make that safe, each case of a batch has a one-byte ticket in the pipe: whoever reads the ticket owns the
+case. The worker takes cases from the front of its batch, and the controller from the end.
+
+``stack`` is where faulthandler writes, and ``findings`` where the guardian tells how the worker ended.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+from contextlib import suppress
+from typing import NamedTuple
+
+from .guardian import Findings
+
+MOST_TICKETS = 4096  # the smallest pipe holds that many
+
+
+class Scratch(NamedTuple):
+    """File descriptors."""
+
+    tickets: int
+    stack: int
+    findings: int
+
+
+_attached: dict[str, tuple[int, int]] = {}
+
+
+def attach(folder: str) -> bool:
+    """Open a new worker's files. False if a test has removed them in that very moment."""
+    with suppress(FileNotFoundError):
+        findings = os.open(os.path.join(folder, "findings"), os.O_RDONLY)
+        _attached[folder] = os.open(os.path.join(folder, "tickets"), os.O_RDWR | os.O_NONBLOCK), findings
+    return folder in _attached
+
+
+def take_tickets(pipe: int, wanted: int) -> int:
+    try:
+        return len(os.read(pipe, wanted))
+    except BlockingIOError:
+        return 0
+
+
+def issue_tickets(folder: str, number: int) -> bool:
+    """Any tickets that are left of the last batch are void."""
+    pipe = _attached[folder][0]
+    take_tickets(pipe, MOST_TICKETS)
+    return os.write(pipe, bytes(number)) == number
+
+
+def recall_tickets(folder: str, wanted: int) -> int:
+    return take_tickets(_attached[folder][0], wanted)
+
+
+def with_findings() -> set[str]:
+    """The folders of the workers whose guardians have seen them end."""
+    return {folder for folder, (_, findings) in _attached.items() if os.fstat(findings).st_size}
+
+
+def detach(folder: str) -> Findings | None:
+    """Close the files of a worker that is gone. Returns the guardian's findings, if it left any."""
+    if folder not in _attached:
+        return None
+    tickets, findings = _attached.pop(folder)
+    os.close(tickets)
+    with open(findings, "rb") as file, suppress(ValueError):
+        return Findings(*json.load(file))
+    return None

@@ -1,0 +1,157 @@
+"""The record of a run, from its first moment to the status with which pytest really ends.
+
+A run is bad until it has proved good: its journal begins before any of the user's code is imported, and
+only ``close`` adds the line that says how it ended.
+"""
+
+from __future__ import annotations
+
+import os
+import shutil
+import signal
+import sys
+import tempfile
+import warnings
+from collections.abc import Generator
+from pathlib import Path
+
+import pytest
+
+from ..compat.plugins import FLAKY_STATUS, fails_on_flaky
+from ..config.settings import Settings
+from ..results.live import LiveFiles
+from ..results.records import Case, Run, RunWarning
+from ..util.clock import wall_time
+from ..util.errors import CiResultsError
+from ..util.text import counted, storable
+from .identity import new_run
+from .messages import keepable
+from .recorder import Recorder
+from .tally import Tally
+
+MAX_WARNINGS = 1000
+
+# As faulthandler names them.
+_CRASHES = {
+    "Aborted": signal.SIGABRT,
+    "Bus error": signal.SIGBUS,
+    "Floating": signal.SIGFPE,
+    "Illegal instruction": signal.SIGILL,
+    "Segmentation fault": signal.SIGSEGV,
+}
+
+
+class RunRecord:
+    def __init__(self, config: pytest.Config, settings: Settings, writes_files: bool) -> None:
+        self._config = config
+        self._settings = settings
+        self._scratch: str | None = None
+        self._warned: set[tuple[str, str, str, int]] = set()
+        csv_path = settings.ci_csv if writes_files else None
+        if settings.ci_github and writes_files and not csv_path:
+            self._scratch = tempfile.mkdtemp(prefix="ciresults-")
+            csv_path = Path(self._scratch, "results.csv")
+        run = new_run(wall_time(), settings.ci_label, config.rootpath)
+        self.files = _open_files(settings, csv_path, run) if csv_path else None
+        self.recorder = Recorder(run, self.files)
+        self.tally = Tally(csv_path and settings.ci_csv)
+        self.recorder.listeners.append(self.tally.add)
+        self.lost_workers = False
+        """Set if cases may be left because workers were lost, rather than because the run was told to stop."""
+
+    def register(self) -> None:
+        for plugin in (self, self.recorder, self.tally):
+            self._config.pluginmanager.register(plugin)
+        hook = self._config.hook.pytest_ciresults_case_finished
+
+        def announce(case: Case) -> None:
+            if hook.get_hookimpls():  # a tenth of the cost of calling a hook that nobody implements
+                hook(config=self._config, case=case)
+
+        self.recorder.listeners.append(announce)
+
+    def pytest_warning_recorded(self, warning_message: warnings.WarningMessage, nodeid: str) -> None:
+        category = getattr(warning_message.category, "__name__", "Warning")
+        key = (category, str(warning_message.message), warning_message.filename, warning_message.lineno)
+        if not self.files or key in self._warned or len(self._warned) >= MAX_WARNINGS:
+            return
+        self._warned.add(key)
+        file, root = Path(str(warning_message.filename)), self._config.rootpath
+        shown = file.relative_to(root) if file.is_relative_to(root) else file
+        line = warning_message.lineno if (warning_message.lineno or 0) > 0 else None
+        warning = RunWarning(category, keepable(key[1]), storable(str(shown)), line, storable(nodeid))
+        self.files.note(self.files.lines.warning(warning))
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
+        self.recorder.end_all(f"the run was interrupted: {str(excinfo.value) or 'Ctrl-C'}")
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        recorder, codes = self.recorder, pytest.ExitCode
+        recorder.end_all("the run ended before this case did")
+        never_ran = self.lost_workers and (recorder.unreached or recorder.selected is None)
+        if never_ran and not session.shouldfail:
+            missing = counted(recorder.unreached, "selected case") if recorder.selected else "the cases"
+            self.tally.remarks.append(f"{missing} did not run, as no worker was left")
+        if session.exitstatus == codes.NO_TESTS_COLLECTED and recorder.shard and recorder.shard.digest:
+            session.exitstatus = codes.OK  # the suite has cases, and this part got none
+        if session.exitstatus in (codes.OK, codes.NO_TESTS_COLLECTED) and (never_ran or recorder.left_unfinished):
+            session.exitstatus = codes.TESTS_FAILED
+        if session.exitstatus == codes.OK and recorder.saw_rerun and fails_on_flaky(self._config):
+            session.exitstatus = FLAKY_STATUS
+
+    # The innermost wrapper: after the last case's record, and before the terminal's summary.
+    @pytest.hookimpl(wrapper=True, trylast=True, specname="pytest_sessionfinish")
+    def pytest_sessionfinish_last(self) -> Generator[None, None, None]:
+        try:
+            return (yield)
+        finally:
+            if self.files:
+                self.files.put_in_order()
+
+    def close(self, status: int, called_wrongly: bool) -> int:
+        """Returns the status to exit with, which is worse than ``status`` if results could not be written."""
+        if not (files := self.files):
+            return status
+        try:
+            self.recorder.end_all("the run ended before this case did")
+            if not called_wrongly:  # a mistyped call must not cost the earlier rows
+                files.replace_earlier()
+            failed = status or pytest.ExitCode.INTERNAL_ERROR
+            files.note(files.lines.finish(wall_time(), int(failed if files.error else status), self.recorder.unreached))
+            files.close()
+            if error := files.error:
+                sys.stderr.write(
+                    f"ERROR: ciresults could not write all results to {files.csv_path} and its journal: "
+                    f"{error.strerror or error}. What was written is readable; fix the cause and run again.\n"
+                )
+            if self._settings.ci_github:
+                from .github_step import publish_run
+
+                publish_run(files.csv_path, self.recorder.run.id, None if self._scratch else files.csv_path.name)
+            return failed if files.error else status
+        finally:
+            if self._scratch:
+                shutil.rmtree(self._scratch, ignore_errors=True)
+
+    def lines_on_crash(self) -> dict[str, str]:
+        """For the guardian: what to add to the journal if Python crashes while it exits."""
+        if not self.files:
+            return dict.fromkeys(_CRASHES, "")
+        lines, text = self.files.lines, "pytest died of {} while Python was exiting, after its last case"
+        return {
+            name: lines.warning(RunWarning("PytestWarning", text.format(number.name), "ciresults"))
+            + lines.finish(wall_time(), -number, self.recorder.unreached)
+            for name, number in _CRASHES.items()
+        }
+
+
+def _open_files(settings: Settings, csv_path: Path, run: Run) -> LiveFiles:
+    if settings.parent and os.path.realpath(csv_path) in settings.parent["files"]:
+        raise CiResultsError(f"the pytest that started this one writes {csv_path}; give --ci-csv another path")
+    if settings.ci_csv_append:
+        from ..results.appending import AppendedFiles
+
+        return AppendedFiles(csv_path, run)
+    return LiveFiles(csv_path, run)

@@ -1,0 +1,235 @@
+"""Running cases in this process, and telling the dispatcher what only this process knows of them."""
+
+from __future__ import annotations
+
+import os
+import traceback
+from collections.abc import Generator
+from contextlib import AbstractContextManager, nullcontext
+from functools import cached_property
+from typing import TYPE_CHECKING, Callable
+
+import pytest
+
+from ..compat.plugins import cancel_pytest_timeout
+from ..compat.pytest import crash_message, skip_reason, tear_down_for, warn
+from ..config.markers import Needs, levels_of, needs_of
+from ..config.settings import settings_of
+from ..protocol import messages
+from ..protocol.briefing import Address, Briefing, Connection
+from ..util.clock import now
+from .catalog import jobs_of, occurrences, path_of, ungrouped_id
+from .fixtures import FixtureTimer
+from .placement import place
+from .plans import Plan, Refusals, plan_for, timeout_of
+
+if TYPE_CHECKING:
+    from .clocks import Clocks
+    from .selection import ShardSelection
+
+_RUN_LEVEL_HOOKS = ("environment", "devices", "device_env", "device_healthy", "case_finished")
+
+
+def run_cases_here(config: pytest.Config, connection: Connection | Briefing) -> None:
+    """Register all that this process needs for its part in the run."""
+    register, shard = config.pluginmanager.register, settings_of(config).ci_shard
+    briefing = connection.briefing if isinstance(connection, Connection) else connection
+    sharding = None
+    if briefing.only:
+        from .selection import FreshSelection
+
+        register(FreshSelection(config, briefing.only))
+    elif shard and briefing.shard_timings:
+        from .selection import ShardSelection
+
+        register(sharding := ShardSelection(*shard, briefing.shard_timings))
+    if not isinstance(connection, Connection) or briefing.host is None:  # as under --collect-only
+        return
+    connection.link.send(place(config, briefing.host, briefing.devices, briefing.slot))
+    register(cases := Cases(config, connection, sharding))
+    register(FixtureTimer(lambda: cases.running, connection.link.send))
+    if briefing.asks:
+        from .loop import AskingLoop
+
+        register(AskingLoop(config, connection, cases))
+
+
+class Cases:
+    def __init__(self, config: pytest.Config, connection: Connection, sharding: ShardSelection | None) -> None:
+        self._config = config
+        self._briefing, self._link, self._environment, guard = connection
+        self._sharding = sharding
+        self._clocks: Clocks | None = None
+        if guard:
+            from .clocks import Clocks
+
+            self._clocks = Clocks(guard, settings_of(config).ci_timeout)
+        self._hooks_in_time = self._run_level_hooks()
+        self._pid = self._pid_of_case = os.getpid()
+        self._items: list[pytest.Item] = []
+        self._positions: dict[pytest.Item, int] = {}
+        self._levels: dict[pytest.Item, str] = {}
+        self._needs: dict[pytest.Item, Needs] = {}
+        self._plans: dict[pytest.Item, Plan] = {}
+        self._plan = self._usual_plan = Plan()
+        self._has_group_suffixes = config.getoption("loadgroup", False)
+        self._attempts = 0
+        self.running: pytest.Item | None = None
+        self.after_fresh: Callable[[pytest.Item, pytest.Item | None, bool], None] = _tear_down
+        """Leaves this process's own fixtures ready for the next case. It is told whether the case failed."""
+
+    # ---- Collection ----
+
+    def _run_level_hooks(self) -> set[tuple[str, str]]:
+        # A serial run has every conftest.py by the time that a case finishes.
+        names = _RUN_LEVEL_HOOKS if settings_of(self._config).in_worker else _RUN_LEVEL_HOOKS[:-1]
+        hooks = (getattr(self._config.hook, f"pytest_ciresults_{name}") for name in names)
+        return {(hook.name, each.plugin_name) for hook in hooks for each in hook.get_hookimpls()}
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection(self) -> None:
+        self._environment = self._environment or dict(os.environ)
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if not report.passed:
+            message = crash_message(report) if report.failed else skip_reason(report)
+            self._link.send(messages.NotCollected(report.nodeid, report.failed, message))
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        config, briefing, items = self._config, self._briefing, session.items
+        for hook, file in sorted(self._run_level_hooks() - self._hooks_in_time):
+            warn(
+                config,
+                f"{hook} is not used: this file loads too late. Move the hook to the top-level conftest.py.",
+                file,
+            )
+        self._items, self._positions = items, {item: case for case, item in enumerate(items)}
+        self._levels, self._needs = levels_of(config, items), needs_of(items)
+        self._usual_plan = plan_for(config, briefing, Needs())
+        self._plans = {item: plan_for(config, briefing, needs) for item, needs in self._needs.items()}
+        if any(plan.refusal for plan in (self._usual_plan, *self._plans.values())):
+            config.pluginmanager.register(Refusals(self._plan_of))
+        collected = messages.Collected(len(items), self._sharding.shard if self._sharding else None)
+        if briefing.asks and not briefing.only:
+            jobs, fixtures = jobs_of(items, self._needs)
+            addresses = {self._positions[item]: self._address(item) for item, own in self._needs.items() if own.devices}
+            nodeids = [item.nodeid for item in items]
+            collected = collected._replace(nodeids=nodeids, jobs=jobs, fixtures=fixtures, addresses=addresses)
+        self._link.send(collected)
+        if self._clocks:
+            self._clocks.wait()
+
+    def _plan_of(self, item: pytest.Item) -> Plan:
+        return self._plans.get(item, self._usual_plan)
+
+    @cached_property
+    def _occurrences(self) -> list[int]:
+        return occurrences(self._items)
+
+    def _address(self, item: pytest.Item) -> Address:
+        occurrence = self._occurrences[self._positions[item]] if item in self._positions else 0
+        timeout = timeout_of(self._config, self._needs.get(item, Needs()))
+        return Address(item.nodeid, occurrence, path_of(item), self._levels.get(item, ""), timeout)
+
+    # ---- One case ----
+
+    # Not logstart and logfinish, which come once for each attempt that another plugin makes.
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
+        if self.running is not None:  # another plugin runs the protocol again from within
+            return (yield)
+        if os.getpid() != self._pid:  # a fork that has strayed into pytest, as from an import
+            os._exit(0)
+        self.running, self._plan, self._attempts, began = item, self._plan_of(item), 0, now()
+        file, line, _ = item.location
+        nodeid = ungrouped_id(item) if self._has_group_suffixes else item.nodeid
+        level, line = self._levels.get(item, ""), None if line is None or line < 0 else line + 1
+        self._link.send(messages.Started(self._positions.get(item, -1), nodeid, file, line, level, self._plan.devices))
+        if self._clocks:
+            self._clocks.begin_attempt(0.0 if self._plan.fresh else self._plan.timeout)
+        handled = yield
+        self.running = None
+        if self._clocks:
+            self._clocks.end_attempt()
+        self._link.send(messages.Ended(now() - began))
+        if self._clocks:
+            self._clocks.wait()
+        return handled
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_logstart(self) -> None:
+        self._attempts += 1
+        if self._attempts > 1 and self.running and not self._plan.fresh:
+            self._link.send(messages.Restarted())
+            if self._clocks:
+                self._clocks.begin_attempt(self._plan.timeout)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self) -> None:
+        self._pid_of_case = os.getpid()  # pytest-forked runs the whole case in a fork
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> None:
+        if os.getpid() != self._pid_of_case:
+            _end_fork_of_test(call)
+        elif self._clocks:
+            self._clocks.hold_if_overdue()
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_logfinish(self) -> None:
+        if self._clocks:
+            self._clocks.end_attempt()
+
+    def waiting(self) -> AbstractContextManager[None]:
+        """For waiting on the controller, which is not the case's fault."""
+        return self._clocks.waiting() if self._clocks else nullcontext()
+
+    # ---- A case that needs a process of its own ----
+
+    @pytest.hookimpl(tryfirst=True, specname="pytest_runtest_protocol")
+    def pytest_runtest_protocol_elsewhere(self, item: pytest.Item, nextitem: pytest.Item | None) -> bool | None:
+        if not self._plan.fresh:
+            return None
+        cancel_pytest_timeout(item)  # the fresh process keeps that time itself
+        environment = {**dict.fromkeys(os.environ), **(self._environment or {})}
+        self._link.send(messages.RunFresh(self._address(item), environment, str(self._config.invocation_params.dir)))
+        with self.waiting():
+            while not isinstance(answer := self._link.receive(), messages.FreshEnded):
+                pass  # `Leave` takes effect after this case
+        if answer.interruption:
+            raise _as_exception(answer.interruption)
+        item.session.shouldfail = item.session.shouldfail or answer.stop or False
+        if self._clocks:
+            self._clocks.begin_attempt(self._plan.timeout)
+        own_teardown = pytest.CallInfo.from_call(
+            lambda: self.after_fresh(item, None if answer.stop else nextitem, answer.failed),
+            "teardown",
+            reraise=(KeyboardInterrupt, pytest.exit.Exception),
+        )
+        if own_teardown.excinfo:
+            item.ihook.pytest_runtest_logreport(report=pytest.TestReport.from_item_and_call(item, own_teardown))
+        return True
+
+
+def _tear_down(item: pytest.Item, nextitem: pytest.Item | None, failed: bool) -> None:
+    tear_down_for(item, nextitem)
+
+
+def _as_exception(interruption: messages.Finishing) -> BaseException:
+    if interruption.cause == "exit":
+        return pytest.exit.Exception(interruption.details, interruption.status)
+    return KeyboardInterrupt()
+
+
+def _end_fork_of_test(call: pytest.CallInfo[None]) -> None:
+    """A test has forked, and the child has come back into pytest. It would run the rest of the suite again."""
+    phases = ("pytest_runtest_setup", "pytest_runtest_call", "pytest_runtest_teardown")
+    if any(frame.f_code.co_name in phases for frame, _ in traceback.walk_stack(None)):
+        return  # this is the report of a subtest, and the child is still in the test's own code
+    error = call.excinfo and call.excinfo.value
+    if isinstance(error, SystemExit) and not isinstance(error.code, str):
+        os._exit(error.code or 0)
+    if error is not None:
+        traceback.print_exception(type(error), error, error.__traceback__)
+    os._exit(error is not None)

@@ -1,0 +1,92 @@
+"""How this process meets a case's needs, or why it cannot."""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+from typing import Callable, NamedTuple
+
+import pytest
+
+from ..compat.table import Use, complaint
+from ..config.markers import Needs
+from ..config.settings import settings_of
+from ..protocol.briefing import Briefing
+from ..util.text import counted
+
+
+class Plan(NamedTuple):
+    timeout: float = 0.0
+    fresh: bool = False
+    devices: tuple[str, ...] = ()
+    """For the fresh process, where they are not this one's."""
+    refusal: str | None = None
+    skip: bool = False
+    """Whether the refusal is a skip, and not an error."""
+
+
+def timeout_of(config: pytest.Config, needs: Needs) -> float:
+    return settings_of(config).ci_timeout if needs.timeout is None else needs.timeout
+
+
+def plan_for(config: pytest.Config, briefing: Briefing, needs: Needs) -> Plan:
+    settings, timeout = settings_of(config), timeout_of(config, needs)
+    if needs.mistake:
+        return Plan(refusal=needs.mistake)
+    if briefing.only:
+        return Plan(timeout)
+    plan = _for_devices(config, briefing, needs)
+    if plan.refusal:
+        return plan
+    if not plan.devices and (config.getoption("usepdb", False) or config.getoption("trace", False)):
+        return Plan()  # the debugger needs the case here, and must not be timed
+    isolate = settings.ci_isolate if needs.isolate is None else needs.isolate
+    fresh = bool(plan.devices or isolate or (timeout and not briefing.replaceable))
+    if fresh and not hasattr(config.option, "dist"):
+        return Plan(refusal="this case needs a process of its own, which takes xdist; leave out -p no:xdist")
+    if fresh and (lacking := complaint(Use.OWN_WORKERS, Use.OWN_LOOP, Use.GUARDIANS, Use.WAKING)):
+        return Plan(refusal=lacking)
+    return plan._replace(timeout=timeout, fresh=fresh)
+
+
+def _for_devices(config: pytest.Config, briefing: Briefing, needs: Needs) -> Plan:
+    assert briefing.host
+    need, pool, settings = needs.devices, briefing.host.pool.ids, settings_of(config)
+    if need is None or need == 1 or (need == "all" and not pool):  # an unpinned process sees all there is
+        return Plan()
+    wanted = "all devices of a host" if need == "all" else f"{need} devices"
+    if not pool:
+        reason = "none are named; pass --ci-devices"
+    elif need != "all" and need > len(pool):
+        reason = f"this host has {counted(len(pool), 'device')}"
+    elif briefing.asks:  # the planner hands a warm worker only those that no host can serve
+        reason = "no host has that many left"
+    elif settings.in_worker:
+        return Plan(refusal=f"this case needs {wanted}, which --dist cannot give it; leave --dist out")
+    elif settings.ci_lock_devices and len(pool) > 1:
+        return Plan(refusal=f"this case needs {wanted}, and without workers only one is locked; leave -n0 out")
+    else:
+        return Plan(devices=pool if need == "all" else pool[:need])
+    advice = "" if settings.ci_skip_unmet else ". To skip such cases, pass --ci-skip-unmet"
+    return Plan(refusal=f"this case needs {wanted}, and {reason}{advice}", skip=settings.ci_skip_unmet)
+
+
+class Refusals:
+    """Turns a refused case into an error or a skip. Most runs have none, and do not pay for these hooks."""
+
+    def __init__(self, plan_of: Callable[[pytest.Item], Plan]) -> None:
+        self._plan_of = plan_of
+
+    # After pytest has looked at skip marks, and before any fixture.
+    def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        plan = self._plan_of(item)
+        if plan.refusal and plan.skip:
+            pytest.skip(plan.refusal)
+        if plan.refusal:
+            pytest.fail(plan.refusal, pytrace=False)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report, plan = (yield), self._plan_of(item)
+        if plan.refusal and not plan.skip and vars(report).pop("wasxfail", None) is not None:
+            report.outcome = "failed" if report.when == "setup" else report.outcome  # xfail expects the test's failure
+        return report

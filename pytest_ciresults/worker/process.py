@@ -1,0 +1,168 @@
+"""The life of a worker process, from its briefing to its exit."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import sys
+from collections.abc import Generator, Mapping
+from contextlib import suppress
+from queue import SimpleQueue
+from typing import Any
+
+import pytest
+
+from ..compat.execnet import Channel
+from ..compat.plugins import coverage_joins_others
+from ..compat.pytest import silence_terminal
+from ..compat.xdist import send_any_text
+from ..config.settings import adopt_settings, settings_of
+from ..devices.locks import mark_in_use
+from ..guardian.guards import WorkerGuard
+from ..protocol.briefing import Briefing, Connection
+from ..protocol.guardian import Enter
+from ..protocol.messages import PICKLE_PROTOCOL, Finishing, FromWorker, Leave, ToWorker
+from ..protocol.scratch import Scratch, take_tickets
+from ..util.environment import set_variables
+
+TIME_TO_FINISH = 10.0  # for plugins to save their work, on top of the time limit of a case
+TIME_TO_FINISH_UNLIMITED = 600.0  # the same where cases have no limit
+TIME_WHEN_BROKEN = 2.0
+
+
+class ChannelLink:
+    """The worker's end of its execnet channel to the dispatcher."""
+
+    def __init__(self, channel: Channel, tickets: int) -> None:
+        self._channel = channel
+        self._tickets = tickets
+        self._pid = os.getpid()
+        self._reports = 0
+        self._received: SimpleQueue[ToWorker] = SimpleQueue()
+        self.told_to_leave = False
+        channel.setcallback(self._on_data, endmarker=None)
+
+    def _on_data(self, data: bytes | None) -> None:
+        message = pickle.loads(data) if data else Leave()
+        self.told_to_leave |= isinstance(message, Leave)
+        self._received.put(message)
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_runtest_logreport(self) -> None:
+        self._reports += 1
+
+    def send(self, message: FromWorker) -> None:
+        """The count of reports lets the controller put the message in order with xdist's own."""
+        if os.getpid() == self._pid:
+            self._channel.send(pickle.dumps((self._reports, message), PICKLE_PROTOCOL))
+
+    def receive(self) -> ToWorker:
+        return self._received.get() if os.getpid() == self._pid else Leave()
+
+    def take_ticket(self) -> bool:
+        return bool(take_tickets(self._tickets, 1))
+
+
+class WorkerProcess:
+    def __init__(
+        self, config: pytest.Config, arrival: tuple[bytes, Channel, list[int], list[int], Mapping[str, str | None]]
+    ) -> None:
+        """``arrival`` is what ``compat.execnet.prepare`` has left."""
+        briefing, channel, descriptors, line, self._replaced_variables = arrival
+        self._config = config
+        self._briefing: Briefing = pickle.loads(briefing)
+        self._guard: WorkerGuard | None = None
+        self._interruption: pytest.ExceptionInfo[BaseException] | None = None
+        self._internal_error = ""
+        adopt_settings(config, self._briefing.settings)
+        if self._briefing.host is None:
+            return
+        scratch, capture = Scratch(*descriptors), config.known_args_namespace.capture
+        self._link = ChannelLink(channel, scratch.tickets)
+        held = [mark_in_use(path) for path in self._briefing.locks]
+        self._guard = WorkerGuard(
+            scratch, line, captured=capture == "fd", is_server=self._briefing.is_server, held=held
+        )
+        self._first_environment = dict(os.environ)
+        self._timeout = max((each.timeout for each in self._briefing.only), default=settings_of(config).ci_timeout)
+        # xdist drops a worker's stdout. But with -s the user wants it, and never asked for this worker.
+        self._shows_output = capture == "no" and bool(self._briefing.asks or self._timeout)
+        if self._shows_output:
+            os.dup2(2, 1)
+        coverage_joins_others(config)
+
+    def configure(self) -> Connection | None:
+        """Once conftest.py has loaded and xdist has set up its end."""
+        if self._guard is None:
+            return None
+        config = self._config
+        vars(config)["workerinput"]["ciresults_sole_case"] = bool(self._briefing.only)
+        if self._briefing.only:
+            config.option.log_file_mode = "a"
+        send_any_text(config)
+        config.pluginmanager.register(self)
+        config.pluginmanager.register(self._link)
+        return Connection(self._briefing, self._link, self._first_environment, self._guard)
+
+    def around_session(self) -> Generator[None, int, int]:
+        if self._guard is None:
+            return (yield)
+        try:
+            return (yield)
+        except pytest.UsageError:
+            raise
+        except Exception:
+            # Perhaps a test has closed our connection. Then nobody would notice that we wait to be dismissed.
+            self._guard.tell(Enter("broken", TIME_WHEN_BROKEN))
+            raise
+        finally:
+            if self._briefing.is_server:  # the next run must not inherit this one's device
+                self._guard.release()
+                set_variables(self._replaced_variables)
+            else:
+                with suppress(OSError, ValueError):
+                    self._guard.keep_stack()  # for a crash while Python exits
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionstart(self) -> None:
+        assert self._guard
+        self._guard.keep_stack()  # pytest's faulthandler plugin has pointed it at stderr since
+        if self._shows_output:
+            silence_terminal(self._config)
+
+    def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
+        self._interruption = excinfo
+
+    def pytest_internalerror(self, excrepr: Any) -> None:
+        self._internal_error = str(excrepr)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> Generator[None, None, None]:
+        assert self._guard
+        self._guard.tell(Enter("finishing", self._time_to_finish, self._time_to_finish))
+        with suppress(OSError):  # the controller is gone, and fixtures must still be torn down
+            self._link.send(self._finishing(session, int(exitstatus)))
+        return (yield)
+
+    # The innermost wrapper: the guardian must know before the controller, which may dismiss us at once.
+    @pytest.hookimpl(wrapper=True, trylast=True, specname="pytest_sessionfinish")
+    def pytest_sessionfinish_last(self) -> Generator[None, None, None]:
+        assert self._guard
+        yield
+        self._guard.tell(Enter("finished", self._time_to_finish, self._time_to_finish))
+
+    @property
+    def _time_to_finish(self) -> float:
+        return self._timeout + TIME_TO_FINISH if self._timeout else TIME_TO_FINISH_UNLIMITED
+
+    def _finishing(self, session: pytest.Session, status: int) -> Finishing:
+        if self._interruption and isinstance(self._interruption.value, pytest.exit.Exception):
+            return Finishing(status, "exit", str(self._interruption.value))
+        if self._interruption:
+            return Finishing(status, "interrupt")
+        if self._internal_error:
+            return Finishing(status, "internal error", self._internal_error)
+        if isinstance(error := sys.exc_info()[1], pytest.UsageError):
+            return Finishing(status, "usage error", "\n".join(map(str, error.args)))
+        reason = session.shouldfail or session.shouldstop
+        return Finishing(status, "stop", str(reason)) if reason else Finishing(status)

@@ -1,0 +1,104 @@
+"""Narrowing a collection: to one shard, or to the cases of a fresh process."""
+
+from __future__ import annotations
+
+import os
+from collections import defaultdict
+from collections.abc import Generator, Sequence
+from pathlib import Path
+
+import pytest
+
+from ..compat.pytest import collect_despite_last_failed
+from ..config.markers import needs_of
+from ..planning.estimates import Timings, with_timings
+from ..planning.shards import split
+from ..protocol.briefing import Address
+from ..results.records import Shard
+from .catalog import jobs_of
+
+
+class ShardSelection:
+    def __init__(self, part: int, parts: int, timings: Timings) -> None:
+        self._part = part
+        self._parts = parts
+        self._timings = timings
+        self.shard: Shard | None = None
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection(self, session: pytest.Session) -> None:
+        collect_despite_last_failed(session.config)
+
+    # The innermost wrapper: after -k and -m, and before --lf, which depends on the machine's own cache.
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_collection_modifyitems(
+        self, config: pytest.Config, items: list[pytest.Item]
+    ) -> Generator[None, None, None]:
+        yield
+        nodeids = [item.nodeid for item in items]
+        jobs, fixtures = with_timings(nodeids, *jobs_of(items, needs_of(items)), self._timings)
+        parts, digest = split(nodeids, jobs, fixtures, self._parts)
+        config.hook.pytest_deselected(items=[item for item, part in zip(items, parts) if part != self._part])
+        items[:] = [item for item, part in zip(items, parts) if part == self._part]
+        self.shard = Shard(self._part, self._parts, digest if nodeids else "")
+
+
+class FreshSelection:
+    """Collects only the files of the given cases. It keeps the user's arguments, as node ids depend on them."""
+
+    def __init__(self, config: pytest.Config, cases: Sequence[Address]) -> None:
+        self._cases = cases
+        files = {config.rootpath / case.path for case in cases}
+        self._leads_there = files.union(*(file.parents for file in files))
+        self._errors: list[str] = []
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection(self, session: pytest.Session) -> None:
+        config = session.config
+
+        def leads_elsewhere(argument: str) -> bool:
+            path = Path(os.path.abspath(config.invocation_params.dir / argument.partition("::")[0]))
+            return os.path.exists(path) and path not in self._leads_there
+
+        config.args = [each for each in config.args if not leads_elsewhere(each)] or [str(config.rootpath)]
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
+        return None if collection_path in self._leads_there else True
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if not report.passed:
+            self._errors.append(str(report.longrepr))
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_collection_modifyitems(
+        self, session: pytest.Session, items: list[pytest.Item]
+    ) -> Generator[None, None, None]:
+        collected = list(items)
+        yield
+        by_id = defaultdict(list)
+        for item in dict.fromkeys((*items, *collected)):  # a plugin may select otherwise among fewer items
+            by_id[item.nodeid].append(item)
+        items[:] = [
+            same[case.occurrence] if case.occurrence < len(same := by_id[case.nodeid]) else self._lost(session, case)
+            for case in self._cases
+        ]
+
+    def _lost(self, session: pytest.Session, case: Address) -> pytest.Item:
+        name, path = case.nodeid.rpartition("::")[2], session.config.rootpath / case.path
+        vanished = _Vanished.from_parent(session, name=name, nodeid=case.nodeid, path=path)
+        vanished.reason = "\n".join(self._errors) or "Its id must not depend on the process or on its devices."
+        return vanished
+
+
+class _Vanished(pytest.Item):
+    reason: str
+
+    def setup(self) -> None:
+        pytest.fail(f"a fresh process did not collect this case again. {self.reason}", pytrace=False)
+
+    def runtest(self) -> None:
+        raise NotImplementedError
+
+    def reportinfo(self) -> tuple[Path, int, str]:
+        return self.path, 0, self.name
