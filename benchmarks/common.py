@@ -10,7 +10,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 # Installed plugins that are not under test would add the same seconds to every run, and flatter each ratio.
-_BYSTANDERS = ("hypothesispytest", "pytest_cov", "rerunfailures", "timeout")
+_BYSTANDERS = (
+    "hypothesispytest",
+    "pytest_cov",
+    "rerunfailures",
+    "timeout",
+    "pytest_forked",
+    "pytest_order",
+    "dependency",
+)
 
 
 class Cost(NamedTuple):

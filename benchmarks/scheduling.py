@@ -4,6 +4,7 @@ Without a CSV, it runs only the parts that need none: tiny tests, costly fixture
 """
 
 import argparse
+import itertools
 import json
 import random
 import statistics
@@ -15,10 +16,11 @@ from importlib.util import find_spec
 from common import empty_tests, pytest, show, suite, timed
 
 from pytest_ciresults import load_results
+from pytest_ciresults.planning import events
+from pytest_ciresults.planning.estimates import Timings, module_of, with_timings
+from pytest_ciresults.planning.jobs import Job, Slot
+from pytest_ciresults.planning.planner import Planner
 from pytest_ciresults.results.csv.layout import HEADER, format_row
-from pytest_ciresults.scheduling.batches import Job
-from pytest_ciresults.scheduling.estimates import Timings, estimate, module_of
-from pytest_ciresults.scheduling.planner import Lane, Planner
 
 # The tests time themselves, so every scheduler is measured in the same way.
 CONFTEST = """
@@ -138,21 +140,25 @@ def against_load(what, files, rounds):
 
 
 def plan(nodeids, timings, devices=64):
-    jobs = list(map(Job, map(module_of, nodeids), estimate(nodeids, timings)))
+    jobs, _ = with_timings(nodeids, list(map(Job, map(module_of, nodeids))), [], timings)
     ids = [str(number) for number in range(devices)]
-    planner = Planner(jobs, {}, [ids], [Lane(0, each) for each in ids], lambda lane, wanted: 0)
-    turn = 0
-    while batch := planner.next_batch(turn % devices, None, {}):
-        for _ in batch.cases:
-            planner.completed(turn % devices)
-        turn += 1
+    planner = Planner([ids], [Slot((0, each)) for each in ids])
+    planner.handle(events.Tick(), 0)
+    planner.handle(events.Planned(jobs), 0)
+    for slot in itertools.cycle(range(devices)):
+        command = planner.handle(events.Asked(slot), 0)[0]
+        if not isinstance(command, events.Give):
+            return
+        began = events.CaseBegan(slot)
+        for _ in command.cases:
+            planner.handle(began, 0)
 
 
 def planning():
     for count in (10_000, 100_000):
         chance = random.Random(0)
         nodeids = [f"test_{n // 50}.py::test_{n}" for n in range(count)]
-        timings = Timings({nodeid: chance.lognormvariate(0, 2) for nodeid in nodeids}, {})
+        timings = Timings({nodeid: chance.lognormvariate(0, 2) for nodeid in nodeids}, {}, {})
         seconds = timed(plan, nodeids, timings, repeat=3)
         show(f"planning and handing out {count} cases for 64 devices", f"{seconds:.3f} s", "under 1 s, near linear")
 

@@ -24,7 +24,15 @@ SHARED = REPOSITORY.parent / "shared" / "data"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the reference data is not beside this checkout")
 
 PATIENCE = 90
-OPTIONAL_PLUGINS = ("hypothesispytest", "pytest_cov", "rerunfailures", "timeout")
+OPTIONAL_PLUGINS = (
+    "hypothesispytest",
+    "pytest_cov",
+    "rerunfailures",
+    "timeout",
+    "pytest_forked",
+    "pytest_order",
+    "dependency",
+)
 
 # Importable by every generated test file.
 KIT = '''
@@ -202,6 +210,11 @@ class Project:
 
     def message(self, test):
         return self.ending(test)["attempts"][-1].get("message", "")
+
+    def note(self, name):
+        """Let a test inside go on that waits for this."""
+        with (self.path / "notes.jsonl").open("a") as notes:
+            notes.write(json.dumps({"name": name}) + "\n")
 
     def notes(self, pattern=".*"):
         path = self.path / "notes.jsonl"

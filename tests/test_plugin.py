@@ -3,9 +3,14 @@
 import pytest
 
 
-def test_without_options_nothing_heavy_loads_and_nothing_changes(project):
+@pytest.mark.parametrize("mode", ["-n0", "-n1"])
+def test_without_options_nothing_heavy_loads_and_nothing_changes(project, mode):
     project.write(
-        conftest="def pytest_ciresults_devices(): raise AssertionError('asked')",
+        conftest="""
+        def pytest_ciresults_devices(): raise AssertionError("asked")
+        def pytest_unconfigure():
+            note("loaded", count=sum(name.startswith("pytest_ciresults.") for name in sys.modules))
+        """,
         test_plain="""
         @pytest.mark.allcards
         @pytest.mark.ci_needs(devices=4)
@@ -17,7 +22,8 @@ def test_without_options_nothing_heavy_loads_and_nothing_changes(project):
             assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
         """,
     )
-    outcome = project.run("--strict-markers")
+    outcome = project.run("--strict-markers", mode)
+    assert {note["count"] for note in project.notes("loaded")} == {5}
     assert outcome.status == 0
     assert "ciresults:" not in outcome.output
 

@@ -70,7 +70,7 @@ class Nodes:
 
         def translate(event: tuple[str, dict[str, Any]]) -> None:
             name, details = event
-            del details["node"]
+            details.pop("node", None)
             if name in _HOOKS:
                 receive(Relayed(_HOOKS[name], {"report": details["rep"]} if "rep" in details else details))
             elif name == "workerready":
@@ -150,8 +150,15 @@ class XdistLoop:
     def replace_only(self, is_needed: Callable[[Node], bool]) -> None:
         """xdist replaces any worker that dies, even one that had finished and would only hang again."""
         if works(Use.NO_NEEDLESS_WORKERS):
-            clone = self._session._clone_node
-            patch(self._session, "_clone_node", lambda node: clone(node) if is_needed(node) else None)
+            session, clone = self._session, self._session._clone_node
+
+            def clone_if_needed(node: Node) -> None:
+                if is_needed(node):
+                    clone(node)
+                elif len(session._active_nodes) == 1:  # or xdist would take the lack of workers for its own fault
+                    session.shuttingdown = True
+
+            patch(session, "_clone_node", clone_if_needed)
 
     def end_without(self, is_dispensable: Callable[[Node], bool]) -> None:
         """Once all cases have run, xdist still waits for a worker that hangs while it starts."""

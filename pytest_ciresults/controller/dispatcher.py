@@ -78,6 +78,11 @@ class Dispatcher:
         """Under ``--dist each``, every worker's cases count."""
         self._collections_left = count
 
+    def remark(self, text: str) -> None:
+        """Tell the terminal, the journal and the summary of something that went wrong with the run itself."""
+        self.record.tally.remarks.append(text)
+        warn(self.config, text)
+
     # ---- Collection ----
 
     def _on_placed(self, executor: Executor, placed: messages.Placed) -> None:

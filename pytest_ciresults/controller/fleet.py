@@ -104,6 +104,7 @@ class Fleet:
         self._briefing = briefing
         self._specs: list[execnet.Spec] = []
         self._hosts_checked_at = now()
+        self._used_slots: set[int] = set()
         self._lingering: set[str] = set()
         self._reported_lost: set[Host] = set()
         self.inbox = Inbox()
@@ -197,10 +198,13 @@ class Fleet:
         spec = copy.copy(self._specs[worker.slot] or self.nodes.specs[0])
         if standing_in_for and spec.socket:  # a bare socket server starts the process for us
             caller = standing_in_for[0]
-            worker.host.start_agent_in(self.group, caller.gateway)
+            worker.host.start_agent_in(caller.gateway)
             spec.socket, spec.popen, spec.via = None, True, caller.gateway.id
-        spec.id = None
-        self.group.allocate_id(spec)
+        if worker.briefing.only or worker.slot in self._used_slots:  # a slot's first worker has the id that xdist chose
+            spec.id = None
+            self.group.allocate_id(spec)
+        else:
+            self._used_slots.add(worker.slot)
         worker.name, worker.is_announced = spec.id, standing_in_for is None
         self.workers.append(worker)
         connect(self.group, spec, lambda made: self.inbox.post(partial(self._launch_in, made, worker, standing_in_for)))
@@ -360,15 +364,25 @@ class Fleet:
 
     def _give_up_on(self, host: Host) -> None:
         self.on_host_lost(host)
-        for worker in self.workers if host.fell_silent else ():
-            if worker.host is host and worker.gateway:
-                execnet.break_connection(self.group, worker.gateway)
+        if host.fell_silent:
+            for gateway in (*host.agent_gateways, *(each.gateway for each in self.workers if each.host is host)):
+                if gateway:
+                    execnet.break_connection(self.group, gateway)
 
     def end_all(self) -> None:
         """Dismiss every worker that is left, and wait until all are gone."""
         for worker in self.workers:
             self.dismiss(worker)
         self.inbox.run_until(lambda: not self.workers)
+        if self.locks:
+            self.locks.release_all()
+        # xdist would end the agents too, but raises over one whose host is lost, which costs the run its summary.
+        ended: list[object] = []
+        agents = [gateway for host in self.hosts for gateway in host.agent_gateways]
+        for gateway in agents:
+            execnet.dismiss(self.group, gateway, lambda status: self.inbox.post(partial(ended.append, status)))
+        self.inbox.on_tick = lambda: None
+        self.inbox.run_until(lambda: len(ended) == len(agents))
 
 
 class SettingsRelay:

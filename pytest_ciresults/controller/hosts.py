@@ -10,7 +10,7 @@ from queue import SimpleQueue
 from typing import Any, Callable, TypeVar
 
 from .. import __version__
-from ..compat.execnet import Channel, Gateway, Group, Spec, break_connection, connection_errors
+from ..compat.execnet import Channel, Gateway, Group, Spec, connection_errors
 from ..devices.survey import Survey, SurveyRequest, survey
 from ..protocol.messages import PICKLE_PROTOCOL
 from ..util.errors import CiResultsError
@@ -28,40 +28,38 @@ class Host:
     def __init__(self, facts: Survey, *, is_local: bool = False) -> None:
         self.facts = facts
         self.is_local = is_local
+        self.agents: list[Channel] = []
+        """One for each way of reaching the host. The first runs the errands."""
+        self.agent_gateways: list[Gateway] = []
+        self.holds_locks = False
+        """The agent holds them, so another cannot take its place."""
         self.is_lost = False
         self.fell_silent = False
         """Whether the host was lost without closing its connections, as when a network splits."""
-        self._agent: Channel = None
-        self._group: Group = None
 
     @property
     def runs_errands(self) -> bool:
         """False for a bare socket server, which takes one connection at a time, and for a lost host."""
-        return self.is_local or self._agent is not None
+        return self.is_local or (bool(self.agents) and not self.is_lost)
 
-    def use_agent(self, group: Group, agent: Channel) -> None:
-        self._group, self._agent = group, agent
-
-    def start_agent_in(self, group: Group, gateway: Gateway) -> None:
-        """A bare socket server can run errands only beside its worker, and only while that worker waits."""
+    def start_agent_in(self, gateway: Gateway) -> None:
+        """A bare socket server can run errands only beside its worker."""
         if not self.runs_errands:
-            self.use_agent(group, gateway.remote_exec(_AGENT))
+            self.agents.append(gateway.remote_exec(_AGENT))
 
     def run(self, errand: Callable[..., T], *arguments: object) -> T | None:
         """Call a function of this package on the host. None if the host cannot be reached."""
         if self.is_local:
             return errand(*arguments)
-        agent = self._agent
-        if agent is None:
-            return None
-        try:
-            return _ask(agent, errand, *arguments)
-        except connection_errors() as error:
-            self._agent, self.is_lost = None, True
-            if isinstance(error, agent.TimeoutError):
-                break_connection(self._group, agent.gateway)
-                self.fell_silent = True
-            return None
+        while self.runs_errands:
+            agent = self.agents[0]
+            try:
+                return _ask(agent, errand, *arguments)
+            except connection_errors() as error:
+                self.fell_silent = isinstance(error, agent.TimeoutError)
+                del self.agents[0]
+                self.is_lost = self.holds_locks or self.fell_silent or not self.agents
+        return None
 
 
 def serve(channel: Channel) -> None:
@@ -153,6 +151,7 @@ class Hosts:
             with suppress(*connection_errors()):
                 agent.close()
                 gateway.exit()
-        elif not host.runs_errands:
-            host.use_agent(group, agent)
+        else:
+            host.agents.append(agent)
+            host.agent_gateways.append(gateway)
         return host

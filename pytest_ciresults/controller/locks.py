@@ -33,6 +33,7 @@ class DeviceLocks:
         """All or none. Every run tries in the same order, so two cannot keep spoiling each other's try."""
         taken: list[HostDevice] = []
         for host, device in sorted(set(devices) - self._held, key=lambda each: (each[0].facts.name, self.path(*each))):
+            host.holds_locks = True
             holder = host.run(locks.try_acquire, self.path(host, device), self._who)
             if holder or host.is_lost:
                 self.release(taken)

@@ -80,10 +80,8 @@ class MainProcess:
                 raise CiResultsError("--ci-csv-append has no file to add to; also pass --ci-csv=PATH")
             allow_open_files(0)
             if MainGuard.possible() and not getattr(options, "usepdb", False):
-                files = self._record.files
-                self._guard = MainGuard(
-                    self._record.recorder.run.id, files.csv_path if files else None, settings.ci_csv_append
-                )
+                csv_path = self._record.files.csv_path if self._record.files else None
+                self._guard = MainGuard(self._record.recorder.run.id, csv_path, settings.ci_csv_append)
             self._launch.pin_early()
 
     def configure(self) -> Connection | Briefing | None:

@@ -9,7 +9,6 @@ from typing import Any, Callable
 import pytest
 
 from ..compat.execnet import Spec
-from ..compat.pytest import warn
 from ..compat.xdist import collection_difference, stop_status_line
 from ..config.settings import settings_of
 from ..planning import events
@@ -278,8 +277,7 @@ class PlannedRun:
         self._retire(sorted(devices), f"lost the connection to {host.facts.name}; its devices are no longer used")
 
     def _retire(self, devices: Sequence[Device], remark: str) -> None:
-        self._dispatcher.record.tally.remarks.append(remark)
-        warn(self._config, remark)
+        self._dispatcher.remark(remark)
         self._retired.update(devices)
         for device in devices if not self._dispatcher.is_ending else ():
             self._tell(events.Retire(device))

@@ -11,7 +11,6 @@ from typing import Any
 import pytest
 
 from ..compat.execnet import Gateway
-from ..compat.pytest import warn
 from ..compat.xdist import Node, XdistLoop, mend_scope_scheduler
 from ..protocol import messages
 from ..util.clock import wall_time
@@ -197,13 +196,12 @@ class XdistRun:
         return followed is not None and followed.worker.state is State.STARTING
 
     def _on_host_lost(self, host: Host) -> None:
-        remark = f"lost the connection to {host.facts.name}; its devices are no longer used"
-        self._dispatcher.record.tally.remarks.append(remark)
-        self._dispatcher.record.lost_workers = True
-        warn(self._config, remark)
-        for followed in self._followed.values():
-            if followed.worker.host is host and followed.worker.node:
-                followed.worker.node.shutdown()
+        """Its locks are gone. xdist cannot take cases back from its workers, so the whole run stops."""
+        if self._fleet.locks:
+            self._dispatcher.remark(f"lost the connection to {host.facts.name}; its devices are no longer used")
+            for followed in self._followed.values():
+                if followed.worker.host is host:
+                    followed.worker.send(messages.Leave())
 
     def pytest_sessionfinish(self) -> None:
         self._ended.set()

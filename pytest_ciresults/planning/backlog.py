@@ -7,10 +7,12 @@ from collections.abc import Collection, Mapping
 from itertools import accumulate, count
 from typing import Callable, NamedTuple
 
-from .batches import LARGEST_BATCH, Batch, batch_of, batches_of
+from .batches import LARGEST_BATCH, Batch, batch_of, batches_of, in_pytest_order
 from .costs import Costs
 from .jobs import Attempt, Device
 from .workload import Workload
+
+LEAST_GAIN = 0.0005  # seconds; without it, a rounding error could send cases back and forth for ever
 
 
 class Share(NamedTuple):
@@ -37,7 +39,7 @@ class Backlog:
         self._order = count()
         self._first: list[Batch] = []
         """Batches that go before the queue: retries, and what was taken back for an idle worker."""
-        self._queue = [self._entry(batch) for batch in batches_of(costs, workers)]
+        self._queue = list(map(self._entry, batches_of(costs, workers) if workers > 1 else in_pytest_order(costs)))
         heapq.heapify(self._queue)
         self._seconds = sum(entry[-1].seconds for entry in self._queue)
         self._cases = sum(len(entry[-1].cases) for entry in self._queue)
@@ -46,6 +48,8 @@ class Backlog:
         self.urgent = sum(entry[-1].seconds > share for entry in self._queue)
 
     def _entry(self, batch: Batch) -> tuple[int, float, int, Batch]:
+        if self._workers == 1:
+            return batch.cases[0], 0.0, next(self._order), batch
         length = batch.seconds if self._costs.has_history else len(batch.cases)
         return self._costs.jobs[batch.cases[0]].rank, -length, next(self._order), batch
 
@@ -143,7 +147,7 @@ class Backlog:
         sharers = max(round(kept[-1] / even) - 1, 1) if even else 1
         best: tuple[float, Share] | None = None
         for number, seconds in enumerate(taken, 1):
-            if delay + seconds >= kept[-1]:
+            if delay + seconds > kept[-1] - LEAST_GAIN:
                 break
             rest = kept[len(cases) - number]
             repeated = seconds + rest - kept[-1]

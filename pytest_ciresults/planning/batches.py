@@ -62,6 +62,13 @@ def batches_of(costs: Costs, workers: int) -> Iterator[Batch]:
             yield batch_of(ordered[start : start + LARGEST_BATCH], costs)
 
 
+def in_pytest_order(costs: Costs) -> Iterator[Batch]:
+    """For a single worker, where no other order could gain anything."""
+    cases = [case for case, job in enumerate(costs.jobs) if not job.devices]
+    for start in range(0, len(cases), LARGEST_BATCH):
+        yield batch_of(cases[start : start + LARGEST_BATCH], costs)
+
+
 def _longest_first_among_equals(cases: Sequence[int], costs: Costs) -> Iterator[int]:
     """Neighbours with the same fixtures can change places for free. Short ones keep pytest's order."""
     jobs = costs.jobs

@@ -82,8 +82,8 @@ class Workload:
 
     def running_left(self, now: float) -> float:
         """A case that is overdue is expected to take as long again as it is late."""
-        if self._running is None:
-            return 0.0
+        if self._running is None:  # it may hang in the teardown of its last case
+            return max(now - self._given_at - SHORT, 0.0)
         expected = (self._costs.jobs[self._running].seconds or 0.0) + self._usual_excess()
         expected += sum(self._costs.known(each) or 0.0 for each in self._new_fixtures)
         return abs(expected - (now - self._since))

@@ -49,14 +49,16 @@ def take_tickets(pipe: int, wanted: int) -> int:
 
 
 def issue_tickets(folder: str, number: int) -> bool:
-    """Any tickets that are left of the last batch are void."""
+    """Any tickets that are left of the last batch are void. False if this agent is not the one that had the pipe."""
+    if folder not in _attached:
+        return False
     pipe = _attached[folder][0]
     take_tickets(pipe, MOST_TICKETS)
     return os.write(pipe, bytes(number)) == number
 
 
 def recall_tickets(folder: str, wanted: int) -> int:
-    return take_tickets(_attached[folder][0], wanted)
+    return take_tickets(_attached[folder][0], wanted) if folder in _attached else 0
 
 
 def with_findings() -> set[str]:

@@ -56,14 +56,16 @@ class AppendedFiles(LiveFiles):
         row = format_row(case, self._rows_before + case.sequence)
         with self._keeping_errors(), self._locked():
             self.note(self.lines.end(case))
-            with io.FileIO(self.csv_path, "a") as file:
-                self._append(file, row if file.tell() else HEADER + row)
+            if self.csv_path.exists():
+                with io.FileIO(self.csv_path, "a") as file:
+                    self._append(file, row)
+            else:
+                self._renumber(None)
 
     def put_in_order(self) -> None:
         with self._keeping_errors(), self._locked():
             self._restore_if_gone()
-            # If a test has removed the CSV alone, the journal still has the other runs' rows too.
-            self._renumber(None if len(read_rows(self.csv_path) or ()) < self._rows_before else {self._run.id})
+            self._renumber({self._run.id} if self.csv_path.exists() else None)
 
     def _restore_if_gone(self) -> None:
         """A test has cleaned the folder. The journal that we hold open still has every run up to that moment."""

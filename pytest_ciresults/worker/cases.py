@@ -155,6 +155,8 @@ class Cases:
         self._link.send(messages.Ended(now() - began))
         if self._clocks:
             self._clocks.wait()
+        if self._link.told_to_leave and not self._briefing.asks:  # the only way out of xdist's own loop
+            item.session.shouldstop = "a worker had to leave its device"
         return handled
 
     @pytest.hookimpl(tryfirst=True)

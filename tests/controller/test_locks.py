@@ -10,11 +10,6 @@ LOCKING = ("--ci-lock-devices", "--ci-lock-dir=locks")
 HOLDS = "def test_holds():\n note('holding'); wait_for('release')"
 
 
-def release(project):
-    with (project.path / "notes.jsonl").open("a") as notes:
-        notes.write('{"name": "release"}\n')
-
-
 @pytest.mark.parametrize("mode", ["-n0", "--dist=load", "-n2"])
 def test_a_waiting_run_says_what_for_and_starts_nothing_until_its_turn(project, mode):
     project.write(first=HOLDS, second="note('second')\ndef test_second(): pass")
@@ -23,7 +18,7 @@ def test_a_waiting_run_says_what_for_and_starts_nothing_until_its_turn(project, 
     second = project.start("second.py", "--ci-devices=0", mode, *LOCKING)
     wait_until(lambda: "waiting for device 0" in second.log.read_text(), "the notice")
     assert (project.notes("second"), "in use by nightly" in second.log.read_text()) == ([], True)
-    release(project)
+    project.note("release")
     assert (project.finish(first).status, project.finish(second).status) == (0, 0)
 
 
@@ -33,7 +28,7 @@ def test_a_device_is_given_up_as_soon_as_its_run_has_no_more_use_for_it(project)
     (holding,) = project.wait_for("holding")
     project.record("second.py", "--ci-devices=0-1", *LOCKING)
     assert holding["device"] not in {note["device"] for note in project.notes("second")}
-    release(project)
+    project.note("release")
     assert project.finish(first).status == 0
 
 

@@ -88,3 +88,13 @@ def test_the_driver_shows_each_worker_one_real_gpu(project):
     project.record("--ci-devices=auto", "--dist=each")
     assert len({note["uuid"] for note in project.notes("gpu")}) == len(project.journal("host")[0]["devices"])
     assert project.rows()[0]["Env Type"].startswith("GPU_")
+
+
+def test_the_first_workers_have_the_ids_that_xdist_gives_and_a_stand_in_keeps_its_callers(project):
+    project.write(
+        conftest="def pytest_configure_node(node): note('configured', id=node.gateway.id)",
+        test_id="@pytest.mark.ci_needs(isolate=True)\ndef test_id(worker_id): note('ran', id=worker_id)",
+    )
+    project.record("--ci-devices=0-1")
+    assert sorted(note["id"] for note in project.notes("configured")) == ["gw0", "gw1"]
+    assert project.notes("ran")[0]["id"] in ("gw0", "gw1")

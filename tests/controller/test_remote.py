@@ -1,5 +1,6 @@
 """Workers on other hosts, through real execnet gateways on loopback."""
 
+import socket
 from datetime import datetime
 
 import pytest
@@ -61,3 +62,42 @@ def test_a_lost_host_costs_one_case_and_neither_the_summary_nor_the_goldens(proj
     outcome = project.record("--ci-devices=0", "--golden-update", *hosts, status=1)
     assert sorted(project.results().values()) == ["crash", "pass", "pass", "pass"]
     assert ("3 created" in outcome.output, "Traceback" in outcome.output) == (True, False)
+
+
+@pytest.mark.parametrize("mode", [[], ["--dist=worksteal"]])
+def test_a_host_whose_lock_agent_dies_is_used_no_more(project, request, mode):
+    if "px" not in vars(request.config.option):
+        pytest.skip("--px needs xdist 3.7")
+    project.write(
+        test_remote="""
+        import psutil
+        def test_kills_the_agent():
+            for other in psutil.Process(os.getppid()).children():
+                if any(file.path.endswith(".lock") for file in other.open_files()): other.kill()
+            time.sleep(3)
+        @pytest.mark.parametrize("n", range(3))
+        def test_unlocked(n): pass
+        """
+    )
+    host = [f"--px=id=a//{start_server(project, 'a')}", f"--tx=popen//via=a//chdir={project.path}", *mode]
+    outcome = project.record("--ci-devices=0", "--ci-lock-devices", "--ci-lock-dir=locks", *host, status=1 + bool(mode))
+    assert "its devices are no longer used" in outcome.output
+    assert project.results() == {"test_kills_the_agent": "pass"}
+
+
+def test_a_proxy_that_cannot_be_reached_is_one_line(project, request):
+    if "px" not in vars(request.config.option):
+        pytest.skip("--px needs xdist 3.7")
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        proxy = f"--px=id=a//socket=127.0.0.1:{unused.getsockname()[1]}"
+        outcome = project.run("--ci-devices=0", proxy, "--tx=popen//via=a")
+    _banner, line = outcome.output.strip().splitlines()
+    assert (outcome.status, "cannot reach" in line) == (4, True)
+
+
+def test_a_bare_socket_server_outlives_a_timeout(project):
+    project.write(test_remote="def test_hangs(): hang_in_native_code()\ndef test_after(): pass")
+    server = f"--tx={start_server(project, 'bare')}//chdir={project.path}"
+    project.record("--ci-devices=0", "--ci-timeout=1", server, status=1)
+    assert project.results() == {"test_hangs": "timeout", "test_after": "pass"}

@@ -3,10 +3,10 @@ import random
 import pytest
 
 from pytest_ciresults import Attempt, Case
+from pytest_ciresults.planning.estimates import estimate, for_env_type, timings_from
+from pytest_ciresults.planning.jobs import Job
+from pytest_ciresults.planning.shards import split
 from pytest_ciresults.results.legs import load_results
-from pytest_ciresults.scheduling.batches import Job
-from pytest_ciresults.scheduling.estimates import estimate, for_env_type, timings_from
-from pytest_ciresults.scheduling.shards import split
 from tests.harness import SHARED, needs_shared
 
 
@@ -56,18 +56,18 @@ def test_a_split_is_balanced_keeps_groups_and_ignores_collection_order(seed):
         for n in range(400)
     }
     shuffled = chance.sample(list(jobs), len(jobs))
-    parts, digest = split(list(jobs), list(jobs.values()), {}, 4)
-    other_parts, other_digest = split(shuffled, [jobs[each] for each in shuffled], {}, 4)
+    parts, digest = split(list(jobs), list(jobs.values()), [], 4)
+    other_parts, other_digest = split(shuffled, [jobs[each] for each in shuffled], [], 4)
     assert (dict(zip(jobs, parts)), digest) == (dict(zip(shuffled, other_parts)), other_digest)
     loads = [sum(job.seconds for job, own in zip(jobs.values(), parts) if own == part) for part in (1, 2, 3, 4)]
     assert max(loads) <= 1.02 * sum(loads) / 4
     assert len({part for job, part in zip(jobs.values(), parts) if job.group}) == 1
-    assert split(shuffled[1:], [jobs[each] for each in shuffled[1:]], {}, 4)[1] != digest
+    assert split(shuffled[1:], [jobs[each] for each in shuffled[1:]], [], 4)[1] != digest
 
 
 @needs_shared
 def test_four_shards_of_the_reference_run_are_even():
     cases = load_results(SHARED / "public/ascend910b_level0.csv").cases
-    parts, _ = split([f"{c.stem}.py::{c.name}" for c in cases], [Job(c.stem, c.seconds) for c in cases], {}, 4)
+    parts, _ = split([f"{c.stem}.py::{c.name}" for c in cases], [Job(c.stem, c.seconds) for c in cases], [], 4)
     longest = max(sum(c.seconds for c, own in zip(cases, parts) if own == part) for part in set(parts))
     assert longest <= 1.02 * 5015.736 / 4

@@ -59,6 +59,8 @@ def shards(*parts, digest="same", label=None, on="CPU"):
         (shards(1, 2, 3, label="cpu") + shards(1, 2, label="cuda"), "", "missing shard 3/3 (beside cuda)"),
         (shards(1, 2, 3) + shards(1, 2), "", "missing shard 3/3"),
         (shards(1, label="a") + shards(2, label="b") + shards(3, label="c", on="GPU"), "", "shard 3/3 (beside a, b)"),
+        (shards(1, label="py1") + shards(2, label="py2") + shards(3, label="py3"), "--expect=py1", "(beside py1)"),
+        (shards(1, 2, 3, label="py39") + shards(1, 2, 3, label="py312"), "--expect=py39 --expect=py312", None),
         (shards(1, label="s1") + shards(2, label="s2") + shards(3, label="s3", on="GPU"), "", None),
     ],
 )

@@ -1,0 +1,55 @@
+"""A copy of xdist in which one of its private names has changed, as in some later release."""
+
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+import xdist
+
+from pytest_ciresults.compat.table import Use, patch, works
+
+SUITE = "def test_passes(): pass\ndef test_dies(): die()\ndef test_fails(): assert False\ndef test_last(): pass"
+RESULTS = {"test_passes": "pass", "test_dies": "crash", "test_fails": "fail", "test_last": "pass"}
+
+
+def rename(project, *names):
+    copy = project.path / "next" / "xdist"
+    shutil.copytree(Path(xdist.__file__).parent, copy, ignore=shutil.ignore_patterns("__pycache__"))
+    renamed = 0
+    for file in copy.rglob("*.py"):
+        text, count = re.subn(rf"(?<![\w\"])({'|'.join(names)})\b", r"\1_next", file.read_text())
+        file.write_text(text)
+        renamed += count
+    assert renamed >= len(names)
+    project.env = {"PYTHONPATH": str(copy.parent)}
+    project.ini("norecursedirs = next", "ci_platform = cpu")
+    project.write(test_suite=SUITE)
+
+
+def test_every_part_in_the_table_is_there_today():
+    assert [use for use in Use if not works(use)] == []
+
+
+@pytest.mark.parametrize("mode", ["-n2", "--ci-devices=0-1"])
+def test_the_names_that_only_give_extras_may_go(project, mode):
+    rename(project, "_max_worker_restart", "_active_nodes", "_clone_node", "_failed_nodes_count", "loop_once")
+    project.record(mode, status=1)
+    assert project.results() == RESULTS
+
+
+def test_recording_goes_on_where_the_scheduler_says_in_one_line_that_it_cannot(project):
+    rename(project, "putevent", "nodemanager", "shuttingdown")
+    outcome = project.run("--ci-devices=0-1")
+    (line,) = outcome.output.strip().splitlines()
+    assert outcome.status == 4
+    for words in (f"pytest-xdist {xdist.__version__} has no", "putevent", "--ci-csv still works"):
+        assert words in line
+    for mode in (["-n2"], ["--ci-devices=0-1", "--dist=load"]):
+        project.record(*mode, status=1)
+        assert project.results() == RESULTS
+
+
+def test_a_patch_of_something_that_is_not_there_fails():
+    with pytest.raises(AttributeError, match="cannot replace _clone_node"):
+        patch(Use, "_clone_node", None)

@@ -1,0 +1,128 @@
+"""Workers behind a real sshd on loopback, with keys that the test makes."""
+
+import getpass
+import os
+import shutil
+import socket
+import subprocess
+import sys
+
+import pytest
+
+from tests.harness import wait_until
+
+SSHD = shutil.which("sshd", path="/usr/sbin:/usr/bin:/usr/local/sbin")
+pytestmark = pytest.mark.skipif(not (SSHD and shutil.which("ssh")), reason="needs OpenSSH's server and client")
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def is_listening(port):
+    with socket.socket() as client:
+        return client.connect_ex(("127.0.0.1", port)) == 0
+
+
+def client_for(project, port):
+    """Returns a ``--tx`` for two workers on the host ``box``."""
+    project.write_file(
+        "ssh_config",
+        f"Host box\n HostName 127.0.0.1\n Port {port}\n User {getpass.getuser()}\n IdentityFile {project.path}/user\n"
+        " IdentitiesOnly yes\n BatchMode yes\n StrictHostKeyChecking no\n UserKnownHostsFile /dev/null\n"
+        " LogLevel QUIET\n",
+    )
+    (project.path / "bin/ssh").symlink_to(shutil.which("ssh"))
+    remote = project.path / "remote" / "suite"
+    return f"--tx=2*ssh=box//ssh_config={project.path}/ssh_config//python={sys.executable}//chdir={remote}"
+
+
+@pytest.fixture
+def box(project):
+    """The host has GPUs 4 and 5, and its own checkout of the suite."""
+    for key in ("host", "user"):
+        subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", project.path / key], check=True)
+    if os.geteuid() == 0:
+        os.makedirs("/run/sshd", exist_ok=True)
+    port, variables = free_port(), project.environment()
+    project.write_file(
+        "sshd_config",
+        f"ListenAddress 127.0.0.1:{port}\nHostKey {project.path}/host\nAuthorizedKeysFile {project.path}/user.pub\n"
+        "PidFile none\nStrictModes no\nUsePAM no\nPasswordAuthentication no\n"
+        f"SetEnv CUDA_VISIBLE_DEVICES=4,5 TMPDIR={variables['TMPDIR']} "
+        f'"PYTEST_ADDOPTS={variables["PYTEST_ADDOPTS"]}"\n',
+    )
+    project.spawn(SSHD, "-D", "-e", "-f", project.path / "sshd_config")
+    wait_until(lambda: is_listening(port), "sshd to listen")
+    return client_for(project, port)
+
+
+def install(project, **modules):
+    project.write(**modules)
+    remote = project.path / "remote" / "suite"
+    remote.mkdir(parents=True)
+    for name in ("pytest.ini", *(f"{module}.py" for module in modules)):
+        shutil.copy(project.path / name, remote)
+    (remote / "kit.py").write_text((project.path / "kit.py").read_text().replace(".parent", ".parents[2]"))
+
+
+def test_pinning_a_crash_a_timeout_and_a_case_on_two_devices(project, box):
+    install(
+        project,
+        test_far="""
+        @pytest.mark.parametrize("n", range(4))
+        def test_case(n):
+            note(f"test_case[{n}]", saw=os.environ["CUDA_VISIBLE_DEVICES"], ssh="SSH_CLIENT" in os.environ)
+        def test_crash(): ctypes.string_at(0)
+        @pytest.mark.ci_needs(timeout=1)
+        def test_hang(): hang_in_native_code()
+        @pytest.mark.ci_needs(devices=2)
+        def test_wide(): assert os.environ["CUDA_VISIBLE_DEVICES"] == "4,5"
+        @pytest.mark.ci_needs(isolate=True)
+        def test_alone(): assert "SSH_CLIENT" in os.environ
+        """,
+    )
+    project.record("--ci-devices=auto", box, status=1)
+    results, devices = project.results(), project.column("Device ID")
+    assert [results.pop(name) for name in ("test_crash", "test_hang")] == ["crash", "timeout"]
+    assert (list(results.values()), devices["test_wide"]) == (["pass"] * 6, "4+5")
+    assert all(note["ssh"] and devices[note["name"]] == note["saw"] for note in project.notes())
+    assert "Segmentation fault" in project.message("test_crash")
+    assert "in hang_in_native_code" in project.message("test_hang")
+
+
+LOSES_ITS_CONNECTION = """
+    import psutil
+    def test_before(): pass
+    def test_cut():
+        server = [each for each in psutil.Process().parents() if each.name().startswith("sshd")]
+        listener = next(each for each in server if "-D" in " ".join(each.cmdline()))
+        for session in listener.children(recursive=True):
+            if session.name().startswith("sshd"): note("session", session=session.pid); session.{}()
+        time.sleep(600)
+    def test_never(): pass
+"""
+
+
+@pytest.mark.parametrize("how", ["kill", "suspend"])
+def test_a_lost_connection_costs_the_running_case_and_ends_the_run(project, box, how):
+    install(
+        project,
+        conftest="from pytest_ciresults.controller import hosts\nhosts.PATIENCE = 8",
+        test_far=LOSES_ITS_CONNECTION.format(how),
+    )
+    try:
+        outcome = project.record("--ci-devices=4", box.replace("2*", ""), status=1)
+    finally:
+        for note in project.notes("session") if how == "suspend" else ():
+            os.kill(note["session"], 9)
+    assert project.results() == {"test_before": "pass", "test_cut": "crash"}
+    assert "1 selected case did not run" in outcome.output
+    assert "Traceback" not in outcome.output
+
+
+def test_a_host_that_cannot_be_reached_is_one_line(project):
+    outcome = project.run("--ci-csv=out.csv", "--ci-devices=auto", client_for(project, free_port()))
+    _banner, line = outcome.output.strip().splitlines()
+    assert (outcome.status, "cannot reach box" in line) == (4, True)

@@ -1,0 +1,163 @@
+"""Every state of every process has a clock. Each test leaves a process in one state for ever."""
+
+import time
+
+import pytest
+
+from tests.harness import is_alive, wait_until
+
+TWO = "def test_first(): note('first')\ndef test_second(): pass"
+IN_WORKER = "'PYTEST_XDIST_WORKER' in os.environ"
+# The product's margins are generous, and the tests should not wait for them.
+IMPATIENT = """
+from pytest_ciresults.controller import fleet, planned_run
+from pytest_ciresults.worker import clocks, process
+fleet.TIME_TO_START = clocks.GRACE = process.TIME_TO_FINISH = planned_run.TIME_FOR_STRAGGLERS = 1.0
+"""
+
+
+def warnings_of(project):
+    return " ".join(line["message"] for line in project.journal("warning"))
+
+
+@pytest.mark.parametrize("mode", ["--ci-devices=0", "-n1", "-n0 --ci-isolate"])
+def test_a_hang_while_finishing_keeps_the_row_and_is_a_warning(project, mode):
+    project.write(
+        conftest=IMPATIENT + f"def pytest_sessionfinish():\n    if {IN_WORKER}: note('hang'); hang_in_native_code()",
+        test_one="def test_one(): pass",
+    )
+    project.record(*mode.split(), "--ci-timeout=1")
+    assert (project.results(), len(project.notes("hang"))) == ({"test_one": "pass"}, 1)
+    assert "killed after 2 s while finishing" in warnings_of(project)
+
+
+@pytest.mark.parametrize("mode", ["--ci-devices=0-1", "-n2"])
+def test_a_replacement_that_hangs_while_starting_does_not_hold_up_the_end(project, mode):
+    project.write(
+        test_wedged="""
+        if noted("died"): note("wedged"); hang_in_native_code()
+        def test_dies(): note("died"); die()
+        @pytest.mark.parametrize("n", range(8))
+        def test_other(n):
+            if n >= 4: wait_for("died"); time.sleep(0.6)
+        """
+    )
+    project.record(mode, status=1)
+    assert sorted(project.results().values()) == ["crash"] + ["pass"] * 8
+    wait_until(lambda: not project.leftovers(), "all processes to go")
+
+
+@pytest.mark.parametrize("mode", ["--ci-devices=0-1", "--ci-devices=0-1 --dist=load"])
+def test_a_first_worker_that_hangs_while_starting_does_not_hold_up_the_others(project, mode):
+    wedged = "if os.environ['DEVICE_ID'] == '1' and not noted('wedged'): note('wedged'); hang_in_native_code()\n"
+    project.write(conftest=IMPATIENT, test_two=wedged + TWO)
+    project.record(*mode.split(), "--ci-timeout=1")
+    assert list(project.results().values()) == ["pass", "pass"]
+
+
+@pytest.mark.parametrize(("marker", "mode"), [("isolate=True", "-n0"), ("devices=2", "--ci-devices=0-1")])
+def test_a_fresh_process_that_hangs_in_an_import_is_a_timeout(project, marker, mode):
+    project.write(
+        conftest=IMPATIENT + "def pytest_configure(config): os.environ['FRESH'] = str(is_fresh(config))\n"
+        "def is_fresh(config): return getattr(config, 'workerinput', {}).get('workerid') in FRESH\n"
+        f"FRESH = {['gw0'] if mode == '-n0' else ['gw2']}",
+        test_import=f"""
+        def load_driver(): hang_in_native_code()
+        if os.environ["FRESH"] == "True": load_driver()
+        @pytest.mark.level1
+        @pytest.mark.ci_needs({marker})
+        def test_never(): pass
+        """,
+    )
+    project.record(mode, "--ci-timeout=1", status=1)
+    assert (project.results(), project.column("Case Level")) == ({"test_never": "timeout"}, {"test_never": "level1"})
+    assert "while starting" in project.message("test_never")
+    assert "in load_driver" in project.message("test_never")
+
+
+@pytest.mark.parametrize("mode", ["--ci-devices=0", "-n1"])
+@pytest.mark.parametrize(
+    "when",
+    [
+        "@pytest.hookimpl(wrapper=True)\ndef pytest_runtestloop():\n    stop(); return (yield)",
+        "def pytest_runtest_logfinish(): stop()",
+        "wait = clocks.Clocks.wait\nclocks.Clocks.wait = lambda self: (wait(self), noted('first') and stop())",
+    ],
+    ids=["before its first case", "after a case's reports", "after a case"],
+)
+def test_a_worker_that_is_stopped_outside_a_case_is_replaced(project, mode, when):
+    stop = f"def stop():\n    if {IN_WORKER} and not noted('stop'):\n"
+    stop += "        note('stop'); os.kill(os.getpid(), signal.SIGSTOP)\n"
+    project.write(conftest=IMPATIENT + stop + when, test_two=TWO)
+    project.record(mode, "--ci-timeout=1")
+    assert project.results() == {"test_first": "pass", "test_second": "pass"}
+    assert "killed after 2 s" in warnings_of(project)
+    assert not is_alive(project.notes("stop")[0]["pid"])
+
+
+def test_a_worker_may_wait_for_the_controller_for_longer_than_any_limit(project):
+    project.write(
+        conftest=IMPATIENT + "def pytest_ciresults_device_healthy(): time.sleep(3)",
+        test_quick="def test_fails(): assert False\ndef test_after(): pass",
+    )
+    project.record("--ci-devices=0", "--ci-timeout=0.5", status=1)
+    assert (project.results(), warnings_of(project)) == ({"test_fails": "fail", "test_after": "pass"}, "")
+
+
+@pytest.mark.parametrize("mode", ["--ci-devices=0", "-n1", "-n0 --ci-isolate"])
+@pytest.mark.parametrize("deed", ["os.closerange(3, 200)", "os.execv('/bin/sleep', ['sleep', '600'])"])
+def test_a_case_that_closes_our_descriptors_is_a_crash(project, mode, deed):
+    project.write(test_close=f"def test_closes(): {deed}\ndef test_after(): pass")
+    project.record(*mode.split(), status=1)
+    assert project.results() == {"test_closes": "crash", "test_after": "pass"}
+
+
+@pytest.mark.parametrize("mode", ["--ci-devices=0", "-n1"])
+def test_a_stray_process_that_holds_a_dead_workers_connection_does_not_hold_up_the_run(project, mode):
+    project.write(
+        test_stray="""
+        def test_dies():
+            fds = [fd for fd in range(3, 12) if os.path.exists(f"/proc/self/fd/{fd}")]
+            env = {"TMPDIR": os.environ["TMPDIR"]}
+            subprocess.run("/usr/bin/setsid /bin/sleep 600 &", shell=True, pass_fds=fds, env=env)
+            time.sleep(0.2); die()
+        def test_after(): pass
+        """
+    )
+    project.record(mode, status=1)
+    assert project.results() == {"test_dies": "crash", "test_after": "pass"}
+
+
+@pytest.mark.parametrize("mode", ["-n0", "-n1", "--ci-devices=0"])
+def test_a_fork_that_comes_back_into_pytest_ends_there(project, ciresults, mode):
+    project.write(
+        test_fork="""
+        @pytest.mark.parametrize("code", [0, 3, None])
+        def test_forks(code):
+            child = os.fork()
+            if child == 0:
+                return None if code is None else sys.exit(code)
+            assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == (code or 0)
+        def test_after(): note("after")
+        """
+    )
+    project.record(mode, "-Wignore")
+    assert (list(project.results().values()), len(project.notes("after"))) == (["pass"] * 4, 1)
+    assert ciresults("summary", "out.csv").status == 0
+
+
+def test_sigterm_ends_a_run_whose_test_left_a_thread(project):
+    project.write(
+        test_thread="""
+        import threading
+        def test_leaves():
+            threading.Thread(target=time.sleep, args=[600]).start()
+            note("running"); time.sleep(600)
+        """
+    )
+    process = project.start("--ci-csv=out.csv")
+    project.wait_for("running")
+    process.terminate()
+    began = time.monotonic()
+    assert project.finish(process).status != 0
+    assert (time.monotonic() - began < 20, project.results()) == (True, {"test_leaves": "interrupted"})
