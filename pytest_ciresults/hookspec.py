@@ -37,6 +37,11 @@ def pytest_ciresults_level(item: pytest.Item) -> str | None:
     """Return the Case Level of ``item``."""
 
 
+@pytest.hookspec(firstresult=True)
+def pytest_ciresults_needs(item: pytest.Item) -> Mapping[str, Any] | None:
+    """Return what ``item`` needs, as a dict with the keywords of ``ci_needs``. A ``ci_needs`` on the case wins."""
+
+
 @pytest.hookspec
 def pytest_ciresults_case_finished(config: pytest.Config, case: Case) -> None:
     """Receive a case's record, on the controller, once its row is written."""

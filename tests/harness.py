@@ -111,6 +111,7 @@ class Project:
         self.path = path
         self.env = {}
         self.plugins = []
+        self.is_quiet = False
         self._processes = []
         self.write(kit=KIT)
         self.write_file("pytest.ini", "[pytest]\npythonpath = .\n")
@@ -167,7 +168,8 @@ class Project:
         except subprocess.TimeoutExpired:
             pytest.fail(f"pytest hung:\n{process.log.read_text()}")
         outcome = Outcome(process.returncode, process.log.read_text(encoding="utf-8", errors="replace"))
-        print(outcome.output)
+        if not self.is_quiet:
+            print(outcome.output)
         return outcome
 
     def run(self, *arguments, **options):

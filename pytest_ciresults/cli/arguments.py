@@ -57,17 +57,28 @@ def add_format(parser: argparse.ArgumentParser, *choices: str) -> None:
 def add_gate(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--min-passed", metavar="N", type=int, default=1, help="require this many passed cases (default: 1)")
+    add("--max-skipped", metavar="N", help="allow each leg this many skipped cases, or a share such as 10%%")
     add("--expect", metavar="LABEL", action="append", default=[], help="require this leg; repeatable")
     add(
-        "--artifact", metavar="PATH", action="append", type=path, default=[],
+        "--artifact",
+        metavar="PATH",
+        action="append",
+        type=path,
+        default=[],
         help="list this file, or each in this folder, with its size and digest; repeatable",
-    )  # fmt: skip
+    )
 
 
 def summary_of(results: Results, arguments: argparse.Namespace) -> Summary:
     from ..reports.summary import summarize
 
-    return summarize(results, artifacts=arguments.artifact, min_passed=arguments.min_passed, expect=arguments.expect)
+    return summarize(
+        results,
+        artifacts=arguments.artifact,
+        min_passed=arguments.min_passed,
+        expect=arguments.expect,
+        max_skipped=arguments.max_skipped,
+    )
 
 
 def some_results(paths: Any, arguments: argparse.Namespace) -> Results:

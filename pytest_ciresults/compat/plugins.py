@@ -1,4 +1,4 @@
-"""Non-public parts of pytest-cov, pytest-timeout and pytest-rerunfailures."""
+"""Non-public parts of pytest-cov, pytest-dependency, pytest-rerunfailures and pytest-timeout."""
 
 from __future__ import annotations
 
@@ -7,12 +7,37 @@ from typing import Any
 
 import pytest
 
+from .table import patch
+
 FLAKY_STATUS = 7  # pytest-rerunfailures' exit status under --fail-on-flaky
 
 
 def fails_on_flaky(config: pytest.Config) -> bool:
     """The plugin looks for reruns among this process's items, so it misses those of other processes."""
     return bool(config.getoption("fail_on_flaky", False))
+
+
+def reruns_work_without_controller(config: pytest.Config) -> None:
+    """pytest-rerunfailures looks for its controller on 127.0.0.1, and a worker on another host dies of that.
+
+    Such a worker still reruns failures by itself. Only a crash there is not run again.
+    """
+    plugin: Any = config.pluginmanager.getplugin("rerunfailures")
+    if connect := getattr(plugin, "ClientStatusDB", None):
+
+        def connect_or_do_without(*arguments: object) -> object:
+            try:
+                return connect(*arguments)
+            except OSError:
+                return plugin.StatusDB()
+
+        patch(plugin, "ClientStatusDB", connect_or_do_without)
+
+
+def calls_depends(module: object) -> bool:
+    """Whether a test module has imported pytest-dependency's way to name dependencies while a case runs."""
+    imported = vars(module) if module else {}
+    return "pytest_dependency" in imported or getattr(imported.get("depends"), "__module__", "") == "pytest_dependency"
 
 
 def cancel_pytest_timeout(item: pytest.Item) -> None:

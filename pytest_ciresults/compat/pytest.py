@@ -31,6 +31,25 @@ def is_expected_to_fail(item: pytest.Item) -> bool:
     return bool(item.stash.get(xfailed_key, None)) and not item.config.getoption("runxfail")
 
 
+def verdict_of_marks(item: pytest.Item) -> str | None:
+    """``skip`` or ``xfail`` if that is settled before the case runs. The marks alone do not say whether they hold."""
+    from _pytest.skipping import evaluate_skip_marks, evaluate_xfail_marks
+
+    try:
+        owners = (getattr(item, "cls", None), getattr(item, "function", None))
+        if evaluate_skip_marks(item) or any(getattr(each, "__unittest_skip__", False) for each in owners):
+            return "skip"
+        return "xfail" if evaluate_xfail_marks(item) else None
+    except (Exception, pytest.fail.Exception):
+        return "error"  # a condition that cannot be evaluated, which running the case will report
+
+
+def remember_as_not_new(config: pytest.Config, nodeids: Sequence[str]) -> None:
+    """pytest notes the ids for ``--nf`` where it collects, but saves them only in the controller, which does not."""
+    known: set[str] = getattr(config.pluginmanager.getplugin("nfplugin"), "cached_nodeids", set())
+    known.update(nodeids)
+
+
 def silence_terminal(config: pytest.Config) -> None:
     """A worker has a terminal reporter of its own, which nobody sees until its stdout is let through."""
     if config.pluginmanager.has_plugin("terminalreporter"):

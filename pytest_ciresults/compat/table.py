@@ -18,6 +18,7 @@ class Use(Enum):
     OWN_LOOP = "handing a worker its cases"
     GUARDIANS = "ending a worker from outside"
     WAKING = "acting between xdist's events"
+    MARKS = "--ci-widen"
     # The rest are extras.
     UNCOUNTED_KILLS = "keeping a timeout out of --max-worker-restart"
     NO_NEEDLESS_WORKERS = "ending a run whose last worker hangs"
@@ -50,6 +51,7 @@ PARTS: dict[Use, dict[str, str]] = {
         _NODE: "channel",
     },
     Use.WAKING: {_SESSION: "queue loop_once shuttingdown worker_testreport"},
+    Use.MARKS: {"_pytest.skipping": "evaluate_skip_marks evaluate_xfail_marks"},
     Use.UNCOUNTED_KILLS: {_SESSION: "_failed_nodes_count"},
     Use.NO_NEEDLESS_WORKERS: {_SESSION: "_active_nodes _clone_node shuttingdown"},
     Use.SCOPE_SCHEDULERS: {

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterator, Sequence
-from typing import Any, Literal, NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Callable, Literal, NamedTuple
 
 import pytest
 
@@ -15,6 +15,11 @@ _WHOLE_HOST = ("allcards", "env_single")
 _ONE_DEVICE = ("onecard", "env_onecard")
 _RELEVANT = frozenset({"ci_needs", "xdist_group", *_WHOLE_HOST, *_ONE_DEVICE})
 _LEVEL = re.compile(r"level[0-9]+")
+_KEYWORDS: dict[str, tuple[Callable[[Any], bool], str]] = {
+    "devices": (lambda n: n == "all" or (type(n) is int and n >= 1), "give a whole number from 1, or 'all'"),
+    "isolate": (lambda flag: type(flag) is bool, "give True or False"),
+    "timeout": (lambda n: type(n) in (int, float) and 0 <= n < math.inf, "give seconds, or 0 for no limit"),
+}
 
 
 class Needs(NamedTuple):
@@ -29,43 +34,51 @@ class Needs(NamedTuple):
     """What is wrong with the marker."""
 
 
-def needs_of(items: Sequence[pytest.Item]) -> dict[pytest.Item, Needs]:
+def needs_of(config: pytest.Config, items: Sequence[pytest.Item]) -> dict[pytest.Item, Needs]:
     """The needs of the items that have any."""
+    ask_hook = bool(config.hook.pytest_ciresults_needs.get_hookimpls())
     found = {}
-    for item in _with_markers(items):
+    for item in items if ask_hook else with_markers(items):
         marks = [mark for node in item.iter_parents() for mark in reversed(node.own_markers) if mark.name in _RELEVANT]
-        if marks and (needs := _read(marks)) != Needs():
+        answer = item.ihook.pytest_ciresults_needs(item=item) if ask_hook else None
+        if (marks or answer is not None) and (needs := _read(marks, answer)) != Needs():
             found[item] = needs
     return found
 
 
-def _read(closest_first: list[pytest.Mark]) -> Needs:
+def _read(closest_first: list[pytest.Mark], from_hook: object) -> Needs:
+    """``ci_needs`` wins over the hook, keyword by keyword, and the hook over MindSpore's markers."""
     asked: dict[str, Any] = {}
+    source: dict[str, str] = {}
     groups = set()
     for mark in reversed(closest_first):
         if mark.name == "xdist_group":
             groups.add(str(mark.args[0] if mark.args else mark.kwargs.get("name", "default")))
         elif mark.name != "ci_needs":
             asked["devices"] = "all" if mark.name in _WHOLE_HOST else None
-        elif mark.args or mark.kwargs.keys() - {"devices", "isolate", "timeout"}:
-            return Needs(mistake="ci_needs takes only the keywords devices, isolate and timeout")
+            source.pop("devices", None)
+        elif mark.args or mark.kwargs.keys() - _KEYWORDS.keys():
+            return Needs(mistake=f"ci_needs takes only the keywords {', '.join(_KEYWORDS)}")
         else:
             asked.update(mark.kwargs)
-    devices, isolate, timeout = asked.get("devices"), asked.get("isolate"), asked.get("timeout")
-    if not (devices in (None, "all") or (type(devices) is int and devices >= 1)):
-        return Needs(mistake=f"ci_needs(devices={devices!r}): give a whole number from 1, or 'all'")
-    if not (timeout is None or (type(timeout) in (int, float) and 0 <= timeout < math.inf)):
-        return Needs(mistake=f"ci_needs(timeout={timeout!r}): give seconds, or 0 for no limit")
-    if not (isolate is None or type(isolate) is bool):
-        return Needs(mistake=f"ci_needs(isolate={isolate!r}): give True or False")
-    return Needs(devices, isolate, timeout, "_".join(sorted(groups)) or None)
+            source.update(dict.fromkeys(mark.kwargs, "ci_needs"))
+    if from_hook is not None:
+        if not isinstance(from_hook, Mapping) or from_hook.keys() - _KEYWORDS.keys():
+            advice = f"return None, or a dict with any of the keys {', '.join(_KEYWORDS)}"
+            return Needs(mistake=f"pytest_ciresults_needs returned {from_hook!r}; {advice}")
+        asked.update({key: value for key, value in from_hook.items() if key not in source})
+    for key, value in asked.items():
+        is_valid, advice = _KEYWORDS[key]
+        if value is not None and not is_valid(value):
+            return Needs(mistake=f"{source.get(key, 'pytest_ciresults_needs')}({key}={value!r}): {advice}")
+    return Needs(**asked, group="_".join(sorted(groups)) or None)
 
 
 def levels_of(config: pytest.Config, items: Sequence[pytest.Item]) -> dict[pytest.Item, str]:
     """The Case Level of the items that have one."""
     ask_hook = bool(config.hook.pytest_ciresults_level.get_hookimpls())
     levels = {}
-    for item in items if ask_hook else _with_markers(items):
+    for item in items if ask_hook else with_markers(items):
         level = item.ihook.pytest_ciresults_level(item=item) if ask_hook else None
         if level is not None:
             levels[item] = storable(f"level{level}" if isinstance(level, int) else str(level))
@@ -91,7 +104,7 @@ def _closest(node: object, names: list[str]) -> str:
     return names[-1] if isinstance(node, pytest.Class) else names[0]
 
 
-def _with_markers(items: Sequence[pytest.Item]) -> Iterator[pytest.Item]:
+def with_markers(items: Sequence[pytest.Item]) -> Iterator[pytest.Item]:
     """The items that have a marker, or inherit one. Neighbours share a parent, so the parent is asked once."""
     parent, inherits = None, False
     for item in items:

@@ -39,6 +39,7 @@ class Settings:
     ci_shard: Option[tuple[int, int] | None] = Option(
         None, "PART/PARTS", "Run one of PARTS parts, balanced by --ci-history.", parse=shard
     )
+    ci_widen = switch("Run with all devices the cases that would skip, or not exist, on one.")
     ci_isolate = switch("Run each case in a fresh process.")
     ci_timeout = Option(
         0.0, "SECONDS", "Kill a case that runs longer, and all that it started (default: no limit).", parse=number

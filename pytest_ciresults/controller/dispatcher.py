@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, Callable, Protocol
 
 import pytest
 
 from ..compat.pytest import warn
 from ..compat.xdist import Relayed
+from ..config.settings import settings_of
 from ..protocol import messages
 from ..recording.recorder import RESULT_OF_DEATH
 from ..recording.run_record import RunRecord
@@ -48,6 +50,8 @@ class Dispatcher:
         self.record = record
         self.scheduling: Scheduling | None = None
         """None in a run without workers."""
+        self.tell: Callable[[Executor, Event], None] = self.handle
+        """What executors call. ``--ci-widen`` puts itself in between."""
         self.is_ending = False
         self._recorder = record.recorder
         self._stand_ins: dict[Executor, Executor] = {}
@@ -90,6 +94,8 @@ class Dispatcher:
         if not worker.briefing.only:
             devices = worker.host.facts.pool.ids if self.scheduling else worker.briefing.devices
             self._recorder.saw_host(Host(worker.host.facts.name, placed.ip, placed.env_type, placed.platform, devices))
+            if not settings_of(self.config).ci_widen:
+                self.record.tally.pool_sizes[placed.ip] = len(worker.host.facts.pool.ids)
 
     def _on_not_collected(self, executor: Executor, file: messages.NotCollected) -> None:
         self._recorder.not_collected(executor.worker.name, executor.worker.placed, file)
@@ -119,6 +125,14 @@ class Dispatcher:
         if not _caller_of(executor):
             self._recorder.end(executor.node, executor.worker.heard_at, ended.seconds)
 
+    def postpone(self, executor: Executor, reports: Sequence[pytest.TestReport], ended: messages.Ended) -> None:
+        """In place of ``Ended``: record the attempt but keep it from pytest, as another will give the verdict."""
+        started, executor.running = executor.running, None
+        if started and (execution := self._recorder.running(executor.node)):
+            for report in reports:
+                execution.add(report)
+            self._recorder.await_retry(executor.node, started.case, executor.worker.heard_at, ended.seconds)
+
     def _on_relayed(self, executor: Executor, event: Relayed) -> None:
         hook, arguments = getattr(self.config.hook, event.hook), event.arguments
         if event.hook == "pytest_runtest_logreport":
@@ -144,7 +158,7 @@ class Dispatcher:
         assert caller.running
         if not self.is_ending:
             cases, devices = {caller.running.case: request.address}, caller.running.devices
-            fresh = FreshExecutor(self.fleet, self.handle, caller.worker.slot, devices, cases, (caller, request))
+            fresh = FreshExecutor(self.fleet, self.tell, caller.worker.slot, devices, cases, (caller, request))
             self._stand_ins[caller] = fresh
             fresh.start()
 
@@ -219,7 +233,7 @@ class Dispatcher:
         self.config.hook.pytest_runtest_logfinish(nodeid=nodeid, location=location)
         executor.running, executor.saw_failure = None, True
         if caller is None and request.was_made:
-            self._recorder.await_retry(executor.node, started.case)
+            self._recorder.await_retry(executor.node, started.case, wall_time())
         elif caller is None:
             self._recorder.end(executor.node, wall_time())
         return request.was_made

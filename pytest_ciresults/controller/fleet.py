@@ -101,7 +101,8 @@ class Fleet:
     def __init__(self, config: pytest.Config, launch: Launch, briefing: Briefing) -> None:
         self._config = config
         self._launch = launch
-        self._briefing = briefing
+        self.briefing = briefing
+        """What all workers are told alike."""
         self._specs: list[execnet.Spec] = []
         self._hosts_checked_at = now()
         self._used_slots: set[int] = set()
@@ -181,7 +182,7 @@ class Fleet:
         host, is_server = self.hosts[number], bool(spec and spec.socket and not told.get("only"))
         facts, position = host.facts, sum(each.device[0] == number for each in self.slots[:slot])
         devices = told.pop("devices", None) or ((device,) if facts.pool.ids else ())
-        briefing = self._briefing._replace(
+        briefing = self.briefing._replace(
             host=facts,
             slot=position,
             devices=devices,
@@ -200,7 +201,9 @@ class Fleet:
             caller = standing_in_for[0]
             worker.host.start_agent_in(caller.gateway)
             spec.socket, spec.popen, spec.via = None, True, caller.gateway.id
-        if worker.briefing.only or worker.slot in self._used_slots:  # a slot's first worker has the id that xdist chose
+        if (
+            worker.briefing.only or worker.briefing.view == "whole" or worker.slot in self._used_slots
+        ):  # a slot's first worker has the id that xdist chose
             spec.id = None
             self.group.allocate_id(spec)
         else:

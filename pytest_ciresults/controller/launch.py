@@ -23,6 +23,7 @@ RESTARTS_PER_WORKER = 4  # as xdist allows with -n
 OPEN_FILES = 48  # for a process with pytest, a guardian and our files
 OPEN_FILES_PER_WORKER = 12  # in the main process, for a worker and a fresh process beside it
 
+_UNITS = ("loadfile", "loadscope", "loadgroup")
 _ONLY_INFORM = ("collectonly", "showfixtures", "show_fixtures_per_test", "cacheshow", "markers", "help", "version")
 
 
@@ -57,6 +58,8 @@ class Launch:
         self.local: Host | None = None
         """None if all workers are remote."""
         self.mode = Mode.SERIAL
+        self.unit: str | None = None
+        """The ``--dist`` mode, if it only tells our planner which cases to keep together."""
         self.notices: list[str] = []
         self.locks: DeviceLocks | None = None
         # A pytest that a test starts takes no locks: its parent holds its device, and waiting could close a circle.
@@ -84,6 +87,12 @@ class Launch:
             raise CiResultsError("--ci-lock-devices has no devices to lock; also pass --ci-devices")
         if self._settings.ci_restart_on_failure and self.mode is not Mode.PLANNED:
             raise CiResultsError("--ci-restart-on-failure needs our own workers; leave out --dist, -n0 and --pdb")
+        if self._settings.ci_widen and not (self.request.pin and self.mode is Mode.PLANNED):
+            raise CiResultsError(
+                "--ci-widen needs our own workers; pass --ci-devices, and no -n0, --pdb or --dist=load"
+            )
+        if self._settings.ci_widen and (lacking := complaint(Use.MARKS)):
+            raise CiResultsError(lacking)
         if self.mode is Mode.SERIAL:
             self.local = self._survey(self.request)
             self._pin(self.local)
@@ -98,7 +107,10 @@ class Launch:
         only_tx = option.tx and not option.numprocesses
         if not (needs_worker or (dist_chosen or wants_planner if only_tx else option.numprocesses or self.request.pin)):
             return
-        self.mode = Mode.PLANNED if wants_planner and not dist_chosen and not other_schedulers else Mode.XDIST
+        if self.request.pin and option.dist in _UNITS and not option.distload:
+            self.unit = option.dist
+        is_ours = wants_planner and (self.unit or not dist_chosen) and not other_schedulers
+        self.mode = Mode.PLANNED if is_ours else Mode.XDIST
         needed = [Use.OWN_WORKERS, Use.OWN_LOOP] * (self.mode is Mode.PLANNED)
         if lacking := complaint(*needed, *[Use.GUARDIANS] * bool(needed or needs_worker)):
             raise CiResultsError(lacking)

@@ -95,7 +95,9 @@ class MainProcess:
         history, launch.notices = read_history(settings.ci_history) if settings.ci_history else ({}, [])
         # A split never depends on this machine's Env Type, nor on its cache.
         briefing = Briefing(
-            settings.portable(config.rootpath), shard_timings=settings.ci_shard and for_env_type(history, None)
+            settings.portable(config.rootpath),
+            unit=launch.unit,
+            shard_timings=settings.ci_shard and for_env_type(history, None),
         )
         if self._record is None:
             return briefing

@@ -9,11 +9,12 @@ from typing import Any, Callable
 import pytest
 
 from ..compat.execnet import Spec
+from ..compat.pytest import remember_as_not_new
 from ..compat.xdist import collection_difference, stop_status_line
 from ..config.settings import settings_of
 from ..planning import events
 from ..planning.estimates import Timings, for_env_type, with_timings
-from ..planning.jobs import Attempt, Device
+from ..planning.jobs import ALL_LEFT, Attempt, Device
 from ..planning.planner import Planner
 from ..protocol import messages, scratch
 from ..util.clock import now
@@ -27,6 +28,7 @@ from .fleet import Event, Gone, State
 from .health import can_check_health, complaint_about
 from .hosts import Host
 from .launch import RESTARTS_PER_WORKER, say
+from .widening import Widening
 
 TIME_FOR_STRAGGLERS = 10.0  # at least; the run begins without workers that take twice as long to start as others
 
@@ -46,6 +48,10 @@ class PlannedRun:
         """By slot."""
         self._reservations: dict[Executor, events.Reservation] = {}
         self._collection: messages.Collected | None = None
+        """The run's cases."""
+        self._of_workers: messages.Collected | None = None
+        """The first warm worker's. It is the same, except under ``--ci-widen``."""
+        self._widening: Widening | None = None
         self._first_collected_at = 0.0
         self._is_planned = self._is_stopped = False
         self._interruption: str | None = None
@@ -83,7 +89,14 @@ class PlannedRun:
         fleet.nodes.specs[:] = self._specs
         # A bare socket server cannot give a case a process on other devices.
         pools = [host.facts.pool.ids if host.runs_errands else () for host in fleet.hosts]
-        self._planner = Planner(pools, fleet.slots, locking=bool(fleet.locks))
+        census, largest = None, max(pools, key=len)
+        if settings_of(self._config).ci_widen and len(largest) > 1:
+            census = events.Reservation((), pools.index(largest), largest)
+            self._widening = Widening(self._dispatcher, self._widen)
+            self._dispatcher.tell = self._widening.sift
+            fleet.briefing = fleet.briefing._replace(view="narrow")
+        self._most_devices = len(largest)
+        self._planner = Planner(pools, fleet.slots, bool(fleet.locks), census)
         fleet.on_host_lost, fleet.inbox.on_tick = self._on_host_lost, self._on_tick
         self._tell(events.Tick())
         fleet.inbox.run_until(lambda: self._planner.is_over)
@@ -108,14 +121,15 @@ class PlannedRun:
         if isinstance(command, events.Give):
             worker = self._warm[command.slot].worker
             issued = command.recallable and worker.host.run(scratch.issue_tickets, worker.scratch, len(command.cases))
-            worker.send(messages.RunCases(command.cases, bool(issued)))
+            cases = self._widening.as_pinned_workers_count(command.cases) if self._widening else command.cases
+            worker.send(messages.RunCases(cases, bool(issued)))
         elif isinstance(command, events.Recall):
             worker = self._warm[command.slot].worker
             count = worker.host.run(scratch.recall_tickets, worker.scratch, command.number)
             self._tell(events.Recalled(command.slot, count or 0))
         elif isinstance(command, events.StartWorker):
             tells_failures = self._restarts_on_failure or can_check_health(self._config)
-            warm = WarmExecutor(fleet, self._dispatcher.handle, command.slot, asks=True, tells_failures=tells_failures)
+            warm = WarmExecutor(fleet, self._dispatcher.tell, command.slot, asks=True, tells_failures=tells_failures)
             self._warm[command.slot] = warm
             warm.start()
         elif isinstance(command, events.StartFresh):
@@ -131,12 +145,23 @@ class PlannedRun:
             fleet.locks.release([(fleet.hosts[host], name) for host, name in command.devices])
 
     def _start_fresh(self, reservation: events.Reservation) -> None:
+        fleet, tell, slot = self._fleet, self._dispatcher.tell, self._fleet.slot_on(reservation.host)
+        executor: Executor
+        if self._collection:
+            cases = {case: self._collection.addresses[case] for case in reservation.cases}
+            is_last_word = len(reservation.devices) == self._most_devices or any(
+                self._jobs[case].devices == ALL_LEFT for case in cases
+            )
+            executor = FreshExecutor(fleet, tell, slot, reservation.devices, cases, is_last_word=is_last_word)
+        else:  # the census
+            executor = WarmExecutor(fleet, tell, slot, devices=reservation.devices, asks=True, view="whole")
+        self._reservations[executor] = reservation
+        executor.start()
+
+    def _widen(self, case: int) -> None:
         assert self._collection
-        cases = {case: self._collection.addresses[case] for case in reservation.cases}
-        slot = self._fleet.slot_on(reservation.host)
-        fresh = FreshExecutor(self._fleet, self._dispatcher.handle, slot, reservation.devices, cases)
-        self._reservations[fresh] = reservation
-        fresh.start()
+        self._jobs[case] = self._jobs[case].widened(isolated := self._collection.addresses[case].isolated)
+        self._tell(events.Widen(case, isolated))
 
     # ---- What executors say ----
 
@@ -146,37 +171,49 @@ class PlannedRun:
 
     def _on_collected(self, executor: Executor, collected: messages.Collected) -> None:
         config, worker = self._config, executor.worker
-        config.hook.pytest_xdist_node_collection_finished(node=worker.node, ids=collected.nodeids)
-        if self._collection is None:
-            self._collection, self._first_collected_at = collected, now()
-            self._env_type = worker.placed.env_type
-            self._session.testscollected = collected.selected
-        elif difference := collection_difference(self._collection.nodeids, collected.nodeids, worker.name):
+        if executor in self._reservations:  # the census has done its work
+            self._collection = collected
+            executor.send_away()
+        elif self._of_workers is None:
+            self._of_workers, self._first_collected_at, self._env_type = collected, now(), worker.placed.env_type
+            self._collection = self._collection if self._widening else collected
+        elif difference := collection_difference(self._of_workers.nodeids, collected.nodeids, worker.name):
             config.hook.pytest_collectreport(report=difference)
             self._stop()
+        if self._collection is collected or not self._widening:
+            self._session.testscollected = collected.selected
+            config.hook.pytest_xdist_node_collection_finished(node=worker.node, ids=collected.nodeids)
         self._plan_when_ready()
 
     def _plan_when_ready(self) -> None:
         """Waiting for all workers lets a collection that differs stop the run before any case."""
-        collection, fleet = self._collection, self._fleet
-        if self._is_planned or self._is_stopped or collection is None:
+        config, collection, fleet = self._config, self._collection, self._fleet
+        if self._is_planned or self._is_stopped or collection is None or self._of_workers is None:
             return
         patience = max(TIME_FOR_STRAGGLERS, fleet.startup or 0.0)
         if any(each.state is State.STARTING for each in fleet.workers) and now() < self._first_collected_at + patience:
             return
         self._is_planned = True
-        if self._config.get_verbosity() >= 0 and not self._config.getoption("no_header", False):
-            say(self._config, f"{counted(len(fleet.slots), 'worker')} [{counted(collection.selected, 'item')}]\n")
+        for notice in collection.notices if len(fleet.slots) > 1 else ():
+            say(config, f"ciresults: {notice}")
+        if config.get_verbosity() >= 0 and not config.getoption("no_header", False):
+            say(config, f"{counted(len(fleet.slots), 'worker')} [{counted(collection.selected, 'item')}]\n")
+        remember_as_not_new(config, collection.nodeids)
         timings = for_env_type(self._timings(), self._env_type)
         jobs, fixtures = with_timings(collection.nodeids, collection.jobs, collection.fixtures, timings)
         if len({slot.device for slot in fleet.slots}) == len(fleet.slots):
             for case in collection.addresses:  # a worker with a device to itself is all that such a case asks for
-                if jobs[case].devices == 1:
+                if jobs[case].devices == 1 and not jobs[case].shares_process:
                     jobs[case] = jobs[case]._replace(devices=0)
+        if self._widening:
+            self._widening.compare(collection, self._of_workers, jobs, self._most_devices)
+        self._jobs = jobs
         self._stop_if_asked()
         self._tell(events.Planned(jobs, fixtures, fleet.startup or 0.0))
 
     def _on_ask(self, executor: Executor, ask: messages.Ask) -> None:
+        if executor in self._reservations:
+            return
         must_leave = ask.after_failure and self._restarts_on_failure
         if must_leave:
             self._suspects.add(executor)  # its devices are checked once it is off them
@@ -223,10 +260,12 @@ class PlannedRun:
             self._check_health(executor)
         self._stop_if_asked()
         if reservation := self._reservations.pop(executor, None):
-            assert isinstance(executor, FreshExecutor)
+            if self._collection is None:  # the census has died, and the dispatcher has said how
+                self._stop()
+            unbegun = tuple(executor.unbegun) if isinstance(executor, FreshExecutor) else ()
             for device in self._devices_of(executor) if gone.unreachable else ():
                 self._tell(events.Retire(device))
-            self._tell(events.FreshGone(reservation, tuple(executor.unbegun), retry))
+            self._tell(events.FreshGone(reservation, unbegun, retry))
             return
         # A case that times out is the case's fault, and costs one restart at most.
         if died and not (gone.postmortem.timed_out and gone.postmortem.findings.state == "in a case"):

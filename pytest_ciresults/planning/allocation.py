@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Container, Iterable, Iterator, Sequence
 
 from .events import Reservation
-from .jobs import ALL_DEVICES, Device, Job
+from .jobs import ALL_DEVICES, ALL_LEFT, Device, Job
 
 
 class Allocation:
@@ -33,6 +33,8 @@ class Allocation:
         self._jobs: Sequence[Job] = ()
         self._waiting: defaultdict[int, list[tuple[int, float, int]]] = defaultdict(list)
         """The cases without a reservation, by how many devices they need. The last goes first."""
+        self._last: list[int] = []
+        """The widened cases. They wait until all others have run, so that one process serves them all."""
         self._reserved: dict[Device, Reservation] = {}
         self.pending: list[Reservation] = []
         """The reservations whose process has not started."""
@@ -96,7 +98,14 @@ class Allocation:
     def request(self, cases: Iterable[int]) -> None:
         for case in cases:
             job = self._jobs[case]
-            insort(self._waiting[job.devices], (-job.rank, job.seconds or 0.0, -case))
+            if job.devices == ALL_LEFT:
+                self._last.append(case)
+            else:
+                insort(self._waiting[job.devices], (-job.rank, job.seconds or 0.0, -case))
+
+    def admit_last(self) -> None:
+        if self._last and not (self._processes or self._reserved or self.has_requests):
+            self._waiting[ALL_LEFT], self._last = sorted((0, 0.0, -case) for case in self._last), []
 
     @property
     def has_requests(self) -> bool:
@@ -123,25 +132,36 @@ class Allocation:
             for index in reversed(range(len(waiting))):
                 if self._jobs[-waiting[index][-1]].group not in groups_running:
                     in_order = tuple(name for name in self._healthy[host] if name in chosen)
-                    reservation = Reservation((-waiting.pop(index)[-1],), host, in_order)
+                    reservation = Reservation(self._take_with_companions(waiting, index), host, in_order)
                     self.pending.append(reservation)
                     self._reserved.update(dict.fromkeys(devices_of(reservation), reservation))
                     return len(chosen)
         return 0
 
+    def _take_with_companions(self, waiting: list[tuple[int, float, int]], index: int) -> tuple[int, ...]:
+        case = -waiting.pop(index)[-1]
+        if not self._jobs[case].shares_process:
+            return (case,)
+        jobs, group = self._jobs, self._jobs[case].group
+        companions = {
+            -each[-1] for each in waiting if jobs[-each[-1]].shares_process and jobs[-each[-1]].group == group
+        }
+        waiting[:] = [each for each in waiting if -each[-1] not in companions]
+        return tuple(sorted((case, *companions)))
+
     def _width(self, need: int, host: int) -> int:
         """All means all that the host began with, so a host that has lost a device cannot serve that need."""
-        return self._sizes[host] if need == ALL_DEVICES else need
+        return {ALL_DEVICES: self._sizes[host], ALL_LEFT: len(self._healthy[host])}.get(need, need)
 
     def release(self, reservation: Reservation) -> None:
         if reservation in self.pending:
             self.pending.remove(reservation)
-        for device in devices_of(reservation):
+        for device in devices_of(reservation) if reservation.cases else ():
             del self._reserved[device]
 
     def take_unmet(self) -> Iterator[int]:
         """Remove the waiting cases that no host can serve."""
-        for need in list(self._waiting):
+        for need in self._waiting.keys() - {ALL_LEFT}:
             if not any(0 < self._width(need, host) <= len(names) for host, names in enumerate(self._healthy)):
                 yield from (-entry[-1] for entry in self._waiting.pop(need))
 

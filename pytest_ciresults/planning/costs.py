@@ -11,7 +11,7 @@ FIRST_GUESS = 0.1  # seconds for a case, while there is no history and no case h
 
 class Costs:
     def __init__(self, jobs: Sequence[Job], fixtures: Sequence[Fixture]) -> None:
-        self.jobs = jobs
+        self.jobs = list(jobs)
         self.fixtures = fixtures
         self.has_history = not jobs or jobs[0].seconds is not None
         self.typical = 0.0 if self.has_history else FIRST_GUESS

@@ -81,6 +81,13 @@ class FreshGone(NamedTuple):
     retry: Attempt | None = None
 
 
+class Widen(NamedTuple):
+    """The case has skipped itself, and must run again with all devices in view."""
+
+    case: int
+    isolated: bool
+
+
 class Retire(NamedTuple):
     device: Device
 
@@ -89,7 +96,9 @@ class Stop(NamedTuple):
     """Let running cases end, and begin no more."""
 
 
-Event = Union[Tick, Planned, Asked, CaseBegan, FixtureUsed, Recalled, Locked, WorkerGone, FreshGone, Retire, Stop]
+Event = Union[
+    Tick, Planned, Asked, CaseBegan, FixtureUsed, Recalled, Locked, WorkerGone, FreshGone, Widen, Retire, Stop
+]
 
 # ---- Commands ----
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 ALL_DEVICES = -1
+ALL_LEFT = -2  # all devices of a host that have not been retired
 
 Device = tuple[int, str]
 """The number of a host, and the id of one of its devices."""
@@ -22,6 +23,17 @@ class Job(NamedTuple):
     """The shared fixtures that it needs, as positions in the list of ``Fixture``."""
     rank: int = 0
     """A lower rank starts first, whatever the timings say, as under ``--ff``."""
+    shares_process: bool = False
+    """Whether the cases of its group that need a fresh process get one together, and not one each."""
+    is_widened: bool = False
+    """Whether no warm worker can run it, as it exists or runs only with more devices in view."""
+
+    def widened(self, isolated: bool, keep_devices: bool = False) -> Job:
+        """The job for a process that sees all devices or, with ``keep_devices``, the several that it asks for."""
+        if keep_devices and self.devices not in (0, 1):
+            return self._replace(is_widened=True)
+        shares = self.shares_process or not isolated
+        return self._replace(group="widened", devices=ALL_LEFT, shares_process=shares, is_widened=True)
 
 
 class Fixture(NamedTuple):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from enum import Enum, auto
 from functools import partial
@@ -42,10 +43,20 @@ class Planner:
     ``Recall`` and ``Lock`` are questions. ``_advance`` stops at a question, and goes on from the answer.
     """
 
-    def __init__(self, hosts: Sequence[Sequence[str]], slots: Sequence[Slot], locking: bool = False) -> None:
-        """``hosts`` has, for each host, the devices that a fresh process can be given."""
+    def __init__(
+        self,
+        hosts: Sequence[Sequence[str]],
+        slots: Sequence[Slot],
+        locking: bool = False,
+        census: to.Reservation | None = None,
+    ) -> None:
+        """``hosts`` has, for each host, the devices that a fresh process can be given.
+
+        ``census`` is a process that only collects. It starts first, and workers may start beside it.
+        """
         self._slots = slots
         self._allocation = Allocation(hosts, locking)
+        self._allocation.pending += filter(None, [census])
         self._in_state: dict[_State, set[int]] = {state: set() for state in _State}
         self._in_state[_State.VACANT].update(range(len(slots)))
         self._states = [_State.VACANT] * len(slots)
@@ -90,7 +101,7 @@ class Planner:
         self._costs = Costs(event.jobs, event.fixtures)
         self._backlog = Backlog(self._costs, len(self._slots))
         self._startup = event.startup
-        self._allocation.plan(event.jobs)
+        self._allocation.plan(self._costs.jobs)
 
     def _on_asked(self, event: to.Asked) -> None:
         self._take_all_back(event.slot)
@@ -145,6 +156,11 @@ class Planner:
         else:
             self._backlog.retry(attempt)
 
+    def _on_widen(self, event: to.Widen) -> None:
+        jobs = self._costs.jobs
+        jobs[event.case] = jobs[event.case].widened(event.isolated)
+        self._allocation.request([event.case])
+
     def _on_retire(self, event: to.Retire) -> None:
         self._allocation.retire(event.device)
 
@@ -171,8 +187,12 @@ class Planner:
         if self._stopped:
             yield from self._send_away(lambda slot: True)
         elif self._backlog is None:
-            yield from self._start_workers(len(self._slots))
+            yield from self._start_reserved()
+            if not self._allocation.pending:
+                yield from self._start_workers(len(self._slots))
         else:
+            if not self._backlog:
+                self._allocation.admit_last()
             if self._allocation.has_requests:
                 self._reserve(self._backlog)
             if self._allocation.is_constrained:
@@ -193,8 +213,17 @@ class Planner:
 
     def _reserve(self, backlog: Backlog) -> None:
         # Any worker can report that such a case's needs are not met.
-        for case in self._allocation.take_unmet():
-            backlog.put_back([case])
+        unmet: defaultdict[object, list[int]] = defaultdict(list)
+        for case in sorted(self._allocation.take_unmet()):
+            job = self._costs.jobs[case]
+            if job.is_widened:
+                self._on_widen(to.Widen(case, isolated=False))
+            else:
+                unmet[job.group if job.shares_process else case].append(case)
+        for cases in unmet.values():
+            backlog.put_back(cases, tied=len(cases) > 1)
+        if not backlog:
+            self._allocation.admit_last()
         busy = {self._slots[slot].device for slot in self._in_state[_State.WORKING]}
         self._allocation.reserve(busy, {slot.device for slot in self._slots}, backlog.urgent)
 
@@ -296,6 +325,7 @@ _HANDLERS: dict[type, Callable[[Planner, Any], None]] = {
     to.Locked: Planner._on_locked,
     to.WorkerGone: Planner._on_worker_gone,
     to.FreshGone: Planner._on_fresh_gone,
+    to.Widen: Planner._on_widen,
     to.Retire: Planner._on_retire,
     to.Stop: Planner._on_stop,
 }

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 if TYPE_CHECKING:
     from ..devices.survey import Survey
@@ -22,6 +22,7 @@ class Address(NamedTuple):
     """The case's file, relative to the rootdir."""
     level: str
     timeout: float
+    isolated: bool
 
 
 class Briefing(NamedTuple):
@@ -37,6 +38,10 @@ class Briefing(NamedTuple):
     """The cases of a fresh process. A warm worker has none here, and collects the whole suite."""
     asks: bool = False
     """Whether it asks our dispatcher for cases. If not, pytest's or xdist's own loop hands them out."""
+    unit: str | None = None
+    """The ``--dist`` mode, where it tells our planner which cases to keep together."""
+    view: Literal["own", "narrow", "whole"] = "own"
+    """Under ``--ci-widen``: whether it sees fewer devices than plain pytest would, or all of them."""
     tells_failures: bool = False
     """Whether it drops its batch after a failure and asks again, so that the dispatcher can step in."""
     replaceable: bool = False

@@ -47,6 +47,10 @@ class Collected(NamedTuple):
     fixtures: Sequence[Fixture] = ()
     addresses: Mapping[int, Address] = {}
     """Of the cases that may need a process of their own."""
+    marks: Mapping[int, str] = {}
+    """Under ``--ci-widen``: the cases whose marks make them skip or xfail in this process."""
+    notices: Sequence[str] = ()
+    """Of an order that several workers cannot keep."""
 
 
 class Ask(NamedTuple):

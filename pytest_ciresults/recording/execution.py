@@ -52,9 +52,15 @@ class Execution:
             if self._result is None:
                 self._result, self._message = "fail", "another plugin ran the case again, and did not tell why"
             self._end_attempt(time)
-            self._begin_attempt(time)
+        self._begin_attempt(time)
         if start:
             self.start, self._first_attempt_here = start, len(self._attempts)
+
+    def leave_process(self, time: float, seconds: float | None) -> None:
+        """``seconds`` is how long the process had the case, by our own clock there."""
+        self._end_attempt(time)
+        if seconds is not None:
+            self._attempts[self._first_attempt_here :] = _checked(self._attempts[self._first_attempt_here :], seconds)
 
     def add(self, report: pytest.TestReport) -> None:
         when, subtest = report.when or "call", is_subtest(report)
@@ -108,12 +114,9 @@ class Execution:
         self._result, self._message, self._ended_at = result, keepable(message + earlier), time
 
     def record(self, time: float, utc_offset: int, seconds: float | None = None) -> Case:
-        """``seconds`` is how long the case's last process had it, by our own clock there."""
         if self._record is None:
-            self._end_attempt(time)
+            self.leave_process(time, seconds)
             attempts = self._attempts
-            if seconds is not None:
-                attempts[self._first_attempt_here :] = _checked(attempts[self._first_attempt_here :], seconds)
             if len(attempts) > 1:
                 attempts = [replace(attempt, stay=stay) for attempt, stay in zip(attempts, self._stays)]
             total = round(sum([attempt.seconds for attempt in attempts]), 3)

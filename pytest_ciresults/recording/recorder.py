@@ -112,9 +112,10 @@ class Recorder:
         if execution := self._running.get(node):
             self._emit(execution.record(max(time, execution.start.time), self.run.utc_offset, seconds), node)
 
-    def await_retry(self, node: Hashable, case: int) -> None:
-        """The case's process has died, and another will take the case up."""
-        self._awaiting_retry[case] = self._running.pop(node), wall_time()
+    def await_retry(self, node: Hashable, case: int, time: float, seconds: float | None = None) -> None:
+        """Another process will take the case up."""
+        self._running[node].leave_process(time, seconds)
+        self._awaiting_retry[case] = self._running.pop(node), time
 
     def not_collected(self, worker: str, place: Placed, file: NotCollected) -> None:
         """One row for a file that failed to import or skipped itself, however many workers say so."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -17,6 +18,10 @@ class Tally:
         self._csv_path = csv_path
         self._work: dict[tuple[str, str], tuple[int, float]] = {}
         """Cases and seconds, by host address and device."""
+        self._narrow_skips: Counter[tuple[str, int]] = Counter()
+        """Skipped cases, by host address and the number of devices that they saw."""
+        self.pool_sizes: dict[str, int] = {}
+        """By host address. Empty where nothing is pinned, or where ``--ci-widen`` sees to skips."""
         self.remarks: list[str] = []
         """What went wrong with the run itself."""
 
@@ -24,9 +29,18 @@ class Tally:
         for device, seconds in case.seconds_by_device().items():
             count, busy = self._work.get(device, (0, 0.0))
             self._work[device] = count + 1, busy + seconds
+        if case.result == "skip":
+            self._narrow_skips[case.ip, len(case.devices)] += 1
+
+    def _skip_lines(self) -> list[str]:
+        sizes = {ip: size for ip, size in self.pool_sizes.items() if size > 1}
+        count = sum(self._narrow_skips[ip, 1] for ip in sizes)
+        advice = "--ci-widen runs those that need more with all of them"
+        return [f"{counted(count, 'skipped case')} saw 1 of {max(sizes.values())} devices; {advice}"] if count else []
 
     def pytest_terminal_summary(self, terminalreporter: TerminalReporter) -> None:
         lines = self._device_lines() if len(self._work) > 1 else []
+        lines += self._skip_lines()
         if self._csv_path:
             lines.append(f"results: {self._csv_path}")
         if lines or self.remarks:

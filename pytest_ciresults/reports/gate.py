@@ -10,6 +10,7 @@ from typing import NamedTuple
 from ..results.legs import Leg, Results
 from ..results.records import Run
 from ..results.result_file import describe_unfinished
+from ..util.errors import CiResultsError
 from ..util.text import counted
 
 _NO_TESTS = 5
@@ -59,6 +60,18 @@ def matrix_problems(results: Results, passed: int, min_passed: int, expect: Sequ
         yield "there are no results"
     elif passed < min_passed:
         yield f"{counted(passed, 'case')} passed, fewer than the {min_passed} required"
+
+
+def too_many_skips(results: Results, limit: int | str) -> Iterator[str]:
+    """Leg by leg, so that a leg without its driver cannot hide among many good ones."""
+    if not (match := re.fullmatch(r"(\d+)|(\d+(?:\.\d+)?) ?%", str(limit).strip())) or float(match[2] or 0) > 100:
+        raise CiResultsError(
+            f"the most skipped cases cannot be {limit!r}; give a number such as 20, or a share such as 10%"
+        )
+    for leg in results.legs:
+        skipped, total = sum(case.result == "skip" for case in leg.cases), len(leg.cases)
+        if skipped > (int(match[1]) if match[1] else total * float(match[2]) / 100):
+            yield f"{leg.name}: {skipped} of {counted(total, 'case')} skipped, more than the {match[0]} allowed"
 
 
 def _shard_problems(results: Results, expect: Sequence[str] = ()) -> Iterator[str]:

@@ -19,6 +19,7 @@ from ..util.text import natural_order, storable
 from . import gate
 
 SLOWEST = 10
+NOTABLE = 0.1  # seconds that a fixture must have wasted to be named
 
 Status = Literal["success", "failure"]
 
@@ -76,6 +77,26 @@ class FoldedWarning:
 
 
 @dataclass(frozen=True)
+class SkipReason:
+    reason: str
+    cases: int
+    legs: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class RepeatedFixture:
+    """A shared fixture that a leg set up more than once."""
+
+    fixture: str
+    leg: str
+    setups: int
+    seconds: float
+    """Of all its set-ups and teardowns."""
+    repeated_seconds: float
+    """The part of ``seconds`` that one set-up and one teardown would have saved."""
+
+
+@dataclass(frozen=True)
 class Artifact:
     name: str
     size: int
@@ -100,12 +121,26 @@ class Summary:
     slowest: tuple[SlowCase, ...]
     warnings: tuple[FoldedWarning, ...]
     artifacts: tuple[Artifact, ...]
+    skips: tuple[SkipReason, ...] = ()
+    fixtures: tuple[RepeatedFixture, ...] = ()
 
 
-def summarize(results: Results, *, artifacts: Paths = (), min_passed: int = 1, expect: Sequence[str] = ()) -> Summary:
-    """Tell the run, and judge it. ``expect`` names legs that must be there."""
+def summarize(
+    results: Results,
+    *,
+    artifacts: Paths = (),
+    min_passed: int = 1,
+    expect: Sequence[str] = (),
+    max_skipped: int | str | None = None,
+) -> Summary:
+    """Tell the run, and judge it.
+
+    ``expect`` names legs that must be there. ``max_skipped`` is a number of cases or a text such as ``"10%"``,
+    and holds for each leg.
+    """
     passed = sum(case.result == "pass" for leg in results.legs for case in leg.cases)
-    problems = gate.matrix_problems(results, passed, min_passed, [expect] if isinstance(expect, str) else expect)
+    problems = [*gate.matrix_problems(results, passed, min_passed, [expect] if isinstance(expect, str) else expect)]
+    problems += () if max_skipped is None else gate.too_many_skips(results, max_skipped)
     return summarize_part(results, tuple(problems), tuple(_artifacts(artifacts)))
 
 
@@ -117,6 +152,7 @@ def summarize_part(results: Results, problems: Sequence[str] = (), artifacts: tu
     problems = (*gate.incompleteness(results), *problems)
     failures = _incidents(results, flaky=False)
     timed = ((case, leg.name) for leg in results.legs for case in leg.cases)
+    repeated = (each for leg in results.legs for each in _repeated_fixtures(leg) if each.repeated_seconds >= NOTABLE)
     slowest = heapq.nlargest(SLOWEST, timed, key=lambda each: each[0].seconds)
     return Summary(
         status="failure" if problems or failures else "success",
@@ -135,6 +171,8 @@ def summarize_part(results: Results, problems: Sequence[str] = (), artifacts: tu
         slowest=tuple(SlowCase(case.test, case.seconds, leg) for case, leg in slowest),
         warnings=_warnings(results),
         artifacts=artifacts,
+        skips=_skip_reasons(results),
+        fixtures=tuple(heapq.nlargest(SLOWEST, repeated, key=lambda each: each.repeated_seconds)),
     )
 
 
@@ -160,7 +198,8 @@ def _leg_summary(leg: Leg, timeline: Timeline) -> LegSummary:
         DeviceUse(*key, len(busy[key]), round(sum(busy[key]), 3))
         for key in sorted(busy, key=lambda key: natural_order(" ".join(key)))
     )
-    work = sum(map(sum, busy.values()))
+    # A fixture counts once, so that the time of setting it up again shows as distance from the bound.
+    work = sum(map(sum, busy.values())) - sum(each.repeated_seconds for each in _repeated_fixtures(leg))
     lanes = max(len(devices), _most_at_once(leg.cases), 1)
     bound = max(work / lanes, max((case.seconds for case in leg.cases), default=0.0))
     counts = _counts(leg.cases)
@@ -169,6 +208,28 @@ def _leg_summary(leg: Leg, timeline: Timeline) -> LegSummary:
         leg.name, "failure" if failed else "success", counts, _span(leg.cases, (), timeline), round(bound, 3),
         _span(leg.cases, leg.runs, timeline), devices,
     )  # fmt: skip
+
+
+def _repeated_fixtures(leg: Leg) -> Iterator[RepeatedFixture]:
+    uses: defaultdict[str, defaultdict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    for case in leg.cases:
+        for key, phase, seconds in case.fixtures:
+            uses[key][phase].append(seconds)
+    for key, phases in uses.items():
+        if (setups := len(phases.get("setup", ()))) > 1:
+            total, once = sum(map(sum, phases.values())), sum(map(min, phases.values()))
+            yield RepeatedFixture(key, leg.name, setups, round(total, 3), round(total - once, 3))
+
+
+def _skip_reasons(results: Results) -> tuple[SkipReason, ...]:
+    """The commonest first. A bare CSV has no reasons."""
+    legs_by_reason: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for leg in results.legs:
+        for case in leg.cases:
+            if case.result == "skip" and case.attempts:
+                legs_by_reason[case.message.strip().partition("\n")[0]][leg.name] += 1
+    reasons = (SkipReason(reason, sum(legs.values()), tuple(legs)) for reason, legs in legs_by_reason.items())
+    return tuple(sorted(reasons, key=lambda each: -each.cases))
 
 
 def _most_at_once(cases: Sequence[Case]) -> int:

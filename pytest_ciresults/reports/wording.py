@@ -102,9 +102,19 @@ def detail_tables(summary: Summary) -> Iterator[Table]:
         for leg in summary.legs
         for use in leg.devices
     ]  # fmt: skip
+    skips = [
+        (UsersText("; ".join(each.legs)), str(each.cases), first_line(each.reason or "(no reason given)"))
+        for each in summary.skips
+    ]
+    fixtures = [
+        (UsersText(each.leg), UsersText(each.fixture), str(each.setups), f"{each.seconds:.1f} s")
+        for each in summary.fixtures
+    ]
     for table in (
         _table("Flaky", "Leg|Test|First attempt", flaky),
+        _table("Skipped", "Leg|Cases|Reason", skips, 1),
         _table("Slowest", "Leg|Test|Time", slowest, 2),
+        _table("Fixtures set up more than once", "Leg|Fixture|Set-ups|Time", fixtures, 2, 3),
         _table("Devices", "Leg|Host|Device|Cases|Busy|Of wall time", devices, 3, 4, 5),
     ):
         if table.rows:

@@ -6,22 +6,21 @@ import os
 import traceback
 from collections.abc import Generator
 from contextlib import AbstractContextManager, nullcontext
-from functools import cached_property
 from typing import TYPE_CHECKING, Callable
 
 import pytest
 
 from ..compat.plugins import cancel_pytest_timeout
 from ..compat.pytest import crash_message, skip_reason, tear_down_for, warn
-from ..config.markers import Needs, levels_of, needs_of
+from ..config.markers import Needs
 from ..config.settings import settings_of
 from ..protocol import messages
-from ..protocol.briefing import Address, Briefing, Connection
+from ..protocol.briefing import Briefing, Connection
 from ..util.clock import now
-from .catalog import jobs_of, occurrences, path_of, ungrouped_id
+from .catalog import Catalog
 from .fixtures import FixtureTimer
 from .placement import place
-from .plans import Plan, Refusals, plan_for, timeout_of
+from .plans import Plan, Refusals, plan_for
 
 if TYPE_CHECKING:
     from .clocks import Clocks
@@ -38,8 +37,8 @@ def run_cases_here(config: pytest.Config, connection: Connection | Briefing) -> 
     if briefing.only:
         from .selection import FreshSelection
 
-        register(FreshSelection(config, briefing.only))
-    elif shard and briefing.shard_timings:
+        register(FreshSelection(config, briefing.only, may_widen=briefing.view == "narrow"))
+    elif shard and briefing.shard_timings and briefing.view != "narrow":
         from .selection import ShardSelection
 
         register(sharding := ShardSelection(*shard, briefing.shard_timings))
@@ -66,13 +65,10 @@ class Cases:
             self._clocks = Clocks(guard, settings_of(config).ci_timeout)
         self._hooks_in_time = self._run_level_hooks()
         self._pid = self._pid_of_case = os.getpid()
-        self._items: list[pytest.Item] = []
-        self._positions: dict[pytest.Item, int] = {}
-        self._levels: dict[pytest.Item, str] = {}
-        self._needs: dict[pytest.Item, Needs] = {}
+        self._as_collected: list[pytest.Item] = []
+        self._catalog = Catalog(config, ())
         self._plans: dict[pytest.Item, Plan] = {}
         self._plan = self._usual_plan = Plan()
-        self._has_group_suffixes = config.getoption("loadgroup", False)
         self._attempts = 0
         self.running: pytest.Item | None = None
         self.after_fresh: Callable[[pytest.Item, pytest.Item | None, bool], None] = _tear_down
@@ -95,6 +91,11 @@ class Cases:
             message = crash_message(report) if report.failed else skip_reason(report)
             self._link.send(messages.NotCollected(report.nodeid, report.failed, message))
 
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None, None, None]:
+        self._as_collected = list(items)
+        return (yield)
+
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         config, briefing, items = self._config, self._briefing, session.items
@@ -104,33 +105,32 @@ class Cases:
                 f"{hook} is not used: this file loads too late. Move the hook to the top-level conftest.py.",
                 file,
             )
-        self._items, self._positions = items, {item: case for case, item in enumerate(items)}
-        self._levels, self._needs = levels_of(config, items), needs_of(items)
+        catalog = self._catalog = Catalog(config, items)
         self._usual_plan = plan_for(config, briefing, Needs())
-        self._plans = {item: plan_for(config, briefing, needs) for item, needs in self._needs.items()}
+        self._plans = {item: plan_for(config, briefing, needs) for item, needs in catalog.needs.items()}
         if any(plan.refusal for plan in (self._usual_plan, *self._plans.values())):
             config.pluginmanager.register(Refusals(self._plan_of))
-        collected = messages.Collected(len(items), self._sharding.shard if self._sharding else None)
+        shard = self._sharding.shard if self._sharding else None
         if briefing.asks and not briefing.only:
-            jobs, fixtures = jobs_of(items, self._needs)
-            addresses = {self._positions[item]: self._address(item) for item, own in self._needs.items() if own.devices}
-            nodeids = [item.nodeid for item in items]
-            collected = collected._replace(nodeids=nodeids, jobs=jobs, fixtures=fixtures, addresses=addresses)
-        self._link.send(collected)
+            self._link.send(catalog.for_planner(briefing, shard, self._as_collected))
+        else:
+            self._link.send(messages.Collected(len(items), shard))
+        if not (briefing.asks and briefing.devices) and config.pluginmanager.has_plugin("dependency"):
+            self._warn_of_isolated_dependents()
         if self._clocks:
             self._clocks.wait()
 
     def _plan_of(self, item: pytest.Item) -> Plan:
         return self._plans.get(item, self._usual_plan)
 
-    @cached_property
-    def _occurrences(self) -> list[int]:
-        return occurrences(self._items)
-
-    def _address(self, item: pytest.Item) -> Address:
-        occurrence = self._occurrences[self._positions[item]] if item in self._positions else 0
-        timeout = timeout_of(self._config, self._needs.get(item, Needs()))
-        return Address(item.nodeid, occurrence, path_of(item), self._levels.get(item, ""), timeout)
+    def _warn_of_isolated_dependents(self) -> None:
+        """Only our planner, with devices to give, can put such cases into one fresh process together."""
+        if not any(plan.fresh for plan in (self._usual_plan, *self._plans.values())):
+            return
+        order = self._catalog.order()
+        if any(group in order.dependent and self._plan_of(item).fresh for item, group in order.groups.items()):
+            text = "pytest-dependency cannot see the result of a case in another process, and skips what depends on it"
+            warn(self._config, f"{text}; with --ci-devices and no --dist=load, such cases share a fresh process")
 
     # ---- One case ----
 
@@ -143,9 +143,9 @@ class Cases:
             os._exit(0)
         self.running, self._plan, self._attempts, began = item, self._plan_of(item), 0, now()
         file, line, _ = item.location
-        nodeid = ungrouped_id(item) if self._has_group_suffixes else item.nodeid
-        level, line = self._levels.get(item, ""), None if line is None or line < 0 else line + 1
-        self._link.send(messages.Started(self._positions.get(item, -1), nodeid, file, line, level, self._plan.devices))
+        catalog, line = self._catalog, None if line is None or line < 0 else line + 1
+        case, level = catalog.positions.get(item, -1), catalog.levels.get(item, "")
+        self._link.send(messages.Started(case, catalog.nodeid(item), file, line, level, self._plan.devices))
         if self._clocks:
             self._clocks.begin_attempt(0.0 if self._plan.fresh else self._plan.timeout)
         handled = yield
@@ -195,7 +195,9 @@ class Cases:
             return None
         cancel_pytest_timeout(item)  # the fresh process keeps that time itself
         environment = {**dict.fromkeys(os.environ), **(self._environment or {})}
-        self._link.send(messages.RunFresh(self._address(item), environment, str(self._config.invocation_params.dir)))
+        self._link.send(
+            messages.RunFresh(self._catalog.address(item), environment, str(self._config.invocation_params.dir))
+        )
         with self.waiting():
             while not isinstance(answer := self._link.receive(), messages.FreshEnded):
                 pass  # `Leave` takes effect after this case

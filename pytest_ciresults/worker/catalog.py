@@ -2,46 +2,119 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from functools import cache
+from functools import cache, cached_property
+from typing import TYPE_CHECKING
 
 import pytest
 
-from ..config.markers import Needs
+from ..compat.pytest import verdict_of_marks
+from ..config.markers import Needs, levels_of, needs_of
+from ..config.settings import settings_of
 from ..planning.jobs import ALL_DEVICES, Fixture, Job
+from ..protocol.briefing import Address, Briefing
+from ..protocol.messages import Collected
+from ..results.records import Shard
 from .fixtures import shared_fixtures
+from .plans import timeout_of
+
+if TYPE_CHECKING:
+    from .order import Order
 
 
-def jobs_of(items: Sequence[pytest.Item], needs: Mapping[pytest.Item, Needs]) -> tuple[list[Job], list[Fixture]]:
-    """Without their timings. Equal jobs are one object, which keeps their message small."""
+class Catalog:
+    def __init__(self, config: pytest.Config, items: Sequence[pytest.Item]) -> None:
+        self._config = config
+        self._items = items
+        self._has_group_suffixes = config.getoption("loadgroup", False)
+        self.needs = needs_of(config, items)
+        self.levels = levels_of(config, items)
+        self.positions = {item: case for case, item in enumerate(items)}
 
-    @cache
-    def job(module: str, own: Needs | None, fixtures: tuple[int, ...]) -> Job:
-        if own is None:
-            return Job(module, fixtures=fixtures)
-        return Job(module, None, own.group, ALL_DEVICES if own.devices == "all" else own.devices or 0, fixtures)
+    def nodeid(self, item: pytest.Item) -> str:
+        """Without the ``@group`` that loadgroup appends up to xdist 3.8."""
+        end = item.nodeid.rfind(f"::{item.name}@") if self._has_group_suffixes else -1
+        return item.nodeid if end < 0 else f"{item.nodeid[:end]}::{item.name}"
 
-    used, fixtures = shared_fixtures(items)
-    return [job(item.nodeid.partition("::")[0], needs.get(item), own) for item, own in zip(items, used)], fixtures
+    def address(self, item: pytest.Item) -> Address:
+        root, needs = self._config.rootpath, self.needs.get(item, Needs())
+        return Address(
+            item.nodeid,
+            self._occurrences.get(item, 0),
+            str(item.path.relative_to(root) if item.path.is_relative_to(root) else item.path),
+            self.levels.get(item, ""),
+            timeout_of(self._config, needs),
+            self._is_isolated(needs),
+        )
 
+    @cached_property
+    def _occurrences(self) -> dict[pytest.Item, int]:
+        seen: Counter[str] = Counter()
+        numbers = {}
+        for item in self._items:
+            numbers[item] = seen[item.nodeid]
+            seen[item.nodeid] += 1
+        return numbers
 
-def occurrences(items: Sequence[pytest.Item]) -> list[int]:
-    """For each item, how many before it have the same node id."""
-    seen: Counter[str] = Counter()
-    numbers = []
-    for item in items:
-        numbers.append(seen[item.nodeid])
-        seen[item.nodeid] += 1
-    return numbers
+    def _is_isolated(self, needs: Needs) -> bool:
+        return settings_of(self._config).ci_isolate if needs.isolate is None else needs.isolate
 
+    def order(self, unit: str | None = None) -> Order:
+        from .order import order_of  # only a planner or a shard needs it
 
-def path_of(item: pytest.Item) -> str:
-    root = item.config.rootpath
-    return str(item.path.relative_to(root) if item.path.is_relative_to(root) else item.path)
+        return order_of(self._config, self._items, self.needs, unit)
 
+    def jobs(self, order: Order) -> tuple[list[Job], list[Fixture]]:
+        """Without their timings. Equal jobs are one object, which keeps their message small."""
+        used, fixtures = shared_fixtures(self._items)
+        widths = self._widths(order.groups, order.dependent)
 
-def ungrouped_id(item: pytest.Item) -> str:
-    """Up to xdist 3.8, loadgroup appends ``@group`` to node ids."""
-    end = item.nodeid.rfind(f"::{item.name}@")
-    return item.nodeid if end < 0 else f"{item.nodeid[:end]}::{item.name}"
+        @cache
+        def job(module: str, group: str | None, devices: int, fixtures: tuple[int, ...], rank: int) -> Job:
+            return Job(module, None, group, devices, fixtures, rank, shares_process=group in order.dependent)
+
+        groups, ranks = order.groups.get, order.ranks.get
+        jobs = [
+            job(item.nodeid.partition("::")[0], groups(item), widths.get(item, 0), own, ranks(item, 0))
+            for item, own in zip(self._items, used)
+        ]
+        return jobs, fixtures
+
+    def _widths(self, groups: Mapping[pytest.Item, str], dependent: frozenset[str]) -> dict[pytest.Item, int]:
+        """How many devices each case needs to itself. Cases that depend on each other need one process for all."""
+        widths = {
+            item: ALL_DEVICES if own.devices == "all" else own.devices
+            for item, own in self.needs.items()
+            if own.devices
+        }
+        chains: defaultdict[str, list[pytest.Item]] = defaultdict(list)
+        for item, group in groups.items() if dependent else ():
+            if group in dependent:
+                chains[group].append(item)
+        for chain in chains.values():
+            asked = {widths.get(item, int(self._is_isolated(self.needs.get(item, Needs())))) for item in chain}
+            if any(asked):
+                widths.update(dict.fromkeys(chain, ALL_DEVICES if ALL_DEVICES in asked else max(asked)))
+        return widths
+
+    def for_planner(self, briefing: Briefing, shard: Shard | None, as_collected: Sequence[pytest.Item]) -> Collected:
+        items, order = self._items, self.order(briefing.unit)
+        (jobs, fixtures), notices = self.jobs(order), list(order.notices)
+        if items != as_collected and not (order.ranks or notices or any(each.key.endswith("]") for each in fixtures)):
+            # pytest itself sorts for --ff, --nf and fixtures with parameters. Other reasons we cannot know.
+            left = {item for item in items if item not in order.groups}
+            if [item for item in as_collected if item in left] != [item for item in items if item in left]:
+                notices.append("a plugin has sorted the cases, but they start longest first; see --dist=loadfile")
+        wanted = (case for case, job in enumerate(jobs) if job.devices or briefing.view == "whole")
+        marks = map(verdict_of_marks, items) if briefing.view != "own" else ()
+        return Collected(
+            len(items),
+            shard,
+            list(map(self.nodeid, items)) if self._has_group_suffixes else [item.nodeid for item in items],
+            jobs,
+            fixtures,
+            {case: self.address(items[case]) for case in wanted},
+            {case: verdict for case, verdict in enumerate(marks) if verdict},
+            notices,
+        )

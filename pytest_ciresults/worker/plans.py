@@ -32,7 +32,7 @@ def plan_for(config: pytest.Config, briefing: Briefing, needs: Needs) -> Plan:
     settings, timeout = settings_of(config), timeout_of(config, needs)
     if needs.mistake:
         return Plan(refusal=needs.mistake)
-    if briefing.only:
+    if briefing.only and not (isinstance(needs.devices, int) and needs.devices > max(len(briefing.devices), 1)):
         return Plan(timeout)
     plan = _for_devices(config, briefing, needs)
     if plan.refusal:
@@ -61,7 +61,7 @@ def _for_devices(config: pytest.Config, briefing: Briefing, needs: Needs) -> Pla
     elif briefing.asks:  # the planner hands a warm worker only those that no host can serve
         reason = "no host has that many left"
     elif settings.in_worker:
-        return Plan(refusal=f"this case needs {wanted}, which --dist cannot give it; leave --dist out")
+        return Plan(refusal=f"this case needs {wanted}, which this --dist cannot give it; leave --dist out")
     elif settings.ci_lock_devices and len(pool) > 1:
         return Plan(refusal=f"this case needs {wanted}, and without workers only one is locked; leave -n0 out")
     else:

@@ -13,7 +13,7 @@ from typing import Any
 import pytest
 
 from ..compat.execnet import Channel
-from ..compat.plugins import coverage_joins_others
+from ..compat.plugins import coverage_joins_others, reruns_work_without_controller
 from ..compat.pytest import silence_terminal
 from ..compat.xdist import send_any_text
 from ..config.settings import adopt_settings, settings_of
@@ -90,6 +90,7 @@ class WorkerProcess:
         if self._shows_output:
             os.dup2(2, 1)
         coverage_joins_others(config)
+        reruns_work_without_controller(config)
 
     def configure(self) -> Connection | None:
         """Once conftest.py has loaded and xdist has set up its end."""

@@ -10,12 +10,11 @@ from pathlib import Path
 import pytest
 
 from ..compat.pytest import collect_despite_last_failed
-from ..config.markers import needs_of
 from ..planning.estimates import Timings, with_timings
 from ..planning.shards import split
 from ..protocol.briefing import Address
 from ..results.records import Shard
-from .catalog import jobs_of
+from .catalog import Catalog
 
 
 class ShardSelection:
@@ -35,8 +34,9 @@ class ShardSelection:
         self, config: pytest.Config, items: list[pytest.Item]
     ) -> Generator[None, None, None]:
         yield
-        nodeids = [item.nodeid for item in items]
-        jobs, fixtures = with_timings(nodeids, *jobs_of(items, needs_of(items)), self._timings)
+        catalog = Catalog(config, items)
+        nodeids = list(map(catalog.nodeid, items))
+        jobs, fixtures = with_timings(nodeids, *catalog.jobs(catalog.order()), self._timings)
         parts, digest = split(nodeids, jobs, fixtures, self._parts)
         config.hook.pytest_deselected(items=[item for item, part in zip(items, parts) if part != self._part])
         items[:] = [item for item, part in zip(items, parts) if part == self._part]
@@ -46,8 +46,9 @@ class ShardSelection:
 class FreshSelection:
     """Collects only the files of the given cases. It keeps the user's arguments, as node ids depend on them."""
 
-    def __init__(self, config: pytest.Config, cases: Sequence[Address]) -> None:
+    def __init__(self, config: pytest.Config, cases: Sequence[Address], may_widen: bool) -> None:
         self._cases = cases
+        self._may_widen = may_widen
         files = {config.rootpath / case.path for case in cases}
         self._leads_there = files.union(*(file.parents for file in files))
         self._errors: list[str] = []
@@ -88,13 +89,17 @@ class FreshSelection:
         name, path = case.nodeid.rpartition("::")[2], session.config.rootpath / case.path
         vanished = _Vanished.from_parent(session, name=name, nodeid=case.nodeid, path=path)
         vanished.reason = "\n".join(self._errors) or "Its id must not depend on the process or on its devices."
+        vanished.skips = self._may_widen
         return vanished
 
 
 class _Vanished(pytest.Item):
     reason: str
+    skips: bool
 
     def setup(self) -> None:
+        if self.skips:  # and so runs again with all devices in view
+            pytest.skip("not collected on these devices")
         pytest.fail(f"a fresh process did not collect this case again. {self.reason}", pytrace=False)
 
     def runtest(self) -> None:

@@ -131,3 +131,12 @@ def test_a_bad_output_is_refused_under_its_own_name(ciresults, command):
         assert (call.status, cause in call.errors) == (2, True), call.errors
     ciresults(*command, "a.tsv", "-o", "a.tsv")
     assert names("a.tsv") == [("0", "a")]
+
+
+def test_diff_can_fail_on_cases_that_are_newly_skipped_or_removed(ciresults):
+    write_run(Path("base.csv"), case("a"), case("b"), case("c"))
+    write_run(Path("skips.csv"), case("a"), case("b"), case("c", "skip"))
+    write_run(Path("lacks.csv"), case("a"), case("b"))
+    for new, option in [("skips.csv", "--fail-on-skipped"), ("lacks.csv", "--fail-on-removed")]:
+        options = ["--fail-on-slower", "--fail-on-skipped", "--fail-on-removed"]
+        assert [each for each in options if ciresults("diff", "base.csv", new, each).status] == [option]

@@ -92,7 +92,7 @@ def test_a_proxy_that_cannot_be_reached_is_one_line(project, request):
         unused.bind(("127.0.0.1", 0))
         proxy = f"--px=id=a//socket=127.0.0.1:{unused.getsockname()[1]}"
         outcome = project.run("--ci-devices=0", proxy, "--tx=popen//via=a")
-    _banner, line = outcome.output.strip().splitlines()
+    _banner, line = filter(None, outcome.output.splitlines())
     assert (outcome.status, "cannot reach" in line) == (4, True)
 
 
@@ -101,3 +101,18 @@ def test_a_bare_socket_server_outlives_a_timeout(project):
     server = f"--tx={start_server(project, 'bare')}//chdir={project.path}"
     project.record("--ci-devices=0", "--ci-timeout=1", server, status=1)
     assert project.results() == {"test_hangs": "timeout", "test_after": "pass"}
+
+
+def test_reruns_work_in_a_worker_that_cannot_reach_the_controllers_loopback(project):
+    project.plugins = ["rerunfailures"]
+    project.write(
+        conftest="""
+        import socket
+        closed = socket.socket(); closed.bind(("127.0.0.1", 0))
+        @pytest.hookimpl(trylast=True)
+        def pytest_configure_node(node): node.workerinput["sock_port"] = closed.getsockname()[1]
+        """,
+        test_flaky="def test_flaky():\n note('try'); assert noted('try') == 2",
+    )
+    project.record("--ci-devices=0", "--reruns=1")
+    assert [attempt["result"] for attempt in project.ending("test_flaky")["attempts"]] == ["fail", "pass"]

@@ -149,3 +149,13 @@ def test_artifacts_of_one_name_are_told_apart(ciresults):
         write_run(Path(leg, "a.csv"), case("a"))
     call = ciresults("summary", "--format=json", "--artifact", "x/a.csv", "--artifact", "y/a.csv", "x")
     assert [each["name"] for each in json.loads(call.output)["artifacts"]] == ["x/a.csv", "y/a.csv"]
+
+
+@pytest.mark.parametrize(("limit", "status"), [("40", 0), ("39", 1), ("95%", 0), ("50 %", 1), ("half", 2), ("101%", 2)])
+def test_skips_are_counted_by_reason_and_can_fail_the_gate_leg_by_leg(ciresults, limit, status):
+    skips = [case(f"gpu{n}", "skip", message="CUDA not available") for n in range(39)] + [case("slow", "skip")]
+    write_run(Path("out/gpu.csv"), *skips, *(case(f"cpu{n}") for n in range(3)))
+    write_run(Path("out/cpu.csv"), *(case(f"cpu{n}") for n in range(100)))
+    call = ciresults("summary", "out", f"--max-skipped={limit}")
+    assert (call.status, "gpu.csv: 40 of 43 cases skipped" in call.output) == (status, status == 1)
+    assert status == 2 or re.search(r"39  CUDA not available\n.* 1  \(no reason given\)", call.output)

@@ -1,5 +1,7 @@
 """Kills workers and controllers at random moments, and checks after each run that nothing was lost.
 
+Then it holds the verdicts on made-up suites to those of plain pytest.
+
 Too slow for the test suite. Run it from the repository's root: python -m tests.soak.soak --runs 200
 A seed fixes a run's options, its victim and the moment, though not how the system schedules processes.
 """
@@ -11,14 +13,17 @@ import signal
 import sys
 import tempfile
 import time
+import traceback
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
 import psutil
+import pytest
 
 from pytest_ciresults import load_hits, load_results, summarize
+from tests.differential import compare_with_plain_pytest
 from tests.harness import PATIENCE, Project, wait_until
 
 CASES = 33
@@ -47,6 +52,8 @@ MODES = [
     "--ci-devices=0-1",
     "--ci-devices=0-1 --ci-timeout=60",
     "--ci-devices=0-1 --dist=loadfile",
+    "--ci-devices=0-1 --ci-widen",
+    "--ci-devices=0-1 --dist=load",
     "--ci-devices=0 -n0",
 ]
 EXTRAS = ["--ci-csv-append", "--ci-lock-devices", "--reruns=1"]
@@ -79,7 +86,7 @@ def is_free(path):
 
 def check(project, status):
     wait_until(lambda: not project.leftovers(), "its processes to end")
-    assert not list(project.path.glob("tmp/ciresults-" + "?" * 16)), "a scratch folder stayed"
+    assert not list(project.path.glob("tmp/ciresults-*")), "a scratch folder stayed"
     # A dying process loses its environment, by which we know it, a moment before its files.
     wait_until(lambda: all(map(is_free, project.path.glob("locks/*"))), "its locks to be free")
     for golden in project.path.glob("golden/*.json"):
@@ -88,7 +95,7 @@ def check(project, status):
     if not (project.path / "out.csv").exists():
         assert (status != 0, announced) == (True, []), "there is no file"
         return
-    assert (project.path / "out.csv").read_bytes().endswith(b"\n"), "a row is torn"
+    assert (project.path / "out.csv").read_bytes().endswith(b"\n"), "a row is cut off"
     results = project.results()
     assert set(announced) <= set(results), "a finished row is lost"
     assert len(set(announced)) == len(announced), "a case finished twice"
@@ -110,7 +117,7 @@ def soak(seed):
     with tempfile.TemporaryDirectory() as folder:
         project = Project(Path(folder))
         project.plugins = ["rerunfailures"]
-        project.write(conftest=CONFTEST, test_soak=SUITE.replace("WIDTH", "2" if mode in MODES[:2] else "1"))
+        project.write(conftest=CONFTEST, test_soak=SUITE.replace("WIDTH", "2" if mode in MODES[:4] else "1"))
         process = project.start("--ci-csv=out.csv", "--golden-update", "--ci-lock-dir=locks", *options)
         blow = strike(project, process, chance)
         try:
@@ -125,15 +132,31 @@ def soak(seed):
     return f"{blow}: exit status {process.returncode}"
 
 
+def differ(seed):
+    with tempfile.TemporaryDirectory() as folder:
+        project = Project(Path(folder))
+        project.is_quiet = True
+        try:
+            compare_with_plain_pytest(project, seed)
+        except (Exception, pytest.fail.Exception) as error:
+            print(f"made-up suite {seed}: {traceback.format_exc(limit=-2)}{error}", flush=True)
+            return "FAULT"
+        finally:
+            project.end_processes()
+    return "made-up suites with the verdicts of plain pytest"
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=200)
+    parser.add_argument("--suites", type=int, default=40, help="made-up suites to hold to plain pytest")
     parser.add_argument("--seed", type=int, default=0, help="that of the first run")
     parser.add_argument("--jobs", type=int, default=2)
     arguments = parser.parse_args()
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's `&` would have the runs ignore it
     with ThreadPoolExecutor(arguments.jobs) as pool:
         endings = Counter(pool.map(soak, range(arguments.seed, arguments.seed + arguments.runs)))
+        endings.update(pool.map(differ, range(arguments.seed, arguments.seed + arguments.suites)))
     for ending, count in sorted(endings.items()):
         print(f"{count:5}  {ending}")
     return bool(endings["FAULT"])

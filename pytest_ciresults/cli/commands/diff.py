@@ -33,6 +33,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="count a case as slower only if it takes this much longer (default: 1)",
     )
     add("--fail-on-slower", action="store_true", help="fail on slower cases too")
+    add("--fail-on-skipped", action="store_true", help="fail on newly skipped cases too")
+    add("--fail-on-removed", action="store_true", help="fail on cases that the new run lacks too")
     add_format(parser, "json")
     add_spelling(parser)
 
@@ -50,7 +52,13 @@ def run(arguments: argparse.Namespace) -> bool:
             rule = f" (over {ratio:g} times, and by over {floor:g} s)" if kind == "slower" else ""
             lines += [f"{len(changes)} {kind.replace('_', ' ')}{rule}", *(_line(each, kind) for each in changes)]
         print(inert("\n".join(lines)))
-    return not (difference.newly_failing or problems or (arguments.fail_on_slower and difference.slower))
+    return not (
+        difference.newly_failing
+        or problems
+        or (arguments.fail_on_slower and difference.slower)
+        or (arguments.fail_on_skipped and difference.newly_skipped)
+        or (arguments.fail_on_removed and difference.removed)
+    )
 
 
 def _line(change: CaseChange, kind: str) -> str:

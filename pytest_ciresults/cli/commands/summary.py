@@ -1,6 +1,6 @@
 """Summarise results, and fail unless the whole run was good.
 
-It fails on a failing case, a run that did not finish, a missing shard or leg, or too few passes.
+It fails on a failing case, a run that did not finish, a missing shard or leg, too few passes or too many skips.
 """
 
 from __future__ import annotations

@@ -18,6 +18,8 @@ class FreshExecutor(Executor):
 
     With a ``caller``, the process stands in for a warm worker that has begun the case and waits. Its
     start-up then counts as the case's setup, since the device is taken meanwhile.
+
+    ``is_last_word`` is for ``--ci-widen``: a case that skips here has skipped, however many devices are in view.
     """
 
     def __init__(
@@ -28,6 +30,7 @@ class FreshExecutor(Executor):
         devices: Sequence[str],
         cases: Mapping[int, Address],
         caller: tuple[Executor, messages.RunFresh] | None = None,
+        is_last_word: bool = False,
     ) -> None:
         super().__init__(fleet, tell)
         self.caller = caller
@@ -35,7 +38,9 @@ class FreshExecutor(Executor):
         self._positions = list(cases)
         self._has_asked = False
         self._startup = 0.0
-        self.worker = fleet.new_worker(slot, self._receive, devices=tuple(devices), only=(*cases.values(),), asks=True)
+        told = {"view": "own"} if is_last_word else {}
+        only = tuple(cases.values())
+        self.worker = fleet.new_worker(slot, self._receive, devices=tuple(devices), only=only, asks=True, **told)
 
     @property
     def node(self) -> Node:

@@ -1,0 +1,110 @@
+"""``--ci-widen``: giving each case the verdict that it has under plain pytest, which sees all of a host's devices.
+
+One process, the census, collects the suite with all devices in view. Its collection is the run's. A pinned
+worker has a narrow view, and its own collection. A case is widened, and runs with all devices, if
+
+- a pinned worker does not collect it,
+- its skip or xfail marks give another verdict there,
+- it depends on another case, or another on it, since both must run in one process, or
+- it skips itself while it runs on fewer devices. That attempt stays in the journal, and pytest never hears of it.
+
+All widened cases share one process, at the end of the run.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Callable
+
+import pytest
+
+from ..compat.pytest import is_subtest
+from ..compat.xdist import Relayed
+from ..planning.jobs import Job
+from ..protocol import messages
+from .dispatcher import Dispatcher
+from .executors.base import Executor
+from .fleet import Event, Gone
+
+_OF_A_CASE = ("pytest_runtest_logstart", "pytest_runtest_logreport", "pytest_runtest_logfinish")
+
+
+class Widening:
+    """Stands before the dispatcher, which then sees only the census's collection, and only final verdicts."""
+
+    def __init__(self, dispatcher: Dispatcher, widen: Callable[[int], None]) -> None:
+        self._dispatcher = dispatcher
+        self._widen = widen
+        self._to_narrow: dict[int, int] = {}
+        self._from_narrow: dict[int, int] = {}
+        self._settled: set[int] = set()
+        """The cases whose skip says nothing of the devices in view."""
+        self._held: dict[Executor, list[tuple[Executor, Relayed]]] = {}
+        """What is known of each running case that may yet skip, by the executor that began it."""
+
+    def compare(self, whole: messages.Collected, narrow: messages.Collected, jobs: list[Job], devices: int) -> None:
+        """Mark the jobs that no pinned worker may run."""
+        there = {identity: case for case, identity in enumerate(_identities(narrow.nodeids))}
+        for case, identity in enumerate(_identities(whole.nodeids)):
+            job, twin, verdict = jobs[case], there.get(identity), whole.marks.get(case)
+            if twin is None or narrow.marks.get(twin) != verdict or job.shares_process:
+                jobs[case] = job.widened(whole.addresses[case].isolated, keep_devices=not job.shares_process)
+            else:
+                self._to_narrow[case], self._from_narrow[twin] = twin, case
+            if verdict == "skip" or job.devices > devices:
+                self._settled.add(case)
+
+    def as_pinned_workers_count(self, cases: Sequence[int]) -> list[int]:
+        return [self._to_narrow[case] for case in cases]
+
+    def sift(self, executor: Executor, event: Event) -> None:
+        briefing, owner = executor.worker.briefing, executor.caller[0] if executor.caller else executor
+        if briefing.view == "narrow" and not briefing.only:
+            if isinstance(event, messages.Collected):
+                assert self._dispatcher.scheduling
+                self._dispatcher.scheduling.follow(executor, event)
+                return
+            if isinstance(event, messages.NotCollected) or getattr(event, "hook", "") == "pytest_collectreport":
+                return
+            if isinstance(event, messages.Started):
+                event = event._replace(case=self._from_narrow[event.case])
+        if isinstance(event, messages.Started) and executor is owner:
+            if briefing.view == "narrow" and event.case not in self._settled:
+                self._held[owner] = []
+        elif owner in self._held and self._holds_back(owner, executor, event):
+            return
+        self._dispatcher.handle(executor, event)
+
+    def _holds_back(self, owner: Executor, executor: Executor, event: Event) -> bool:
+        held = self._held[owner]
+        if isinstance(event, Relayed) and event.hook in _OF_A_CASE:
+            if "report" not in event.arguments or _leaves_skip_possible(event.arguments["report"]):
+                held.append((executor, event))
+                return True
+        elif isinstance(event, messages.Ended) and executor is owner:
+            reports = [each.arguments["report"] for _, each in held if "report" in each.arguments]
+            if owner.running and any(report.skipped and not is_subtest(report) for report in reports):
+                case = owner.running.case
+                del self._held[owner]
+                self._dispatcher.postpone(owner, reports, event)
+                self._widen(case)
+                return True
+        elif not isinstance(event, messages.Restarted) and not (isinstance(event, Gone) and executor.running):
+            return False
+        for source, earlier in self._held.pop(owner):
+            self._dispatcher.handle(source, earlier)
+        return False
+
+
+def _leaves_skip_possible(report: pytest.TestReport) -> bool:
+    if report.skipped:
+        return not hasattr(report, "wasxfail")
+    return report.passed and (report.when != "call" or is_subtest(report))
+
+
+def _identities(nodeids: Sequence[str]) -> Iterator[tuple[str, int]]:
+    seen: Counter[str] = Counter()
+    for nodeid in nodeids:
+        yield nodeid, seen[nodeid]
+        seen[nodeid] += 1

@@ -1,0 +1,144 @@
+"""The order that someone has asked for: which cases must stay together, and which must go first."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import pytest
+
+from ..compat.plugins import calls_depends
+from ..config.markers import Needs, with_markers
+
+_ORDER_MARKS = frozenset({"order", "run"})  # pytest-order's, and that of its forerunner pytest-ordering
+
+
+class Order(NamedTuple):
+    groups: Mapping[pytest.Item, str]
+    """The cases of a group run in one worker, in pytest's order."""
+    dependent: frozenset[str]
+    """The groups in which a case is skipped unless another has passed in the same process."""
+    ranks: Mapping[pytest.Item, int]
+    notices: Sequence[str]
+    """What several workers cannot honour."""
+
+
+def order_of(
+    config: pytest.Config, items: Sequence[pytest.Item], needs: Mapping[pytest.Item, Needs], unit: str | None
+) -> Order:
+    """``unit`` is the ``--dist`` mode that says what to keep together."""
+    ties, notices, has = _Ties(), [], config.pluginmanager.has_plugin
+    for item, own in needs.items():
+        if own.group is not None:
+            ties.join(item, ("xdist_group", own.group))
+    for item in items if unit in ("loadfile", "loadscope") else ():
+        ties.join(item, ("unit", item.path if unit == "loadfile" else item.parent))
+    if any(config.getoption(name, False) for name in ("stepwise", "stepwise_skip", "stepwise_reset")):
+        notices.append("--sw goes through the cases one by one, so only one worker runs them")
+        for item in items:
+            ties.join(item, "stepwise")
+    if (has("pytest_order") or has("pytest_ordering")) and _tie_by_order_marks(config, items, ties):
+        notices.append("cases with an order mark run in that order in one worker, but other cases run beside them")
+    dependent = list(_tie_by_dependencies(items, ties)) if has("dependency") else []
+    groups = ties.groups()
+    return Order(groups, frozenset(groups[item] for item in dependent), _ranks(config, items), notices)
+
+
+class _Ties:
+    """Items that are tied to the same thing, or to each other, are one group."""
+
+    def __init__(self) -> None:
+        self._parent: dict[Hashable, Hashable] = {}
+
+    def join(self, one: Hashable, other: Hashable) -> None:
+        self._parent[self._root(one)] = self._root(other)
+
+    def _root(self, member: Hashable) -> Hashable:
+        parent = self._parent
+        while parent.setdefault(member, member) != member:
+            parent[member] = parent[parent[member]]
+            member = parent[member]
+        return member
+
+    def groups(self) -> dict[pytest.Item, str]:
+        numbers: dict[Hashable, int] = {}
+        items = [each for each in self._parent if isinstance(each, pytest.Item)]
+        return {item: str(numbers.setdefault(self._root(item), len(numbers))) for item in items}
+
+
+def _tie_by_order_marks(config: pytest.Config, items: Sequence[pytest.Item], ties: _Ties) -> bool:
+    """Returns whether any mark gives a position, which also says something of the cases without a mark."""
+    scope = config.getoption("order_scope", None)
+    names: _Names | None = None
+    has_positions = False
+    for item in with_markers(items):
+        for mark in (each for each in item.iter_markers() if each.name in _ORDER_MARKS):
+            if mark.args or mark.kwargs.keys() & {"index", "order"}:
+                has_positions = True
+                ties.join(item, ("order", {"module": item.path, "class": item.parent}.get(scope)))
+            for label in (each for side in ("before", "after") for each in _as_list(mark.kwargs.get(side))):
+                names = names or _Names(items)
+                for other in names.find(label, item):
+                    ties.join(item, other)
+    return has_positions
+
+
+def _tie_by_dependencies(items: Sequence[pytest.Item], ties: _Ties) -> Iterator[pytest.Item]:
+    """Yields the cases that depend on others."""
+    names: _Names | None = None
+    parent, asks_at_run_time = None, False
+    for item in items:
+        if item.parent is not parent:
+            parent = item.parent
+            asks_at_run_time = calls_depends(getattr(item.getparent(pytest.Module), "obj", None))
+        if asks_at_run_time:  # any case of such a file may depend on any other
+            ties.join(item, ("depends", item.path))
+            yield item
+    for item in with_markers(items):
+        for mark in item.iter_markers("dependency"):
+            for label in _as_list(mark.kwargs.get("depends")):
+                names = names or _Names(items)
+                ties.join(item, item)
+                for other in names.find(label, item):
+                    ties.join(item, other)
+                yield item
+
+
+def _as_list(labels: object) -> list[str]:
+    return [] if not labels else list(map(str, labels)) if isinstance(labels, (list, tuple, set)) else [str(labels)]
+
+
+class _Names:
+    """The cases that a mark may mean by a name. Tying one too many costs a little time, and one too few a result."""
+
+    def __init__(self, items: Sequence[pytest.Item]) -> None:
+        self._by_name: defaultdict[str, list[pytest.Item]] = defaultdict(list)
+        for item in items:
+            names = {str(mark.kwargs["name"]) for mark in item.iter_markers("dependency") if "name" in mark.kwargs}
+            plain = item.nodeid.partition("[")[0]
+            for whole in (item.nodeid, plain, plain.rpartition("::")[0]):
+                names.update(whole[start.end() :] for start in re.finditer(r"^|/|::", whole.partition("[")[0]))
+            for name in names:
+                self._by_name[name].append(item)
+
+    def find(self, name: str, beside: pytest.Item) -> list[pytest.Item]:
+        """A name that the case's own file has means that one."""
+        found = self._by_name.get(name, [])
+        return [each for each in found if each.path == beside.path] or found
+
+
+def _ranks(config: pytest.Config, items: Sequence[pytest.Item]) -> dict[pytest.Item, int]:
+    """``--ff`` and ``--nf`` have sorted the items. A rank begins wherever their reason for the order changes."""
+    failed_first, new_first = (config.getoption(name, False) for name in ("failedfirst", "newfirst"))
+    if not (failed_first or new_first) or not hasattr(config, "cache"):
+        return {}
+    failed = config.cache.get("cache/lastfailed", {}) if failed_first else {}
+    known = set(config.cache.get("cache/nodeids", [])) if new_first else set()
+    ranks, rank, reason = {}, 0, None
+    for item in items:
+        own = item.nodeid in failed, item.nodeid in known, new_first and item.path
+        rank, reason = rank + (own != reason), own
+        ranks[item] = rank
+    return ranks

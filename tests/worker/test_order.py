@@ -1,0 +1,153 @@
+"""An order that someone has asked for is kept."""
+
+import os
+
+import pytest
+
+CHAIN = """
+    @pytest.mark.dependency()
+    def test_quick(): note("quick")
+    {marker}
+    @pytest.mark.dependency(depends=["test_quick"])
+    def test_slow_and_broken(): note("slow"); time.sleep(0.3); assert False
+    @pytest.mark.parametrize("n", range(4))
+    def test_other(n): time.sleep(0.05)
+"""
+TWO_DEVICES = "--ci-devices=0-1"
+
+
+def began(project):
+    return [row["Module"] for row in project.rows()]
+
+
+def test_one_worker_keeps_pytests_order_whatever_the_timings_say(project):
+    project.write(test_order="def test_short(): time.sleep(0.04)\ndef test_long(): time.sleep(0.3)")
+    for _ in range(2):
+        project.record("--ci-devices=0")
+        assert began(project) == ["test_short", "test_long"]
+
+
+@pytest.mark.parametrize(
+    "marker", ["", "@pytest.mark.ci_needs(devices=2)", "@pytest.mark.ci_needs(isolate=True)"], ids=lambda m: m[-12:]
+)
+def test_a_case_runs_after_and_beside_the_one_that_it_depends_on(project, marker):
+    project.plugins = ["dependency"]
+    project.write(test_chain=CHAIN.format(marker=marker))
+    for _ in range(2):
+        project.record(TWO_DEVICES, status=1)
+        assert project.results()["test_slow_and_broken"] == "fail"
+
+
+def test_isolation_that_hides_a_dependency_is_told(project):
+    project.plugins = ["dependency"]
+    project.write(test_chain=CHAIN.format(marker="@pytest.mark.ci_needs(isolate=True)"))
+    assert "pytest-dependency cannot see" in project.record("-n0").output
+
+
+def test_dependencies_across_files_and_at_run_time_hold(project):
+    project.plugins = ["dependency"]
+    project.write(
+        test_a="@pytest.mark.dependency(name='built', scope='session')\ndef test_build(): pass",
+        test_b="@pytest.mark.dependency(depends=['built'], scope='session')\ndef test_use(): time.sleep(0.2)",
+        test_c="""
+        from pytest_dependency import depends
+        @pytest.mark.dependency()
+        def test_first(): pass
+        def test_second(request): depends(request, ["test_first"]); time.sleep(0.3)
+        """,
+    )
+    for _ in range(2):
+        project.record(TWO_DEVICES)
+        assert set(project.results().values()) == {"pass"}
+
+
+def test_order_marks_hold_in_one_worker(project):
+    project.plugins = ["pytest_order"]
+    project.write(
+        test_a="""
+        @pytest.mark.order(2)
+        def test_second(): note("position", n=2); time.sleep(0.3)
+        @pytest.mark.order(after="test_b.py::TestB::test_before")
+        def test_after(): note("relative", n=2); time.sleep(0.2)
+        """,
+        test_b="""
+        @pytest.mark.order(1)
+        def test_first(): note("position", n=1)
+        class TestB:
+            def test_before(self): note("relative", n=1)
+        """,
+    )
+    project.record(TWO_DEVICES)
+    (project.path / "notes.jsonl").unlink()
+    assert "other cases run beside them" in project.record(TWO_DEVICES).output
+    for kind in ("position", "relative"):
+        assert [note["n"] for note in project.notes(kind)] == [1, 2]
+        assert len({note["pid"] for note in project.notes(kind)}) == 1
+
+
+def test_an_order_that_we_cannot_know_the_reason_for_gets_one_line(project):
+    project.write(test_two="def test_a(): pass\ndef test_b(): pass")
+    assert "has sorted the cases" not in project.record(TWO_DEVICES).output
+    project.write(conftest="def pytest_collection_modifyitems(items): items.reverse()")
+    assert project.record(TWO_DEVICES).output.count("has sorted the cases") == 1
+    assert "has sorted the cases" not in project.record("--ci-devices=0").output
+
+
+LONG_ONES = "@pytest.mark.parametrize('n', range(4))\ndef test_long(n): time.sleep(0.15)\n"
+
+
+def test_failed_first_goes_before_longest_first(project):
+    project.write(test_some=LONG_ONES + "def test_bad(): assert False")
+    project.record(TWO_DEVICES, status=1)
+    project.record(TWO_DEVICES, "--ff", status=1)
+    assert "test_bad" in began(project)[:2]
+
+
+def test_new_first_knows_what_an_earlier_run_with_workers_has_seen(project):
+    project.write(test_some=LONG_ONES)
+    project.record(TWO_DEVICES)
+    project.write(test_added="def test_new(): pass")
+    os.utime(project.path / "test_added.py", (0, 0))  # by age alone it would come last
+    project.record(TWO_DEVICES, "--nf")
+    assert "test_new" in began(project)[:2]
+
+
+def test_stepwise_stops_at_the_first_failure_and_goes_on_from_it(project):
+    project.write(
+        test_steps="""
+        @pytest.mark.parametrize("n", range(6))
+        def test_step(n): time.sleep(0.03 * n); assert n != 2 or noted("fixed")
+        """
+    )
+    project.record(TWO_DEVICES, status=1)
+    project.record(TWO_DEVICES, "--sw", status=2)
+    assert began(project) == [f"test_step[{n}]" for n in range(3)]
+    project.note("fixed")
+    project.record(TWO_DEVICES, "--sw")
+    assert began(project) == [f"test_step[{n}]" for n in range(2, 6)]
+
+
+@pytest.mark.parametrize(("dist", "units"), [("loadfile", 2), ("loadscope", 4), ("loadgroup", 1)])
+def test_a_dist_mode_names_the_unit_and_cases_on_several_devices_still_run(project, dist, units):
+    source = """
+        pytestmark = pytest.mark.xdist_group("all")
+        def tell(unit, n): note("case", unit=unit, n=n); time.sleep(0.02 * n)
+        @pytest.mark.parametrize("n", range(3))
+        def test_loose(n): tell(UNIT(__name__, "loose"), n)
+        class TestClass:
+            @pytest.mark.parametrize("n", range(3, 6))
+            def test_method(self, n): tell(UNIT(__name__, "class"), n)
+        @pytest.mark.ci_needs(devices=2)
+        def test_wide(ci_device): assert len(ci_device.ids) == 2
+    """
+    unit = {"loadfile": "file", "loadscope": "file + scope", "loadgroup": "'all'"}[dist]
+    project.write(**dict.fromkeys(["test_a", "test_b"], source + f"    UNIT = lambda file, scope: {unit}"))
+    project.record(TWO_DEVICES, f"--dist={dist}")
+    (project.path / "notes.jsonl").unlink()
+    project.record(TWO_DEVICES, f"--dist={dist}")
+    assert [row["Device ID"] for row in project.rows() if row["Module"] == "test_wide"] == ["0+1"] * 2
+    notes = project.notes("case")
+    assert len({note["unit"] for note in notes}) == len({(note["unit"], note["pid"]) for note in notes}) == units
+    for name in {note["unit"] for note in notes}:
+        numbers = [note["n"] for note in notes if note["unit"] == name]
+        assert numbers in ([0, 1, 2], [3, 4, 5], [*range(6)], [*range(6)] * 2)
