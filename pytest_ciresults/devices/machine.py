@@ -20,7 +20,8 @@ _VIRTUAL = ("docker", "br-", "virbr", "veth", "cni", "flannel", "podman")
 def env_type(pool: Pool) -> str:
     """Such as ``ASCEND_ARM_EULEROS_910B``."""
     vendor, machine = vendor_of(pool.platform), platform.machine().lower()
-    parts = (_ACCELERATORS.get(vendor, vendor), _CPU_FAMILIES.get(machine, machine), _system(), pool.model)
+    models = pool.model.split()
+    parts = (_ACCELERATORS.get(vendor, vendor), _CPU_FAMILIES.get(machine, machine), _system(), *models)
     return "_".join(re.sub(r"[^A-Z0-9]", "", part.upper()) for part in parts if part)
 
 

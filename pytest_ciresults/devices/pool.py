@@ -1,16 +1,17 @@
-"""Choosing a host's platform, and the devices that a run may use on it."""
+"""The devices that a run may use on a host."""
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from ..util.errors import CiResultsError
-from .vendors import VENDORS, Card, list_cards
-from .visibility import MASKS, inherited_list, variables_for, vendor_of
-
-QUIET_PATIENCE = 5.0
+from . import tiles
+from .cards import Card, card_named, models_of, split_gpus
+from .detection import certain_platform, likely_platforms
+from .inheritance import card_behind, model_behind, order_is_unknown, seen_by_runtime
+from .vendors import PATIENCE, QUIET_PATIENCE, VENDORS, list_cards, list_cards_quietly, with_tile_counts
+from .visibility import MASKS, describe_masks, inherited_indices, inherited_list, variables_for, vendor_of
 
 
 class Device(NamedTuple):
@@ -20,6 +21,8 @@ class Device(NamedTuple):
     """As the platform's variable must name it."""
     identity: str
     """The same for every run on the host, however each names the device."""
+    is_slice: bool = False
+    """Whether a process that is given the device gets a MIG slice."""
 
 
 class Pool(NamedTuple):
@@ -27,142 +30,150 @@ class Pool(NamedTuple):
     devices: tuple[Device, ...] = ()
     """Empty where nothing is pinned."""
     model: str = ""
-    discovered: bool = False
-    """Whether indices are those of the vendor's program, not of an inherited list."""
+    """The devices' models, with a space between them."""
+    numbering: tuple[tuple[str, str], ...] = ()
+    """The variables that make the runtime number devices as we did. Empty under an inherited list."""
+    inherited_indices: tuple[str, ...] = ()
+    """The names of inherited variables that count the visible devices, and so must follow our mask."""
+    notices: tuple[str, ...] = ()
+    """Sentences for pytest's header."""
 
     @property
     def ids(self) -> tuple[str, ...]:
         return tuple(device.id for device in self.devices)
 
+    @property
+    def combinable_ids(self) -> tuple[str, ...]:
+        """The ids that one process can be given together. CUDA does not combine MIG slices freely."""
+        return tuple(device.id for device in self.devices if not device.is_slice)
+
     def variables(self, ids: Sequence[str]) -> dict[str, str]:
+        if self.platform == "ascend-id" and len(ids) > 1:
+            # A launcher gives its ranks the devices from 0 up, whatever DEVICE_ID says.
+            return variables_for("ascend", ids, self.inherited_indices)
         selectors = {device.id: device.selector for device in self.devices}
-        variables = variables_for(self.platform, [selectors[each] for each in ids])
-        if self.platform == "cuda" and self.discovered:
-            variables["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # CUDA's own order is not nvidia-smi's
-        return variables
+        variables = variables_for(self.platform, [selectors[each] for each in ids], self.inherited_indices)
+        return {**variables, **dict(self.numbering)}
 
 
 def detect_platform(environ: Mapping[str, str], wanted: Sequence[str] = ()) -> str:
-    """The platform that the strongest sign points to. ``cpu`` only if there is no sign at all."""
-    installed = [name for name, vendor in VENDORS.items() if vendor.installed]
-    # ROCm also obeys CUDA's variable, so that one alone does not make a host CUDA's.
-    looks_like_rocm = MASKS["rocm"] in environ or "HIP_VISIBLE_DEVICES" in environ or "rocm" in installed
-    candidates = [name for name in VENDORS if name != "rocm" or looks_like_rocm]
-    if looks_like_rocm and "cuda" not in installed:
-        candidates.remove("cuda")
-    limited = [name for name in candidates if inherited_list(name, environ)]
-    signs = (
-        [name for name in limited if name in installed],
-        limited,
-        [name for name in installed if inherited_list(name, environ) is None],
-        installed,
-        [name for name in candidates if inherited_list(name, environ) is not None],
-        [name for name, vendor in VENDORS.items() if vendor.driver_node and os.path.exists(vendor.driver_node)],
-        ["cuda" for each in wanted if each.startswith(("GPU-", "MIG-"))],
-    )
-    return next((names[0] for names in signs if names), "cpu")
+    """The best guess, for labels. ``cpu`` only if there is no sign at all."""
+    return likely_platforms(environ, wanted)[0]
 
 
 def describe_unpinned(platform: str, environ: Mapping[str, str]) -> Pool:
     """What a run that pins nothing has under it. Never fails: the answer only labels results."""
-    if platform != "auto":
-        return Pool(platform, model=_model(_quiet_cards(platform)))
-    platform = detect_platform(environ)
-    visible = inherited_list(platform, environ)
-    cards = _quiet_cards(platform) if visible != () else []
-    return Pool(platform, model=_model(cards)) if visible or cards else Pool("cpu")
+    chosen = detect_platform(environ) if platform == "auto" else platform
+    listed = inherited_list(chosen, environ)
+    cards = list_cards_quietly(VENDORS.get(vendor_of(chosen))) if listed != () else []
+    if platform == "auto" and not (listed or cards):
+        return Pool("cpu")
+    if listed is None:
+        return Pool(chosen, model=models_of(cards))
+    return Pool(chosen, model=model_behind(seen_by_runtime(chosen, listed, cards), chosen, cards, environ))
 
 
 def find_pool(wanted: Sequence[str] | None, platform: str, environ: Mapping[str, str]) -> Pool:
     """The devices ``wanted``, or all that there are for None."""
     if platform == "auto":
-        platform = detect_platform(environ, wanted or ())
-    vendor = VENDORS.get(vendor_of(platform))
-    visible = inherited_list(platform, environ)
-    if visible is not None:
-        return _from_inherited(wanted, platform, visible, environ)
-    if vendor and vendor.installed:
-        return _from_cards(wanted, platform, list_cards(vendor))
-    if wanted is None:
-        names = [vendor_of(platform)] if vendor else list(VENDORS)
-        tried = ", ".join([MASKS[name] for name in names] + [VENDORS[name].command[0] for name in names])
-        raise CiResultsError(
-            f"--ci-devices=auto found no device (tried {tried}); name the devices, such as --ci-devices=0-3"
-        )
-    if vendor_of(platform) == "ascend" and not all(each.isdigit() for each in wanted):
-        raise CiResultsError(f"--ci-devices={','.join(wanted)}: Ascend devices are numbers, such as 0-7")
-    devices = tuple(Device(each, each, _identity(platform, each, None)) for each in wanted)
-    return Pool(platform, devices, discovered=True)
+        platform = certain_platform(environ, wanted or ())
+    listed = inherited_list(platform, environ)
+    pool = _discover(wanted, platform, environ) if listed is None else _inherit(wanted, platform, listed, environ)
+    return pool._replace(inherited_indices=inherited_indices(platform, environ))
 
 
-def _from_inherited(
-    wanted: Sequence[str] | None, platform: str, visible: tuple[str, ...], environ: Mapping[str, str]
-) -> Pool:
-    names = [MASKS[vendor_of(platform)]]
-    names += ["HIP_VISIBLE_DEVICES", MASKS["cuda"]] if platform == "rocm" else []
-    source = " with ".join(f"{name}={environ[name]}" for name in names if name in environ)
-    if not visible:
+def _inherit(wanted: Sequence[str] | None, platform: str, listed: tuple[str, ...], environ: Mapping[str, str]) -> Pool:
+    source = describe_masks(platform, environ)
+    if not listed:
         raise CiResultsError(f"{source} hides every device; unset it, or pass --ci-platform=cpu")
-    for each in wanted or ():
+    cards = list_cards_quietly(VENDORS[vendor_of(platform)])
+    if platform == "xpu":
+        names_tiles = any("." in entry for entry in listed)
+        hierarchy = tiles.COMPOSITE if names_tiles else environ.get(tiles.HIERARCHY, tiles.FLAT)
+        cards = tiles.as_the_mask_numbers(with_tile_counts(cards, QUIET_PATIENCE), hierarchy)
+    visible = seen_by_runtime(platform, listed, cards)
+    notices = []
+    if visible != listed:
+        mismatch = f"{source} names a device that is not among this host's {len(cards)}"
+        if not visible:
+            raise CiResultsError(f"{mismatch}, so the runtime sees none; correct the list, or unset it")
+        source = f"{source}, of which the runtime sees only {','.join(visible)}"
+        notices.append(f"{mismatch}, so the runtime sees only {','.join(visible)}; correct the list")
+    devices = []
+    for each in wanted or visible:
         if each not in visible:
             raise CiResultsError(
                 f"device {each} is outside this job's {source}; "
                 f"choose from {','.join(visible)}, or pass --ci-devices=auto"
             )
-    cards = _quiet_cards(platform)
-    # CUDA's default order is fastest first, which is nvidia-smi's order only among equal cards.
-    same_order = (
-        platform != "cuda"
-        or environ.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID"
-        or len({card.model for card in cards}) == 1
-    )
-    devices = tuple(
-        Device(
-            each,
-            str(visible.index(each)) if platform == "ascend-id" else each,
-            _identity(platform, each, _card_named(each, cards) if same_order or not each.isdigit() else None),
+        card = card_behind(each, platform, cards, environ)
+        selector = str(visible.index(each)) if platform == "ascend-id" else each
+        is_slice = each.startswith("MIG-") or card in split_gpus(cards)
+        devices.append(Device(each, selector, _identity(platform, each, card), is_slice))
+    model = model_behind(wanted or visible, platform, cards, environ)
+    if not model and order_is_unknown(platform, cards, environ):
+        notices.append(
+            f"this host mixes GPU models, so it is not known which of them {source} means; "
+            "set CUDA_DEVICE_ORDER=PCI_BUS_ID, or list UUIDs"
         )
-        for each in wanted or visible
-    )
-    return Pool(platform, devices, _model(cards))
+    return Pool(platform, tuple(devices), model, notices=tuple(notices))
+
+
+def _discover(wanted: Sequence[str] | None, platform: str, environ: Mapping[str, str]) -> Pool:
+    vendor = VENDORS.get(vendor_of(platform))
+    cards = list_cards(vendor) if vendor and vendor.installed else []
+    numbering = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"} if platform == "cuda" else {}  # CUDA's own is not nvidia-smi's
+    if platform == "xpu":
+        cards = with_tile_counts(cards, PATIENCE)
+        hierarchy = tiles.hierarchy_to_set(wanted or (), cards, environ)
+        cards = tiles.as_the_mask_numbers(cards, hierarchy)
+        numbering = {tiles.HIERARCHY: hierarchy, tiles.PCI_ORDER: "1"}
+    pool = _from_cards(wanted, platform, cards) if cards else _from_names(wanted, platform)
+    return pool._replace(numbering=tuple(numbering.items()))
+
+
+def _from_names(wanted: Sequence[str] | None, platform: str) -> Pool:
+    """Without a list of the host's devices, the user's word stands."""
+    if wanted is None:
+        raise CiResultsError(f"--ci-devices=auto {_why_none(platform)}; name the devices, such as --ci-devices=0-3")
+    if vendor_of(platform) == "ascend" and not all(each.isdigit() for each in wanted):
+        raise CiResultsError(f"--ci-devices={','.join(wanted)}: Ascend devices are numbers, such as 0-7")
+    devices = (Device(each, each, _identity(platform, each, None), each.startswith("MIG-")) for each in wanted)
+    return Pool(platform, tuple(devices))
+
+
+def _why_none(platform: str) -> str:
+    vendor = VENDORS.get(vendor_of(platform))
+    if vendor and vendor.installed:
+        lack = "how many tiles a card has" if platform == "xpu" else "HIP's numbers, as it does from ROCm 6.4"
+        return f"cannot number the devices, because this {vendor.command[0]} does not tell {lack}"
+    names = [vendor_of(platform)] if vendor else list(VENDORS)
+    tried = [MASKS[name] for name in names] + [VENDORS[name].command[0] for name in names]
+    return f"found no device (tried {', '.join(tried)})"
 
 
 def _from_cards(wanted: Sequence[str] | None, platform: str, cards: list[Card]) -> Pool:
     names = [card.number or card.uuid or "" for card in cards]
-    has_slices = any(card.number is None for card in cards)  # they throw off CUDA's indices
+    has_slices = bool(split_gpus(cards))  # they throw off CUDA's indices
     devices: dict[str, Device] = {}
     chosen = []
     for each in wanted or names:
-        whole, dot, piece = each.partition(".") if platform == "xpu" else (each, "", "")
-        card = _card_named(whole, cards)
+        is_tile = platform == "xpu" and "." in each
+        card = tiles.tile_named(each, cards) if is_tile else card_named(each, cards)
         if card is None:
-            raise CiResultsError(f"this host has no {platform} device {each}; choose from {','.join(names)}")
-        identity = _identity(platform, whole, card) + dot + piece
+            is_ambiguous = any(card.answers_to(each) for card in cards)
+            found = "more than one" if is_ambiguous else "no"
+            raise CiResultsError(f"this host has {found} {platform} device {each}; choose from {','.join(names)}")
+        if is_tile and (whole := each.partition(".")[0]) in (wanted or ()):
+            raise CiResultsError(f"{each} is part of device {whole}; name the card or its tiles")
+        identity = _identity(platform, each, card)
         if identity in devices:
             raise CiResultsError(f"{devices[identity].id} and {each} are the same device; name it once")
-        devices[identity] = Device(each, card.uuid if has_slices and card.uuid else each, identity)
+        selector = card.uuid if has_slices and card.uuid else each
+        devices[identity] = Device(each, selector, identity, is_slice=card.parent is not None)
         chosen.append(card)
-    return Pool(platform, tuple(devices.values()), _model(chosen), discovered=True)
-
-
-def _card_named(name: str, cards: Sequence[Card]) -> Card | None:
-    """CUDA also takes any unique start of a UUID."""
-    abbreviates = name.startswith(("GPU-", "MIG-"))
-    found = [card for card in cards if card.number == name or (abbreviates and (card.uuid or "").startswith(name))]
-    return found[0] if len(found) == 1 else None
+    return Pool(platform, tuple(devices.values()), models_of(chosen))
 
 
 def _identity(platform: str, name: str, card: Card | None) -> str:
-    return f"{vendor_of(platform)}-{card.uuid if card and card.uuid else name}"
-
-
-def _quiet_cards(platform: str) -> list[Card]:
-    vendor = VENDORS.get(vendor_of(platform))
-    try:
-        return list_cards(vendor, QUIET_PATIENCE) if vendor and vendor.installed else []
-    except CiResultsError:
-        return []
-
-
-def _model(cards: Sequence[Card]) -> str:
-    return cards[0].model if cards else ""
+    return f"{vendor_of(platform)}-{(card.identity or card.number) if card else name}"

@@ -13,7 +13,9 @@ MASKS = {
     "xpu": "ZE_AFFINITY_MASK",
 }
 # On ROCm the first of these that is set indexes what ROCR_VISIBLE_DEVICES has left.
-SECOND_FILTERS = ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
+_HIP_FILTERS = ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
+_OPENCL_FILTER = "GPU_DEVICE_ORDINAL"
+SECOND_FILTERS = (*_HIP_FILTERS, _OPENCL_FILTER)
 
 _VALID_ENTRY = re.compile(r"\d+(\.\d+)?|(GPU|MIG)-\S+", re.ASCII)
 
@@ -32,8 +34,30 @@ def inherited_list(platform: str, environ: Mapping[str, str]) -> tuple[str, ...]
     second = _entries(next((environ[name] for name in SECOND_FILTERS if name in environ), None))
     if mask is None or second is None:
         return second if mask is None else mask
+    if mask == second and _comes_from_slurm(mask, environ):
+        return mask
     by_index = {**{entry: entry for entry in mask if not entry.isdigit()}, **_numbered(mask)}
     return tuple(by_index[entry] for entry in takewhile(by_index.__contains__, second))
+
+
+def _comes_from_slurm(mask: tuple[str, ...], environ: Mapping[str, str]) -> bool:
+    """Slurm copies one list into every vendor's variable. Intel's gives that away where a container hides the job."""
+    return "SLURM_JOB_ID" in environ or _entries(environ.get(MASKS["xpu"])) == mask
+
+
+def describe_masks(platform: str, environ: Mapping[str, str]) -> str:
+    """The variables that ``inherited_list`` goes by, with their values."""
+    second = [name for name in SECOND_FILTERS if name in environ and platform == "rocm"]
+    names = [MASKS[vendor_of(platform)], *second[:1]]
+    return " with ".join(f"{name}={environ[name]}" for name in names if name in environ)
+
+
+def inherited_indices(platform: str, environ: Mapping[str, str]) -> tuple[str, ...]:
+    """The inherited variables that choose among the visible devices, and would point past a narrower mask."""
+    choosers = [] if platform == "cpu" else ["DEVICE_ID"]
+    choosers += ["ASCEND_DEVICE_ID"] if vendor_of(platform) == "ascend" else []
+    names = [name for name in choosers if environ.get(name, "").strip().isdigit()]
+    return (*names, _OPENCL_FILTER) if platform == "rocm" and _OPENCL_FILTER in environ else tuple(names)
 
 
 def _numbered(entries: Sequence[str]) -> dict[str, str]:
@@ -58,13 +82,14 @@ def single_inherited_device(platform: str, environ: Mapping[str, str]) -> str | 
     return _numbered(visible).get(chosen) if visible else chosen
 
 
-def variables_for(platform: str, selectors: Sequence[str]) -> dict[str, str]:
-    """What shows a process exactly the devices that its runtime knows as ``selectors``."""
+def variables_for(platform: str, selectors: Sequence[str], indices: Sequence[str] = ()) -> dict[str, str]:
+    """What shows a process exactly the devices that its runtime knows as ``selectors``.
+
+    ``indices`` is the answer of ``inherited_indices``.
+    """
     if platform in ("cpu", "ascend-id"):
-        return {"DEVICE_ID": selectors[0]}
-    if platform == "ascend":
-        return {MASKS[platform]: ",".join(sorted(selectors, key=int)), "DEVICE_ID": "0"}
-    variables = {MASKS[platform]: ",".join(selectors)}
-    if platform == "rocm":
-        variables.update(dict.fromkeys(SECOND_FILTERS, ",".join(_numbered(selectors))))
-    return variables
+        return dict.fromkeys(("DEVICE_ID", *indices), selectors[0])
+    variables = {MASKS[platform]: ",".join(sorted(selectors, key=int) if platform == "ascend" else selectors)}
+    names = [*{"ascend": ("DEVICE_ID",), "rocm": _HIP_FILTERS}.get(platform, ()), *indices]
+    every_index = ",".join(_numbered(selectors))
+    return {**variables, **{name: every_index if name in SECOND_FILTERS else "0" for name in names}}
