@@ -95,7 +95,7 @@ class Dispatcher:
             devices = worker.host.facts.pool.ids if self.scheduling else worker.briefing.devices
             self._recorder.saw_host(Host(worker.host.facts.name, placed.ip, placed.env_type, placed.platform, devices))
             if not settings_of(self.config).ci_widen:
-                self.record.tally.pool_sizes[placed.ip] = len(worker.host.facts.pool.ids)
+                self.record.tally.pool_sizes[placed.ip] = len(worker.host.facts.pool.combinable_ids)
 
     def _on_not_collected(self, executor: Executor, file: messages.NotCollected) -> None:
         self._recorder.not_collected(executor.worker.name, executor.worker.placed, file)

@@ -158,10 +158,8 @@ class Fleet:
         if host not in self.hosts:
             self.hosts.append(host)
             if ids and not host.is_local:
-                say(
-                    self._config,
-                    f"ciresults: {host.facts.name}: {describe_devices(self._config, host.facts.pool, ids)}",
-                )
+                for line in (describe_devices(self._config, host.facts.pool, ids), *host.facts.pool.notices):
+                    say(self._config, f"ciresults: {host.facts.name}: {line}")
         number = self.hosts.index(host)
         earlier = sum(slot.device[0] == number for slot in self.slots)
         self.slots.append(Slot((number, ids[earlier % len(ids)] if ids else str(earlier)), host.runs_errands))

@@ -144,6 +144,7 @@ class Launch:
 
     def pytest_report_header(self) -> list[str]:
         lines = list(self.notices)
+        lines += self.local.facts.pool.notices if self.local else ()
         if self.local and (pool := self.local.facts.pool).devices:
             in_use = pool.ids[:1] if self.mode is Mode.SERIAL else pool.ids
             lines.insert(0, describe_devices(self._config, pool, in_use))

@@ -88,7 +88,7 @@ class PlannedRun:
         fleet, self._session = self._fleet, session
         fleet.nodes.specs[:] = self._specs
         # A bare socket server cannot give a case a process on other devices.
-        pools = [host.facts.pool.ids if host.runs_errands else () for host in fleet.hosts]
+        pools = [host.facts.pool.combinable_ids if host.runs_errands else () for host in fleet.hosts]
         census, largest = None, max(pools, key=len)
         if settings_of(self._config).ci_widen and len(largest) > 1:
             census = events.Reservation((), pools.index(largest), largest)

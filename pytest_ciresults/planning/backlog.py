@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from itertools import accumulate, count
 from typing import Callable, NamedTuple
 
@@ -39,19 +39,32 @@ class Backlog:
         self._order = count()
         self._first: list[Batch] = []
         """Batches that go before the queue: retries, and what was taken back for an idle worker."""
-        self._queue = list(map(self._entry, batches_of(costs, workers) if workers > 1 else in_pytest_order(costs)))
-        heapq.heapify(self._queue)
-        self._seconds = sum(entry[-1].seconds for entry in self._queue)
-        self._cases = sum(len(entry[-1].cases) for entry in self._queue)
+        self._fill_queue(batches_of(costs, workers) if workers > 1 else in_pytest_order(costs))
         # A case longer than an even share of all work decides the run's length, and so cannot wait.
         share = sum((job.seconds or 0.0) * max(job.devices, 1) for job in costs.jobs) / workers
         self.urgent = sum(entry[-1].seconds > share for entry in self._queue)
 
+    def _fill_queue(self, batches: Iterable[Batch]) -> None:
+        self._queue = list(map(self._entry, batches))
+        heapq.heapify(self._queue)
+        self._seconds = sum([entry[-1].seconds for entry in self._queue])
+        self._cases = sum([len(entry[-1].cases) for entry in self._queue])
+        self._priced_at = self._costs.revision
+
     def _entry(self, batch: Batch) -> tuple[int, float, int, Batch]:
+        costs, first = self._costs, batch.cases[0]
         if self._workers == 1:
-            return batch.cases[0], 0.0, next(self._order), batch
-        length = batch.seconds if self._costs.has_history else len(batch.cases)
-        return self._costs.jobs[batch.cases[0]].rank, -length, next(self._order), batch
+            return first, 0.0, next(self._order), batch
+        job = costs.jobs[first]
+        # Without history, a count of cases says little. It only puts first what is costly or impossible to split.
+        guess = len(batch.cases) * costs.typical if job.fixtures or batch.tied else 0.0
+        return job.rank, -batch.seconds - guess, next(self._order), batch
+
+    def _reprice(self) -> None:
+        """Fixtures that the run has timed change what the waiting batches cost. Ever rarer, as there may be many."""
+        if self._costs.revision > self._priced_at * 1.25:
+            waiting = (entry[-1] for entry in sorted(self._queue, key=lambda entry: entry[2]))
+            self._fill_queue(batch_of(batch.cases, self._costs, batch.tied) for batch in waiting)
 
     def __bool__(self) -> bool:
         return bool(self._first or self._queue)
@@ -99,6 +112,7 @@ class Backlog:
                 return self._first.pop(index)
         if not self._queue:
             return self.share_for(own.held, busy, now)
+        self._reprice()
         head = self._queue[0][-1]
         if busy and (share := self.share_for(own.held, busy, now)):
             is_longer = share.seconds > head.seconds + len(head.cases) * self._costs.typical
@@ -138,8 +152,7 @@ class Backlog:
         self, slot: int, load: Workload, held: Collection[int], now: float, delay: float, even: float
     ) -> Share | None:
         costs, cases, excess = self._costs, load.cases, load.excess(now)
-        # While other work waits, a fixture of unknown cost is not worth the risk. An idle worker loses little.
-        unknown = float("inf") if self._queue else load.setting_up_for(now)
+        unknown = load.setting_up_for(now)  # a fixture that has never been timed costs at least that
         theirs = costs.in_sequence(cases, load.held)
         kept = list(accumulate((each + excess for each in theirs), initial=load.running_left(now)))
         taken = accumulate(each + excess for each in costs.in_sequence(reversed(cases), held, unknown))

@@ -50,12 +50,15 @@ def plan_for(config: pytest.Config, briefing: Briefing, needs: Needs) -> Plan:
 
 def _for_devices(config: pytest.Config, briefing: Briefing, needs: Needs) -> Plan:
     assert briefing.host
-    need, pool, settings = needs.devices, briefing.host.pool.ids, settings_of(config)
-    if need is None or need == 1 or (need == "all" and not pool):  # an unpinned process sees all there is
+    need, pool, settings = needs.devices, briefing.host.pool.combinable_ids, settings_of(config)
+    is_pinned = bool(briefing.host.pool.ids)
+    if need is None or need == 1 or (need == "all" and not is_pinned):  # an unpinned process sees all there is
         return Plan()
     wanted = "all devices of a host" if need == "all" else f"{need} devices"
-    if not pool:
+    if not is_pinned:
         reason = "none are named; pass --ci-devices"
+    elif len(pool) < len(briefing.host.pool.ids) and len(pool) < (1 if need == "all" else need):
+        reason = f"this host has {counted(len(pool), 'whole device')}, and MIG slices cannot be combined"
     elif need != "all" and need > len(pool):
         reason = f"this host has {counted(len(pool), 'device')}"
     elif briefing.asks:  # the planner hands a warm worker only those that no host can serve

@@ -98,3 +98,28 @@ def test_the_first_workers_have_the_ids_that_xdist_gives_and_a_stand_in_keeps_it
     project.record("--ci-devices=0-1")
     assert sorted(note["id"] for note in project.notes("configured")) == ["gw0", "gw1"]
     assert project.notes("ran")[0]["id"] in ("gw0", "gw1")
+
+
+def test_only_whole_gpus_serve_a_case_on_several_devices(project):
+    slices = "".join(f"  MIG 1g.20gb     Device  {n}: (UUID: MIG-5965dcb{n})\n" for n in range(2))
+    listing = f"GPU 0: NVIDIA A100 (UUID: GPU-4e95022b)\n{slices}GPU 1: NVIDIA A100 (UUID: GPU-b460f740)"
+    project.install_program("nvidia-smi", f"echo '{listing}'")
+    project.write(
+        test_wide="""
+        @pytest.mark.allcards
+        def test_all(): assert os.environ["CUDA_VISIBLE_DEVICES"] == "GPU-b460f740"
+        @pytest.mark.ci_needs(devices=2)
+        def test_two(): pass
+        """
+    )
+    project.record("--ci-devices=auto", status=1)
+    assert project.results() == {"test_all": "pass", "test_two": "error"}
+    assert "MIG slices cannot be combined" in project.message("test_two")
+
+
+def test_the_header_says_that_an_inherited_list_names_gpus_that_are_not_there(project):
+    project.install_program("nvidia-smi", "echo 'GPU 0: NVIDIA A100 (UUID: GPU-4e95022b)'")
+    project.env = {"CUDA_VISIBLE_DEVICES": "0,1"}
+    project.write(test_one=ONE_TEST)
+    header = project.record("--ci-devices=auto").output.partition("rootdir")[0]
+    assert (header.count("ciresults:"), project.journal("host")[0]["devices"]) == (2, ["0"])
