@@ -85,7 +85,7 @@ class Allocation:
         self._locked.update(devices)
 
     def unlock_empty(self) -> tuple[Device, ...]:
-        empty = tuple(sorted(self._locked - self._processes.keys()))
+        empty = tuple(sorted(each for each in self._locked if each not in self._processes))
         self._locked.difference_update(empty)
         return empty
 

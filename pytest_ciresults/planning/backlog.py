@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import heapq
+from bisect import insort
 from collections.abc import Collection, Iterable, Mapping
 from itertools import accumulate, count
 from typing import Callable, NamedTuple
@@ -33,10 +33,12 @@ class Backlog:
     then end sooner, and it cuts the batch where both workers end at about the same time.
     """
 
-    def __init__(self, costs: Costs, workers: int) -> None:
+    def __init__(self, costs: Costs, workers: int, may_take: Callable[[Device, Collection[Device]], bool]) -> None:
+        """``may_take`` says whether a device must take an attempt that should avoid certain devices."""
+        self._may_take = may_take
         self._costs = costs
         self._workers = workers
-        self._order = count()
+        self._order = count(0, -1)
         self._first: list[Batch] = []
         """Batches that go before the queue: retries, and what was taken back for an idle worker."""
         self._fill_queue(batches_of(costs, workers) if workers > 1 else in_pytest_order(costs))
@@ -45,8 +47,8 @@ class Backlog:
         self.urgent = sum(entry[-1].seconds > share for entry in self._queue)
 
     def _fill_queue(self, batches: Iterable[Batch]) -> None:
-        self._queue = list(map(self._entry, batches))
-        heapq.heapify(self._queue)
+        self._queue = sorted(map(self._entry, batches))
+        """The last goes first."""
         self._seconds = sum([entry[-1].seconds for entry in self._queue])
         self._cases = sum([len(entry[-1].cases) for entry in self._queue])
         self._priced_at = self._costs.revision
@@ -54,28 +56,27 @@ class Backlog:
     def _entry(self, batch: Batch) -> tuple[int, float, int, Batch]:
         costs, first = self._costs, batch.cases[0]
         if self._workers == 1:
-            return first, 0.0, next(self._order), batch
+            return -first, 0.0, next(self._order), batch
         job = costs.jobs[first]
         # Without history, a count of cases says little. It only puts first what is costly or impossible to split.
         guess = len(batch.cases) * costs.typical if job.fixtures or batch.tied else 0.0
-        return job.rank, -batch.seconds - guess, next(self._order), batch
+        return -job.rank, batch.seconds + guess, next(self._order), batch
 
     def _reprice(self) -> None:
-        """Fixtures that the run has timed change what the waiting batches cost. Ever rarer, as there may be many."""
-        if self._costs.revision > self._priced_at * 1.25:
-            waiting = (entry[-1] for entry in sorted(self._queue, key=lambda entry: entry[2]))
-            self._fill_queue(batch_of(batch.cases, self._costs, batch.tied) for batch in waiting)
+        """Fixtures that the run has timed change what the waiting batches cost."""
+        waiting = (entry[-1] for entry in sorted(self._queue, key=lambda entry: -entry[2]))
+        self._fill_queue(batch_of(batch.cases, self._costs, batch.tied) for batch in waiting)
 
     def __bool__(self) -> bool:
         return bool(self._first or self._queue)
 
     def workers_wanted(self) -> int:
         """How many workers would find something to do."""
-        waiting = [*self._first, *(entry[-1] for entry in self._queue[: self._workers])]
+        waiting = [*self._first, *(entry[-1] for entry in self._queue[-self._workers :])]
         return sum(1 if batch.tied else len(batch.cases) for batch in waiting)
 
-    def has_work_for(self, may_take: Callable[[Collection[Device]], bool]) -> bool:
-        return bool(self._queue) or any(may_take(batch.avoid) for batch in self._first)
+    def has_work_for(self, device: Device) -> bool:
+        return bool(self._queue) or any(self._may_take(device, batch.avoid) for batch in self._first)
 
     def put_back(self, cases: list[int], *, tied: bool = False, first: bool = False) -> None:
         if not cases:
@@ -84,7 +85,7 @@ class Backlog:
         if first:
             self._first.append(batch)
         else:
-            heapq.heappush(self._queue, self._entry(batch))
+            insort(self._queue, self._entry(batch))
             self._seconds += batch.seconds
             self._cases += len(cases)
 
@@ -99,38 +100,34 @@ class Backlog:
                 return
         self._first.append(batch_of([attempt.case], self._costs, group is not None)._replace(avoid=attempt.avoid))
 
-    def next_for(
-        self,
-        own: Workload,
-        busy: Mapping[int, Workload],
-        now: float,
-        may_take: Callable[[Collection[Device]], bool],
-    ) -> Batch | Share | None:
+    def next_for(self, device: Device, own: Workload, busy: Mapping[int, Workload], now: float) -> Batch | Share | None:
         """``busy`` has the workers that hold cases which they have not begun."""
         for index, batch in enumerate(self._first):
-            if may_take(batch.avoid):
+            if self._may_take(device, batch.avoid):
                 return self._first.pop(index)
         if not self._queue:
             return self.share_for(own.held, busy, now)
-        self._reprice()
-        head = self._queue[0][-1]
+        if self._costs.revision > self._priced_at * 1.25:  # ever rarer, as there may be thousands of fixtures
+            self._reprice()
         if busy and (share := self.share_for(own.held, busy, now)):
+            urgency, *_, head = self._queue[-1]
             is_longer = share.seconds > head.seconds + len(head.cases) * self._costs.typical
-            if is_longer and self._costs.jobs[busy[share.slot].cases[-1]].rank <= self._queue[0][0]:
+            if is_longer and -self._costs.jobs[busy[share.slot].cases[-1]].rank >= urgency:
                 return share
-        self.urgent = max(self.urgent - 1, 0)
+        if self.urgent:
+            self.urgent -= 1
         batch = self._pop()
         return self._topped_up(batch, own.appetite(now)) if batch.is_short else batch
 
     def _pop(self) -> Batch:
-        batch = heapq.heappop(self._queue)[-1]
+        batch = self._queue.pop()[-1]
         self._seconds -= batch.seconds
         self._cases -= len(batch.cases)
         return batch
 
     def _topped_up(self, batch: Batch, size: int) -> Batch:
         cases, seconds, size = batch.cases, batch.seconds, min(size, LARGEST_BATCH)
-        while self._queue and (more := self._queue[0][-1]).is_short and len(cases) + len(more.cases) <= size:
+        while self._queue and (more := self._queue[-1][-1]).is_short and len(cases) + len(more.cases) <= size:
             cases, seconds = cases + self._pop().cases, seconds + more.seconds
         return Batch(cases, seconds)
 

@@ -103,7 +103,9 @@ def module_of(nodeid: str) -> str:
 def with_timings(
     nodeids: Sequence[str], jobs: Sequence[Job], fixtures: Sequence[Fixture], timings: Timings
 ) -> tuple[list[Job], list[Fixture]]:
-    timed = [Job(job[0], seconds, *job[2:]) for job, seconds in zip(jobs, estimate(nodeids, timings))]
+    timed = list(jobs)
+    if timings.cases:
+        timed = [Job._make((job[0], seconds, *job[2:])) for job, seconds in zip(jobs, estimate(nodeids, timings))]
     return timed, [
         each._replace(seconds=timings.fixtures.get(each.key, timings.modules.get(module_of(each.key))))
         for each in fixtures

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from enum import Enum, auto
-from functools import partial
+from enum import IntEnum, auto
 from typing import Any, Callable
 
 from . import events as to
@@ -18,7 +17,7 @@ from .jobs import Attempt, Device, Slot
 from .workload import Workload
 
 
-class _State(Enum):
+class _State(IntEnum):
     VACANT = auto()
     STARTING = auto()
     ASKING = auto()
@@ -74,6 +73,8 @@ class Planner:
         """The locks that other runs have held since the last tick."""
         self._waits_for_lock = False
         self._recall = to.Recall(0, 0)
+        self._is_steady = False
+        """True while every slot works and no device is closed. An answer is then all that a worker's question needs."""
 
     @property
     def is_over(self) -> bool:
@@ -81,16 +82,26 @@ class Planner:
         return not (self._allocation.has_processes or self._waits_for_lock)
 
     def handle(self, event: Event, now: float) -> list[Command]:
-        self._now = now
-        _HANDLERS[type(event)](self, event)
-        if type(event) in (to.CaseBegan, to.FixtureUsed):  # most events, and they change no decision at once
+        self._now, kind = now, type(event)
+        _HANDLERS[kind](self, event)
+        if kind is to.CaseBegan or kind is to.FixtureUsed:  # they change no decision at once
             return []
+        if isinstance(event, to.Asked) and self._is_steady and self._states[event.slot] is _State.ASKING:
+            assert self._backlog is not None
+            answer = self._answer(event.slot, self._backlog)
+            self._is_steady = type(answer) is to.Give
+            return [answer]
         commands = []
         for command in self._advance():
             commands.append(command)
             if type(command) in (to.Recall, to.Lock):
                 break
+        self._is_steady = not self._stopped and self._has_only_working_workers()
         return commands
+
+    def _has_only_working_workers(self) -> bool:
+        allocation, all_work = self._allocation, len(self._in_state[_State.WORKING]) == len(self._slots)
+        return all_work and not (allocation.has_requests or allocation.is_constrained)
 
     # ---- Events ----
 
@@ -99,7 +110,7 @@ class Planner:
 
     def _on_planned(self, event: to.Planned) -> None:
         self._costs = Costs(event.jobs, event.fixtures)
-        self._backlog = Backlog(self._costs, len(self._slots))
+        self._backlog = Backlog(self._costs, len(self._slots), self._may_take)
         self._startup = event.startup
         self._allocation.plan(self._costs.jobs)
 
@@ -249,7 +260,7 @@ class Planner:
         load = self._loads.get(slot) or self._loads.setdefault(slot, Workload(self._costs))
         choice = None
         if slot not in self._must_leave and self._allocation.is_open(place.device):
-            choice = backlog.next_for(load, self._busy, self._now, partial(self._may_take, place.device))
+            choice = backlog.next_for(place.device, load, self._busy, self._now)
         if choice is None:
             self._set(slot, _State.LEAVING)
             return to.SendAway(slot)
@@ -298,9 +309,7 @@ class Planner:
 
     def _can_work(self, slot: int, backlog: Backlog | None) -> bool:
         device = self._slots[slot].device
-        return self._allocation.is_open(device) and (
-            not backlog or backlog.has_work_for(partial(self._may_take, device))
-        )
+        return self._allocation.is_open(device) and (not backlog or backlog.has_work_for(device))
 
     def _start_workers(self, wanted: int) -> Iterator[Command]:
         for slot in sorted(self._in_state[_State.VACANT]):

@@ -43,7 +43,8 @@ class Workload:
         return 4 * self._given_count if now - self._given_at < BRISK * self._given_count else 0
 
     def begin(self, now: float) -> None:
-        self.end(now)
+        if self._running is not None:
+            self.end(now)
         case = self._running = self.cases.popleft()
         self._since = now
         if self._revision == self._costs.revision:
@@ -70,10 +71,11 @@ class Workload:
         if self._new_fixtures:  # the case was skipped before it needed them
             self.held.difference_update(self._new_fixtures)
             self._new_fixtures, self._revision = [], -1
-        took, expected = max(now - self._since, 0.0), self._costs.jobs[self._running].seconds or 0.0
+        expected = self._costs.jobs[self._running].seconds or 0.0
         if expected < SHORT:
+            took = max(now - self._since, 0.0)
             self._excess = max(took - expected, 0.0)
-        self._costs.saw_case(took)
+            self._costs.saw_case(took)
         self._running = None
 
     def take_last(self, count: int) -> list[int]:
