@@ -15,8 +15,9 @@ from collections import deque
 from pathlib import Path
 from types import SimpleNamespace
 
-import pytest as pytest_itself
-from common import pytest, show, suite
+import common
+import pytest
+from common import show, suite
 from xdist.scheduler import LoadScheduling, LoadScopeScheduling, WorkStealingScheduling
 
 from pytest_ciresults.worker.catalog import Catalog
@@ -44,10 +45,10 @@ def really(what, source, rounds):
     firsts, seconds = [], []
     with suite({"test_real.py": source}) as folder:
         for _ in range(rounds):
-            best = min(pytest(folder, "-n2", f"--dist={rival}").wall for rival in RIVALS)
+            best = min(common.pytest(folder, "-n2", f"--dist={rival}").wall for rival in RIVALS)
             shutil.rmtree(folder / ".pytest_cache")
             for ratios in (firsts, seconds):
-                ratios.append(pytest(folder, "--ci-devices=0-1", "--ci-platform=cpu").wall / best)
+                ratios.append(common.pytest(folder, "--ci-devices=0-1", "--ci-platform=cpu").wall / best)
     for run, ratios in (("first", firsts), ("second", seconds)):
         show(f"{what}, {run} run", f"{statistics.median(ratios):.3f}", "1.02 times the best rival, or less")
 
@@ -86,7 +87,7 @@ def collect(files):
 
     with suite(files) as folder:
         options = ["--collect-only", "-pno:terminal", "-pno:hypothesispytest", "--import-mode=importlib"]
-        pytest_itself.main([str(folder), *options], [Collector()])
+        pytest.main([str(folder), *options], [Collector()])
     return found
 
 

@@ -9,7 +9,7 @@ from collections import Counter, deque
 from typing import NamedTuple
 
 from pytest_ciresults.planning import events
-from pytest_ciresults.planning.jobs import Attempt, Slot
+from pytest_ciresults.planning.jobs import NextAttempt, Slot
 from pytest_ciresults.planning.planner import Planner
 
 
@@ -149,7 +149,7 @@ class Simulation:
             self.tell(events.Retire(device))
         if self.chance.random() < 0.5:
             self.retried[case] += 1
-            return Attempt(case, self.retried[case] + 1, frozenset([device]))
+            return NextAttempt(case, self.retried[case] + 1, frozenset([device]))
         return None
 
     def leave(self, slot, retry):

@@ -14,6 +14,7 @@ Spec = Any  # XSpec
 Channel = Any
 Group = Any
 
+TIME_TO_PREPARE = 60.0
 TIME_TO_DISMISS = 25.0  # a guardian gives its worker 10 s to exit, and takes up to 10 s to kill its family
 
 # It runs before xdist has set up sys.path, so it can import nothing of ours. The plugin picks up what it leaves.
@@ -65,8 +66,9 @@ def prepare(
     channel = gateway.remote_exec(_PREPARE)
     channel.send(pickle.dumps((dict(variables), directory, briefing), 4))
     channel.send(line)
-    for folder in channel:
-        channel.send(attach(folder))
+    with suppress(EOFError):  # the script has ended
+        while True:
+            channel.send(attach(channel.receive(TIME_TO_PREPARE)))
 
 
 def group_of(config: Any) -> Group:

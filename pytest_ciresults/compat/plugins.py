@@ -7,7 +7,7 @@ from typing import Any
 
 import pytest
 
-from .table import patch
+from .table import Use, patch, works
 
 FLAKY_STATUS = 7  # pytest-rerunfailures' exit status under --fail-on-flaky
 
@@ -46,7 +46,8 @@ def cancel_pytest_timeout(item: pytest.Item) -> None:
 
 
 def _coverage(config: pytest.Config) -> Any:
-    return getattr(config.pluginmanager.getplugin("_cov"), "cov_controller", None)
+    plugin: Any = config.pluginmanager.getplugin("_cov")
+    return plugin.cov_controller if plugin and works(Use.COVERAGE) else None
 
 
 def coverage_joins_others(config: pytest.Config) -> None:
@@ -77,5 +78,5 @@ def coverage_allows_fresh_processes(config: pytest.Config) -> None:
 
 def coverage_takes_data_of(config: pytest.Config, node: Any) -> None:
     """For a process that xdist's hooks are not told of. Only one on another host sends its data back."""
-    if "cov_worker_data" in getattr(node, "workeroutput", ()):
+    if "cov_worker_data" in getattr(node, "workeroutput", ()) and _coverage(config):
         _coverage(config).testnodedown(node, None)

@@ -10,11 +10,13 @@ from typing import Any, Callable
 
 import pytest
 
-from .table import patch
+from .table import Use, patch, works
 
 
 def own_command_line(config: pytest.Config) -> argparse.Namespace:
     """Parsing the command line alone is the only way to tell its options from inherited ones."""
+    if not works(Use.OWN_OPTIONS):
+        return argparse.Namespace(override_ini=None)  # it then takes none of ours, and harms no other run's files
     return config._parser.parse_known_args([str(each) for each in config.invocation_params.args])
 
 
@@ -26,6 +28,8 @@ def collect_despite_last_failed(config: pytest.Config) -> None:
 
 def is_expected_to_fail(item: pytest.Item) -> bool:
     """The marker alone does not say whether its condition holds."""
+    if not works(Use.XFAILED):
+        return item.get_closest_marker("xfail") is not None
     from _pytest.skipping import xfailed_key
 
     return bool(item.stash.get(xfailed_key, None)) and not item.config.getoption("runxfail")
@@ -46,15 +50,15 @@ def verdict_of_marks(item: pytest.Item) -> str | None:
 
 def remember_as_not_new(config: pytest.Config, nodeids: Sequence[str]) -> None:
     """pytest notes the ids for ``--nf`` where it collects, but saves them only in the controller, which does not."""
-    known: set[str] = getattr(config.pluginmanager.getplugin("nfplugin"), "cached_nodeids", set())
-    known.update(nodeids)
+    if (plugin := config.pluginmanager.getplugin("nfplugin")) and works(Use.NEW_FIRST):
+        vars(plugin)["cached_nodeids"].update(nodeids)
 
 
 def silence_terminal(config: pytest.Config) -> None:
     """A worker has a terminal reporter of its own, which nobody sees until its stdout is let through."""
-    if config.pluginmanager.has_plugin("terminalreporter"):
+    if config.pluginmanager.has_plugin("terminalreporter") and works(Use.QUIET_WORKERS):
         nowhere = open(os.devnull, "w", encoding="utf-8")  # noqa: SIM115 (it is written until the process ends)
-        vars(config.get_terminal_writer())["_file"] = nowhere
+        patch(config.get_terminal_writer(), "_file", nowhere)
 
 
 def status_after(error: BaseException) -> int:
@@ -72,8 +76,8 @@ def status_after(error: BaseException) -> int:
 
 def fixture_definitions(item: pytest.Item) -> Mapping[str, Sequence[pytest.FixtureDef[Any]]]:
     """By name, with the one that applies last. The parameters of one function share this object."""
-    definitions: Mapping[str, Sequence[Any]] = getattr(getattr(item, "_fixtureinfo", None), "name2fixturedefs", {})
-    return definitions
+    information = getattr(item, "_fixtureinfo", None)  # an item of another kind than a function has none
+    return information.name2fixturedefs if information and works(Use.FIXTURES) else {}
 
 
 @contextmanager

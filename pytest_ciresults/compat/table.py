@@ -24,6 +24,12 @@ class Use(Enum):
     NO_NEEDLESS_WORKERS = "ending a run whose last worker hangs"
     SCOPE_SCHEDULERS = "going on after a crash under --dist loadfile"
     FIXTURES = "knowing which cases share a fixture"
+    ANY_TEXT = "sending a message with a lone surrogate"
+    QUIET_WORKERS = "one summary under -s"
+    NEW_FIRST = "--nf after a run with workers"
+    OWN_OPTIONS = "the options of a pytest that a test starts"
+    XFAILED = "keeping the hits of an xfail out of its golden"
+    COVERAGE = "measuring coverage in our own processes"
 
 
 _NODE = "xdist.workermanage:WorkerController"
@@ -36,7 +42,9 @@ PARTS: dict[Use, dict[str, str]] = {
         _MANAGER: "group specs rsync_roots",
         _NODE: "setup putevent config channel gateway workerinput",
         # We take the events that xdist's own loop would, and its handlers show what they are called.
-        _SESSION: " ".join(["nodemanager", *(f"worker_{event}" for event in _EVENTS.split())]),
+        _SESSION: " ".join(
+            ["nodemanager", "worker_warning_recorded", *(f"worker_{event}" for event in _EVENTS.split())]
+        ),
     },
     Use.OWN_LOOP: {
         "xdist.remote:WorkerInteractor": "item_index",
@@ -56,6 +64,15 @@ PARTS: dict[Use, dict[str, str]] = {
     Use.NO_NEEDLESS_WORKERS: {_SESSION: "_active_nodes _clone_node shuttingdown"},
     Use.SCOPE_SCHEDULERS: {
         "xdist.scheduler.loadscope:LoadScopeScheduling": "assigned_work registered_collections _pending_of _reschedule"
+    },
+    Use.ANY_TEXT: {"xdist.remote:WorkerInteractor": "sendevent"},
+    Use.QUIET_WORKERS: {"_pytest._io.terminalwriter:TerminalWriter": "_file"},
+    Use.NEW_FIRST: {"_pytest.cacheprovider:NFPlugin": "cached_nodeids"},
+    Use.OWN_OPTIONS: {"_pytest.config:Config": "_parser"},
+    Use.XFAILED: {"_pytest.skipping": "xfailed_key"},
+    Use.COVERAGE: {
+        "pytest_cov.plugin:CovPlugin": "cov_controller start",
+        "pytest_cov.engine:DistMaster": "configure_node testnodedown cov topdir",
     },
     Use.FIXTURES: {"_pytest.python:Function": "_fixtureinfo", "_pytest.fixtures:FuncFixtureInfo": "name2fixturedefs"},
 }

@@ -233,7 +233,7 @@ def send_any_text(config: pytest.Config) -> None:
                 raise
             send(name, **_escaped(details))
 
-    if send:
+    if send:  # Use.ANY_TEXT, which a worker checks on the object to spare itself an import
         patch(interactor, "sendevent", send_safely)
 
 

@@ -77,7 +77,7 @@ class Settings:
         """What is wrong with the first bad value. It is raised once the run is on record."""
         self.parent: Mapping[str, Any] | None = None
         """If a test of another run started this pytest: the files and locks that the other run holds."""
-        self.in_worker = False
+        self.in_worker = self.in_fresh_process = False
 
     @property
     def active(self) -> bool:
@@ -123,7 +123,7 @@ def settings_of(config: pytest.Config) -> Settings:
     return config.stash[_KEY]
 
 
-def adopt_settings(config: pytest.Config, portable: Mapping[str, Any]) -> None:
+def adopt_settings(config: pytest.Config, portable: Mapping[str, Any], is_fresh: bool) -> None:
     """In a worker, the controller's settings count, and not the worker's own reading of the command line."""
 
     def absolute(value: object) -> object:
@@ -132,7 +132,8 @@ def adopt_settings(config: pytest.Config, portable: Mapping[str, Any]) -> None:
         return tuple(map(absolute, value)) if isinstance(value, tuple) else value
 
     config.stash[_KEY] = settings = Settings()
-    vars(settings).update({key: absolute(value) for key, value in portable.items()}, in_worker=True)
+    vars(settings).update({key: absolute(value) for key, value in portable.items()})
+    settings.in_worker, settings.in_fresh_process = True, is_fresh
 
 
 def _read(config: pytest.Config) -> Settings:

@@ -18,9 +18,9 @@ from ..util.clock import wall_time
 from ..util.text import inert
 from .executors.base import Executor
 from .executors.fresh import FreshExecutor
-from .fleet import Event, Fleet, Gone
-from .launch import say
+from .fleet import ExecutorEvent, Fleet, Gone, State
 from .postmortem import Postmortem
+from .terminal import say
 
 RELAYED = "ciresults_relayed"  # set on a report that the dispatcher has logged for one of its executors
 
@@ -28,7 +28,7 @@ RELAYED = "ciresults_relayed"  # set on a report that the dispatcher has logged 
 class Scheduling(Protocol):
     """Who hands out the cases: our planner, or xdist. It hears each event after the dispatcher has recorded it."""
 
-    def follow(self, executor: Executor, event: Event) -> None: ...
+    def follow(self, executor: Executor, event: ExecutorEvent) -> None: ...
 
     def run_again(self, executor: Executor, started: messages.Started) -> None:
         """The executor has died in this case. Raises NotImplementedError if the case cannot be handed out again."""
@@ -50,7 +50,7 @@ class Dispatcher:
         self.record = record
         self.scheduling: Scheduling | None = None
         """None in a run without workers."""
-        self.tell: Callable[[Executor, Event], None] = self.handle
+        self.tell: Callable[[Executor, ExecutorEvent], None] = self.handle
         """What executors call. ``--ci-widen`` puts itself in between."""
         self.is_ending = False
         self._recorder = record.recorder
@@ -70,9 +70,8 @@ class Dispatcher:
             Gone: self._on_gone,
         }
         self._collections_left = 1
-        fleet.inbox.on_tick = fleet.check
 
-    def handle(self, executor: Executor, event: Event) -> None:
+    def handle(self, executor: Executor, event: ExecutorEvent) -> None:
         if handler := self._handlers.get(type(event)):
             handler(executor, event)
         if self.scheduling and not self.is_ending and not _caller_of(executor):
@@ -108,7 +107,8 @@ class Dispatcher:
     # ---- A case ----
 
     def _on_started(self, executor: Executor, started: messages.Started) -> None:
-        executor.running, worker = started, executor.worker
+        executor.running = executor.latest = started
+        worker = executor.worker
         if not _caller_of(executor):  # or else the caller has begun it
             self._recorder.begin(executor.node, worker.name, worker.placed, started, worker.heard_at)
 
@@ -180,6 +180,7 @@ class Dispatcher:
     def _on_gone(self, executor: Executor, gone: Gone) -> None:
         if stand_in := self._stand_ins.pop(executor, None):
             self.fleet.dismiss(stand_in.worker)
+            self.fleet.inbox.run_until(lambda: stand_in.worker.state is State.GONE)  # it is on the same device
         run_again = self._account_for(executor, gone)
         if executor.caller:
             self._after_stand_in(executor, run_again)
@@ -187,7 +188,8 @@ class Dispatcher:
     def _account_for(self, executor: Executor, gone: Gone) -> bool:
         """Give a process's end its row or its warning. Returns whether its case will run again."""
         worker, postmortem, caller = executor.worker, gone.postmortem, _caller_of(executor)
-        was_interrupted = worker.finishing and worker.finishing.cause in ("exit", "interrupt", "usage error")
+        ends_run = ("exit", "interrupt") if worker.briefing.only else ("exit", "interrupt", "usage error")
+        was_interrupted = worker.finishing and worker.finishing.cause in ends_run
         if was_interrupted or (caller and caller not in self._stand_ins):
             return False  # the run, or the caller's own death, gives the case its row
         execution = self._recorder.running(executor.node)

@@ -34,11 +34,13 @@ from ..protocol.guardian import Findings
 from ..protocol.messages import PICKLE_PROTOCOL, Collected, Finishing, FromWorker, Placed, RunFresh, ToWorker
 from ..util.clock import now, wall_time
 from ..util.errors import CiResultsError, usage_errors
-from .hosts import Host, Hosts, connect, why_unreachable
+from ..util.open_files import allow_open_files
+from .hosts import HostLink, Hosts, connect, why_unreachable
 from .inbox import Inbox
-from .launch import Launch, Mode, allow_open_files, say
+from .launch import Launch, Mode
 from .pinning import describe_devices, variables_for
 from .postmortem import Postmortem
+from .terminal import say
 
 CHECK_HOSTS_EVERY = 2.0
 TIME_TO_START = 5.0  # on top of a case's time limit, and of three times the slowest start so far
@@ -58,15 +60,15 @@ class Gone(NamedTuple):
     """True if the worker never started, because its host cannot be reached."""
 
 
-Event = Union[FromWorker, Relayed, Gone]
+ExecutorEvent = Union[FromWorker, Relayed, Gone]
 
 
 @dataclass(eq=False)
 class Worker:
     slot: int
-    host: Host
+    host: HostLink
     briefing: Briefing
-    receive: Callable[[Worker, Event], None]
+    receive: Callable[[Worker, ExecutorEvent], None]
     """Its executor's method. It is called in the main thread."""
     placed: Placed
     name: str = "main"
@@ -106,17 +108,17 @@ class Fleet:
         self._specs: list[execnet.Spec] = []
         self._hosts_checked_at = now()
         self._used_slots: set[int] = set()
+        self._known_lost: set[HostLink] = set()
         self._lingering: set[str] = set()
-        self._reported_lost: set[Host] = set()
         self.inbox = Inbox()
         self.locks = launch.locks
-        self.hosts: list[Host] = []
+        self.hosts: list[HostLink] = []
         self.slots: list[Slot] = []
         self.workers: list[Worker] = []
         """Those that are not gone."""
         self.startup: float | None = None
         """The longest that a worker has taken to start and collect the whole suite."""
-        self.on_host_lost: Callable[[Host], None] = lambda host: None
+        self.inbox.tickers.append(self._check)
         if launch.mode is Mode.SERIAL:
             assert launch.local
             self._add_slot(launch.local, None)
@@ -153,7 +155,7 @@ class Fleet:
     def group(self) -> execnet.Group:
         return execnet.group_of(self._config)
 
-    def _add_slot(self, host: Host, spec: execnet.Spec) -> None:
+    def _add_slot(self, host: HostLink, spec: execnet.Spec) -> None:
         ids = host.facts.pool.ids
         if host not in self.hosts:
             self.hosts.append(host)
@@ -174,7 +176,7 @@ class Fleet:
 
     # ---- Starting ----
 
-    def new_worker(self, slot: int, receive: Callable[[Worker, Event], None], **told: Any) -> Worker:
+    def new_worker(self, slot: int, receive: Callable[[Worker, ExecutorEvent], None], **told: Any) -> Worker:
         """``told`` are the fields of the briefing in which this worker differs from the slot's usual one."""
         (number, device), spec = self.slots[slot].device, self._specs[slot]
         host, is_server = self.hosts[number], bool(spec and spec.socket and not told.get("only"))
@@ -308,7 +310,7 @@ class Fleet:
         findings = worker.host.run(scratch.detach, worker.scratch) or Findings()
         if worker.overdue:
             findings = findings._replace(state="starting", overdue=worker.overdue)
-        broke_down = worker.finishing and worker.finishing.cause == "internal error" and worker.finishing.details
+        broke_down = worker.finishing and worker.finishing.cause.endswith("error") and worker.finishing.details
         worker.state = State.GONE
         self.workers.remove(worker)
         postmortem = Postmortem(findings, status, broke_down or worker.error)
@@ -326,7 +328,7 @@ class Fleet:
         if worker.node:
             disconnect(worker.node)
 
-    def check(self) -> None:
+    def _check(self) -> None:
         """Look at the clocks that no guardian keeps."""
         time = now()
         for worker in self.workers:
@@ -341,9 +343,9 @@ class Fleet:
             self._check_hosts()
             self._hosts_checked_at = now()
         for host in self.hosts:
-            if host.is_lost and host not in self._reported_lost:
-                self._reported_lost.add(host)
-                self._give_up_on(host)
+            if host.fell_silent:
+                host.fell_silent = False
+                self._break_connections_to(host)
 
     def _start_limit(self, worker: Worker) -> float:
         only = worker.briefing.only
@@ -363,12 +365,15 @@ class Fleet:
                 self.cut_off(worker)
         self._lingering = ended
 
-    def _give_up_on(self, host: Host) -> None:
-        self.on_host_lost(host)
-        if host.fell_silent:
-            for gateway in (*host.agent_gateways, *(each.gateway for each in self.workers if each.host is host)):
-                if gateway:
-                    execnet.break_connection(self.group, gateway)
+    def _break_connections_to(self, host: HostLink) -> None:
+        for gateway in (*host.agent_gateways, *(each.gateway for each in self.workers if each.host is host)):
+            if gateway:
+                execnet.break_connection(self.group, gateway)
+
+    def newly_lost_hosts(self) -> list[HostLink]:
+        lost = [host for host in self.hosts if host.is_lost and host not in self._known_lost]
+        self._known_lost.update(lost)
+        return lost
 
     def end_all(self) -> None:
         """Dismiss every worker that is left, and wait until all are gone."""
@@ -382,18 +387,5 @@ class Fleet:
         agents = [gateway for host in self.hosts for gateway in host.agent_gateways]
         for gateway in agents:
             execnet.dismiss(self.group, gateway, lambda status: self.inbox.post(partial(ended.append, status)))
-        self.inbox.on_tick = lambda: None
+        self.inbox.tickers.clear()
         self.inbox.run_until(lambda: len(ended) == len(agents))
-
-
-class SettingsRelay:
-    """Where only goldens are asked for, workers need the settings and nothing else."""
-
-    def __init__(self, config: pytest.Config) -> None:
-        self._config = config
-
-    @pytest.hookimpl(optionalhook=True)
-    def pytest_xdist_newgateway(self, gateway: execnet.Gateway) -> None:
-        settings = settings_of(self._config)
-        briefing = pickle.dumps(Briefing(settings.portable(self._config.rootpath)), PICKLE_PROTOCOL)
-        execnet.prepare(gateway, briefing, None, settings.for_children())

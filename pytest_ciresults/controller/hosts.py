@@ -22,8 +22,11 @@ T = TypeVar("T")
 _AGENT = f"from {__name__} import serve; serve(channel)"
 
 
-class Host:
-    """A remote host runs our errands in an agent: one more gateway, which runs no tests and cannot hang in one."""
+class HostLink:
+    """The way to a host.
+
+    A remote host runs our errands in an agent: one more gateway, which runs no tests and cannot hang in one.
+    """
 
     def __init__(self, facts: Survey, *, is_local: bool = False) -> None:
         self.facts = facts
@@ -118,21 +121,21 @@ def why_unreachable(error: BaseException) -> str:
 class Hosts:
     """Finds the host behind each ``--tx``. Those that reach the same devices of one machine share a host."""
 
-    def __init__(self, local: Host | None, request: SurveyRequest) -> None:
+    def __init__(self, local: HostLink | None, request: SurveyRequest) -> None:
         self._request = request
-        self._by_route: dict[object, Host] = {}
-        self._by_machine: dict[object, Host] = {}
+        self._by_route: dict[object, HostLink] = {}
+        self._by_machine: dict[object, HostLink] = {}
         if local:
             self._by_route[None] = self._by_machine[local.facts.name, local.facts.pool] = local
 
-    def behind(self, spec: Spec, group: Group) -> Host:
+    def behind(self, spec: Spec, group: Group) -> HostLink:
         is_local = spec.popen and not spec.via
         route = None if is_local else (spec.via, spec.ssh, spec.ssh_config, spec.vagrant_ssh, spec.socket, spec.python)
         if route not in self._by_route:
             self._by_route[route] = self._meet(spec, group)
         return self._by_route[route]
 
-    def _meet(self, spec: Spec, group: Group) -> Host:
+    def _meet(self, spec: Spec, group: Group) -> HostLink:
         agent_spec, name = copy.copy(spec), name_of(spec)
         agent_spec.id, agent_spec.chdir = f"ciresults-agent{len(self._by_route)}", None
         outcome: SimpleQueue[Any] = SimpleQueue()
@@ -146,7 +149,7 @@ class Hosts:
             raise CiResultsError(f"on {name}: {error}") from error
         except connection_errors() as error:
             raise CiResultsError(f"on {name}: {why_unreachable(error)}; install pytest-ciresults there") from error
-        host = self._by_machine.setdefault((facts.name, facts.pool), Host(facts))
+        host = self._by_machine.setdefault((facts.name, facts.pool), HostLink(facts))
         if spec.socket:  # the server must be free for its worker
             with suppress(*connection_errors()):
                 agent.close()

@@ -15,7 +15,8 @@ class Inbox:
         self._calls: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._next_tick = 0.0
         self._draining = False
-        self.on_tick: Callable[[], None] = lambda: None
+        self.tickers: list[Callable[[], None]] = []
+        """Called about every TICK, for as long as the main thread listens."""
         self.wake: Callable[[], None] = lambda: None
         """Where xdist's loop has the main thread, this makes that loop call ``drain``."""
 
@@ -51,4 +52,5 @@ class Inbox:
     def _tick_if_due(self) -> None:
         if now() >= self._next_tick:
             self._next_tick = now() + TICK
-            self.on_tick()
+            for ticker in self.tickers:
+                ticker()

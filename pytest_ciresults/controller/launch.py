@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import resource
 from contextlib import suppress
 from enum import Enum, auto
 from typing import Callable
@@ -15,13 +14,12 @@ from ..config.settings import Settings
 from ..devices.survey import SurveyRequest, survey
 from ..util.environment import set_variables
 from ..util.errors import CiResultsError
-from .hosts import Host
+from .hosts import HostLink
 from .locks import DeviceLocks
 from .pinning import describe_devices, requested_devices, variables_for
+from .terminal import say
 
 RESTARTS_PER_WORKER = 4  # as xdist allows with -n
-OPEN_FILES = 48  # for a process with pytest, a guardian and our files
-OPEN_FILES_PER_WORKER = 12  # in the main process, for a worker and a fresh process beside it
 
 _UNITS = ("loadfile", "loadscope", "loadgroup")
 _ONLY_INFORM = ("collectonly", "showfixtures", "show_fixtures_per_test", "cacheshow", "markers", "help", "version")
@@ -40,22 +38,14 @@ def runs_cases(options: object) -> bool:
     return not any(getattr(options, name, None) for name in _ONLY_INFORM)
 
 
-def say(config: pytest.Config, line: str) -> None:
-    if terminal := config.pluginmanager.getplugin("terminalreporter"):
-        terminal.write_line(line)
-        terminal.flush()
-    else:
-        print(line, flush=True)
-
-
 class Launch:
     def __init__(self, config: pytest.Config, settings: Settings) -> None:
         self._config = config
         self._settings = settings
         self._unpin: Callable[[], None] = lambda: None
-        self._hosts: dict[SurveyRequest, Host] = {}
+        self._hosts: dict[SurveyRequest, HostLink] = {}
         self.request = SurveyRequest(None, settings.ci_platform, pin=False)
-        self.local: Host | None = None
+        self.local: HostLink | None = None
         """None if all workers are remote."""
         self.mode = Mode.SERIAL
         self.unit: str | None = None
@@ -129,12 +119,12 @@ class Launch:
             option.px = [spec if "execmodel=" in spec else f"{spec}//execmodel=thread" for spec in option.px]
         coverage_expects_workers(self._config)
 
-    def _survey(self, request: SurveyRequest) -> Host:
+    def _survey(self, request: SurveyRequest) -> HostLink:
         if request not in self._hosts:
-            self._hosts[request] = Host(survey(*request), is_local=True)
+            self._hosts[request] = HostLink(survey(*request), is_local=True)
         return self._hosts[request]
 
-    def _pin(self, host: Host) -> None:
+    def _pin(self, host: HostLink) -> None:
         pool = host.facts.pool
         if pool.devices:
             if self.locks:
@@ -149,17 +139,6 @@ class Launch:
             in_use = pool.ids[:1] if self.mode is Mode.SERIAL else pool.ids
             lines.insert(0, describe_devices(self._config, pool, in_use))
         return [f"ciresults: {line}" for line in lines]
-
-
-def allow_open_files(workers: int) -> None:
-    """Raise the soft limit if it is too low. Running out halfway would break pytest in some random place."""
-    needed = OPEN_FILES + OPEN_FILES_PER_WORKER * workers
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if soft == resource.RLIM_INFINITY or soft >= needed:
-        return
-    if hard != resource.RLIM_INFINITY and hard < needed:
-        raise CiResultsError(f"this run needs {needed} open files, and may have {hard}; raise that with `ulimit -n`")
-    resource.setrlimit(resource.RLIMIT_NOFILE, (needed, hard))
 
 
 def _stays_in_process(options: object) -> bool:

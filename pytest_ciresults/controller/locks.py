@@ -10,11 +10,11 @@ from typing import Callable
 
 from ..devices import locks
 from ..util.errors import CiResultsError
-from .hosts import Host
+from .hosts import HostLink
 
 POLL_SECONDS = 0.1
 
-HostDevice = tuple[Host, str]
+HostDevice = tuple[HostLink, str]
 
 
 class DeviceLocks:
@@ -25,7 +25,7 @@ class DeviceLocks:
         self._held: set[HostDevice] = set()
         self._announced: set[HostDevice] = set()
 
-    def path(self, host: Host, device: str) -> str:
+    def path(self, host: HostLink, device: str) -> str:
         identity = next(each.identity for each in host.facts.pool.devices if each.id == device)
         return locks.lock_path(self._folder, identity)
 

@@ -19,11 +19,13 @@ from ..protocol.guardian import Exiting, Stopping
 from ..recording.run_record import RunRecord
 from ..util.environment import set_variables
 from ..util.errors import CiResultsError, usage_errors
+from ..util.open_files import allow_open_files
 from .dispatcher import Dispatcher
-from .executors.warm import InProcessLink
-from .fleet import Fleet, SettingsRelay
+from .fleet import Fleet
 from .history import TimingCache, read_history
-from .launch import Launch, Mode, allow_open_files, runs_cases
+from .launch import Launch, Mode, runs_cases
+from .serial_run import InProcessLink
+from .settings_relay import SettingsRelay
 
 
 class MainProcess:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Generator, Mapping, Sequence
+from itertools import chain
 from typing import Any, Callable
 
 import pytest
@@ -14,7 +15,7 @@ from ..compat.xdist import collection_difference, stop_status_line
 from ..config.settings import settings_of
 from ..planning import events
 from ..planning.estimates import Timings, for_env_type, with_timings
-from ..planning.jobs import ALL_LEFT, Attempt, Device
+from ..planning.jobs import Device, NextAttempt
 from ..planning.planner import Planner
 from ..protocol import messages, scratch
 from ..util.clock import now
@@ -24,10 +25,11 @@ from .dispatcher import Dispatcher
 from .executors.base import Executor
 from .executors.fresh import FreshExecutor
 from .executors.warm import WarmExecutor
-from .fleet import Event, Gone, State
+from .fleet import ExecutorEvent, Gone, State
 from .health import can_check_health, complaint_about
-from .hosts import Host
-from .launch import RESTARTS_PER_WORKER, say
+from .hosts import HostLink
+from .launch import RESTARTS_PER_WORKER
+from .terminal import say
 from .widening import Widening
 
 TIME_FOR_STRAGGLERS = 10.0  # at least; the run begins without workers that take twice as long to start as others
@@ -55,10 +57,10 @@ class PlannedRun:
         self._first_collected_at = 0.0
         self._is_planned = self._is_stopped = False
         self._interruption: str | None = None
-        self._retries: dict[Executor, Attempt] = {}
+        self._retries: dict[Executor, NextAttempt] = {}
         """By the executor that died, until the planner hears of its end."""
-        self._failed_on: defaultdict[int, set[Device]] = defaultdict(set)
-        self._attempts: Counter[int] = Counter()
+        self._failed_on: defaultdict[int, list[list[Device]]] = defaultdict(list)
+        """For each case, the devices of each attempt that has died."""
         self._suspects: set[Executor] = set()
         """Those whose devices must be checked once they are gone."""
         self._retired: set[Device] = set()
@@ -97,16 +99,17 @@ class PlannedRun:
             fleet.briefing = fleet.briefing._replace(view="narrow")
         self._most_devices = len(largest)
         self._planner = Planner(pools, fleet.slots, bool(fleet.locks), census)
-        fleet.on_host_lost, fleet.inbox.on_tick = self._on_host_lost, self._on_tick
+        fleet.inbox.tickers.append(self._on_tick)
         self._tell(events.Tick())
         fleet.inbox.run_until(lambda: self._planner.is_over)
         if self._interruption:
             raise session.Interrupted(self._interruption)
-        self._dispatcher.record.lost_workers = True
+        self._dispatcher.record.must_reach_every_case = True
         return True
 
     def _on_tick(self) -> None:
-        self._fleet.check()
+        for host in self._fleet.newly_lost_hosts():
+            self._on_host_lost(host)
         if not self._dispatcher.is_ending:
             self._plan_when_ready()
             self._stop_if_asked()
@@ -149,10 +152,7 @@ class PlannedRun:
         executor: Executor
         if self._collection:
             cases = {case: self._collection.addresses[case] for case in reservation.cases}
-            is_last_word = len(reservation.devices) == self._most_devices or any(
-                self._jobs[case].devices == ALL_LEFT for case in cases
-            )
-            executor = FreshExecutor(fleet, tell, slot, reservation.devices, cases, is_last_word=is_last_word)
+            executor = FreshExecutor(fleet, tell, slot, reservation.devices, cases, sees_all=reservation.sees_all)
         else:  # the census
             executor = WarmExecutor(fleet, tell, slot, devices=reservation.devices, asks=True, view="whole")
         self._reservations[executor] = reservation
@@ -160,12 +160,11 @@ class PlannedRun:
 
     def _widen(self, case: int) -> None:
         assert self._collection
-        self._jobs[case] = self._jobs[case].widened(isolated := self._collection.addresses[case].isolated)
-        self._tell(events.Widen(case, isolated))
+        self._tell(events.Widen(case, self._collection.addresses[case].isolated))
 
     # ---- What executors say ----
 
-    def follow(self, executor: Executor, event: Event) -> None:
+    def follow(self, executor: Executor, event: ExecutorEvent) -> None:
         if follower := self._followers.get(type(event)):
             follower(executor, event)
 
@@ -207,7 +206,6 @@ class PlannedRun:
                     jobs[case] = jobs[case]._replace(devices=0)
         if self._widening:
             self._widening.compare(collection, self._of_workers, jobs, self._most_devices)
-        self._jobs = jobs
         self._stop_if_asked()
         self._tell(events.Planned(jobs, fixtures, fleet.startup or 0.0))
 
@@ -235,9 +233,10 @@ class PlannedRun:
 
     def _on_finishing(self, executor: Executor, finishing: messages.Finishing) -> None:
         name = executor.worker.name
-        if finishing.cause == "usage error":
+        is_fresh = bool(executor.worker.briefing.only)  # there, an error costs only its case
+        if finishing.cause == "usage error" and not is_fresh:
             raise pytest.UsageError(finishing.details)
-        if finishing.cause == "internal error" and executor not in self._reservations:
+        if finishing.cause == "internal error" and not is_fresh:
             raise RuntimeError(f"pytest broke down in worker {name}:\n{finishing.details}")
         if finishing.cause == "stop":
             self._stop(finishing.details)
@@ -247,10 +246,14 @@ class PlannedRun:
             self._stop(f"worker {name} received keyboard-interrupt")
 
     def run_again(self, executor: Executor, started: messages.Started) -> None:
-        self._attempts[started.case] += 1
-        self._failed_on[started.case].update(self._devices_of(executor))
-        avoid = frozenset(self._failed_on[started.case])
-        self._retries[executor] = Attempt(started.case, self._attempts[started.case] + 1, avoid)
+        if self._is_in_a_chain(started):  # alone in a new process it would skip, and so hide its crash
+            raise NotImplementedError
+        earlier = self._failed_on[started.case]
+        earlier.append(self._devices_of(executor))
+        self._retries[executor] = NextAttempt(started.case, len(earlier) + 1, frozenset(chain(*earlier)))
+
+    def _is_in_a_chain(self, started: messages.Started | None) -> bool:
+        return bool(started and self._collection and self._collection.jobs[started.case].shares_process)
 
     def _on_gone(self, executor: Executor, gone: Gone) -> None:
         worker, retry = executor.worker, self._retries.pop(executor, None)
@@ -258,17 +261,20 @@ class PlannedRun:
         if died or executor in self._suspects or (executor in self._reservations and executor.saw_failure):
             self._suspects.discard(executor)
             self._check_health(executor)
+        if died and not executor.saw_failure and self._is_in_a_chain(executor.latest):
+            self._dispatcher.remark(f"worker {worker.name} died among cases that depend on each other")
+            self._session.testsfailed += 1  # the rest of them may skip for want of the earlier ones
         self._stop_if_asked()
         if reservation := self._reservations.pop(executor, None):
-            if self._collection is None:  # the census has died, and the dispatcher has said how
-                self._stop()
-            unbegun = tuple(executor.unbegun) if isinstance(executor, FreshExecutor) else ()
             for device in self._devices_of(executor) if gone.unreachable else ():
                 self._tell(events.Retire(device))
-            self._tell(events.FreshGone(reservation, unbegun, retry))
+            if self._collection is None:  # the census has died, and the dispatcher has said how
+                self._stop()
+            self._tell(events.FreshGone(reservation, tuple(executor.unbegun), retry))
             return
-        # A case that times out is the case's fault, and costs one restart at most.
-        if died and not (gone.postmortem.timed_out and gone.postmortem.findings.state == "in a case"):
+        # A case that times out is the case's own fault. Any other end that we did not ask for could repeat for ever.
+        is_timeout = gone.postmortem.timed_out and gone.postmortem.findings.state == "in a case"
+        if (died and not is_timeout) or (worker.finishing and not executor.was_sent_away):
             self._count_crash(worker.name)
         del self._warm[worker.slot]
         self._tell(events.WorkerGone(worker.slot, replaceable=not gone.unreachable, retry=retry))
@@ -308,12 +314,14 @@ class PlannedRun:
             if device not in self._retired and (complaint := complaint_about(self._config, name, device[1])):
                 self._retire([device], f"device {device[1]} on {name} {complaint}, and was retired")
 
-    def _on_host_lost(self, host: Host) -> None:
+    def _on_host_lost(self, host: HostLink) -> None:
         """Without its agent, a host's locks are gone and nobody can tell how its workers end."""
         number = self._fleet.hosts.index(host)
         devices = {slot.device for slot in self._fleet.slots if slot.device[0] == number}
         devices.update((number, name) for name in host.facts.pool.ids)
         self._retire(sorted(devices), f"lost the connection to {host.facts.name}; its devices are no longer used")
+        if self._widening and self._collection is None and not self._reservations:  # the census was to run there
+            self._stop()
 
     def _retire(self, devices: Sequence[Device], remark: str) -> None:
         self._dispatcher.remark(remark)

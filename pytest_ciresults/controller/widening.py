@@ -5,8 +5,8 @@ worker has a narrow view, and its own collection. A case is widened, and runs wi
 
 - a pinned worker does not collect it,
 - its skip or xfail marks give another verdict there,
-- it depends on another case, or another on it, since both must run in one process, or
-- it skips itself while it runs on fewer devices. That attempt stays in the journal, and pytest never hears of it.
+- an order or a dependency ties it to other cases, since all of them must run in one process, or
+- it skips or xfails itself on fewer devices. That attempt stays in the journal, and pytest never hears of it.
 
 All widened cases share one process, at the end of the run.
 """
@@ -14,8 +14,9 @@ All widened cases share one process, at the end of the run.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from typing import Callable
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
+from typing import Any, Callable
 
 import pytest
 
@@ -25,7 +26,7 @@ from ..planning.jobs import Job
 from ..protocol import messages
 from .dispatcher import Dispatcher
 from .executors.base import Executor
-from .fleet import Event, Gone
+from .fleet import ExecutorEvent, Gone
 
 _OF_A_CASE = ("pytest_runtest_logstart", "pytest_runtest_logreport", "pytest_runtest_logfinish")
 
@@ -38,6 +39,7 @@ class Widening:
         self._widen = widen
         self._to_narrow: dict[int, int] = {}
         self._from_narrow: dict[int, int] = {}
+        self._marks: Mapping[int, str] = {}
         self._settled: set[int] = set()
         """The cases whose skip says nothing of the devices in view."""
         self._held: dict[Executor, list[tuple[Executor, Relayed]]] = {}
@@ -45,6 +47,7 @@ class Widening:
 
     def compare(self, whole: messages.Collected, narrow: messages.Collected, jobs: list[Job], devices: int) -> None:
         """Mark the jobs that no pinned worker may run."""
+        self._marks = whole.marks
         there = {identity: case for case, identity in enumerate(_identities(narrow.nodeids))}
         for case, identity in enumerate(_identities(whole.nodeids)):
             job, twin, verdict = jobs[case], there.get(identity), whole.marks.get(case)
@@ -58,12 +61,13 @@ class Widening:
     def as_pinned_workers_count(self, cases: Sequence[int]) -> list[int]:
         return [self._to_narrow[case] for case in cases]
 
-    def sift(self, executor: Executor, event: Event) -> None:
+    def sift(self, executor: Executor, event: ExecutorEvent) -> None:
         briefing, owner = executor.worker.briefing, executor.caller[0] if executor.caller else executor
         if briefing.view == "narrow" and not briefing.only:
             if isinstance(event, messages.Collected):
                 assert self._dispatcher.scheduling
-                self._dispatcher.scheduling.follow(executor, event)
+                if not self._dispatcher.is_ending:
+                    self._dispatcher.scheduling.follow(executor, event)
                 return
             if isinstance(event, messages.NotCollected) or getattr(event, "hook", "") == "pytest_collectreport":
                 return
@@ -76,18 +80,21 @@ class Widening:
             return
         self._dispatcher.handle(executor, event)
 
-    def _holds_back(self, owner: Executor, executor: Executor, event: Event) -> bool:
+    def _holds_back(self, owner: Executor, executor: Executor, event: ExecutorEvent) -> bool:
         held = self._held[owner]
+        # Lazy, as a case may have thousands of subtests.
+        reports = (each.arguments["report"] for _, each in held if "report" in each.arguments)
         if isinstance(event, Relayed) and event.hook in _OF_A_CASE:
-            if "report" not in event.arguments or _leaves_skip_possible(event.arguments["report"]):
+            report: Any = event.arguments.get("report")
+            is_open = report is None or (report.passed and (report.when != "call" or is_subtest(report)))
+            if is_open or (report.outcome in ("passed", "skipped") and self._gave_way(owner, chain([report], reports))):
                 held.append((executor, event))
                 return True
         elif isinstance(event, messages.Ended) and executor is owner:
-            reports = [each.arguments["report"] for _, each in held if "report" in each.arguments]
-            if owner.running and any(report.skipped and not is_subtest(report) for report in reports):
+            if owner.running and self._gave_way(owner, attempt := list(reports)):
                 case = owner.running.case
                 del self._held[owner]
-                self._dispatcher.postpone(owner, reports, event)
+                self._dispatcher.postpone(owner, attempt, event)
                 self._widen(case)
                 return True
         elif not isinstance(event, messages.Restarted) and not (isinstance(event, Gone) and executor.running):
@@ -96,11 +103,10 @@ class Widening:
             self._dispatcher.handle(source, earlier)
         return False
 
-
-def _leaves_skip_possible(report: pytest.TestReport) -> bool:
-    if report.skipped:
-        return not hasattr(report, "wasxfail")
-    return report.passed and (report.when != "call" or is_subtest(report))
+    def _gave_way(self, owner: Executor, reports: Iterable[pytest.TestReport]) -> bool:
+        """Whether the case, or a subtest of it, has called ``pytest.skip`` or ``pytest.xfail``."""
+        is_marked = owner.running is not None and self._marks.get(owner.running.case) == "xfail"
+        return any(each.skipped and not (is_marked and hasattr(each, "wasxfail")) for each in reports)
 
 
 def _identities(nodeids: Sequence[str]) -> Iterator[tuple[str, int]]:

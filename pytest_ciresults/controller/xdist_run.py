@@ -18,8 +18,7 @@ from ..util.errors import usage_errors
 from .dispatcher import RELAYED, Dispatcher
 from .executors.base import Executor
 from .executors.warm import WarmExecutor
-from .fleet import Event, Gone, State
-from .hosts import Host
+from .fleet import ExecutorEvent, Gone, State
 
 TICK = 0.5  # seconds
 
@@ -76,7 +75,8 @@ class XdistRun:
         fleet = self._fleet
         self._loop = XdistLoop(self._config)
         self._loop.replace_only(self._needs_replacing)
-        fleet.inbox.wake, fleet.on_host_lost = self._loop.waker(fleet.inbox.drain), self._on_host_lost
+        fleet.inbox.wake = self._loop.waker(fleet.inbox.drain)
+        fleet.inbox.tickers.append(self._leave_lost_hosts)
         if self._config.getoption("dist") == "each":
             self._dispatcher.expect_collections(len(fleet.slots))
         if fleet.locks:
@@ -137,7 +137,7 @@ class XdistRun:
             return
         followed.deliver(everything=True)
         if error is not None:
-            followed.has_crashed = self._dispatcher.record.lost_workers = True
+            followed.has_crashed = self._dispatcher.record.must_reach_every_case = True
             self._fleet.went_down(followed.worker, error)
             self._fleet.inbox.run_until(lambda: followed.death)
             assert followed.death
@@ -148,7 +148,7 @@ class XdistRun:
             self._fleet.went_down(followed.worker, None)
         self._fleet.inbox.post(partial(self._loop.end_without, self._is_starting))
 
-    def hold_death(self, executor: Executor, event: Event) -> None:
+    def hold_death(self, executor: Executor, event: ExecutorEvent) -> None:
         """A crash is handled only when xdist's scheduler has let go of the worker, and can take a case again."""
         assert isinstance(executor, _Followed)
         if isinstance(event, Gone) and executor.has_crashed:
@@ -181,7 +181,7 @@ class XdistRun:
     def run_again(self, executor: Executor, started: messages.Started) -> None:
         self._scheduler.mark_test_pending(self._crashed_item or started.nodeid)
 
-    def follow(self, executor: Executor, event: Event) -> None:
+    def follow(self, executor: Executor, event: ExecutorEvent) -> None:
         fleet, worker = self._fleet, executor.worker
         if isinstance(event, Gone) and fleet.locks and not self._needs_replacing(executor.node):
             in_use = {(each.host, device) for each in fleet.workers for device in each.briefing.devices}
@@ -195,9 +195,9 @@ class XdistRun:
         followed = self._of(node)
         return followed is not None and followed.worker.state is State.STARTING
 
-    def _on_host_lost(self, host: Host) -> None:
-        """Its locks are gone. xdist cannot take cases back from its workers, so the whole run stops."""
-        if self._fleet.locks:
+    def _leave_lost_hosts(self) -> None:
+        """Their locks are gone. xdist cannot take cases back from their workers, so the whole run stops."""
+        for host in self._fleet.newly_lost_hosts() if self._fleet.locks else ():
             self._dispatcher.remark(f"lost the connection to {host.facts.name}; its devices are no longer used")
             for followed in self._followed.values():
                 if followed.worker.host is host:

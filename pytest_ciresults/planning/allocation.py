@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from bisect import insort
 from collections import Counter, defaultdict
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Collection, Container, Iterable, Iterator, Sequence
 
 from .events import Reservation
 from .jobs import ALL_DEVICES, ALL_LEFT, Device, Job
@@ -33,6 +33,7 @@ class Allocation:
         self._jobs: Sequence[Job] = ()
         self._waiting: defaultdict[int, list[tuple[int, float, int]]] = defaultdict(list)
         """The cases without a reservation, by how many devices they need. The last goes first."""
+        self._avoid: dict[int, Collection[Device]] = {}
         self._last: list[int] = []
         """The widened cases. They wait until all others have run, so that one process serves them all."""
         self._reserved: dict[Device, Reservation] = {}
@@ -71,7 +72,7 @@ class Allocation:
         self._retired.add(device)
         if name in self._healthy[host]:
             self._healthy[host].remove(name)
-        if (reservation := self._reserved.get(device)) in self.pending:
+        for reservation in [each for each in self.pending if device in devices_of(each)]:
             self.release(reservation)
             self.request(reservation.cases)
 
@@ -95,8 +96,10 @@ class Allocation:
         self._jobs = jobs
         self.request(case for case, job in enumerate(jobs) if job.devices)
 
-    def request(self, cases: Iterable[int]) -> None:
+    def request(self, cases: Iterable[int], avoid: Collection[Device] = ()) -> None:
         for case in cases:
+            if avoid:
+                self._avoid[case] = avoid
             job = self._jobs[case]
             if job.devices == ALL_LEFT:
                 self._last.append(case)
@@ -119,24 +122,27 @@ class Allocation:
             idle.sort(key=lambda device: (device in with_slots, not self.is_empty(device)))
             free = [name for _, name in idle]
             while taken := self._reserve_widest(host, free[: max(len(free) - spare, 0)]):
-                free = free[taken:]
+                free = [name for name in free if name not in taken]
             if not any(reservation.host == host for reservation in self._reserved.values()):
                 self._reserve_widest(host, [*free, *(name for name in names if name not in free)])
 
-    def _reserve_widest(self, host: int, names: Sequence[str]) -> int:
-        """Returns how many of ``names`` it took, from the front."""
+    def _reserve_widest(self, host: int, names: Sequence[str]) -> Sequence[str]:
+        """Returns the devices that it took. The first of ``names`` are the best."""
         groups_running = {self._jobs[each.cases[0]].group for each in self._reserved.values()} - {None}
         needs = [need for need in self._waiting if 0 < self._width(need, host) <= len(names)]
         for need in sorted(needs, key=lambda each: -self._width(each, host)):
-            waiting, chosen = self._waiting[need], names[: self._width(need, host)]
+            waiting, width = self._waiting[need], self._width(need, host)
             for index in reversed(range(len(waiting))):
-                if self._jobs[-waiting[index][-1]].group not in groups_running:
+                case = -waiting[index][-1]
+                if self._jobs[case].group not in groups_running:
+                    chosen = sorted(names, key=lambda name: (host, name) in self._avoid.get(case, ()))[:width]
                     in_order = tuple(name for name in self._healthy[host] if name in chosen)
-                    reservation = Reservation(self._take_with_companions(waiting, index), host, in_order)
+                    sees_all = need == ALL_LEFT or width == max(self._sizes)
+                    reservation = Reservation(self._take_with_companions(waiting, index), host, in_order, sees_all)
                     self.pending.append(reservation)
                     self._reserved.update(dict.fromkeys(devices_of(reservation), reservation))
-                    return len(chosen)
-        return 0
+                    return chosen
+        return ()
 
     def _take_with_companions(self, waiting: list[tuple[int, float, int]], index: int) -> tuple[int, ...]:
         case = -waiting.pop(index)[-1]
@@ -151,7 +157,10 @@ class Allocation:
 
     def _width(self, need: int, host: int) -> int:
         """All means all that the host began with, so a host that has lost a device cannot serve that need."""
-        return {ALL_DEVICES: self._sizes[host], ALL_LEFT: len(self._healthy[host])}.get(need, need)
+        if need == ALL_LEFT:  # only a host with the most devices shows a case all that it could see
+            most = max(map(len, self._healthy))
+            return most if len(self._healthy[host]) == most else 0
+        return self._sizes[host] if need == ALL_DEVICES else need
 
     def release(self, reservation: Reservation) -> None:
         if reservation in self.pending:

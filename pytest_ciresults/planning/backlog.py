@@ -9,7 +9,7 @@ from typing import Callable, NamedTuple
 
 from .batches import LARGEST_BATCH, Batch, batch_of, batches_of, in_pytest_order
 from .costs import Costs
-from .jobs import Attempt, Device
+from .jobs import Device, NextAttempt
 from .workload import Workload
 
 LEAST_GAIN = 0.0005  # seconds; without it, a rounding error could send cases back and forth for ever
@@ -89,16 +89,15 @@ class Backlog:
             self._seconds += batch.seconds
             self._cases += len(cases)
 
-    def retry(self, attempt: Attempt) -> None:
-        """A case of a group rejoins what is left of its group."""
-        jobs = self._costs.jobs
-        group = jobs[attempt.case].group
-        for batch in (*self._first, *(entry[-1] for entry in self._queue)) if group is not None else ():
-            if batch.tied and jobs[batch.cases[0]].group == group:
-                batch.cases.insert(0, attempt.case)
-                self._cases += batch not in self._first
-                return
-        self._first.append(batch_of([attempt.case], self._costs, group is not None)._replace(avoid=attempt.avoid))
+    def retry(self, attempt: NextAttempt) -> None:
+        """A case of a group takes what is left of its group along."""
+        jobs, cases = self._costs.jobs, [attempt.case]
+        if (group := jobs[attempt.case].group) is not None:
+            waiting = [entry[-1] for entry in sorted(self._queue, key=lambda entry: -entry[2])]
+            rest = [batch for batch in waiting if batch.tied and jobs[batch.cases[0]].group == group]
+            cases += (case for batch in rest for case in batch.cases)
+            self._fill_queue(batch for batch in waiting if batch not in rest)
+        self._first.append(batch_of(cases, self._costs, group is not None)._replace(avoid=attempt.avoid))
 
     def next_for(self, device: Device, own: Workload, busy: Mapping[int, Workload], now: float) -> Batch | Share | None:
         """``busy`` has the workers that hold cases which they have not begun."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple, Union
 
-from .jobs import Attempt, Device, Fixture, Job
+from .jobs import Device, Fixture, Job, NextAttempt
 
 
 class Reservation(NamedTuple):
@@ -14,6 +14,8 @@ class Reservation(NamedTuple):
     cases: tuple[int, ...]
     host: int
     devices: tuple[str, ...]
+    sees_all: bool = False
+    """Whether no other reservation could have more devices."""
 
 
 # ---- Events ----
@@ -71,14 +73,14 @@ class WorkerGone(NamedTuple):
 
     slot: int
     replaceable: bool = True
-    retry: Attempt | None = None
+    retry: NextAttempt | None = None
     """Set if it died in a case that must run again."""
 
 
 class FreshGone(NamedTuple):
     reservation: Reservation
     unbegun: tuple[int, ...] = ()
-    retry: Attempt | None = None
+    retry: NextAttempt | None = None
 
 
 class Widen(NamedTuple):

@@ -49,7 +49,7 @@ class Fixture(NamedTuple):
     """Set-up and teardown together. None if it has never been timed."""
 
 
-class Attempt(NamedTuple):
+class NextAttempt(NamedTuple):
     """A case that must run again."""
 
     case: int

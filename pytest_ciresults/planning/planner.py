@@ -13,7 +13,7 @@ from .backlog import Backlog, Share
 from .batches import Batch
 from .costs import Costs
 from .events import Command, Event
-from .jobs import Attempt, Device, Slot
+from .jobs import Device, NextAttempt, Slot
 from .workload import Workload
 
 
@@ -159,11 +159,11 @@ class Planner:
         self._allocation.request(event.unbegun)
         self._retry(event.retry)
 
-    def _retry(self, attempt: Attempt | None) -> None:
+    def _retry(self, attempt: NextAttempt | None) -> None:
         if attempt is None or self._backlog is None:
             return
         if self._costs.jobs[attempt.case].devices:
-            self._allocation.request([attempt.case])
+            self._allocation.request([attempt.case], attempt.avoid)
         else:
             self._backlog.retry(attempt)
 

@@ -12,13 +12,13 @@ FAMILY_VARIABLE = "PYTEST_CIRESULTS_FAMILY"
 # Asks a guarded process for its stack or for a sign of life. Where nobody handles it, it does nothing.
 PROBE = signal.SIGURG
 
-State = Literal["starting", "in a case", "between cases", "waiting", "finishing", "finished", "broken"]
+Activity = Literal["starting", "in a case", "between cases", "waiting", "finishing", "finished", "broken"]
 
 
 class Enter(NamedTuple):
     """A worker is now in ``state``, and must be killed if it is still there after ``seconds``."""
 
-    state: State
+    state: Activity
     seconds: float = 0.0
     """0 means no limit."""
     limit: float = 0.0
@@ -61,7 +61,7 @@ def decode(line: bytes) -> ToGuardian:
 class Findings(NamedTuple):
     """What a worker's guardian saw of its end. The controller reads it from the worker's scratch files."""
 
-    state: State = "starting"
+    state: Activity = "starting"
     overdue: float = 0.0
     """The limit that the worker passed in that state, if that is why it was killed."""
     closed_our_files: bool = False

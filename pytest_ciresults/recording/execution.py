@@ -138,6 +138,8 @@ class Execution:
             return
         phases = self._phases
         setup, call, teardown = phases.get("setup", 0.0), phases.get("call", 0.0), phases.get("teardown", 0.0)
+        if not (phases or self._result):
+            self._result, self._message = "error", "the case ended without any report"
         # A case whose body never ran has not passed.
         self._attempts.append(Attempt(self._result or "skip", setup, call, teardown, self._message))
         since, until = round(self._since, 3), round(self._ended_at or time, 3)

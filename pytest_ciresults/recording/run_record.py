@@ -56,8 +56,8 @@ class RunRecord:
         self.recorder = Recorder(run, self.files)
         self.tally = Tally(csv_path and settings.ci_csv)
         self.recorder.listeners.append(self.tally.add)
-        self.lost_workers = False
-        """Set if cases may be left because workers were lost, rather than because the run was told to stop."""
+        self.must_reach_every_case = False
+        """Set where only a loss of workers can have left a case out. xdist would then end with a good status."""
 
     def register(self) -> None:
         for plugin in (self, self.recorder, self.tally):
@@ -90,7 +90,7 @@ class RunRecord:
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         recorder, codes = self.recorder, pytest.ExitCode
         recorder.end_all("the run ended before this case did")
-        never_ran = self.lost_workers and (recorder.unreached or recorder.selected is None)
+        never_ran = self.must_reach_every_case and (recorder.unreached or recorder.selected is None)
         if never_ran and not session.shouldfail:
             missing = counted(recorder.unreached, "selected case") if recorder.selected else "the cases"
             self.tally.remarks.append(f"{missing} did not run, as no worker was left")

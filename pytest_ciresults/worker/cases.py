@@ -42,6 +42,10 @@ def run_cases_here(config: pytest.Config, connection: Connection | Briefing) -> 
         from .selection import ShardSelection
 
         register(sharding := ShardSelection(*shard, briefing.shard_timings))
+    if briefing.view == "narrow":
+        from .selection import NarrowCollection
+
+        register(NarrowCollection())
     if not isinstance(connection, Connection) or briefing.host is None:  # as under --collect-only
         return
     connection.link.send(place(config, briefing.host, briefing.devices, briefing.slot))
@@ -96,8 +100,10 @@ class Cases:
         self._as_collected = list(items)
         return (yield)
 
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_collection_finish(self, session: pytest.Session) -> None:
+    # The worker is still starting until every other plugin is done.
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_collection_finish(self, session: pytest.Session) -> Generator[None, None, None]:
+        yield
         config, briefing, items = self._config, self._briefing, session.items
         for hook, file in sorted(self._run_level_hooks() - self._hooks_in_time):
             warn(
@@ -118,6 +124,16 @@ class Cases:
         if not (briefing.asks and briefing.devices) and config.pluginmanager.has_plugin("dependency"):
             self._warn_of_isolated_dependents()
         if self._clocks:
+            self._clocks.end_attempt()
+
+    @pytest.hookimpl(trylast=True, wrapper=True)
+    def pytest_runtestloop(self) -> Generator[None, object, object]:
+        self._hand_back()
+        return (yield)
+
+    def _hand_back(self) -> None:
+        """xdist's own loop may wait for its scheduler now, and does not say so. Ours says when it waits."""
+        if self._clocks and not self._briefing.asks:
             self._clocks.wait()
 
     def _plan_of(self, item: pytest.Item) -> Plan:
@@ -128,7 +144,8 @@ class Cases:
         if not any(plan.fresh for plan in (self._usual_plan, *self._plans.values())):
             return
         order = self._catalog.order()
-        if any(group in order.dependent and self._plan_of(item).fresh for item, group in order.groups.items()):
+        chains = {order.chains[item] for item in order.dependent}
+        if any(chain in chains and self._plan_of(item).fresh for item, chain in order.chains.items()):
             text = "pytest-dependency cannot see the result of a case in another process, and skips what depends on it"
             warn(self._config, f"{text}; with --ci-devices and no --dist=load, such cases share a fresh process")
 
@@ -153,8 +170,7 @@ class Cases:
         if self._clocks:
             self._clocks.end_attempt()
         self._link.send(messages.Ended(now() - began))
-        if self._clocks:
-            self._clocks.wait()
+        self._hand_back()
         if self._link.told_to_leave and not self._briefing.asks:  # the only way out of xdist's own loop
             item.session.shouldstop = "a worker had to leave its device"
         return handled

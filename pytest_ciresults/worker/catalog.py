@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cache, cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
@@ -45,7 +45,7 @@ class Catalog:
             str(item.path.relative_to(root) if item.path.is_relative_to(root) else item.path),
             self.levels.get(item, ""),
             timeout_of(self._config, needs),
-            self._is_isolated(needs),
+            self.is_isolated(item),
         )
 
     @cached_property
@@ -57,8 +57,9 @@ class Catalog:
             seen[item.nodeid] += 1
         return numbers
 
-    def _is_isolated(self, needs: Needs) -> bool:
-        return settings_of(self._config).ci_isolate if needs.isolate is None else needs.isolate
+    def is_isolated(self, item: pytest.Item) -> bool:
+        asked = self.needs.get(item, Needs()).isolate
+        return settings_of(self._config).ci_isolate if asked is None else asked
 
     def order(self, unit: str | None = None) -> Order:
         from .order import order_of  # only a planner or a shard needs it
@@ -68,34 +69,37 @@ class Catalog:
     def jobs(self, order: Order) -> tuple[list[Job], list[Fixture]]:
         """Without their timings. Equal jobs are one object, which keeps their message small."""
         used, fixtures = shared_fixtures(self._items)
-        widths = self._widths(order.groups, order.dependent)
+        widths = self._widths(order)
 
         @cache
-        def job(module: str, group: str | None, devices: int, fixtures: tuple[int, ...], rank: int) -> Job:
-            return Job(module, None, group, devices, fixtures, rank, shares_process=group in order.dependent)
+        def job(module: str, group: str | None, chain: str | None, devices: int, *more: Any) -> Job:
+            group = f"chain {chain}" if chain and devices else group  # it leaves its file for a fresh process
+            return Job(module, None, group, devices, *more)._replace(shares_process=chain is not None)
 
-        groups, ranks = order.groups.get, order.ranks.get
+        groups, chains, ranks = order.groups.get, order.chains.get, order.ranks.get
         jobs = [
-            job(item.nodeid.partition("::")[0], groups(item), widths.get(item, 0), own, ranks(item, 0))
+            job(item.nodeid.partition("::")[0], groups(item), chains(item), widths.get(item, 0), own, ranks(item, 0))
             for item, own in zip(self._items, used)
         ]
         return jobs, fixtures
 
-    def _widths(self, groups: Mapping[pytest.Item, str], dependent: frozenset[str]) -> dict[pytest.Item, int]:
-        """How many devices each case needs to itself. Cases that depend on each other need one process for all."""
+    def _widths(self, order: Order) -> dict[pytest.Item, int]:
+        """How many devices each case needs to itself. All cases of a chain need what the widest of them does."""
         widths = {
             item: ALL_DEVICES if own.devices == "all" else own.devices
             for item, own in self.needs.items()
             if own.devices
         }
         chains: defaultdict[str, list[pytest.Item]] = defaultdict(list)
-        for item, group in groups.items() if dependent else ():
-            if group in dependent:
-                chains[group].append(item)
-        for chain in chains.values():
-            asked = {widths.get(item, int(self._is_isolated(self.needs.get(item, Needs())))) for item in chain}
+        for item, chain in order.chains.items():
+            chains[chain].append(item)
+        for cases in chains.values():
+            asked = {widths.get(item, 0) for item in cases}
+            # Isolated cases keep their order, but one cannot see that another has passed.
+            if order.dependent.intersection(cases) and any(map(self.is_isolated, cases)):
+                asked.add(1)
             if any(asked):
-                widths.update(dict.fromkeys(chain, ALL_DEVICES if ALL_DEVICES in asked else max(asked)))
+                widths.update(dict.fromkeys(cases, ALL_DEVICES if ALL_DEVICES in asked else max(asked)))
         return widths
 
     def for_planner(self, briefing: Briefing, shard: Shard | None, as_collected: Sequence[pytest.Item]) -> Collected:
@@ -105,7 +109,7 @@ class Catalog:
             # pytest itself sorts for --ff, --nf and fixtures with parameters. Other reasons we cannot know.
             left = {item for item in items if item not in order.groups}
             if [item for item in as_collected if item in left] != [item for item in items if item in left]:
-                notices.append("a plugin has sorted the cases, but they start longest first; see --dist=loadfile")
+                notices.append("a plugin has sorted the cases, but only --dist=loadfile keeps each file's order")
         wanted = (case for case, job in enumerate(jobs) if job.devices or briefing.view == "whole")
         marks = map(verdict_of_marks, items) if briefing.view != "own" else ()
         return Collected(

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from ..protocol.guardian import Alive, Enter, Guard, State
+from ..protocol.guardian import Activity, Alive, Enter, Guard
 from ..util.clock import now
 
 GRACE = 5.0  # for hooks between cases, on top of the time limit of a case
@@ -24,7 +24,7 @@ class Clocks:
     def __init__(self, guard: Guard, usual: float) -> None:
         self._guard = guard
         self._between = usual and usual + GRACE
-        self._state: State = "starting"
+        self._state: Activity = "starting"
         self._limit = self._deadline = 0.0
         if usual:
             threading.Thread(target=self._pulse, name="ciresults-pulse", daemon=True).start()
@@ -35,7 +35,7 @@ class Clocks:
             if self._state == "waiting":
                 self._guard.tell(Alive())
 
-    def _enter(self, state: State, seconds: float, limit: float) -> None:
+    def _enter(self, state: Activity, seconds: float, limit: float) -> None:
         was_timed = self._deadline or self._state == "starting"
         self._state, self._limit, self._deadline = state, limit, seconds and now() + seconds
         if seconds or was_timed:
@@ -60,7 +60,7 @@ class Clocks:
         finally:
             self._enter(state, left, limit)
 
-    def _leave_case(self, state: State) -> None:
+    def _leave_case(self, state: Activity) -> None:
         """The guardian is told before we look at the time. So if we are in time, it has not begun to kill us."""
         was, limit, deadline = self._state, self._limit, self._deadline
         self._enter(state, self._between, self._between)

@@ -18,8 +18,10 @@ _ORDER_MARKS = frozenset({"order", "run"})  # pytest-order's, and that of its fo
 class Order(NamedTuple):
     groups: Mapping[pytest.Item, str]
     """The cases of a group run in one worker, in pytest's order."""
-    dependent: frozenset[str]
-    """The groups in which a case is skipped unless another has passed in the same process."""
+    chains: Mapping[pytest.Item, str]
+    """The parts of groups whose verdicts depend on that order. If one case needs more devices, all go with it."""
+    dependent: frozenset[pytest.Item]
+    """The cases that are skipped unless another has passed in the same process."""
     ranks: Mapping[pytest.Item, int]
     notices: Sequence[str]
     """What several workers cannot honour."""
@@ -29,7 +31,7 @@ def order_of(
     config: pytest.Config, items: Sequence[pytest.Item], needs: Mapping[pytest.Item, Needs], unit: str | None
 ) -> Order:
     """``unit`` is the ``--dist`` mode that says what to keep together."""
-    ties, notices, has = _Ties(), [], config.pluginmanager.has_plugin
+    ties, chains, notices, has = _Ties(), _Ties(), [], config.pluginmanager.has_plugin
     for item, own in needs.items():
         if own.group is not None:
             ties.join(item, ("xdist_group", own.group))
@@ -38,12 +40,13 @@ def order_of(
     if any(config.getoption(name, False) for name in ("stepwise", "stepwise_skip", "stepwise_reset")):
         notices.append("--sw goes through the cases one by one, so only one worker runs them")
         for item in items:
-            ties.join(item, "stepwise")
-    if (has("pytest_order") or has("pytest_ordering")) and _tie_by_order_marks(config, items, ties):
+            chains.join(item, "stepwise")
+    if (has("pytest_order") or has("pytest_ordering")) and _tie_by_order_marks(config, items, chains):
         notices.append("cases with an order mark run in that order in one worker, but other cases run beside them")
-    dependent = list(_tie_by_dependencies(items, ties)) if has("dependency") else []
-    groups = ties.groups()
-    return Order(groups, frozenset(groups[item] for item in dependent), _ranks(config, items), notices)
+    dependent = frozenset(_tie_by_dependencies(items, chains) if has("dependency") else ())
+    for item, chain in (chained := chains.groups()).items():
+        ties.join(item, ("chain", chain))
+    return Order(ties.groups(), chained, dependent, _ranks(config, items), notices)
 
 
 class _Ties:

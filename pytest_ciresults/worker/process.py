@@ -74,7 +74,7 @@ class WorkerProcess:
         self._guard: WorkerGuard | None = None
         self._interruption: pytest.ExceptionInfo[BaseException] | None = None
         self._internal_error = ""
-        adopt_settings(config, self._briefing.settings)
+        adopt_settings(config, self._briefing.settings, is_fresh=bool(self._briefing.only))
         if self._briefing.host is None:
             return
         scratch, capture = Scratch(*descriptors), config.known_args_namespace.capture
@@ -97,7 +97,6 @@ class WorkerProcess:
         if self._guard is None:
             return None
         config = self._config
-        vars(config)["workerinput"]["ciresults_sole_case"] = bool(self._briefing.only)
         if self._briefing.only:
             config.option.log_file_mode = "a"
         send_any_text(config)

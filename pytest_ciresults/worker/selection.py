@@ -43,6 +43,20 @@ class ShardSelection:
         self.shard = Shard(self._part, self._parts, digest if nodeids else "")
 
 
+class NarrowCollection:
+    """Under ``--ci-widen``, what a pinned process cannot collect is no error, as the case then runs elsewhere."""
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_collection(self, session: pytest.Session) -> Generator[None, object, object]:
+        config = session.config
+        config.args = list(dict.fromkeys(each.partition("::")[0] for each in config.args))  # a case may not be there
+        most_failures, config.option.maxfail = config.option.maxfail, 0
+        try:
+            return (yield)
+        finally:
+            config.option.maxfail, session.testsfailed = most_failures, 0
+
+
 class FreshSelection:
     """Collects only the files of the given cases. It keeps the user's arguments, as node ids depend on them."""
 

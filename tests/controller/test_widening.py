@@ -136,3 +136,27 @@ def test_a_hook_translates_a_projects_own_markers(project):
     widths = {name: devices.count("+") + 1 for name, devices in project.column("Device ID").items()}
     assert widths == {"test_translated": 3, "test_overruled": 2, "test_mistaken": 1}
     assert "pytest_ciresults_needs(devices='many'): give a whole number" in project.message("test_mistaken")
+
+
+def test_a_skipped_subtest_and_a_call_of_xfail_are_widened_too(host):
+    host.write(
+        test_parts=COUNT
+        + """
+def test_gives_up():
+    if count() < 2: pytest.xfail("one device")
+    assert False
+class TestParts(unittest.TestCase):
+    def test_part(self):
+        with self.subTest("wide"):
+            if count() < 2: self.skipTest("needs 2")
+            self.fail()
+"""
+    )
+    host.record(*WIDEN, "test_parts.py", status=1)
+    assert host.results() == {"test_gives_up": "fail", "TestParts::test_part": "fail"}
+
+
+def test_a_widened_case_runs_by_its_id_and_an_import_that_needs_all_devices_does_not_stop_the_run(host):
+    host.write(test_import=COUNT + "assert count() > 1\ndef test_there(): pass")
+    host.record(*WIDEN, "-x", "test_import.py", "test_asks.py::test_world[2]")
+    assert host.results() == {"test_there": "pass", "test_world[2]": "pass"}

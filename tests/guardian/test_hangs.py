@@ -81,7 +81,8 @@ def test_a_fresh_process_that_hangs_in_an_import_is_a_timeout(project, marker, m
     [
         "@pytest.hookimpl(wrapper=True)\ndef pytest_runtestloop():\n    stop(); return (yield)",
         "def pytest_runtest_logfinish(): stop()",
-        "wait = clocks.Clocks.wait\nclocks.Clocks.wait = lambda self: (wait(self), noted('first') and stop())",
+        "from pytest_ciresults.worker.cases import Cases\nback = Cases._hand_back\n"
+        "Cases._hand_back = lambda self: (back(self), noted('first') and stop())",
     ],
     ids=["before its first case", "after a case's reports", "after a case"],
 )
@@ -161,3 +162,17 @@ def test_sigterm_ends_a_run_whose_test_left_a_thread(project):
     began = time.monotonic()
     assert project.finish(process).status != 0
     assert (time.monotonic() - began < 20, project.results()) == (True, {"test_leaves": "interrupted"})
+
+
+def test_a_hang_in_a_hook_at_the_end_of_collection_is_still_a_hang_while_starting(project):
+    hook = "def pytest_collection_finish():\n    if os.environ['DEVICE_ID'] == '1': time.sleep(600)"
+    project.write(conftest=IMPATIENT + hook, test_two=TWO)
+    project.record("--ci-devices=0-1")
+    assert list(project.results().values()) == ["pass", "pass"]
+
+
+def test_workers_that_leave_without_running_their_cases_are_not_replaced_for_ever(project):
+    project.write(
+        deep__conftest="@pytest.hookimpl(tryfirst=True)\ndef pytest_runtestloop(): return True", deep__test_two=TWO
+    )
+    assert "2 selected cases did not run" in project.record("--ci-devices=0", "--max-worker-restart=1", status=1).output

@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 from pytest_ciresults.planning import events
-from pytest_ciresults.planning.jobs import ALL_DEVICES, Attempt, Fixture, Job, Slot
+from pytest_ciresults.planning.jobs import ALL_DEVICES, Fixture, Job, NextAttempt, Slot
 from pytest_ciresults.planning.planner import Planner
 from tests.simulation import Simulation, one_host
 
@@ -113,7 +113,7 @@ def test_a_crashed_case_rejoins_its_group():
     planner = planned([Job("m", 1, "db")] * 3)
     planner.handle(events.Asked(0), 0)
     planner.handle(events.CaseBegan(0), 0)
-    planner.handle(events.WorkerGone(0, retry=Attempt(0, 2)), 1)
+    planner.handle(events.WorkerGone(0, retry=NextAttempt(0, 2)), 1)
     assert planner.handle(events.Asked(1), 1)[0].cases == [0, 1, 2]
 
 
@@ -123,6 +123,21 @@ def test_a_retry_waits_for_a_device_on_which_it_has_not_failed():
     planner.handle(events.CaseBegan(0), 0)
     planner.handle(events.Asked(1), 0)
     planner.handle(events.WorkerGone(1), 0)
-    assert planner.handle(events.WorkerGone(0, retry=Attempt(0, 2, frozenset([(0, "0")]))), 1) == [
+    assert planner.handle(events.WorkerGone(0, retry=NextAttempt(0, 2, frozenset([(0, "0")]))), 1) == [
         events.StartWorker(1)
     ]
+
+
+def test_widened_cases_go_to_the_host_with_the_most_devices():
+    hosts = [["0", "1"], ["0", "1", "2"]]
+    run = Simulation([Job("m", 1).widened(isolated=False)], [1], hosts, [Slot((0, "0")), Slot((1, "0"))]).play()
+    assert run.runs[0].devices == ((1, "0"), (1, "1"), (1, "2"))
+
+
+def test_a_wide_retry_avoids_the_devices_on_which_it_failed():
+    planner = planned([Job("m", 1, devices=2)], devices=4)
+    commands = [command for slot in range(4) for command in planner.handle(events.WorkerGone(slot), 0)]
+    ((first,),) = commands
+    retry = NextAttempt(0, 2, frozenset((0, name) for name in first.devices))
+    ((second,),) = planner.handle(events.FreshGone(first, retry=retry), 1)
+    assert not set(first.devices) & set(second.devices)

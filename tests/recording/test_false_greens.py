@@ -194,3 +194,18 @@ def test_a_program_that_calls_pytest_main_keeps_no_guardian(project):
     wait_until(lambda: [each.pid for each in project.leftovers()] == [process.pid], "the guardian to go")
     project.note("seen")
     assert project.finish(process).status == 0
+
+
+@pytest.mark.parametrize(("needs", "mode"), [("isolate=True", "-n0"), ("devices=2", "--ci-devices=0-1")])
+def test_a_usage_error_in_a_fresh_process_fails_its_case(project, needs, mode):
+    project.write(
+        conftest="""
+        def pytest_collection_modifyitems(items):
+            if not any(item.name == "test_listed" for item in items): raise pytest.UsageError("test_listed is gone")
+        """,
+        test_a=f"@pytest.mark.ci_needs({needs})\ndef test_fresh(): pass",
+        test_b="def test_listed(): pass",
+    )
+    project.record(mode, status=1)
+    assert project.results() == {"test_fresh": "crash", "test_listed": "pass"}
+    assert "test_listed is gone" in project.message("test_fresh")

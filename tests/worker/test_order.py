@@ -151,3 +151,38 @@ def test_a_dist_mode_names_the_unit_and_cases_on_several_devices_still_run(proje
     for name in {note["unit"] for note in notes}:
         numbers = [note["n"] for note in notes if note["unit"] == name]
         assert numbers in ([0, 1, 2], [3, 4, 5], [*range(6)], [*range(6)] * 2)
+
+
+def test_an_ordered_case_on_several_devices_takes_those_before_it_along(project):
+    project.plugins = ["pytest_order"]
+    project.write(
+        test_wide="""
+        def test_prepare(): note("prepared")
+        @pytest.mark.order(after="test_prepare")
+        @pytest.mark.allcards
+        def test_use(): assert noted("prepared")
+        """
+    )
+    project.record(TWO_DEVICES)
+    assert project.column("Device ID") == {"test_prepare": "0+1", "test_use": "0+1"}
+
+
+def test_stepwise_passes_over_no_case_for_one_on_several_devices(project):
+    project.write(test_steps="def test_first(): assert False\n@pytest.mark.allcards\ndef test_wide(): assert False")
+    project.record(TWO_DEVICES, "--sw", status=2)
+    assert began(project) == ["test_first"]
+
+
+def test_a_crash_in_a_chain_is_not_rerun_into_a_skip(project):
+    project.plugins = ["dependency", "rerunfailures"]
+    project.write(test_chain=CHAIN.format(marker="").replace('note("slow")', "die()"))
+    project.record(TWO_DEVICES, "--reruns=1", status=1)
+    assert project.results()["test_slow_and_broken"] == "crash"
+
+
+def test_a_dependency_elsewhere_in_the_file_does_not_cost_a_case_its_isolation(project):
+    project.plugins = ["dependency"]
+    alone = "    @pytest.mark.ci_needs(isolate=True)\n    @pytest.mark.parametrize('n', range(2))\n"
+    project.write(test_chain=CHAIN.format(marker="") + alone + "    def test_alone(n): note('alone')")
+    project.record(TWO_DEVICES, "--dist=loadfile", status=1)
+    assert len({note["pid"] for note in project.notes("alone|quick")}) == 3

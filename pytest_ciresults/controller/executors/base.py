@@ -6,9 +6,10 @@ from abc import ABC, abstractmethod
 from typing import Callable
 
 from ...compat.xdist import Node
+from ...protocol.briefing import Address
 from ...protocol.messages import Leave, RunFresh, Started
 from ...util.clock import now
-from ..fleet import Event, Fleet, State, Worker
+from ..fleet import ExecutorEvent, Fleet, State, Worker
 
 TIME_TO_GIVE_UP = 2.0  # for a worker that is no longer needed to finish starting, and so leave in good order
 
@@ -25,13 +26,16 @@ class Executor(ABC):
     caller: tuple[Executor, RunFresh] | None = None
     """The warm executor that this one stands in for, and its request."""
 
-    def __init__(self, fleet: Fleet, tell: Callable[[Executor, Event], None]) -> None:
+    def __init__(self, fleet: Fleet, tell: Callable[[Executor, ExecutorEvent], None]) -> None:
         self._fleet = fleet
         self._tell = tell
+        self.unbegun: dict[int, Address] = {}
+        """The cases that it was started for and has not begun. If it dies, the planner gets them back."""
+        self.was_sent_away = False
+        # The dispatcher keeps the rest.
         self.running: Started | None = None
-        """Kept by the dispatcher."""
+        self.latest: Started | None = None
         self.saw_failure = False
-        """Kept by the dispatcher."""
 
     @property
     def node(self) -> Node:
@@ -43,6 +47,7 @@ class Executor(ABC):
 
     def send_away(self) -> None:
         """Let the running case end, and begin no more."""
+        self.was_sent_away = True
         if self.worker.state is State.STARTING:
             self.worker.leave_by = now() + TIME_TO_GIVE_UP
         self.worker.send(Leave())

@@ -9,7 +9,7 @@ from ...compat.xdist import Node, Relayed
 from ...protocol import messages
 from ...protocol.briefing import Address
 from ...util.clock import now, wall_time
-from ..fleet import Event, Fleet, Gone, Worker
+from ..fleet import ExecutorEvent, Fleet, Gone, Worker
 from .base import Executor
 
 
@@ -19,18 +19,18 @@ class FreshExecutor(Executor):
     With a ``caller``, the process stands in for a warm worker that has begun the case and waits. Its
     start-up then counts as the case's setup, since the device is taken meanwhile.
 
-    ``is_last_word`` is for ``--ci-widen``: a case that skips here has skipped, however many devices are in view.
+    ``sees_all`` is for ``--ci-widen``: no other process could show its cases more devices.
     """
 
     def __init__(
         self,
         fleet: Fleet,
-        tell: Callable[[Executor, Event], None],
+        tell: Callable[[Executor, ExecutorEvent], None],
         slot: int,
         devices: Sequence[str],
         cases: Mapping[int, Address],
         caller: tuple[Executor, messages.RunFresh] | None = None,
-        is_last_word: bool = False,
+        sees_all: bool = False,
     ) -> None:
         super().__init__(fleet, tell)
         self.caller = caller
@@ -38,7 +38,7 @@ class FreshExecutor(Executor):
         self._positions = list(cases)
         self._has_asked = False
         self._startup = 0.0
-        told = {"view": "own"} if is_last_word else {}
+        told = {"view": "own"} if sees_all else {}
         only = tuple(cases.values())
         self.worker = fleet.new_worker(slot, self._receive, devices=tuple(devices), only=only, asks=True, **told)
 
@@ -49,7 +49,7 @@ class FreshExecutor(Executor):
     def start(self) -> None:
         self._fleet.start(self.worker, self.caller and (self.caller[0].worker, self.caller[1]))
 
-    def _receive(self, worker: Worker, event: Event) -> None:
+    def _receive(self, worker: Worker, event: ExecutorEvent) -> None:
         if isinstance(event, messages.Ask):
             everything = messages.RunCases(range(len(self._positions)), with_tickets=False)
             worker.send(messages.Leave() if self._has_asked or worker.leave_by is not None else everything)

@@ -2,53 +2,19 @@
 
 from __future__ import annotations
 
-from collections import deque
-from typing import TYPE_CHECKING, Any, Callable
+from typing import Any, Callable
 
-from ...protocol.briefing import Briefing
-from ...protocol.messages import FromWorker, ToWorker
-from ...util.clock import wall_time
-from ..fleet import Event, Fleet, Worker
+from ..fleet import ExecutorEvent, Fleet, Worker
 from .base import Executor
-
-if TYPE_CHECKING:
-    from ..dispatcher import Dispatcher
 
 
 class WarmExecutor(Executor):
-    def __init__(self, fleet: Fleet, tell: Callable[[Executor, Event], None], slot: int, **told: Any) -> None:
+    def __init__(self, fleet: Fleet, tell: Callable[[Executor, ExecutorEvent], None], slot: int, **told: Any) -> None:
         super().__init__(fleet, tell)
         self.worker = fleet.new_worker(slot, self._receive, **told)
 
     def start(self) -> None:
         self._fleet.start(self.worker)
 
-    def _receive(self, worker: Worker, event: Event) -> None:
+    def _receive(self, worker: Worker, event: ExecutorEvent) -> None:
         self._tell(self, event)
-
-
-class InProcessLink:
-    """In a run without workers, the main process is its own warm worker, and a message is a function call."""
-
-    told_to_leave = False
-
-    def __init__(self, dispatcher: Dispatcher) -> None:
-        self._fleet = dispatcher.fleet
-        self._worker = WarmExecutor(self._fleet, dispatcher.handle, slot=0).worker
-        self._answers: deque[ToWorker] = deque()
-        self._worker.answers = self._answers
-
-    @property
-    def briefing(self) -> Briefing:
-        return self._worker.briefing
-
-    def send(self, message: FromWorker) -> None:
-        self._fleet.deliver(self._worker, message, wall_time())
-
-    def receive(self) -> ToWorker:
-        self._fleet.inbox.run_until(lambda: self._answers)
-        return self._answers.popleft()
-
-    def take_ticket(self) -> bool:
-        """Nobody can take a case away from the main process."""
-        return True

@@ -8,6 +8,8 @@ from typing import Any, Literal, NamedTuple
 
 import pytest
 
+from ...config.settings import settings_of
+
 FIXTURE = "golden_watchpoints"
 ATTRIBUTE = "ciresults_goldens"
 
@@ -42,7 +44,7 @@ class NoteTaker:
             self._users.add(item)
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
-        is_fresh_process = getattr(session.config, "workerinput", {}).get("ciresults_sole_case")
+        is_fresh_process = settings_of(session.config).in_fresh_process
         self._some_left_out = not is_fresh_process and bool(self._users - set(session.items))
 
     @pytest.hookimpl(wrapper=True)

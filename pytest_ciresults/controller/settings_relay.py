@@ -1,0 +1,23 @@
+"""Where only goldens are asked for, workers need the settings and nothing else."""
+
+from __future__ import annotations
+
+import pickle
+
+import pytest
+
+from ..compat import execnet
+from ..config.settings import settings_of
+from ..protocol.briefing import Briefing
+from ..protocol.messages import PICKLE_PROTOCOL
+
+
+class SettingsRelay:
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_xdist_newgateway(self, gateway: execnet.Gateway) -> None:
+        settings = settings_of(self._config)
+        briefing = pickle.dumps(Briefing(settings.portable(self._config.rootpath)), PICKLE_PROTOCOL)
+        execnet.prepare(gateway, briefing, None, settings.for_children())
