@@ -34,12 +34,6 @@ def reruns_work_without_controller(config: pytest.Config) -> None:
         patch(plugin, "ClientStatusDB", connect_or_do_without)
 
 
-def calls_depends(module: object) -> bool:
-    """Whether a test module has imported pytest-dependency's way to name dependencies while a case runs."""
-    imported = vars(module) if module else {}
-    return "pytest_dependency" in imported or getattr(imported.get("depends"), "__module__", "") == "pytest_dependency"
-
-
 def cancel_pytest_timeout(item: pytest.Item) -> None:
     if hasattr(item.config.hook, "pytest_timeout_cancel_timer"):
         item.config.hook.pytest_timeout_cancel_timer(item=item)

@@ -196,10 +196,8 @@ def mend_scope_scheduler(scheduler: Any) -> None:
     patch(scheduler, "schedule", schedule_two)
 
 
-def collection_difference(first: Sequence[str], other: Sequence[str], worker: str) -> pytest.CollectReport | None:
+def collection_difference(first: Sequence[str], other: Sequence[str], worker: str) -> pytest.CollectReport:
     """The error that xdist's own schedulers give."""
-    if first == other:
-        return None
     from xdist.report import report_collection_diff
 
     return pytest.CollectReport(worker, "failed", report_collection_diff(first, other, "the first worker", worker), [])

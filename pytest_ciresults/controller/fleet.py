@@ -18,7 +18,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, Callable, NamedTuple, Union
 
 import pytest
@@ -109,6 +109,9 @@ class Fleet:
         self._hosts_checked_at = now()
         self._used_slots: set[int] = set()
         self._known_lost: set[HostLink] = set()
+        # Both are made on first use, as most runs without workers need neither.
+        self._nodes: Nodes | None = None
+        self._known_group: execnet.Group = None
         self._lingering: set[str] = set()
         self.inbox = Inbox()
         self.locks = launch.locks
@@ -125,10 +128,16 @@ class Fleet:
 
     # ---- Slots ----
 
-    @cached_property
     def nodes(self) -> Nodes:
-        coverage_allows_fresh_processes(self._config)
-        return Nodes(self._config)
+        if self._nodes is None:
+            coverage_allows_fresh_processes(self._config)
+            self._nodes = Nodes(self._config)
+        return self._nodes
+
+    def _group(self) -> execnet.Group:
+        if self._known_group is None:
+            self._known_group = execnet.group_of(self._config)
+        return self._known_group
 
     # A wrapper, as a proxy of --px is connected before any hook of xdist's.
     @pytest.hookimpl(wrapper=True)
@@ -147,13 +156,9 @@ class Fleet:
         with usage_errors(pytest.UsageError):
             allow_open_files(len(specs))
             for spec in specs:
-                self._add_slot(hosts.behind(spec, self.group), spec)
+                self._add_slot(hosts.behind(spec, self._group()), spec)
             if self.locks and any(spec.socket for spec in specs):
                 raise CiResultsError("--ci-lock-devices cannot lock behind a bare socket=; use --px with popen//via=")
-
-    @cached_property
-    def group(self) -> execnet.Group:
-        return execnet.group_of(self._config)
 
     def _add_slot(self, host: HostLink, spec: execnet.Spec) -> None:
         ids = host.facts.pool.ids
@@ -196,7 +201,7 @@ class Fleet:
         return Worker(slot, host, briefing, receive, placed)
 
     def start(self, worker: Worker, standing_in_for: tuple[Worker, RunFresh] | None = None) -> None:
-        spec = copy.copy(self._specs[worker.slot] or self.nodes.specs[0])
+        spec = copy.copy(self._specs[worker.slot] or self.nodes().specs[0])
         if standing_in_for and spec.socket:  # a bare socket server starts the process for us
             caller = standing_in_for[0]
             worker.host.start_agent_in(caller.gateway)
@@ -205,12 +210,14 @@ class Fleet:
             worker.briefing.only or worker.briefing.view == "whole" or worker.slot in self._used_slots
         ):  # a slot's first worker has the id that xdist chose
             spec.id = None
-            self.group.allocate_id(spec)
+            self._group().allocate_id(spec)
         else:
             self._used_slots.add(worker.slot)
         worker.name, worker.is_announced = spec.id, standing_in_for is None
         self.workers.append(worker)
-        connect(self.group, spec, lambda made: self.inbox.post(partial(self._launch_in, made, worker, standing_in_for)))
+        connect(
+            self._group(), spec, lambda made: self.inbox.post(partial(self._launch_in, made, worker, standing_in_for))
+        )
 
     def _launch_in(self, gateway: Any, worker: Worker, standing_in_for: tuple[Worker, RunFresh] | None) -> None:
         caller, request = standing_in_for or (None, None)
@@ -230,7 +237,7 @@ class Fleet:
                 self._config.hook.pytest_xdist_newgateway(gateway=gateway)
             self.brief(worker, gateway, partial(self._post_message, worker), request)
             told = caller.node.workerinput if caller and caller.node else None
-            worker.node = self.nodes.start(gateway, partial(self._post, worker), told)
+            worker.node = self.nodes().start(gateway, partial(self._post, worker), told)
         except execnet.connection_errors() as error:
             self.went_down(worker, error)
 
@@ -303,7 +310,7 @@ class Fleet:
             worker.state = State.DOWN
             worker.error = "" if error is None or isinstance(error, str) else str(error)
             execnet.dismiss(
-                self.group, worker.gateway, lambda status: self.inbox.post(partial(self._on_gone, worker, status))
+                self._group(), worker.gateway, lambda status: self.inbox.post(partial(self._on_gone, worker, status))
             )
 
     def _on_gone(self, worker: Worker, status: int | None, unreachable: bool = False) -> None:
@@ -368,7 +375,7 @@ class Fleet:
     def _break_connections_to(self, host: HostLink) -> None:
         for gateway in (*host.agent_gateways, *(each.gateway for each in self.workers if each.host is host)):
             if gateway:
-                execnet.break_connection(self.group, gateway)
+                execnet.break_connection(self._group(), gateway)
 
     def newly_lost_hosts(self) -> list[HostLink]:
         lost = [host for host in self.hosts if host.is_lost and host not in self._known_lost]
@@ -386,6 +393,6 @@ class Fleet:
         ended: list[object] = []
         agents = [gateway for host in self.hosts for gateway in host.agent_gateways]
         for gateway in agents:
-            execnet.dismiss(self.group, gateway, lambda status: self.inbox.post(partial(ended.append, status)))
+            execnet.dismiss(self._group(), gateway, lambda status: self.inbox.post(partial(ended.append, status)))
         self.inbox.tickers.clear()
         self.inbox.run_until(lambda: len(ended) == len(agents))

@@ -51,8 +51,8 @@ class PlannedRun:
         self._reservations: dict[Executor, events.Reservation] = {}
         self._collection: messages.Collected | None = None
         """The run's cases."""
-        self._of_workers: messages.Collected | None = None
-        """The first warm worker's. It is the same, except under ``--ci-widen``."""
+        self._env_type: str | None = None
+        """That of the first warm worker to have collected."""
         self._widening: Widening | None = None
         self._first_collected_at = 0.0
         self._is_planned = self._is_stopped = False
@@ -88,7 +88,7 @@ class PlannedRun:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
         fleet, self._session = self._fleet, session
-        fleet.nodes.specs[:] = self._specs
+        fleet.nodes().specs[:] = self._specs
         # A bare socket server cannot give a case a process on other devices.
         pools = [host.facts.pool.combinable_ids if host.runs_errands else () for host in fleet.hosts]
         census, largest = None, max(pools, key=len)
@@ -124,7 +124,7 @@ class PlannedRun:
         if isinstance(command, events.Give):
             worker = self._warm[command.slot].worker
             issued = command.recallable and worker.host.run(scratch.issue_tickets, worker.scratch, len(command.cases))
-            cases = self._widening.as_pinned_workers_count(command.cases) if self._widening else command.cases
+            cases = self._widening.as_worker_counts(command.slot, command.cases) if self._widening else command.cases
             worker.send(messages.RunCases(cases, bool(issued)))
         elif isinstance(command, events.Recall):
             worker = self._warm[command.slot].worker
@@ -173,21 +173,27 @@ class PlannedRun:
         if executor in self._reservations:  # the census has done its work
             self._collection = collected
             executor.send_away()
-        elif self._of_workers is None:
-            self._of_workers, self._first_collected_at, self._env_type = collected, now(), worker.placed.env_type
-            self._collection = self._collection if self._widening else collected
-        elif difference := collection_difference(self._of_workers.nodeids, collected.nodeids, worker.name):
-            config.hook.pytest_collectreport(report=difference)
+        elif self._widening.accepts(executor, collected) if self._widening else self._is_the_same(collected):
+            if self._env_type is None:
+                self._first_collected_at, self._env_type = now(), worker.placed.env_type
+        else:
+            assert self._collection
+            report = collection_difference(self._collection.nodeids, collected.nodeids, worker.name)
+            config.hook.pytest_collectreport(report=report)
             self._stop()
         if self._collection is collected or not self._widening:
             self._session.testscollected = collected.selected
             config.hook.pytest_xdist_node_collection_finished(node=worker.node, ids=collected.nodeids)
         self._plan_when_ready()
 
+    def _is_the_same(self, collected: messages.Collected) -> bool:
+        self._collection = self._collection or collected
+        return self._collection.nodeids == collected.nodeids
+
     def _plan_when_ready(self) -> None:
         """Waiting for all workers lets a collection that differs stop the run before any case."""
         config, collection, fleet = self._config, self._collection, self._fleet
-        if self._is_planned or self._is_stopped or collection is None or self._of_workers is None:
+        if self._is_planned or self._is_stopped or collection is None or self._env_type is None:
             return
         patience = max(TIME_FOR_STRAGGLERS, fleet.startup or 0.0)
         if any(each.state is State.STARTING for each in fleet.workers) and now() < self._first_collected_at + patience:
@@ -205,7 +211,7 @@ class PlannedRun:
                 if jobs[case].devices == 1 and not jobs[case].shares_process:
                     jobs[case] = jobs[case]._replace(devices=0)
         if self._widening:
-            self._widening.compare(collection, self._of_workers, jobs, self._most_devices)
+            self._widening.compare(collection, jobs, self._most_devices)
         self._stop_if_asked()
         self._tell(events.Planned(jobs, fixtures, fleet.startup or 0.0))
 

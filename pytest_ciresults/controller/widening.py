@@ -37,29 +37,56 @@ class Widening:
     def __init__(self, dispatcher: Dispatcher, widen: Callable[[int], None]) -> None:
         self._dispatcher = dispatcher
         self._widen = widen
-        self._to_narrow: dict[int, int] = {}
-        self._from_narrow: dict[int, int] = {}
+        self._collections: dict[Executor, messages.Collected] = {}
+        """Of the pinned workers, until the census's is known too."""
+        self._narrow: dict[tuple[str, int], int] = {}
+        """The position of each case that pinned workers may run, by its node id and occurrence."""
+        self._numbering: dict[int, tuple[dict[int, int], dict[int, int]]] = {}
+        """By slot: from its worker's positions to the run's, and back."""
         self._marks: Mapping[int, str] = {}
         self._settled: set[int] = set()
         """The cases whose skip says nothing of the devices in view."""
         self._held: dict[Executor, list[tuple[Executor, Relayed]]] = {}
         """What is known of each running case that may yet skip, by the executor that began it."""
 
-    def compare(self, whole: messages.Collected, narrow: messages.Collected, jobs: list[Job], devices: int) -> None:
+    def accepts(self, executor: Executor, collected: messages.Collected) -> bool:
+        """Note a pinned worker's collection. False if it lacks a case that the plan may give it.
+
+        Pinned workers may differ from each other, as where a device's id is a parameter.
+        """
+        self._collections[executor] = collected
+        return not self._narrow or self._number(executor)
+
+    def compare(self, whole: messages.Collected, jobs: list[Job], devices: int) -> None:
         """Mark the jobs that no pinned worker may run."""
-        self._marks = whole.marks
-        there = {identity: case for case, identity in enumerate(_identities(narrow.nodeids))}
-        for case, identity in enumerate(_identities(whole.nodeids)):
-            job, twin, verdict = jobs[case], there.get(identity), whole.marks.get(case)
-            if twin is None or narrow.marks.get(twin) != verdict or job.shares_process:
+        self._marks, identities = whole.marks, list(_identities(whole.nodeids))
+        views = [
+            {identity: each.marks.get(case) for case, identity in enumerate(_identities(each.nodeids))}
+            for each in self._collections.values()
+        ]
+        differs = [
+            job.shares_process or any(view.get(identity, "absent") != whole.marks.get(case) for view in views)
+            for case, (job, identity) in enumerate(zip(jobs, identities))
+        ]
+        groups = {job.group for job, own in zip(jobs, differs) if own and not job.devices} - {None}
+        for case, job in enumerate(jobs):
+            if differs[case] or (job.group in groups and not job.devices):  # a group stays together
                 jobs[case] = job.widened(whole.addresses[case].isolated, keep_devices=not job.shares_process)
             else:
-                self._to_narrow[case], self._from_narrow[twin] = twin, case
-            if verdict == "skip" or job.devices > devices:
+                self._narrow[identities[case]] = case
+            if whole.marks.get(case) == "skip" or job.devices > devices:
                 self._settled.add(case)
+        for executor in list(self._collections):
+            self._number(executor)
 
-    def as_pinned_workers_count(self, cases: Sequence[int]) -> list[int]:
-        return [self._to_narrow[case] for case in cases]
+    def _number(self, executor: Executor) -> bool:
+        own = enumerate(_identities(self._collections.pop(executor).nodeids))
+        ours = {twin: self._narrow[identity] for twin, identity in own if identity in self._narrow}
+        self._numbering[executor.worker.slot] = ours, {case: twin for twin, case in ours.items()}
+        return len(ours) == len(self._narrow)
+
+    def as_worker_counts(self, slot: int, cases: Sequence[int]) -> list[int]:
+        return [self._numbering[slot][1][case] for case in cases]
 
     def sift(self, executor: Executor, event: ExecutorEvent) -> None:
         briefing, owner = executor.worker.briefing, executor.caller[0] if executor.caller else executor
@@ -72,7 +99,7 @@ class Widening:
             if isinstance(event, messages.NotCollected) or getattr(event, "hook", "") == "pytest_collectreport":
                 return
             if isinstance(event, messages.Started):
-                event = event._replace(case=self._from_narrow[event.case])
+                event = event._replace(case=self._numbering[executor.worker.slot][0][event.case])
         if isinstance(event, messages.Started) and executor is owner:
             if briefing.view == "narrow" and event.case not in self._settled:
                 self._held[owner] = []

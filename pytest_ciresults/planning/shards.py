@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import heapq
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from .batches import batches_of
@@ -45,7 +46,11 @@ def _pieces(costs: Costs, parts: int) -> Iterator[tuple[float, list[int]]]:
         for job in jobs
     ]
     largest = sum(weights) / parts / PIECES_PER_PART
-    yield from ((weights[case], [case]) for case, job in enumerate(jobs) if job.devices)
+    wide: defaultdict[object, list[int]] = defaultdict(list)
+    for case, job in enumerate(jobs):
+        if job.devices:
+            wide[job.group if job.shares_process else case].append(case)
+    yield from ((sum(weights[case] for case in cases), cases) for cases in wide.values())
     for batch in batches_of(costs, 1):
         weight, setups, piece, paid = 0.0, 0.0, [], set()
         for case in batch.cases:

@@ -46,6 +46,11 @@ class Execution:
         """Whether the latest attempt has told of its teardown."""
         return "teardown" in self._phases
 
+    @property
+    def has_failed(self) -> bool:
+        """Whether the last attempt that has ended did."""
+        return bool(self._attempts) and self._attempts[-1].result in FAILING
+
     def retry(self, time: float, start: Start | None = None) -> None:
         """Begin another attempt, in a new process if there is a ``start``."""
         if self._phases or self._result:

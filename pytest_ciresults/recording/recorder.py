@@ -140,6 +140,9 @@ class Recorder:
         while self._awaiting_retry:
             _, (execution, time) = self._awaiting_retry.popitem()
             self.left_unfinished += 1
+            if not execution.has_failed:  # it had skipped on too few devices, which is no verdict
+                execution.retry(time)
+                execution.cut("interrupted", "the run ended before this case could run with all devices", time)
             self._emit(execution.record(time, self.run.utc_offset))
 
     def _emit(self, case: Case, node: Hashable = "nobody") -> None:

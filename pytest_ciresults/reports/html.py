@@ -52,7 +52,7 @@ def _data(results: Results, summary: Summary) -> dict[str, Any]:
             [
                 case.test, RESULTS.index(case.result), number, [lanes[case.ip, each] for each in case.devices],
                 round(timeline.start(case) - zero, 3), round(timeline.end(case) - zero, 3), case.seconds, case.level,
-                case.attempts[0].message if case.flaky else case.message, int(case.flaky),
+                case.first_failure if case.flaky else case.message, int(case.flaky),
             ]
             for case in leg.cases
         ]  # fmt: skip

@@ -251,7 +251,7 @@ def _incidents(results: Results, *, flaky: bool) -> tuple[Incident, ...]:
     )
     return tuple(
         Incident(
-            test, case.result, tuple(legs), ran_in[test], case.attempts[0].message if flaky else case.message,
+            test, case.result, tuple(legs), ran_in[test], case.first_failure if flaky else case.message,
             _in_repository(rootdir, case.file), case.failure_line or case.line,
         )
         for test, (case, rootdir, legs) in found.items()

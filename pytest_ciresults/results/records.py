@@ -124,6 +124,11 @@ class Case:
         return self.attempts[-1].message if self.attempts else ""
 
     @property
+    def first_failure(self) -> str:
+        """The message of the first attempt that failed."""
+        return next((each.message for each in self.attempts if each.result in FAILING), "")
+
+    @property
     def failed(self) -> bool:
         return self.result in FAILING
 

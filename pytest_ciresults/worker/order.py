@@ -5,11 +5,11 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import pytest
 
-from ..compat.plugins import calls_depends
 from ..config.markers import Needs, with_markers
 
 _ORDER_MARKS = frozenset({"order", "run"})  # pytest-order's, and that of its forerunner pytest-ordering
@@ -43,7 +43,7 @@ def order_of(
             chains.join(item, "stepwise")
     if (has("pytest_order") or has("pytest_ordering")) and _tie_by_order_marks(config, items, chains):
         notices.append("cases with an order mark run in that order in one worker, but other cases run beside them")
-    dependent = frozenset(_tie_by_dependencies(items, chains) if has("dependency") else ())
+    dependent = frozenset(_tie_by_dependencies(items, chains) if items and has("dependency") else ())
     for item, chain in (chained := chains.groups()).items():
         ties.join(item, ("chain", chain))
     return Order(ties.groups(), chained, dependent, _ranks(config, items), notices)
@@ -89,24 +89,26 @@ def _tie_by_order_marks(config: pytest.Config, items: Sequence[pytest.Item], tie
 
 
 def _tie_by_dependencies(items: Sequence[pytest.Item], ties: _Ties) -> Iterator[pytest.Item]:
-    """Yields the cases that depend on others."""
-    names: _Names | None = None
-    parent, asks_at_run_time = None, False
-    for item in items:
-        if item.parent is not parent:
-            parent = item.parent
-            asks_at_run_time = calls_depends(getattr(item.getparent(pytest.Module), "obj", None))
-        if asks_at_run_time:  # any case of such a file may depend on any other
+    """Yields the cases that may depend on others."""
+    marked = [(item, mark) for item in with_markers(items) for mark in item.iter_markers("dependency")]
+    names, accounted_for = _Names(items if marked else ()), set()
+    for item, mark in marked:
+        for label in _as_list(mark.kwargs.get("depends")):
+            for other in (item, *names.find(label, item)):
+                ties.join(item, other)
+                accounted_for.add(other)
+            yield item
+    # A case can also name what it depends on while it runs. Then any case of its file may depend on any other.
+    files = {item.path for item, _ in marked if item not in accounted_for}
+    files.update(filter(_mentions_plugin, {item.path for item in items}))
+    for item in items if files else ():
+        if item.path in files:
             ties.join(item, ("depends", item.path))
             yield item
-    for item in with_markers(items):
-        for mark in item.iter_markers("dependency"):
-            for label in _as_list(mark.kwargs.get("depends")):
-                names = names or _Names(items)
-                ties.join(item, item)
-                for other in names.find(label, item):
-                    ties.join(item, other)
-                yield item
+
+
+def _mentions_plugin(path: Path) -> bool:
+    return path.is_file() and b"pytest_dependency" in path.read_bytes()
 
 
 def _as_list(labels: object) -> list[str]:

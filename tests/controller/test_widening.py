@@ -160,3 +160,26 @@ def test_a_widened_case_runs_by_its_id_and_an_import_that_needs_all_devices_does
     host.write(test_import=COUNT + "assert count() > 1\ndef test_there(): pass")
     host.record(*WIDEN, "-x", "test_import.py", "test_asks.py::test_world[2]")
     assert host.results() == {"test_there": "pass", "test_world[2]": "pass"}
+
+
+def test_a_devices_id_may_be_a_parameter_and_a_group_is_widened_whole(host):
+    host.write(
+        test_ids=COUNT
+        + """
+@pytest.mark.parametrize("device", os.environ["CUDA_VISIBLE_DEVICES"].split(","))
+def test_each(device): pass
+STATE = []
+@pytest.mark.xdist_group("steps")
+@pytest.mark.parametrize("n", [0, pytest.param(1, marks=pytest.mark.skipif(count() < 2, reason="needs 2")), 2])
+def test_step(n): assert len(STATE) == n; STATE.append(n)
+def test_narrow(): assert count() == 1
+"""
+    )
+    host.record(*WIDEN, "test_ids.py")
+    assert list(host.results().values()) == ["pass"] * 8
+
+
+def test_a_case_that_never_gets_all_devices_is_not_called_skipped(host):
+    host.write(test_stop=COUNT + "def test_put_off(): count() < 2 and pytest.skip()\ndef test_fails(): assert False")
+    host.record(*WIDEN, "test_stop.py", "-n1", "-x", status=2)
+    assert host.results() == {"test_put_off": "interrupted", "test_fails": "fail"}

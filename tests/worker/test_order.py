@@ -50,10 +50,11 @@ def test_dependencies_across_files_and_at_run_time_hold(project):
         test_a="@pytest.mark.dependency(name='built', scope='session')\ndef test_build(): pass",
         test_b="@pytest.mark.dependency(depends=['built'], scope='session')\ndef test_use(): time.sleep(0.2)",
         test_c="""
-        from pytest_dependency import depends
         @pytest.mark.dependency()
         def test_first(): pass
-        def test_second(request): depends(request, ["test_first"]); time.sleep(0.3)
+        def test_second(request):
+            from pytest_dependency import depends
+            depends(request, ["test_first"]); time.sleep(0.3)
         """,
     )
     for _ in range(2):
@@ -186,3 +187,13 @@ def test_a_dependency_elsewhere_in_the_file_does_not_cost_a_case_its_isolation(p
     project.write(test_chain=CHAIN.format(marker="") + alone + "    def test_alone(n): note('alone')")
     project.record(TWO_DEVICES, "--dist=loadfile", status=1)
     assert len({note["pid"] for note in project.notes("alone|quick")}) == 3
+
+
+def test_shards_keep_a_chain_whole_even_if_it_needs_a_fresh_process(project):
+    project.plugins = ["dependency"]
+    project.write(test_chain=CHAIN.format(marker="@pytest.mark.ci_needs(devices=2)"))
+    results = {}
+    for part in (1, 2):
+        project.run(TWO_DEVICES, f"--ci-shard={part}/2", "--ci-csv=out.csv", "-k", "not other")
+        results.update(project.results())
+    assert results == {"test_quick": "pass", "test_slow_and_broken": "fail"}
