@@ -8,10 +8,14 @@ PYTEST_DONT_REWRITE
 
 from __future__ import annotations
 
+import sys
 from importlib import import_module
+from importlib.machinery import ModuleSpec, PathFinder
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from collections.abc import Sequence
+
     from .devices.assignment import CiDevice
     from .reports.outputs import export_results, render_summary, write_report
     from .reports.summary import Summary, summarize
@@ -30,6 +34,22 @@ if TYPE_CHECKING:
     from .watchpoints.plugin.fixture import GoldenWatchpoints
 
 __version__ = "0.1.0"
+
+
+class _OrdinaryImports:
+    """Imports our modules with Python's own loader, ahead of pytest's.
+
+    pytest rewrites the assertions of a plugin's whole package, and so passes over the bytecode that pip has
+    compiled. Where it cannot cache its own, as in a read-only image, every worker would parse us anew.
+    """
+
+    @staticmethod
+    def find_spec(name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
+        return PathFinder.find_spec(name, path) if name.startswith("pytest_ciresults.") else None
+
+
+if "pytest" in sys.modules:
+    sys.meta_path.insert(0, _OrdinaryImports())
 
 __all__ = [
     "Attempt",

@@ -17,7 +17,6 @@ from ..results.records import Host
 from ..util.clock import wall_time
 from ..util.text import inert
 from .executors.base import Executor
-from .executors.fresh import FreshExecutor
 from .fleet import ExecutorEvent, Fleet, Gone, State
 from .postmortem import Postmortem
 from .terminal import say
@@ -155,6 +154,8 @@ class Dispatcher:
     # ---- A fresh process for a warm worker's case ----
 
     def _on_run_fresh(self, caller: Executor, request: messages.RunFresh) -> None:
+        from .executors.fresh import FreshExecutor
+
         assert caller.running
         if not self.is_ending:
             cases, devices = {caller.running.case: request.address}, caller.running.devices

@@ -25,7 +25,6 @@ from .fleet import Fleet
 from .history import TimingCache, read_history
 from .launch import Launch, Mode, runs_cases
 from .serial_run import InProcessLink
-from .settings_relay import SettingsRelay
 
 
 class MainProcess:
@@ -91,6 +90,8 @@ class MainProcess:
         config, settings, launch = self._config, self._settings, self._launch
         register = config.pluginmanager.register
         if launch is None:
+            from .settings_relay import SettingsRelay
+
             register(SettingsRelay(config))
             return None
         register(launch)

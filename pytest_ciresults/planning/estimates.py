@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from statistics import median
 from typing import NamedTuple
 
 from ..results.records import Case, stem_and_name
@@ -23,6 +22,14 @@ class Timings(NamedTuple):
     """By file: what its shared fixtures cost together, from files that do not time them one by one."""
     fixtures: dict[str, float]
     """By ``Fixture.key``."""
+
+
+def median(values: Sequence[float]) -> float:
+    if len(values) == 1:
+        return values[0]
+    import statistics  # most runs have one sample a case, and are spared this slow import
+
+    return statistics.median(values)
 
 
 def own_seconds(case: Case) -> float:
@@ -65,7 +72,7 @@ class Samples:
 
 
 def _medians(samples: Mapping[str, list[float]]) -> dict[str, float]:
-    return {name: seconds[0] if len(seconds) == 1 else median(seconds) for name, seconds in samples.items()}
+    return {name: median(seconds) for name, seconds in samples.items()}
 
 
 def timings_from(cases: Iterable[Case]) -> dict[str, Timings]:

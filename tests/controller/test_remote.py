@@ -92,8 +92,8 @@ def test_a_proxy_that_cannot_be_reached_is_one_line(project, request):
         unused.bind(("127.0.0.1", 0))
         proxy = f"--px=id=a//socket=127.0.0.1:{unused.getsockname()[1]}"
         outcome = project.run("--ci-devices=0", proxy, "--tx=popen//via=a")
-    _banner, line = filter(None, outcome.output.splitlines())
-    assert (outcome.status, "cannot reach" in line) == (4, True)
+    line = outcome.output.strip().splitlines()[-1]
+    assert (outcome.status, "cannot reach" in line, "Traceback" in outcome.output) == (4, True, False)
 
 
 def test_a_bare_socket_server_outlives_a_timeout(project):

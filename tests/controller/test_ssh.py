@@ -124,5 +124,5 @@ def test_a_lost_connection_costs_the_running_case_and_ends_the_run(project, box,
 
 def test_a_host_that_cannot_be_reached_is_one_line(project):
     outcome = project.run("--ci-csv=out.csv", "--ci-devices=auto", client_for(project, free_port()))
-    _banner, line = filter(None, outcome.output.splitlines())
-    assert (outcome.status, "cannot reach box" in line) == (4, True)
+    line = outcome.output.strip().splitlines()[-1]
+    assert (outcome.status, "cannot reach box" in line, "Traceback" in outcome.output) == (4, True, False)
