@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, Callable, Protocol
 
 import pytest
@@ -232,6 +233,8 @@ class Dispatcher:
             vars(report)["node"] = executor.node
         request = _RetryRequest(self.config, None if caller else self.scheduling, executor, started)
         self.config.hook.pytest_handlecrashitem(crashitem=nodeid, report=report, sched=request)
+        if report.outcome == "rerun" and not request.was_made:  # type: ignore[comparison-overlap]
+            report.outcome = "failed"
         self._log(executor, report)
         self.config.hook.pytest_runtest_logfinish(nodeid=nodeid, location=location)
         executor.running, executor.saw_failure = None, True
@@ -275,6 +278,7 @@ class _RetryRequest:
         self._scheduling, self._executor, self._started = scheduling, executor, started
 
     def mark_test_pending(self, nodeid: str) -> None:
-        if self._scheduling:
-            self._scheduling.run_again(self._executor, self._started)
-        self.was_made = True
+        with suppress(NotImplementedError):  # older releases of pytest-rerunfailures let it end the run
+            if self._scheduling:
+                self._scheduling.run_again(self._executor, self._started)
+            self.was_made = True
