@@ -16,6 +16,7 @@ Group = Any
 
 TIME_TO_PREPARE = 60.0
 TIME_TO_DISMISS = 25.0  # a guardian gives its worker 10 s to exit, and takes up to 10 s to kill its family
+TIME_FOR_LAST_WORDS = 1.0  # a stray process may hold a dead worker's connection open for ever
 
 # It runs before xdist has set up sys.path, so it can import nothing of ours. The plugin picks up what it leaves.
 _PREPARE = """
@@ -98,9 +99,11 @@ def dismiss(group: Group, gateway: Gateway, then: Callable[[int | None], None]) 
             if works(Use.GUARDIANS):
                 # The group would wait for it again at the end of the run, with no limit if its host is lost.
                 group._gateways_to_join.remove(gateway)
-                gateway.join()
-                # ssh's own status says nothing of a signal.
-                status[0] = None if (code := gateway._io.wait()) and gateway.spec.ssh else code
+                if gateway.spec.socket or gateway.spec.via:
+                    gateway.join()  # the process is not our child, so the connection's end is the only sign
+                code = gateway._io.wait()
+                status[0] = None if code and gateway.spec.ssh else code  # ssh's own status says nothing of a signal
+                gateway.join(TIME_FOR_LAST_WORDS)
 
     def end_in_time() -> None:
         ending = threading.Thread(target=end, name="ciresults-dismissal", daemon=True)
