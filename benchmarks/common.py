@@ -41,10 +41,9 @@ def measure(*command, cwd=None, good=(0,)):
     return Cost(wall, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
 
 
-def pytest(folder, *arguments):
-    return measure(
-        sys.executable, "-m", "pytest", "-q", *(f"-pno:{name}" for name in _BYSTANDERS), *arguments, cwd=folder
-    )
+def pytest(folder, *arguments, good=(0,)):
+    options = ["-q", *(f"-pno:{name}" for name in _BYSTANDERS)]
+    return measure(sys.executable, "-m", "pytest", *options, *arguments, cwd=folder, good=good)
 
 
 @contextmanager

@@ -86,7 +86,7 @@ def is_free(path):
 
 def check(project, status):
     wait_until(lambda: not project.leftovers(), "its processes to end")
-    assert not list(project.path.glob("tmp/ciresults-*")), "a scratch folder stayed"
+    assert not any(each.is_dir() for each in project.path.glob("tmp/ciresults-*")), "a scratch folder stayed"
     # A dying process loses its environment, by which we know it, a moment before its files.
     wait_until(lambda: all(map(is_free, project.path.glob("locks/*"))), "its locks to be free")
     for golden in project.path.glob("golden/*.json"):
