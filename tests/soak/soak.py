@@ -67,7 +67,9 @@ BLOWS = (
 def strike(project, process, chance):
     """Kills only processes that said, in this project's notes, that they are its own."""
     role, number = chance.choice(BLOWS)
-    wait_until(lambda: project.notes("main") or process.poll() is not None)
+    # On a slow machine, blows that are timed from the start would all fall before the first case.
+    sign = chance.choice(["main", "finished", "finished"])
+    wait_until(lambda: project.notes(sign) or process.poll() is not None)
     for _ in range(chance.randint(1, 3) if role == "worker" else 1):
         time.sleep(chance.uniform(0, 1.2 if role == "worker" else 3))
         ours = {each.pid: each for each in project.leftovers()}
