@@ -18,9 +18,10 @@ from ..results.records import Host
 from ..util.clock import wall_time
 from ..util.text import inert
 from .executors.base import Executor
-from .fleet import ExecutorEvent, Fleet, Gone, State
+from .fleet import Fleet
 from .postmortem import Postmortem
 from .terminal import say
+from .workers import ExecutorEvent, Gone, State
 
 RELAYED = "ciresults_relayed"  # set on a report that the dispatcher has logged for one of its executors
 

@@ -1,37 +1,24 @@
-"""The worker processes of a run: starting each on its devices, and seeing it end.
-
-A worker is in one of four states, and each has a clock:
-
-STARTING  until it has collected. The limit follows from how long other workers took. The first workers
-          have none, as nothing tells how long the user's collection should take.
-WORKING   its guardian keeps the clocks of its cases, of the time between them, and of its finish.
-DOWN      its pytest has ended, and it has been dismissed. ``compat.execnet.dismiss`` has a limit.
-GONE      its process has ended, and how is known.
-"""
+"""The worker processes of a run: starting each on its devices, and seeing it end."""
 
 from __future__ import annotations
 
 import copy
 import pickle
-from collections import deque
 from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
-from enum import Enum, auto
 from functools import partial
-from typing import Any, Callable, NamedTuple, Union
+from typing import Any, Callable
 
 import pytest
 
 from ..compat import execnet
 from ..compat.plugins import coverage_allows_fresh_processes, coverage_takes_data_of
-from ..compat.xdist import Down, Node, Nodes, Relayed, disconnect
+from ..compat.xdist import Down, Nodes, Relayed, disconnect
 from ..config.settings import settings_of
 from ..planning.jobs import Slot
 from ..protocol import scratch
 from ..protocol.briefing import Briefing
 from ..protocol.guardian import Findings
-from ..protocol.messages import PICKLE_PROTOCOL, Collected, Finishing, FromWorker, Placed, RunFresh, ToWorker
+from ..protocol.messages import PICKLE_PROTOCOL, Collected, Finishing, FromWorker, Placed, RunFresh
 from ..util.clock import now, wall_time
 from ..util.errors import CiResultsError, usage_errors
 from ..util.open_files import allow_open_files
@@ -41,62 +28,11 @@ from .launch import Launch, Mode
 from .pinning import describe_devices, variables_for
 from .postmortem import Postmortem
 from .terminal import say
+from .workers import ExecutorEvent, Gone, State, Worker
 
 CHECK_HOSTS_EVERY = 2.0
 TIME_TO_START = 5.0  # on top of a case's time limit, and of three times the slowest start so far
 TIME_TO_START_UNLIMITED = 300.0  # the same for a warm worker, where cases have no time limit
-
-
-class State(Enum):
-    STARTING = auto()
-    WORKING = auto()
-    DOWN = auto()
-    GONE = auto()
-
-
-class Gone(NamedTuple):
-    postmortem: Postmortem
-    unreachable: bool = False
-    """True if the worker never started, because its host cannot be reached."""
-
-
-ExecutorEvent = Union[FromWorker, Relayed, Gone]
-
-
-@dataclass(eq=False)
-class Worker:
-    slot: int
-    host: HostLink
-    briefing: Briefing
-    receive: Callable[[Worker, ExecutorEvent], None]
-    """Its executor's method. It is called in the main thread."""
-    placed: Placed
-    name: str = "main"
-    state: State = State.STARTING
-    started_at: float = field(default_factory=now)
-    heard_at: float = 0.0
-    """When its latest message arrived. The main thread may be seconds behind."""
-    finishing: Finishing | None = None
-    leave_by: float | None = None
-    """Set if it is no longer needed, and should not be waited for while it starts."""
-    overdue: float = 0.0
-    error: str = ""
-    gateway: execnet.Gateway = None
-    node: Node = None
-    channel: execnet.Channel = None
-    scratch: str = ""
-    is_announced: bool = True
-    """Whether xdist's hooks are told of it. A process that stands in for another keeps that one's identity."""
-
-    answers: deque[ToWorker] | None = None
-    """Where the main process is its own worker, messages go here."""
-
-    def send(self, message: ToWorker) -> None:
-        if self.answers is not None:
-            self.answers.append(message)
-        elif self.channel is not None:
-            with suppress(OSError):  # its death is next in the inbox
-                self.channel.send(pickle.dumps(message, PICKLE_PROTOCOL))
 
 
 class Fleet:

@@ -25,12 +25,12 @@ from .dispatcher import Dispatcher
 from .executors.base import Executor
 from .executors.fresh import FreshExecutor
 from .executors.warm import WarmExecutor
-from .fleet import ExecutorEvent, Gone, State
 from .health import can_check_health, complaint_about
 from .hosts import HostLink
 from .launch import RESTARTS_PER_WORKER
 from .terminal import say
 from .widening import Widening
+from .workers import ExecutorEvent, Gone, State
 
 TIME_FOR_STRAGGLERS = 10.0  # at least; the run begins without workers that take twice as long to start as others
 

@@ -26,7 +26,7 @@ from ..planning.jobs import Job
 from ..protocol import messages
 from .dispatcher import Dispatcher
 from .executors.base import Executor
-from .fleet import ExecutorEvent, Gone
+from .workers import ExecutorEvent, Gone
 
 _OF_A_CASE = ("pytest_runtest_logstart", "pytest_runtest_logreport", "pytest_runtest_logfinish")
 

@@ -18,7 +18,7 @@ from ..util.errors import usage_errors
 from .dispatcher import RELAYED, Dispatcher
 from .executors.base import Executor
 from .executors.warm import WarmExecutor
-from .fleet import ExecutorEvent, Gone, State
+from .workers import ExecutorEvent, Gone, State
 
 TICK = 0.5  # seconds
 

@@ -9,7 +9,8 @@ from ...compat.xdist import Node
 from ...protocol.briefing import Address
 from ...protocol.messages import Leave, RunFresh, Started
 from ...util.clock import now
-from ..fleet import ExecutorEvent, Fleet, State, Worker
+from ..fleet import Fleet
+from ..workers import ExecutorEvent, State, Worker
 
 TIME_TO_GIVE_UP = 2.0  # for a worker that is no longer needed to finish starting, and so leave in good order
 

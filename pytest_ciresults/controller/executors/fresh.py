@@ -9,7 +9,8 @@ from ...compat.xdist import Node, Relayed
 from ...protocol import messages
 from ...protocol.briefing import Address
 from ...util.clock import now, wall_time
-from ..fleet import ExecutorEvent, Fleet, Gone, Worker
+from ..fleet import Fleet
+from ..workers import ExecutorEvent, Gone, Worker
 from .base import Executor
 
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Any, Callable
 
-from ..fleet import ExecutorEvent, Fleet, Worker
+from ..fleet import Fleet
+from ..workers import ExecutorEvent, Worker
 from .base import Executor
 
 
