@@ -37,6 +37,8 @@ class _Followed(WarmExecutor):
         self.last_ended = ""
         self.death: Gone | None = None
         self.has_crashed = False
+        self.may_hold_cases = False
+        """xdist hands out cases once it has the collection, which may be before our own ``Collected`` arrives."""
 
     def on_message(self, reports: int, message: messages.FromWorker) -> None:
         """Called from another thread."""
@@ -98,6 +100,10 @@ class XdistRun:
         if followed := self._of(node):
             followed.worker.node = node
 
+    def pytest_xdist_node_collection_finished(self, node: Node) -> None:
+        if followed := self._of(node):
+            followed.may_hold_cases = True
+
     @pytest.hookimpl(wrapper=True)
     def pytest_xdist_make_scheduler(self) -> Generator[None, Any, Any]:
         self._scheduler = scheduler = yield
@@ -146,7 +152,7 @@ class XdistRun:
                 self._loop.forgive_crash()
         elif self._fleet.locks:  # its device goes back once its process is gone
             self._fleet.went_down(followed.worker, None)
-        self._fleet.inbox.post(partial(self._loop.end_without, self._is_starting))
+        self._fleet.inbox.post(partial(self._loop.end_without, self._is_dispensable))
 
     def hold_death(self, executor: Executor, event: ExecutorEvent) -> None:
         """A crash is handled only when xdist's scheduler has let go of the worker, and can take a case again."""
@@ -191,9 +197,9 @@ class XdistRun:
         followed = self._of(node)
         return followed is None or not (followed.worker.finishing or followed.worker.host.is_lost)
 
-    def _is_starting(self, node: Node) -> bool:
+    def _is_dispensable(self, node: Node) -> bool:
         followed = self._of(node)
-        return followed is not None and followed.worker.state is State.STARTING
+        return followed is not None and followed.worker.state is State.STARTING and not followed.may_hold_cases
 
     def _leave_lost_hosts(self) -> None:
         """Their locks are gone. xdist cannot take cases back from their workers, so the whole run stops."""

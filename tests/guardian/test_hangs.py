@@ -55,6 +55,21 @@ def test_a_first_worker_that_hangs_while_starting_does_not_hold_up_the_others(pr
     assert list(project.results().values()) == ["pass", "pass"]
 
 
+@pytest.mark.parametrize("mode", ["-n2", "-n2 --dist=worksteal", "--ci-devices=0-1"])
+def test_a_worker_that_is_slow_just_after_collecting_loses_no_case(project, mode):
+    project.write(
+        conftest="""
+        @pytest.hookimpl(wrapper=True)
+        def pytest_collection_finish():
+            yield
+            if os.environ["PYTEST_XDIST_WORKER"] == "gw1": time.sleep(2)
+        """,
+        test_two=TWO,
+    )
+    project.record(*mode.split())
+    assert list(project.results().values()) == ["pass", "pass"]
+
+
 @pytest.mark.parametrize(("marker", "mode"), [("isolate=True", "-n0"), ("devices=2", "--ci-devices=0-1")])
 def test_a_fresh_process_that_hangs_in_an_import_is_a_timeout(project, marker, mode):
     project.write(
