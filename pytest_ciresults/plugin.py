@@ -19,8 +19,8 @@ if TYPE_CHECKING:
     from .worker.process import WorkerProcess
 
 MARKERS = (
-    "ci_needs(devices=1, isolate=False, timeout=None): run on this many devices (or 'all'), "
-    "in a fresh process, or within this many seconds.",
+    "ci_needs(devices=1, isolate=False, timeout=None, ranks=False): run on this many devices (or 'all'), "
+    "in a fresh process, within this many seconds, or in a process for each device.",
     *(f"level{number}: record Case Level level{number}." for number in range(5)),
     "onecard: run on one device.",
     "env_onecard: run on one device.",
@@ -139,10 +139,7 @@ def golden_watchpoints(request: pytest.FixtureRequest) -> GoldenWatchpoints:
 
 @pytest.fixture
 def ci_device(request: pytest.FixtureRequest) -> Iterator[CiDevice]:
-    """The case's device ids, their platform, and a TCP port that no other running case has."""
-    from .devices.assignment import CiDevice, reserved_port
-    from .worker.placement import placement_of
+    """The case's device ids, their platform, this process's rank, and a TCP port that no other running case has."""
+    from .worker.placement import assignment
 
-    placement = placement_of(request.config)
-    with reserved_port() as port:
-        yield CiDevice(placement.devices, placement.platform, port)
+    yield from assignment(request.config)

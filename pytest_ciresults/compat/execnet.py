@@ -44,6 +44,7 @@ files = [getattr(io, name, getattr(io, "sock", None)) for name in ("infile", "ou
 replaced = {name: os.environ.get(name) for name in variables}
 for name, value in variables.items():
     os.environ.pop(name, None) if value is None else os.environ.update({name: value})
+os.environ.update(vars(sys).pop("ciresults_set_by_imports", {}))  # in a fork of a template
 if directory:
     os.chdir(directory)
 sys.ciresults_arrival = briefing, line_to_dispatcher, scratch, [each.fileno() for each in files if each], replaced

@@ -44,6 +44,10 @@ def _coverage(config: pytest.Config) -> Any:
     return plugin.cov_controller if plugin and works(Use.COVERAGE) else None
 
 
+def measures_coverage(config: pytest.Config) -> bool:
+    return bool(_coverage(config))
+
+
 def coverage_joins_others(config: pytest.Config) -> None:
     """A worker that starts late would erase the data of those that have ended."""
     config.known_args_namespace.cov_append = True

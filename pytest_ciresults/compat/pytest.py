@@ -20,6 +20,21 @@ def own_command_line(config: pytest.Config) -> argparse.Namespace:
     return config._parser.parse_known_args([str(each) for each in config.invocation_params.args])
 
 
+def import_plugins(arguments: Sequence[str]) -> None:
+    """Import what a pytest with these arguments would, up to its first conftest.py.
+
+    A plain import would not do: pytest rewrites the assertions of plugins, and warns of one that it comes too late for.
+    """
+
+    class StopBeforeConftests:
+        @pytest.hookimpl(wrapper=True, tryfirst=True)
+        def pytest_load_initial_conftests(self) -> Iterator[None]:
+            raise pytest.UsageError  # pytest.main returns on this
+            yield
+
+    pytest.main(["-p", "no:ciresults", *arguments], plugins=[StopBeforeConftests()])
+
+
 def collect_despite_last_failed(config: pytest.Config) -> None:
     """``--lf`` skips files while collecting, to save time. Without that it still deselects afterwards."""
     if config.pluginmanager.has_plugin("lfplugin-collwrapper"):
@@ -99,6 +114,13 @@ def late_nextitem(choose: Callable[[], pytest.Item | None]) -> Iterator[None]:
         runner.call_and_report = original
 
 
+def run_only_once(item: pytest.Item, nextitem: pytest.Item | None) -> bool:
+    """pytest's own protocol for a case, past any plugin that would repeat or fork it."""
+    from _pytest import runner
+
+    return runner.pytest_runtest_protocol(item, nextitem)
+
+
 def has_fixtures_up(item: pytest.Item) -> bool:
     return bool(item.session._setupstate.stack)
 
@@ -126,6 +148,18 @@ def crash_message(report: pytest.TestReport | pytest.CollectReport) -> str:
     """The exception alone. A whole traceback shows arguments and locals, which may be secret."""
     crash = getattr(report.longrepr, "reprcrash", None)
     return str(crash.message if crash else report.longrepr or "")
+
+
+def prefix_message(report: pytest.TestReport, prefix: str) -> None:
+    """Change what ``crash_message`` and pytest's short summary say."""
+    if crash := getattr(report.longrepr, "reprcrash", None):
+        crash.message = prefix + crash.message
+    else:
+        report.longrepr = f"{prefix}{report.longrepr}"
+
+
+def is_strict_xpass(report: pytest.TestReport) -> bool:
+    return isinstance(report.longrepr, str) and report.longrepr.startswith("[XPASS(strict)]")
 
 
 def skip_reason(report: pytest.TestReport | pytest.CollectReport) -> str:

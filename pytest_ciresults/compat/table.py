@@ -48,7 +48,7 @@ PARTS: dict[Use, dict[str, str]] = {
     },
     Use.OWN_LOOP: {
         "xdist.remote:WorkerInteractor": "item_index",
-        "_pytest.runner": "call_and_report",
+        "_pytest.runner": "call_and_report pytest_runtest_protocol",
         "_pytest.runner:SetupState": "stack teardown_exact",
         "_pytest.main:Session": "_setupstate",
     },

@@ -18,6 +18,7 @@ _LEVEL = re.compile(r"level[0-9]+")
 _KEYWORDS: dict[str, tuple[Callable[[Any], bool], str]] = {
     "devices": (lambda n: n == "all" or (type(n) is int and n >= 1), "give a whole number from 1, or 'all'"),
     "isolate": (lambda flag: type(flag) is bool, "give True or False"),
+    "ranks": (lambda flag: type(flag) is bool, "give True or False"),
     "timeout": (lambda n: type(n) in (int, float) and 0 <= n < math.inf, "give seconds, or 0 for no limit"),
 }
 
@@ -28,6 +29,7 @@ class Needs(NamedTuple):
     devices: int | Literal["all"] | None = None
     isolate: bool | None = None
     timeout: float | None = None
+    ranks: bool | None = None
     group: str | None = None
     """The case's ``xdist_group``."""
     mistake: str | None = None

@@ -98,6 +98,13 @@ def number(text: str) -> float:
     return value
 
 
+def modules(text: str) -> tuple[str, ...]:
+    names = tuple(dict.fromkeys(re.findall(r"[^,\s]+", text)))
+    if not names or not all(part.isidentifier() for name in names for part in name.split(".")):
+        raise ValueError("give the names of modules as you would import them, such as torch,transformers")
+    return names
+
+
 def shard(text: str) -> tuple[int, int]:
     match = re.fullmatch(r"([0-9]{1,9})/([0-9]{1,9})", text.strip())
     if not match or not 1 <= int(match[1]) <= int(match[2]) <= MAX_SHARDS:

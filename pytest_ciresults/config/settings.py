@@ -10,7 +10,7 @@ from typing import Any
 
 import pytest
 
-from .options import PLATFORMS, Option, number, platform, shard, switch
+from .options import PLATFORMS, Option, modules, number, platform, shard, switch
 
 # A run sets this for everything that its tests start.
 PARENT_VARIABLE = "PYTEST_CIRESULTS_PARENT"
@@ -41,6 +41,9 @@ class Settings:
     )
     ci_widen = switch("Run with all devices the cases that would skip, or not exist, on one.")
     ci_isolate = switch("Run each case in a fresh process.")
+    ci_preload: Option[tuple[str, ...]] = Option(
+        (), "MODULES", "Import MODULES once, such as torch, and fork fresh processes from there.", parse=modules
+    )
     ci_timeout = Option(
         0.0, "SECONDS", "Kill a case that runs longer, and all that it started (default: no limit).", parse=number
     )

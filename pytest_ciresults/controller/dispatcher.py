@@ -94,7 +94,10 @@ class Dispatcher:
         if not worker.briefing.only:
             devices = worker.host.facts.pool.ids if self.scheduling else worker.briefing.devices
             self._recorder.saw_host(Host(worker.host.facts.name, placed.ip, placed.env_type, placed.platform, devices))
-            if not settings_of(self.config).ci_widen:
+            settings = settings_of(self.config)
+            if settings.ci_preload and settings.ci_isolate and hasattr(self.config.option, "dist"):
+                self.fleet.start_template_for(worker)
+            if not settings.ci_widen:
                 self.record.tally.pool_sizes[placed.ip] = len(worker.host.facts.pool.combinable_ids)
 
     def _on_not_collected(self, executor: Executor, file: messages.NotCollected) -> None:
@@ -157,11 +160,13 @@ class Dispatcher:
 
     def _on_run_fresh(self, caller: Executor, request: messages.RunFresh) -> None:
         from .executors.fresh import FreshExecutor
+        from .executors.ranks import RanksExecutor
 
         assert caller.running
         if not self.is_ending:
             cases, devices = {caller.running.case: request.address}, caller.running.devices
-            fresh = FreshExecutor(self.fleet, self.tell, caller.worker.slot, devices, cases, (caller, request))
+            kind = RanksExecutor if request.address.ranks else FreshExecutor
+            fresh = kind(self.fleet, self.tell, caller.worker.slot, devices, cases, (caller, request))
             self._stand_ins[caller] = fresh
             fresh.start()
 
@@ -182,8 +187,9 @@ class Dispatcher:
 
     def _on_gone(self, executor: Executor, gone: Gone) -> None:
         if stand_in := self._stand_ins.pop(executor, None):
-            self.fleet.dismiss(stand_in.worker)
-            self.fleet.inbox.run_until(lambda: stand_in.worker.state is State.GONE)  # it is on the same device
+            for worker in stand_in.workers:  # they are on the same device
+                self.fleet.dismiss(worker)
+            self.fleet.inbox.run_until(lambda: all(each.state is State.GONE for each in stand_in.workers))
         run_again = self._account_for(executor, gone)
         if executor.caller:
             self._after_stand_in(executor, run_again)
@@ -261,6 +267,7 @@ class Dispatcher:
     def pytest_sessionfinish(self) -> Any:
         self.is_ending = True
         self.fleet.end_all()
+        self.record.tally.advice += self.fleet.startups.advice(max(len(self.fleet.slots), 1))
         return (yield)
 
 

@@ -6,12 +6,12 @@ import copy
 import pickle
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, Callable
+from typing import TYPE_CHECKING, Any, Callable
 
 import pytest
 
 from ..compat import execnet
-from ..compat.plugins import coverage_allows_fresh_processes, coverage_takes_data_of
+from ..compat.plugins import coverage_allows_fresh_processes, coverage_takes_data_of, measures_coverage
 from ..compat.xdist import Down, Nodes, Relayed, disconnect
 from ..config.settings import settings_of
 from ..planning.jobs import Slot
@@ -20,6 +20,7 @@ from ..protocol.briefing import Briefing
 from ..protocol.guardian import Findings
 from ..protocol.messages import PICKLE_PROTOCOL, Collected, Finishing, FromWorker, Placed, RunFresh
 from ..util.clock import now, wall_time
+from ..util.environment import Variables
 from ..util.errors import CiResultsError, usage_errors
 from ..util.open_files import allow_open_files
 from .hosts import HostLink, Hosts, connect, why_unreachable
@@ -27,8 +28,12 @@ from .inbox import Inbox
 from .launch import Launch, Mode
 from .pinning import describe_devices, variables_for
 from .postmortem import Postmortem
+from .startups import Startups
 from .terminal import say
 from .workers import ExecutorEvent, Gone, State, Worker
+
+if TYPE_CHECKING:
+    from .templates import Templates
 
 CHECK_HOSTS_EVERY = 2.0
 TIME_TO_START = 5.0  # on top of a case's time limit, and of three times the slowest start so far
@@ -58,6 +63,14 @@ class Fleet:
         self.startup: float | None = None
         """The longest that a worker has taken to start and collect the whole suite."""
         self.inbox.tickers.append(self._check)
+        self.startups = Startups(settings_of(config).ci_preload)
+        self._templates: Templates | None = None
+        if settings_of(config).ci_preload:
+            from .templates import Templates
+
+            self._templates = Templates(config)
+            self.inbox.tickers.append(self._templates.check)
+            config.add_cleanup(self._templates.stop_all)
         if launch.mode is Mode.SERIAL:
             assert launch.local
             self._add_slot(launch.local, None)
@@ -138,19 +151,42 @@ class Fleet:
 
     def start(self, worker: Worker, standing_in_for: tuple[Worker, RunFresh] | None = None) -> None:
         spec = copy.copy(self._specs[worker.slot] or self.nodes().specs[0])
+        is_first = not worker.briefing.only and (worker.briefing.view == "whole" or worker.slot not in self._used_slots)
+        # A template's imports are not measured, so under pytest-cov the first workers make them again.
+        may_fork = not spec.socket and not (is_first and measures_coverage(self._config))
         if standing_in_for and spec.socket:  # a bare socket server starts the process for us
             caller = standing_in_for[0]
             worker.host.start_agent_in(caller.gateway)
             spec.socket, spec.popen, spec.via = None, True, caller.gateway.id
-        if (
-            worker.briefing.only or worker.briefing.view == "whole" or worker.slot in self._used_slots
-        ):  # a slot's first worker has the id that xdist chose
+        if is_first and worker.briefing.view != "whole":  # it has the id that xdist chose
+            self._used_slots.add(worker.slot)
+        else:
             spec.id = None
             self._group().allocate_id(spec)
-        else:
-            self._used_slots.add(worker.slot)
         worker.name, worker.is_announced = spec.id, standing_in_for is None
+        worker.briefing = worker.briefing._replace(times_imports=not (is_first or worker.briefing.rank))
         self.workers.append(worker)
+        go_on = partial(self._connect, worker, spec, standing_in_for)
+        if self._templates and may_fork:
+            inherited = standing_in_for[1].environment if standing_in_for else {}
+            others = {**inherited, **worker.variables, "PYTEST_XDIST_WORKER": worker.name}
+            self._templates.python_for(worker.host, spec, self._pinning(worker), others, go_on)
+        else:
+            go_on(None)
+
+    def start_template_for(self, worker: Worker) -> None:
+        """For a worker that is sure to need fresh processes. Their template loads while it collects."""
+        spec = self._specs[worker.slot] or self.nodes().specs[0]
+        if self._templates and not spec.socket:
+            self._templates.start(worker.host, spec, self._pinning(worker))
+
+    def _connect(
+        self, worker: Worker, spec: execnet.Spec, standing_in_for: tuple[Worker, RunFresh] | None, python: str | None
+    ) -> None:
+        if worker.leave_by is not None:  # it was sent away while it waited for its template
+            self.inbox.post(partial(self._on_gone, worker, 0))
+            return
+        spec.python, worker.launched_at = python or spec.python, now()
         connect(
             self._group(), spec, lambda made: self.inbox.post(partial(self._launch_in, made, worker, standing_in_for))
         )
@@ -185,10 +221,9 @@ class Fleet:
         request: RunFresh | None = None,
     ) -> None:
         """``on_message`` is called from another thread, with the number of reports that came before the message."""
-        config, host, devices = self._config, worker.host, worker.briefing.devices
-        with usage_errors(pytest.UsageError):
-            pinning = variables_for(config, host.facts.pool, devices) if devices else {}
-        variables = {**(request.environment if request else {}), **pinning, **settings_of(config).for_children()}
+        host = worker.host
+        variables = {**(request.environment if request else {}), **self._pinning(worker)}
+        variables.update({**worker.variables, **settings_of(self._config).for_children()})
 
         def attach(folder: str) -> bool:
             worker.scratch = folder
@@ -198,6 +233,13 @@ class Fleet:
         worker.channel.setcallback(lambda data: on_message(*pickle.loads(data)))
         briefing = pickle.dumps(worker.briefing, PICKLE_PROTOCOL)
         execnet.prepare(gateway, briefing, worker.channel, variables, request and request.directory, attach)
+
+    def _pinning(self, worker: Worker) -> Variables:
+        """An executor may change one of these for each of its processes, as it does a rank's ``DEVICE_ID``."""
+        devices = worker.briefing.devices
+        with usage_errors(pytest.UsageError):
+            usual = variables_for(self._config, worker.host.facts.pool, devices) if devices else {}
+        return {name: worker.variables.get(name, value) for name, value in usual.items()}
 
     # ---- Listening ----
 
@@ -222,12 +264,18 @@ class Fleet:
                 worker.placed = message
             elif isinstance(message, Collected):
                 worker.state = State.WORKING
-                if not worker.briefing.only:
-                    self.startup = max(self.startup or 0.0, now() - worker.started_at)
+                self._time_start_of(worker, message)
         if type(message) is Finishing:
             worker.finishing = message
         worker.heard_at = time
         worker.receive(worker, message)
+
+    def _time_start_of(self, worker: Worker, collected: Collected) -> None:
+        briefing = worker.briefing
+        if not briefing.only:
+            self.startup = max(self.startup or 0.0, now() - worker.started_at)
+        if briefing.times_imports:
+            self.startups.add(now() - worker.launched_at, max(len(briefing.devices), 1), collected.imports)
 
     # ---- Ending ----
 
@@ -279,7 +327,7 @@ class Fleet:
                 limit = self._start_limit(worker)
                 if worker.leave_by is not None and time > worker.leave_by:
                     self.cut_off(worker)
-                elif limit and time > worker.started_at + limit and worker.node:
+                elif limit and time > worker.launched_at + limit and worker.node:
                     worker.overdue = round(limit, 1)
                     self.cut_off(worker)
         if time > self._hosts_checked_at + CHECK_HOSTS_EVERY:
@@ -322,7 +370,11 @@ class Fleet:
         """Dismiss every worker that is left, and wait until all are gone."""
         for worker in self.workers:
             self.dismiss(worker)
+        if self._templates:
+            self._templates.keep_nobody_waiting()
         self.inbox.run_until(lambda: not self.workers)
+        if self._templates:
+            self._templates.stop_all()
         if self.locks:
             self.locks.release_all()
         # xdist would end the agents too, but raises over one whose host is lost, which costs the run its summary.

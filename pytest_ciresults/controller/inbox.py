@@ -52,5 +52,5 @@ class Inbox:
     def _tick_if_due(self) -> None:
         if now() >= self._next_tick:
             self._next_tick = now() + TICK
-            for ticker in self.tickers:
+            for ticker in tuple(self.tickers):  # one may remove itself
                 ticker()

@@ -40,6 +40,10 @@ def variables_for(config: pytest.Config, pool: Pool, ids: Sequence[str]) -> dict
     return _variables_from_hook(config, ids) or pool.variables(ids)
 
 
+def pins_by_hook(config: pytest.Config) -> bool:
+    return bool(config.hook.pytest_ciresults_device_env.get_hookimpls())
+
+
 def _variables_from_hook(config: pytest.Config, ids: Sequence[str]) -> dict[str, str] | None:
     settings = settings_of(config)
     if "ci_platform" in settings.from_command_line and settings.ci_platform not in ("auto", "cpu"):

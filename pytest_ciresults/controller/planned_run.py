@@ -24,6 +24,7 @@ from ..util.text import counted
 from .dispatcher import Dispatcher
 from .executors.base import Executor
 from .executors.fresh import FreshExecutor
+from .executors.ranks import RanksExecutor
 from .executors.warm import WarmExecutor
 from .health import can_check_health, complaint_about
 from .hosts import HostLink
@@ -152,7 +153,10 @@ class PlannedRun:
         executor: Executor
         if self._collection:
             cases = {case: self._collection.addresses[case] for case in reservation.cases}
-            executor = FreshExecutor(fleet, tell, slot, reservation.devices, cases, sees_all=reservation.sees_all)
+            if len(cases) == 1 and cases[reservation.cases[0]].ranks:
+                executor = RanksExecutor(fleet, tell, slot, reservation.devices, cases)
+            else:
+                executor = FreshExecutor(fleet, tell, slot, reservation.devices, cases, sees_all=reservation.sees_all)
         else:  # the census
             executor = WarmExecutor(fleet, tell, slot, devices=reservation.devices, asks=True, view="whole")
         self._reservations[executor] = reservation

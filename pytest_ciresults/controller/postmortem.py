@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import re
-import signal
 from typing import NamedTuple
 
 from ..protocol.guardian import Findings
 from ..results.records import Result
+from ..util.text import how_it_ended
 
 _PLUMBING = re.compile(r'  File "(<string>|<frozen |.*/(_pytest|pluggy|xdist|execnet|pytest_ciresults)/)')
 _FATAL = re.compile(r"Fatal Python error: (.*)")
+_THREAD_ID = re.compile(r"(?<=hread) 0x[0-9a-f]+")
 _ONLY_WAITS = re.compile(r'  File ".*/(threading|queue)\.py"')
 
 
@@ -20,6 +21,9 @@ class Postmortem(NamedTuple):
     """The exit status, or minus the number of a signal. None where it is not known, as over ssh."""
     error: str = ""
     """The exception that ended its pytest, as from a conftest.py that cannot be imported."""
+    heading: str = ""
+    appendix: tuple[str, ...] = ()
+    """For one of several ranks: which it is, and what became of the others."""
 
     @property
     def timed_out(self) -> bool:
@@ -47,19 +51,21 @@ class Postmortem(NamedTuple):
         if self.status is None:
             fatal = _FATAL.search(findings.stack)
             return f"crash: the process is gone ({fatal[1]})" if fatal else "crash: the process is gone"
-        if self.status >= 0:
-            return f"crash: the process exited with status {self.status}"
-        names = {number.value: number.name for number in signal.Signals}
-        return f"crash: the process died of {names.get(-self.status, f'signal {-self.status}')}"
+        return f"crash: the process {how_it_ended(self.status)}"
 
     def describe(self, where: str = "") -> str:
+        cause = f"{self.heading}{self.cause}" + (f" ({where})" if where else "")
+        return "\n\n".join([cause, *self.evidence(), *self.appendix])
+
+    def evidence(self) -> list[str]:
+        """The stack, and the end of the output."""
         parts = [_users_frames(self.findings.stack), self.error.strip()[-2000:]]
         parts += [
             f"End of {stream}:\n{text.rstrip()}"
             for stream, text in zip(("stdout", "stderr"), self.findings.output)
             if text.strip()
         ]
-        return "\n\n".join(filter(None, [f"{self.cause} ({where})" if where else self.cause, *parts]))
+        return list(filter(None, parts))
 
 
 def _users_frames(dump: str) -> str:
@@ -69,5 +75,5 @@ def _users_frames(dump: str) -> str:
         lines = [line for line in block.splitlines() if not _PLUMBING.match(line)]
         if any(line.startswith("  File ") and not _ONLY_WAITS.match(line) for line in lines):
             crashed = "Fatal Python error" in dump and lines[0].startswith("Current thread")
-            threads.append((not crashed, "/_pytest/" not in block, "\n".join(lines)))
+            threads.append((not crashed, "/_pytest/" not in block, _THREAD_ID.sub("", "\n".join(lines))))
     return "\n\n".join(text for *_, text in sorted(threads, key=lambda thread: thread[:2]))

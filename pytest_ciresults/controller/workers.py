@@ -23,6 +23,7 @@ from ..compat.xdist import Node, Relayed
 from ..protocol.briefing import Briefing
 from ..protocol.messages import PICKLE_PROTOCOL, Finishing, FromWorker, Placed, ToWorker
 from ..util.clock import now
+from ..util.environment import Variables
 from .hosts import HostLink
 from .postmortem import Postmortem
 
@@ -54,6 +55,10 @@ class Worker:
     name: str = "main"
     state: State = State.STARTING
     started_at: float = field(default_factory=now)
+    launched_at: float = field(default_factory=now)
+    """Later than ``started_at`` if it had to wait for a template."""
+    variables: Variables = field(default_factory=dict)
+    """What its executor sets in its environment."""
     heard_at: float = 0.0
     """When its latest message arrived. The main thread may be seconds behind."""
     finishing: Finishing | None = None

@@ -55,6 +55,12 @@ class Pool(NamedTuple):
         variables = variables_for(self.platform, [selectors[each] for each in ids], self.inherited_indices)
         return {**variables, **dict(self.numbering)}
 
+    def variables_of_rank(self, ids: Sequence[str], rank: int) -> dict[str, str]:
+        """On top of ``variables``. Every rank sees all of ``ids``, and ``DEVICE_ID`` chooses its own among them."""
+        if len(ids) < 2 or "DEVICE_ID" not in self.variables(ids):
+            return {}
+        return {"DEVICE_ID": ids[rank] if self.platform == "cpu" else str(rank)}
+
 
 def detect_platform(environ: Mapping[str, str], wanted: Sequence[str] = ()) -> str:
     """The best guess, for labels. ``cpu`` only if there is no sign at all."""

@@ -78,7 +78,14 @@ class WorkerGuard(_Guard):
     """``line`` is the worker's connection, in and out. ``held`` are locks to keep until its whole family is gone."""
 
     def __init__(
-        self, scratch: Scratch, line: Sequence[int], *, captured: bool, is_server: bool, held: Sequence[int]
+        self,
+        scratch: Scratch,
+        line: Sequence[int],
+        *,
+        captured: bool,
+        is_server: bool,
+        is_rank: bool,
+        held: Sequence[int],
     ) -> None:
         self._stack = scratch.stack
         if not is_server:
@@ -96,6 +103,7 @@ class WorkerGuard(_Guard):
             stack=scratch.stack,
             findings=scratch.findings,
             is_server=is_server,
+            is_rank=is_rank,
         )
         for fd in outputs:
             os.close(fd)

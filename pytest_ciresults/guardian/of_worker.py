@@ -34,6 +34,7 @@ def main(
     stack: int,
     findings: int,
     is_server: bool,
+    is_rank: bool,
 ) -> None:
     watch = Watch(messages, pidfd)
     if line:
@@ -54,7 +55,9 @@ def main(
             watch.due_in(TIME_WHEN_SILENT)
         elif event is Sign.DISMISSED:
             dismissed, interrupted = True, clock.state != "finished"
-            if clock.state == "starting":  # it may hang in an import
+            if clock.state == "starting" or (
+                is_rank and interrupted
+            ):  # it may hang in an import, or wait for another rank
                 _ask_for_stack(pid, stack)
             if interrupted:
                 _signal(pid, signal.SIGINT, group=not is_server)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Callable, Literal, NamedTuple
 
 if TYPE_CHECKING:
+    from ..devices.launchers import Rank
     from ..devices.survey import Survey
     from ..planning.estimates import Timings
     from .guardian import Guard
@@ -23,6 +24,8 @@ class Address(NamedTuple):
     level: str
     timeout: float
     isolated: bool
+    ranks: int = 0
+    """The most processes that run the case together, one for each device. 0 for an ordinary case."""
 
 
 class Briefing(NamedTuple):
@@ -36,6 +39,12 @@ class Briefing(NamedTuple):
     """Empty where nothing is pinned."""
     only: tuple[Address, ...] = ()
     """The cases of a fresh process. A warm worker has none here, and collects the whole suite."""
+    rank: int | None = None
+    """Set in each of the processes that run one case together."""
+    port: int = 0
+    """What ``ci_device`` gives all those ranks alike."""
+    launched: Rank | None = None
+    """Set where the main process looks like a rank of a launcher such as torchrun."""
     asks: bool = False
     """Whether it asks our dispatcher for cases. If not, pytest's or xdist's own loop hands them out."""
     unit: str | None = None
@@ -46,6 +55,8 @@ class Briefing(NamedTuple):
     """Whether it drops its batch after a failure and asks again, so that the dispatcher can step in."""
     replaceable: bool = False
     """Whether a timeout may kill it. If not, each case with a time limit runs in a fresh process."""
+    times_imports: bool = False
+    """True for all but the first worker of a slot, whose start-up no option could save."""
     is_server: bool = False
     """Whether the process is a bare socket server, which outlives the run."""
     locks: tuple[str, ...] = ()
@@ -62,3 +73,5 @@ class Connection(NamedTuple):
     """What the process started with. None for what it has when collection begins."""
     guard: Guard | None = None
     """None in the main process, whose cases have no time limits."""
+    imports: Callable[[], Mapping[str, float]] = dict
+    """Gives the seconds that the process has spent in importing each package, and stops counting."""

@@ -51,6 +51,8 @@ class Collected(NamedTuple):
     """Under ``--ci-widen``: the cases whose marks make them skip or xfail in this process."""
     notices: Sequence[str] = ()
     """Of an order that several workers cannot keep."""
+    imports: Mapping[str, float] = {}
+    """The seconds of its start-up that went into each package, if it was told to time them."""
 
 
 class Ask(NamedTuple):

@@ -17,7 +17,7 @@ from .messages import keepable
 PHASES = ("setup", "call", "teardown")
 CLOCK_SLACK = 0.05  # seconds by which pytest's duration of a phase may pass our own of the whole case
 
-_PYTEST_TIMEOUT = re.compile(r"Failed: Timeout \(?>")
+_PYTEST_TIMEOUT = re.compile(r"(rank \d+: )?Failed: Timeout \(?>")
 
 
 class Execution:

@@ -24,6 +24,7 @@ class Tally:
         """By host address. Empty where nothing is pinned, or where ``--ci-widen`` sees to skips."""
         self.remarks: list[str] = []
         """What went wrong with the run itself."""
+        self.advice: list[str] = []
 
     def add(self, case: Case) -> None:
         for device, seconds in case.seconds_by_device().items():
@@ -40,7 +41,7 @@ class Tally:
 
     def pytest_terminal_summary(self, terminalreporter: TerminalReporter) -> None:
         lines = self._device_lines() if len(self._work) > 1 else []
-        lines += self._skip_lines()
+        lines += [*self._skip_lines(), *self.advice]
         if self._csv_path:
             lines.append(f"results: {self._csv_path}")
         if lines or self.remarks:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+import signal
 
 # Control characters other than tab and line ends, lone surrogates, and the two non-characters that XML bans.
 _UNSTORABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
@@ -47,3 +48,11 @@ def inert(text: str) -> str:
 def inert_json(document: object) -> str:
     """For printing: an escape keeps the value and breaks up the command."""
     return json.dumps(document, indent=2).replace("##[", "#\\u0023[")
+
+
+def how_it_ended(status: int) -> str:
+    """``status`` is a process's exit status, or minus the number of the signal that killed it."""
+    if status >= 0:
+        return f"exited with status {status}"
+    names = {number.value: number.name for number in signal.Signals}
+    return f"died of {names.get(-status, f'signal {-status}')}"

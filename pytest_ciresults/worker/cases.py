@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Callable
 import pytest
 
 from ..compat.plugins import cancel_pytest_timeout
-from ..compat.pytest import crash_message, skip_reason, tear_down_for, warn
+from ..compat.pytest import crash_message, run_only_once, skip_reason, tear_down_for, warn
 from ..config.markers import Needs
 from ..config.settings import settings_of
 from ..protocol import messages
@@ -48,7 +48,7 @@ def run_cases_here(config: pytest.Config, connection: Connection | Briefing) -> 
         register(NarrowCollection())
     if not isinstance(connection, Connection) or briefing.host is None:  # as under --collect-only
         return
-    connection.link.send(place(config, briefing.host, briefing.devices, briefing.slot))
+    connection.link.send(place(config, briefing))
     register(cases := Cases(config, connection, sharding))
     register(FixtureTimer(lambda: cases.running, connection.link.send))
     if briefing.asks:
@@ -60,7 +60,7 @@ def run_cases_here(config: pytest.Config, connection: Connection | Briefing) -> 
 class Cases:
     def __init__(self, config: pytest.Config, connection: Connection, sharding: ShardSelection | None) -> None:
         self._config = config
-        self._briefing, self._link, self._environment, guard = connection
+        self._briefing, self._link, self._environment, guard, self._imports = connection
         self._sharding = sharding
         self._clocks: Clocks | None = None
         if guard:
@@ -118,9 +118,10 @@ class Cases:
             config.pluginmanager.register(Refusals(self._plan_of))
         shard = self._sharding.shard if self._sharding else None
         if briefing.asks and not briefing.only:
-            self._link.send(catalog.for_planner(briefing, shard, self._as_collected))
+            collected = catalog.for_planner(briefing, shard, self._as_collected)
         else:
-            self._link.send(messages.Collected(len(items), shard))
+            collected = messages.Collected(len(items), shard)
+        self._link.send(collected._replace(imports=self._imports()))
         if not (briefing.asks and briefing.devices) and config.pluginmanager.has_plugin("dependency"):
             self._warn_of_isolated_dependents()
         if self._clocks:
@@ -207,6 +208,8 @@ class Cases:
 
     @pytest.hookimpl(tryfirst=True, specname="pytest_runtest_protocol")
     def pytest_runtest_protocol_elsewhere(self, item: pytest.Item, nextitem: pytest.Item | None) -> bool | None:
+        if self._briefing.rank is not None:  # a rank that went on to a second attempt would be alone there
+            return run_only_once(item, nextitem)
         if not self._plan.fresh:
             return None
         cancel_pytest_timeout(item)  # the fresh process keeps that time itself

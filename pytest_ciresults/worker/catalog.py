@@ -11,13 +11,13 @@ import pytest
 
 from ..compat.pytest import verdict_of_marks
 from ..config.markers import Needs, levels_of, needs_of
-from ..config.settings import settings_of
+from ..devices.launchers import MOST_RANKS
 from ..planning.jobs import ALL_DEVICES, Fixture, Job
 from ..protocol.briefing import Address, Briefing
 from ..protocol.messages import Collected
 from ..results.records import Shard
 from .fixtures import shared_fixtures
-from .plans import timeout_of
+from .plans import is_isolated, timeout_of
 
 if TYPE_CHECKING:
     from .order import Order
@@ -46,6 +46,7 @@ class Catalog:
             self.levels.get(item, ""),
             timeout_of(self._config, needs),
             self.is_isolated(item),
+            (MOST_RANKS if needs.devices == "all" else needs.devices or 1) if needs.ranks else 0,
         )
 
     @cached_property
@@ -58,8 +59,7 @@ class Catalog:
         return numbers
 
     def is_isolated(self, item: pytest.Item) -> bool:
-        asked = self.needs.get(item, Needs()).isolate
-        return settings_of(self._config).ci_isolate if asked is None else asked
+        return is_isolated(self._config, self.needs.get(item, Needs()))
 
     def order(self, unit: str | None = None) -> Order:
         from .order import order_of  # only a planner or a shard needs it

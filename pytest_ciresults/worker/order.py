@@ -44,9 +44,17 @@ def order_of(
     if (has("pytest_order") or has("pytest_ordering")) and _tie_by_order_marks(config, items, chains):
         notices.append("cases with an order mark run in that order in one worker, but other cases run beside them")
     dependent = frozenset(_tie_by_dependencies(items, chains) if items and has("dependency") else ())
-    for item, chain in (chained := chains.groups()).items():
+    chained = chains.groups()
+    if ranked := [item for item in chained if needs.get(item, Needs()).ranks]:
+        # Ranks share no process with other cases. Where a verdict depends on that, `plan_for` refuses the case.
+        with_dependents = {chained[item] for item in dependent if item in chained}
+        for item in ranked:
+            if chained[item] not in with_dependents:
+                del chained[item]
+                notices.append("cases with ranks=True run apart from the order of the other cases")
+    for item, chain in chained.items():
         ties.join(item, ("chain", chain))
-    return Order(ties.groups(), chained, dependent, _ranks(config, items), notices)
+    return Order(ties.groups(), chained, dependent, _ranks(config, items), list(dict.fromkeys(notices)))
 
 
 class _Ties:

@@ -4,37 +4,57 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator
 
 import pytest
 
 from ..config.settings import settings_of
+from ..devices import ports
+from ..devices.assignment import CiDevice
+from ..devices.launchers import rank_of
 from ..devices.pool import detect_platform
-from ..devices.survey import Survey, survey
-from ..devices.visibility import single_inherited_device
+from ..devices.survey import survey
+from ..devices.visibility import device_of_rank, single_inherited_device
+from ..protocol.briefing import Briefing
 from ..protocol.messages import Placed
 from ..util.errors import CiResultsError
 from ..util.text import storable
 
 _KEY = pytest.StashKey[Placed]()
+_BRIEFING = pytest.StashKey[Briefing]()
 
 
 def placement_of(config: pytest.Config) -> Placed:
     """Also answers in a run with none of our options, for the fixtures."""
     if _KEY not in config.stash:
         slot = re.sub(r"\D", "", getattr(config, "workerinput", {}).get("workerid", "")) or "0"
-        place(config, survey(None, settings_of(config).ci_platform, pin=False), (), int(slot))
+        host = survey(None, settings_of(config).ci_platform, pin=False)
+        place(config, Briefing({}, host, int(slot), launched=rank_of(os.environ)))
     return config.stash[_KEY]
 
 
-def place(config: pytest.Config, host: Survey, pinned: Sequence[str], slot: int) -> Placed:
-    settings = settings_of(config)
-    platform, devices = host.pool.platform, tuple(pinned)
+def assignment(config: pytest.Config) -> Iterator[CiDevice]:
+    """The value of ``ci_device``, for as long as its port is reserved."""
+    placed, briefing = placement_of(config), config.stash[_BRIEFING]
+    rank = briefing.launched.number if briefing.launched and briefing.rank is None else briefing.rank or 0
+    reserved = () if briefing.port else ports.reserve(1)
+    try:
+        yield CiDevice(placed.devices, placed.platform, briefing.port or reserved[0], rank)
+    finally:
+        ports.release(reserved)
+
+
+def place(config: pytest.Config, briefing: Briefing) -> Placed:
+    assert briefing.host
+    settings, host, config.stash[_BRIEFING] = settings_of(config), briefing.host, briefing
+    platform, devices = host.pool.platform, briefing.devices
     if not devices:
         # A worker's own variables count, which `--tx` or conftest.py may have set.
         seen = detect_platform(os.environ) if settings.ci_platform == "auto" else settings.ci_platform
         inherited = single_inherited_device(seen, os.environ)
-        platform, devices = (seen, (inherited,)) if inherited else (platform, (str(slot),))
+        if briefing.launched:
+            inherited = device_of_rank(seen, os.environ, briefing.launched.local)
+        platform, devices = (seen, (inherited,)) if inherited else (platform, (str(briefing.slot),))
     hook_ip, hook_env_type = _environment_from_hook(config)
 
     def choose(key: str, from_hook: str | None, detected: str) -> str:

@@ -10,6 +10,7 @@ import pytest
 from ..compat.table import Use, complaint
 from ..config.markers import Needs
 from ..config.settings import settings_of
+from ..devices.launchers import Rank
 from ..protocol.briefing import Briefing
 from ..util.text import counted
 
@@ -28,19 +29,28 @@ def timeout_of(config: pytest.Config, needs: Needs) -> float:
     return settings_of(config).ci_timeout if needs.timeout is None else needs.timeout
 
 
+def is_isolated(config: pytest.Config, needs: Needs) -> bool:
+    return bool(needs.ranks) or (settings_of(config).ci_isolate if needs.isolate is None else needs.isolate)
+
+
 def plan_for(config: pytest.Config, briefing: Briefing, needs: Needs) -> Plan:
-    settings, timeout = settings_of(config), timeout_of(config, needs)
+    timeout = timeout_of(config, needs)
     if needs.mistake:
         return Plan(refusal=needs.mistake)
+    if briefing.launched and not briefing.devices and (needs.ranks or needs.devices not in (None, 1)):
+        if refusal := _unmet_under_launcher(briefing.launched, needs):
+            return _unmet(config, refusal)
+        needs = needs._replace(devices=None, ranks=None)  # the launcher has met them
+    if briefing.only and needs.ranks and briefing.rank is None:
+        return Plan(refusal="a case with ranks=True has processes of its own, so pytest-dependency cannot tie it")
     if briefing.only and not (isinstance(needs.devices, int) and needs.devices > max(len(briefing.devices), 1)):
         return Plan(timeout)
     plan = _for_devices(config, briefing, needs)
     if plan.refusal:
         return plan
-    if not plan.devices and (config.getoption("usepdb", False) or config.getoption("trace", False)):
+    if not (plan.devices or needs.ranks) and (config.getoption("usepdb", False) or config.getoption("trace", False)):
         return Plan()  # the debugger needs the case here, and must not be timed
-    isolate = settings.ci_isolate if needs.isolate is None else needs.isolate
-    fresh = bool(plan.devices or isolate or (timeout and not briefing.replaceable))
+    fresh = bool(plan.devices or is_isolated(config, needs) or (timeout and not briefing.replaceable))
     if fresh and not hasattr(config.option, "dist"):
         return Plan(refusal="this case needs a process of its own, which takes xdist; leave out -p no:xdist")
     if fresh and (lacking := complaint(Use.OWN_WORKERS, Use.OWN_LOOP, Use.GUARDIANS, Use.WAKING)):
@@ -52,7 +62,7 @@ def _for_devices(config: pytest.Config, briefing: Briefing, needs: Needs) -> Pla
     assert briefing.host
     need, pool, settings = needs.devices, briefing.host.pool.combinable_ids, settings_of(config)
     is_pinned = bool(briefing.host.pool.ids)
-    if need is None or need == 1 or (need == "all" and not is_pinned):  # an unpinned process sees all there is
+    if need is None or need == 1 or (need == "all" and not (is_pinned or needs.ranks)):  # it sees all there is
         return Plan()
     wanted = "all devices of a host" if need == "all" else f"{need} devices"
     if not is_pinned:
@@ -69,8 +79,20 @@ def _for_devices(config: pytest.Config, briefing: Briefing, needs: Needs) -> Pla
         return Plan(refusal=f"this case needs {wanted}, and without workers only one is locked; leave -n0 out")
     else:
         return Plan(devices=pool if need == "all" else pool[:need])
-    advice = "" if settings.ci_skip_unmet else ". To skip such cases, pass --ci-skip-unmet"
-    return Plan(refusal=f"this case needs {wanted}, and {reason}{advice}", skip=settings.ci_skip_unmet)
+    return _unmet(config, f"{wanted}, and {reason}")
+
+
+def _unmet_under_launcher(rank: Rank, needs: Needs) -> str | None:
+    need = needs.devices or 1
+    if need == "all" or need == rank.size or (need < rank.size and not needs.ranks):
+        return None
+    return f"{counted(need, 'rank' if needs.ranks else 'device')}, and {rank.launcher} has started {rank.size} ranks"
+
+
+def _unmet(config: pytest.Config, what: str) -> Plan:
+    skip = settings_of(config).ci_skip_unmet
+    advice = "" if skip else ". To skip such cases, pass --ci-skip-unmet"
+    return Plan(refusal=f"this case needs {what}{advice}", skip=skip)
 
 
 class Refusals:

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Generator, Mapping
 from contextlib import suppress
 from queue import SimpleQueue
-from typing import Any
+from typing import Any, Callable
 
 import pytest
 
@@ -81,7 +81,12 @@ class WorkerProcess:
         self._link = ChannelLink(channel, scratch.tickets)
         held = [mark_in_use(path) for path in self._briefing.locks]
         self._guard = WorkerGuard(
-            scratch, line, captured=capture == "fd", is_server=self._briefing.is_server, held=held
+            scratch,
+            line,
+            captured=capture == "fd",
+            is_server=self._briefing.is_server,
+            is_rank=self._briefing.rank is not None,
+            held=held,
         )
         self._first_environment = dict(os.environ)
         self._timeout = max((each.timeout for each in self._briefing.only), default=settings_of(config).ci_timeout)
@@ -89,6 +94,11 @@ class WorkerProcess:
         self._shows_output = capture == "no" and bool(self._briefing.asks or self._timeout)
         if self._shows_output:
             os.dup2(2, 1)
+        self._imports: Callable[[], Mapping[str, float]] = dict
+        if self._briefing.times_imports:
+            from .import_timer import ImportTimer
+
+            self._imports = ImportTimer().stop
         coverage_joins_others(config)
         reruns_work_without_controller(config)
 
@@ -102,7 +112,7 @@ class WorkerProcess:
         send_any_text(config)
         config.pluginmanager.register(self)
         config.pluginmanager.register(self._link)
-        return Connection(self._briefing, self._link, self._first_environment, self._guard)
+        return Connection(self._briefing, self._link, self._first_environment, self._guard, self._imports)
 
     def around_session(self) -> Generator[None, int, int]:
         if self._guard is None:

@@ -43,6 +43,11 @@ class Executor(ABC):
         """What the reports of its cases carry as their ``node``."""
         return self.worker.node
 
+    @property
+    def workers(self) -> list[Worker]:
+        """All its processes."""
+        return [self.worker]
+
     @abstractmethod
     def start(self) -> None: ...
 

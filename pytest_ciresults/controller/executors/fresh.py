@@ -52,9 +52,7 @@ class FreshExecutor(Executor):
 
     def _receive(self, worker: Worker, event: ExecutorEvent) -> None:
         if isinstance(event, messages.Ask):
-            everything = messages.RunCases(range(len(self._positions)), with_tickets=False)
-            worker.send(messages.Leave() if self._has_asked or worker.leave_by is not None else everything)
-            self._has_asked = True
+            self._on_ask()
         elif isinstance(event, messages.Started):
             self._begin(event._replace(case=self._positions[event.case]))
         elif isinstance(event, Relayed):
@@ -64,6 +62,11 @@ class FreshExecutor(Executor):
             self._tell(self, event)
         elif not isinstance(event, (messages.Collected, messages.NotCollected)):  # the run has its collection
             self._tell(self, event)
+
+    def _on_ask(self) -> None:
+        everything = messages.RunCases(range(len(self._positions)), with_tickets=False)
+        self.worker.send(messages.Leave() if self._has_asked or self.worker.leave_by is not None else everything)
+        self._has_asked = True
 
     def _begin(self, started: messages.Started) -> None:
         del self.unbegun[started.case]

@@ -1,0 +1,42 @@
+"""What the start-up of fresh processes has cost the run, and what would make it cheaper."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+from ..util.clock import now
+
+NOTABLE_SHARE = 0.1  # of the time of all devices
+NOTABLE_SECONDS = 1.0
+HEAVY_SHARE = 0.1  # of the start-up, for an import to be worth preloading
+MOST_SUGGESTED = 3
+
+
+class Startups:
+    def __init__(self, preloaded: Sequence[str]) -> None:
+        self._preloaded = preloaded
+        self._began = now()
+        self._count = 0
+        self._seconds = self._device_seconds = 0.0
+        self._imports: defaultdict[str, float] = defaultdict(float)
+
+    def add(self, seconds: float, devices: int, imports: Mapping[str, float]) -> None:
+        self._count += 1
+        self._seconds += seconds
+        self._device_seconds += seconds * devices
+        for package, spent in imports.items():
+            self._imports[package] += spent
+
+    def advice(self, lanes: int) -> list[str]:
+        """``lanes`` is how many cases the run could have had going at once."""
+        share = min(self._device_seconds / lanes / (now() - self._began), 1.0)
+        if share <= NOTABLE_SHARE or self._seconds < NOTABLE_SECONDS:
+            return []
+        processes = "1 fresh process" if self._count == 1 else f"{self._count} fresh processes"
+        line = f"{processes} spent {self._seconds:.1f} s in start-up, {share:.0%} of the run"
+        heavy = [name for name, spent in self._imports.items() if spent > HEAVY_SHARE * self._seconds]
+        heavy = sorted(set(heavy) - set(self._preloaded), key=self._imports.__getitem__, reverse=True)[:MOST_SUGGESTED]
+        if heavy:
+            return [f"{line}; --ci-preload={','.join([*self._preloaded, *heavy])} imports the heaviest modules once"]
+        return [] if self._preloaded else [f"{line}; --ci-preload=pytest forks them from one that has pytest loaded"]

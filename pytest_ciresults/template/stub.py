@@ -1,0 +1,61 @@
+"""What execnet runs in place of Python: has the template fork a process on our streams, and ends as that does.
+
+It is a script that imports nothing of ours, since its start-up is part of every fork's cost.
+"""
+
+from __future__ import annotations
+
+import os
+import select
+import signal
+import socket
+import sys
+
+
+def is_own_user(connection: socket.socket) -> bool:
+    """The template's address is in no folder that a test could empty, so no folder's permissions guard it either."""
+    credentials = memoryview(connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)).cast("I")
+    return credentials[1] == os.geteuid()
+
+
+def _ask_for_fork(connection: socket.socket, address: str, code: str) -> int:
+    """Returns the fork's pid, or 0 if there is none."""
+    try:
+        connection.connect(f"\0{address}")
+        if not is_own_user(connection):
+            return 0
+        socket.send_fds(connection, [code.encode()], [0, 1, 2])
+        return int(connection.recv(32) or 0)
+    except OSError:
+        return 0
+
+
+def _status_of(pid: int, connection: socket.socket) -> int:
+    if answer := connection.recv(32):
+        return int(answer)
+    # The template has died, and only a parent can learn a status.
+    while os.path.exists(f"/proc/{pid}/fd/0"):
+        select.select([], [], [], 0.05)
+    return 0
+
+
+def main(address: str, *python_arguments: str) -> None:
+    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as connection:
+        if not (pid := _ask_for_fork(connection, address, python_arguments[-1])):
+            os.execv(sys.executable, [sys.executable, *python_arguments])
+        os.closerange(0, 3)
+        for number in (signal.SIGINT, signal.SIGTERM):  # they are meant for pytest, which ends its workers in order
+            signal.signal(number, signal.SIG_IGN)
+        status = _status_of(pid, connection)
+    if status < 0:
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        if -status != signal.SIGKILL:
+            signal.signal(-status, signal.SIG_DFL)
+        os.kill(os.getpid(), -status)
+    os._exit(status)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
