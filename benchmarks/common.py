@@ -41,9 +41,12 @@ def measure(*command, cwd=None, good=(0,)):
     return Cost(wall, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
 
 
-def pytest(folder, *arguments, good=(0,)):
-    options = ["-q", *(f"-pno:{name}" for name in _BYSTANDERS)]
-    return measure(sys.executable, "-m", "pytest", *options, *arguments, cwd=folder, good=good)
+def pytest(folder, *arguments, good=(0,), python=(sys.executable,)):
+    """A bystander that ``arguments`` ask for with ``-pNAME`` is left to load by itself."""
+    asked = {each for each in arguments if str(each).removeprefix("-p") in _BYSTANDERS}
+    options = ["-q", *(f"-pno:{name}" for name in _BYSTANDERS if f"-p{name}" not in asked)]
+    others = [each for each in arguments if each not in asked]
+    return measure(*python, "-m", "pytest", *options, *others, cwd=folder, good=good)
 
 
 @contextmanager

@@ -90,7 +90,8 @@ def pytest_cmdline_main(config: pytest.Config) -> Generator[None, int, int]:
 def pytest_configure(config: pytest.Config) -> None:
     for marker in MARKERS:
         config.addinivalue_line("markers", marker)
-    role = config.stash.get(_WORKER, None) or config.stash.get(_MAIN, None)
+    main = config.stash.get(_MAIN, None)
+    role = config.stash.get(_WORKER, None) or main
     if role is None:
         return
     from .util.errors import usage_errors
@@ -99,7 +100,7 @@ def pytest_configure(config: pytest.Config) -> None:
         if any(key.startswith("golden_") for key in settings_of(config).given):
             from .watchpoints.plugin import flags
 
-            flags.configure(config, settings_of(config))
+            flags.configure(config, settings_of(config), main.leaves_goldens_to_rank_0 if main else bool)
         # A main process without workers runs the cases itself, and is then its own worker.
         if connection := role.configure():
             from .worker.cases import run_cases_here

@@ -1,5 +1,7 @@
 """A suite with real PyTorch: its import, its forked loaders and its native code, inside our workers."""
 
+import socket
+import sys
 from importlib.util import find_spec
 
 import pytest
@@ -40,3 +42,58 @@ def test_a_pytorch_suite_has_the_right_verdicts_in_a_first_and_a_second_run(proj
         assert "SIGSEGV" in project.message("test_segfault")
     loads = [(note["pid"], note["width"]) for note in project.notes("loaded")]
     assert len(loads) == len(set(loads)), "a worker loaded one model twice"
+
+
+COLLECTIVES = """
+    import torch, torch.distributed as dist
+
+    pytestmark = pytest.mark.ci_needs(devices=2, ranks=True)
+
+    @pytest.fixture(scope="module", autouse=True)
+    def group():
+        dist.init_process_group("gloo")
+        yield
+        dist.destroy_process_group()
+
+    def test_sum():
+        total = torch.ones(1)
+        dist.all_reduce(total)
+        note("drew", value=torch.rand(1).item())
+        assert total == 2
+
+    def test_wrong_on_one():
+        assert dist.get_rank() == 0
+
+    def test_slow_on_the_other():
+        time.sleep(0 if dist.get_rank() else 1)
+"""
+VERDICTS = {"test_sum": "pass", "test_wrong_on_one": "fail", "test_slow_on_the_other": "pass"}
+
+
+def test_pytorch_ranks_are_forked_from_one_template(project):
+    leaves_the_other_waiting = "    def test_barrier():\n        dist.get_rank() and die()\n        dist.barrier()"
+    project.write(test_collectives=COLLECTIVES + leaves_the_other_waiting)
+    project.record("--ci-devices=0-3", "--ci-preload=torch", status=1)
+    assert project.results() == {**VERDICTS, "test_barrier": "crash"}
+    assert project.message("test_barrier").startswith("rank 1: crash")
+    assert len({note["value"] for note in project.notes("drew")}) == 2
+    assert project.journal("warning") == []
+
+
+def test_pytorch_is_not_forked_once_it_has_started_its_thread_pool(project):
+    work = "import torch; torch.set_num_threads(2); torch.ones(2000, 2000).sum()"
+    project.write(warm=work, test_sum=f"import warm\ndef test_sum(): {work}")
+    project.record("--ci-devices=0", "--ci-preload=torch,warm")
+    assert "importing warm has started a thread" in project.journal("warning")[0]["message"]
+
+
+def test_pytorchs_own_launcher_gives_one_row_for_each_case(project, ciresults):
+    project.write(test_collectives=COLLECTIVES)
+    torchrun = ("-m", "torch.distributed.run", "--nnodes=1", "--nproc-per-node=2", "--rdzv-backend=static")
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = ("--master-addr=127.0.0.1", f"--master-port={free.getsockname()[1]}")
+    own = ("-m", "pytest", "--ci-csv=out.csv", "--ci-platform=cpu")
+    assert project.finish(project.spawn(sys.executable, *torchrun, *address, *own)).status == 1
+    assert (project.results(), set(project.column("Device ID").values())) == (VERDICTS, {"0+1"})
+    assert project.message("test_wrong_on_one").startswith("rank 1: ")
+    assert (ciresults("validate", "out.csv").status, ciresults("summary", "out.csv").status) == (0, 1)

@@ -11,6 +11,7 @@ import pytest
 from ..compat.plugins import coverage_expects_workers
 from ..compat.table import Use, complaint
 from ..config.settings import Settings
+from ..devices.launchers import Rank
 from ..devices.survey import SurveyRequest, survey
 from ..util.environment import set_variables
 from ..util.errors import CiResultsError
@@ -39,7 +40,7 @@ def runs_cases(options: object) -> bool:
 
 
 class Launch:
-    def __init__(self, config: pytest.Config, settings: Settings) -> None:
+    def __init__(self, config: pytest.Config, settings: Settings, rank: Rank | None) -> None:
         self._config = config
         self._settings = settings
         self._unpin: Callable[[], None] = lambda: None
@@ -52,6 +53,8 @@ class Launch:
         """The ``--dist`` mode, if it only tells our planner which cases to keep together."""
         self.notices: list[str] = []
         self.locks: DeviceLocks | None = None
+        self._launcher = rank.launcher if rank and rank.is_certain else None
+        """Set if a launcher has shared the devices out. Each rank would otherwise start workers on all of them."""
         # A pytest that a test starts takes no locks: its parent holds its device, and waiting could close a circle.
         if settings.ci_lock_devices and not (settings.parent and settings.parent["locks"]):
             who = settings.ci_label or f"pytest in {config.rootpath}"
@@ -60,7 +63,7 @@ class Launch:
 
     def pin_early(self) -> None:
         """A run without workers must be pinned before conftest.py loads, so also before its hooks can speak."""
-        if self._settings.ci_devices and _stays_in_process(self._config.known_args_namespace):
+        if self._settings.ci_devices and not self._launcher and _stays_in_process(self._config.known_args_namespace):
             with suppress(CiResultsError):  # a hook may yet supply the devices
                 self._pin(self._survey(requested_devices(self._config)))
 
@@ -69,6 +72,13 @@ class Launch:
         option = self._config.option
         self._unpin()
         self.request = requested_devices(self._config)
+        if self._launcher and self.request.pin:
+            if self.locks or self._settings.ci_widen:
+                raise CiResultsError(
+                    f"{self._launcher} shares out the devices; leave out --ci-widen and --ci-lock-devices"
+                )
+            self.request = self.request._replace(wanted=None, pin=False)
+            self.notices.append(f"--ci-devices is not used, as {self._launcher} shares out the devices")
         if not _stays_in_process(option):
             self._choose_workers()
         elif hasattr(option, "numprocesses"):

@@ -12,6 +12,7 @@ import pytest
 
 from ..compat.pytest import status_after
 from ..config.settings import settings_of
+from ..devices.launchers import is_scheduler, rank_of
 from ..guardian.guards import MainGuard
 from ..planning.estimates import for_env_type
 from ..protocol.briefing import Briefing, Connection
@@ -32,6 +33,7 @@ class MainProcess:
         self._config = config
         self._settings = settings_of(config)
         self._pid = os.getpid()
+        self._rank = rank_of(os.environ)
         self._launch: Launch | None = None
         self._record: RunRecord | None = None
         self._guard: MainGuard | None = None
@@ -69,20 +71,20 @@ class MainProcess:
         options = config.option if self._in_session else config.known_args_namespace
         if settings.manages_run and runs_cases(options):
             only_fixtures = getattr(options, "setuponly", False) or getattr(options, "setupplan", False)
-            self._record = RunRecord(config, settings, writes_files=not only_fixtures)
+            self._record = RunRecord(config, settings, not (only_fixtures or is_scheduler(os.environ)), self._rank)
             config.add_cleanup(self._close_unless_in_session)
         if settings.mistake:
             raise CiResultsError(settings.mistake)
         config.add_cleanup(set_variables(settings.for_children()))
         if settings.manages_run:
-            self._launch = Launch(config, settings)
+            self._launch = Launch(config, settings, self._rank)
         if self._launch and self._record:
             if settings.ci_csv_append and not settings.ci_csv:
                 raise CiResultsError("--ci-csv-append has no file to add to; also pass --ci-csv=PATH")
             allow_open_files(0)
             if MainGuard.possible() and not getattr(options, "usepdb", False):
-                csv_path = self._record.files.csv_path if self._record.files else None
-                self._guard = MainGuard(self._record.recorder.run.id, csv_path, settings.ci_csv_append)
+                csv_path, run_id = self._record.files.own_place if self._record.files else (None, "")
+                self._guard = MainGuard(run_id, csv_path, settings.ci_csv_append)
             self._launch.pin_early()
 
     def configure(self) -> Connection | Briefing | None:
@@ -95,10 +97,12 @@ class MainProcess:
             register(SettingsRelay(config))
             return None
         register(launch)
-        history, launch.notices = read_history(settings.ci_history) if settings.ci_history else ({}, [])
+        history, notices = read_history(settings.ci_history) if settings.ci_history else ({}, [])
+        launch.notices += notices
         # A split never depends on this machine's Env Type, nor on its cache.
         briefing = Briefing(
             settings.portable(config.rootpath),
+            launched=self._rank,
             unit=launch.unit,
             shard_timings=settings.ci_shard and for_env_type(history, None),
         )
@@ -122,6 +126,12 @@ class MainProcess:
             link = InProcessLink(dispatcher)
             return Connection(link.briefing, link)
         return None
+
+    def leaves_goldens_to_rank_0(self) -> bool:
+        """Not if this process has merely inherited the variables of a rank."""
+        rank, files = self._rank, self._record and self._record.files
+        is_a_later_rank = rank and rank.number and (rank.has_launcher or (files and files.has_company))
+        return bool(is_a_later_rank) or is_scheduler(os.environ)
 
     def pytest_sessionstart(self) -> None:
         if self._guard:
@@ -152,8 +162,7 @@ class MainProcess:
             return record.close(status, called_wrongly=isinstance(error, pytest.UsageError))
         finally:
             if self._guard:
-                journal = str(record.files.journal_path) if record.files else None
-                self._guard.finish(Exiting(journal, record.lines_on_crash() if _exits_with_pytest() else {}))
+                self._guard.finish(Exiting(record.lines_on_crash() if _exits_with_pytest() else {}))
 
 
 def _exits_with_pytest() -> bool:

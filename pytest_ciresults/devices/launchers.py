@@ -54,6 +54,8 @@ class Rank(NamedTuple):
     launcher: str
     launch: str
     """The same in all ranks of a launch. Not every launcher makes it differ from launch to launch."""
+    has_launcher: bool
+    """False where only ``RANK`` and its kin are set, as Kubernetes' training operators do in every pod."""
     is_certain: bool
     """Whether the launcher itself has started this very command, and so has started it in every rank."""
 
@@ -82,7 +84,9 @@ def rank_of(environ: Mapping[str, str]) -> Rank | None:
             if parent and _whole(environ.get("LOCAL_WORLD_SIZE")) == size:  # on one host, all ranks have this parent
                 names.append(parent)
             launch = " ".join([launcher.name, str(size), *names])
-            return Rank(number, size, number if local is None else local, launcher.name, launch, bool(parent))
+            has_launcher = launcher.rank != "RANK" or "TORCHELASTIC_RUN_ID" in environ
+            local = number if local is None else local
+            return Rank(number, size, local, launcher.name, launch, has_launcher, bool(parent))
     return None
 
 
@@ -92,6 +96,8 @@ def _whole(text: str | None) -> int | None:
 
 def _launching_parent(programs: Sequence[str]) -> str | None:
     """Names the parent process, if it is one of ``programs`` and its command ends in ours."""
+    if not programs:
+        return None
     import psutil
 
     try:

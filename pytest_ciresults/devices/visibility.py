@@ -82,7 +82,7 @@ def single_inherited_device(platform: str, environ: Mapping[str, str]) -> str | 
     return _numbered(visible).get(chosen) if visible else chosen
 
 
-def device_of_rank(platform: str, environ: Mapping[str, str], local_rank: int) -> str | None:
+def device_of_rank(platform: str, environ: Mapping[str, str], local_rank: int) -> str:
     """By convention, a launcher's rank takes the visible device that its local rank counts to."""
     if visible := inherited_list(platform, environ):
         return visible[local_rank % len(visible)]

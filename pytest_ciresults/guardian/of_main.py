@@ -87,10 +87,13 @@ def _own_signals() -> int:
 
 def _tell_of_crash(dump: bytes, exiting: Exiting, stderr: int) -> bool:
     """As soon as the dump names the crash, since whoever waits for pytest reads the files when it is gone."""
-    for name, lines in exiting.lines_on_crash.items():
+    for name, additions in exiting.lines_on_crash.items():
         if dump.startswith(f"Fatal Python error: {name}".encode()):
-            if exiting.journal:
-                with suppress(OSError), open(exiting.journal, "a", encoding="utf-8") as journal:
+            for path, lines in additions.items():
+                with (
+                    suppress(OSError),
+                    open(os.open(path, os.O_WRONLY | os.O_APPEND), "w", encoding="utf-8") as journal,
+                ):
                     journal.write(lines)
             os.write(stderr, b"ciresults: warning: pytest crashed while Python was exiting, after its last case\n")
             return True

@@ -41,6 +41,7 @@ def main(
         watch.on_hang_up(line[0], Sign.DISMISSED)
     clock = Enter("starting")
     dismissed = interrupted = silent = False
+    tails: tuple[str, ...] = ()
     for event in watch:
         if isinstance(event, Enter):
             clock = event
@@ -59,6 +60,7 @@ def main(
                 is_rank and interrupted
             ):  # it may hang in an import, or wait for another rank
                 _ask_for_stack(pid, stack)
+                tails = _tails(outputs)  # pytest empties them as it unwinds
             if interrupted:
                 _signal(pid, signal.SIGINT, group=not is_server)
             unwind = TIME_WHEN_ORPHANED if _nobody_reads(line[1]) else TIME_TO_UNWIND
@@ -75,7 +77,7 @@ def main(
         from .family import kill_family  # psutil is not worth loading for a worker that ends well
 
         kill_family(pid, token, alive=alive)
-    tails = tuple(_tail(fd, OUTPUT_BYTES) for fd in outputs)
+    tails = tails or _tails(outputs)
     found = Findings(clock.state, overdue, alive and silent, _tail(stack, 100 * OUTPUT_BYTES), tails)
     os.write(findings, json.dumps(found).encode())
 
@@ -99,6 +101,10 @@ def _ask_for_stack(pid: int, stack: int) -> None:
         before, size = size, os.fstat(stack).st_size
         if size and size == before:
             return
+
+
+def _tails(outputs: list[int]) -> tuple[str, ...]:
+    return tuple(_tail(fd, OUTPUT_BYTES) for fd in outputs)
 
 
 def _tail(fd: int, size: int) -> str:

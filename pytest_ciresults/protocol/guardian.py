@@ -39,9 +39,8 @@ class Stopping(NamedTuple):
 class Exiting(NamedTuple):
     """pytest has ended in the main process, and its files are complete."""
 
-    journal: str | None
-    lines_on_crash: Mapping[str, str]
-    """What to add to the journal if Python crashes while it exits, by faulthandler's name for the crash."""
+    lines_on_crash: Mapping[str, Mapping[str, str]]
+    """What to add to which journal if Python crashes while it exits, by faulthandler's name for the crash."""
 
 
 ToGuardian = Union[Enter, Alive, Stopping, Exiting]

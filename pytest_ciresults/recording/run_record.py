@@ -13,12 +13,15 @@ import sys
 import tempfile
 import warnings
 from collections.abc import Generator
+from functools import partial
 from pathlib import Path
 
 import pytest
 
 from ..compat.plugins import FLAKY_STATUS, fails_on_flaky
-from ..config.settings import Settings
+from ..config.settings import Settings, settings_of
+from ..devices.launchers import Rank
+from ..results.journal.lines import JournalLines
 from ..results.live import LiveFiles
 from ..results.records import Case, Run, RunWarning
 from ..util.clock import wall_time
@@ -42,17 +45,19 @@ _CRASHES = {
 
 
 class RunRecord:
-    def __init__(self, config: pytest.Config, settings: Settings, writes_files: bool) -> None:
+    def __init__(self, config: pytest.Config, settings: Settings, writes_files: bool, rank: Rank | None) -> None:
         self._config = config
         self._settings = settings
         self._scratch: str | None = None
         self._warned: set[tuple[str, str, str, int]] = set()
         csv_path = settings.ci_csv if writes_files else None
-        if settings.ci_github and writes_files and not csv_path:
+        if settings.ci_github and writes_files and not csv_path and rank:  # all ranks must choose the same
+            csv_path = config.rootpath / ".pytest_cache" / "ciresults" / "ranks.csv"
+        elif settings.ci_github and writes_files and not csv_path:
             self._scratch = tempfile.mkdtemp(prefix="ciresults-")
             csv_path = Path(self._scratch, "results.csv")
         run = new_run(wall_time(), settings.ci_label, config.rootpath)
-        self.files = _open_files(settings, csv_path, run) if csv_path else None
+        self.files = _open_files(config, csv_path, run, rank) if csv_path else None
         self.recorder = Recorder(run, self.files)
         self.tally = Tally(csv_path and settings.ci_csv)
         self.recorder.listeners.append(self.tally.add)
@@ -119,37 +124,46 @@ class RunRecord:
             if not called_wrongly:  # a mistyped call must not cost the earlier rows
                 files.replace_earlier()
             failed = status or pytest.ExitCode.INTERNAL_ERROR
-            files.note(files.lines.finish(wall_time(), int(failed if files.error else status), self.recorder.unreached))
+            status = files.finish(wall_time(), int(failed if files.error else status), self.recorder.unreached)
             files.close()
             if error := files.error:
                 sys.stderr.write(
                     f"ERROR: ciresults could not write all results to {files.csv_path} and its journal: "
                     f"{error.strerror or error}. What was written is readable; fix the cause and run again.\n"
                 )
-            if self._settings.ci_github:
+            if self._settings.ci_github and files.speaks:
                 from .github_step import publish_run
 
-                publish_run(files.csv_path, self.recorder.run.id, None if self._scratch else files.csv_path.name)
+                publish_run(files.csv_path, files.run_id, files.csv_path.name if self._settings.ci_csv else None)
             return failed if files.error else status
         finally:
             if self._scratch:
                 shutil.rmtree(self._scratch, ignore_errors=True)
 
-    def lines_on_crash(self) -> dict[str, str]:
-        """For the guardian: what to add to the journal if Python crashes while it exits."""
-        if not self.files:
-            return dict.fromkeys(_CRASHES, "")
-        lines, text = self.files.lines, "pytest died of {} while Python was exiting, after its last case"
+    def lines_on_crash(self) -> dict[str, dict[str, str]]:
+        """For the guardian: what to add to which journal if Python crashes while it exits."""
+
+        def line_of(number: signal.Signals, lines: JournalLines) -> str:
+            text = f"pytest died of {number.name} while Python was exiting, after its last case"
+            warning = lines.warning(RunWarning("PytestWarning", text, "ciresults"))
+            return warning + lines.finish(wall_time(), -number, self.recorder.unreached)
+
+        files = self.files
         return {
-            name: lines.warning(RunWarning("PytestWarning", text.format(number.name), "ciresults"))
-            + lines.finish(wall_time(), -number, self.recorder.unreached)
-            for name, number in _CRASHES.items()
+            name: files.lines_after_exit(partial(line_of, each)) if files else {} for name, each in _CRASHES.items()
         }
 
 
-def _open_files(settings: Settings, csv_path: Path, run: Run) -> LiveFiles:
+def _open_files(config: pytest.Config, csv_path: Path, run: Run, rank: Rank | None) -> LiveFiles:
+    settings = settings_of(config)
     if settings.parent and os.path.realpath(csv_path) in settings.parent["files"]:
         raise CiResultsError(f"the pytest that started this one writes {csv_path}; give --ci-csv another path")
+    if rank:
+        from ..results.rank_files import RankFiles
+
+        # The tasks of an srun may be runs of their own. Real ranks may differ too, as in the path of a report.
+        arguments = config.invocation_params.args if rank.launcher == "srun" else ()
+        return RankFiles(csv_path, run, rank, settings.ci_csv_append, f"{run.label} {settings.ci_shard} {arguments}")
     if settings.ci_csv_append:
         from ..results.appending import AppendedFiles
 

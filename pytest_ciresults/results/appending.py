@@ -7,9 +7,10 @@ import io
 import json
 import os
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Container, Iterator
 from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import replace
 from pathlib import Path
 
 from filelock import BaseFileLock, FileLock, Timeout
@@ -18,7 +19,7 @@ from ..util.atomic import write_atomically
 from ..util.errors import CiResultsError
 from .csv.layout import COLUMNS, HEADER, SEQUENCE, format_row, join_cells
 from .journal.lines import JournalLines, RunBuilder, journal_path
-from .live import LiveFiles, drop_cut_line
+from .live import Claim, LiveFiles, count_rows, drop_cut_line
 from .records import Case, Run
 
 LOCK_PATIENCE = 60.0
@@ -30,12 +31,14 @@ Row = list[str]
 class AppendedFiles(LiveFiles):
     """Writes under a lock, and opens the CSV anew each time, as another run may have replaced it."""
 
-    _shares_files = True
+    _patience = LOCK_PATIENCE
+
+    def _take_claim(self) -> Claim:
+        return Claim(self.csv_path, shared=True)
 
     def _open(self) -> None:
         self._early_lines, self._csv = None, None
-        self._lock = _lock_of(self.csv_path)
-        self._patience = LOCK_PATIENCE
+        self._lock = lock_of(self.csv_path)
         read_runs(self.journal_path)  # refuses a journal of a later release
         with self._locked():
             rows = read_rows(self.csv_path)
@@ -100,7 +103,7 @@ class AppendedFiles(LiveFiles):
             self._lock.release()
 
 
-def _lock_of(csv_path: Path) -> BaseFileLock:
+def lock_of(csv_path: Path) -> BaseFileLock:
     real = Path(os.path.realpath(csv_path))
     return FileLock(real.with_name(f".{real.name}.lock"))
 
@@ -165,6 +168,31 @@ def renumber(csv_path: Path, run_ids: Container[str] | None) -> None:
     write_rows(csv_path, [[*key[:SEQUENCE], str(n), *key[SEQUENCE:]] for n, key in enumerate(ordered)])
 
 
+def replace_run(csv_path: Path, run: Run, keep_others: bool) -> int:
+    """Put ``run`` in the place of what the files say of it now. Returns how many rows the other runs have."""
+    journal, lines = journal_path(csv_path), JournalLines(run.id)
+    if not (keep_others and csv_path.exists() and csv_path.stat().st_size):
+        write_atomically(journal, lines.whole(run).encode())
+        write_atomically(csv_path, (HEADER + "".join(map(format_row, run.cases))).encode())
+        return 0
+    own_mark = f'"run":"{run.id}"'.encode()
+    earlier = journal.read_bytes().splitlines(keepends=True) if drop_cut_line(journal) else []
+    others = [line for line in earlier if own_mark not in line]
+    before = next((each for each in read_runs(journal) if each.id == run.id), run)
+    outdated = Counter(map(_identity, csv.reader(map(format_row, before.cases if before is not run else ()))))
+    foreign = before.foreign_rows if earlier else count_rows(csv_path)
+    write_atomically(journal, b"".join(others) + lines.whole(replace(run, foreign_rows=foreign)).encode())
+    if not (run.cases or outdated):  # the file may be of any layout, if this run is going to replace it
+        return count_rows(csv_path)
+    kept = []
+    for row in read_rows(csv_path) or []:
+        outdated[_identity(row)] -= 1
+        kept += [row] * (outdated[_identity(row)] < 0)
+    write_rows(csv_path, kept)
+    renumber(csv_path, {run.id})
+    return len(kept)
+
+
 def close_for_stuck_run(csv_path: Path, run_id: str, appending: bool, message: str) -> None:
     """End the files of a run that was told to stop but cannot, from another process."""
     journal = journal_path(csv_path)
@@ -175,7 +203,7 @@ def close_for_stuck_run(csv_path: Path, run_id: str, appending: bool, message: s
     closing = [lines.end(start.cut_short(now, run.utc_offset, message)) for start in run.running]
     unreached = max((run.selected or 0) - len(run.cases) - len(run.running), 0)
     closing.append(lines.finish(now, INTERRUPTED, unreached))
-    with _lock_of(csv_path).acquire(timeout=2) if appending else nullcontext():
+    with lock_of(csv_path).acquire(timeout=2) if appending else nullcontext():
         with journal.open("a", encoding="utf-8") as file:
             file.writelines(closing)
         renumber(csv_path, {run_id})

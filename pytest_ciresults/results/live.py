@@ -10,6 +10,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Callable
 
 from ..util.atomic import write_atomically
 from ..util.errors import CiResultsError
@@ -25,14 +26,15 @@ class LiveFiles:
     earlier journal, so the earlier rows cannot pass the gate for it.
     """
 
-    _shares_files = False
+    speaks = True
+    """Whether this process is the one to tell GitHub of the run."""
 
     def __init__(self, csv_path: Path, run: Run) -> None:
         self.csv_path = csv_path
         self.journal_path = journal_path(csv_path)
         self.lines = JournalLines(run.id)
         self.error: OSError | None = None
-        self._run = run
+        self.run_id, self._run = run.id, run
         self._rows: dict[int, str] = {}
         self._early_lines: list[str] | None = []
         """This run's lines, for as long as the earlier results are still there."""
@@ -40,12 +42,25 @@ class LiveFiles:
             with _refusing(path):
                 _check_writable(path)
         with _refusing(self.csv_path):
-            self._claim = _Claim(csv_path, self._shares_files)
+            self._claim = self._take_claim()
             try:
                 self._open()
             except BaseException:
                 self._claim.release()
                 raise
+
+    @property
+    def own_place(self) -> tuple[Path, str]:
+        """The CSV whose journal has this process's own lines, and the id of the run in them."""
+        return self.csv_path, self.run_id
+
+    @property
+    def has_company(self) -> bool:
+        """Whether other ranks write the same run."""
+        return False
+
+    def _take_claim(self) -> Claim:
+        return Claim(self.csv_path, shared=False)
 
     def _open(self) -> None:
         has_rows = self.csv_path.exists() and self.csv_path.stat().st_size
@@ -56,7 +71,7 @@ class LiveFiles:
         if not has_rows:
             self.replace_earlier()
         elif not has_journal:
-            self._append(self._journal, self.lines.foreign(_count_rows(self.csv_path)))
+            self._append(self._journal, self.lines.foreign(count_rows(self.csv_path)))
         if self.error:
             raise self.error
 
@@ -109,6 +124,15 @@ class LiveFiles:
                 self._journal.close()
                 self._journal = io.FileIO(self.journal_path, "a+")
 
+    def finish(self, time: float, status: int, unreached: int) -> int:
+        """Returns the status to exit with."""
+        self.note(self.lines.finish(time, status, unreached))
+        return status
+
+    def lines_after_exit(self, line_of: Callable[[JournalLines], str]) -> dict[str, str]:
+        """What another process must add to which file, to add something to this run."""
+        return {str(self.journal_path): line_of(self.lines)}
+
     def close(self) -> None:
         for file in filter(None, (self._csv, self._journal)):
             with suppress(OSError):
@@ -116,7 +140,7 @@ class LiveFiles:
         self._claim.release()
 
     def _journal_is_gone(self) -> bool:
-        return not _is_at(self._journal.fileno(), self.journal_path)
+        return not is_at(self._journal.fileno(), self.journal_path)
 
     def _append(self, file: io.FileIO, line: str) -> None:
         """Write a whole line or none of it."""
@@ -139,7 +163,7 @@ class LiveFiles:
             self.error = self.error or error
 
 
-class _Claim:
+class Claim:
     """Keeps a second run from writing the same files, unless both append.
 
     It is a POSIX lock on a file beside the CSV. A fork does not inherit such a lock, and a kill frees it.
@@ -155,7 +179,7 @@ class _Claim:
                 raise CiResultsError(
                     f"another pytest is writing {csv_path}; give --ci-csv another path, or both calls --ci-csv-append"
                 )
-            if _is_at(self._fd, self._path):
+            if is_at(self._fd, self._path):
                 return
             os.close(self._fd)  # the run before us has just removed the file
 
@@ -166,9 +190,12 @@ class _Claim:
             return error.errno not in (errno.EACCES, errno.EAGAIN)  # a file system without locks is no reason to stop
         return True
 
+    def share(self) -> None:
+        self._lock(fcntl.LOCK_SH)
+
     def release(self) -> None:
         with suppress(OSError):
-            if self._lock(fcntl.LOCK_EX) and _is_at(self._fd, self._path):
+            if self._lock(fcntl.LOCK_EX) and is_at(self._fd, self._path):
                 self._path.unlink()
             os.close(self._fd)
 
@@ -183,14 +210,14 @@ def drop_cut_line(journal: Path) -> bool:
     return False
 
 
-def _is_at(fd: int, path: Path) -> bool:
+def is_at(fd: int, path: Path) -> bool:
     try:
         return os.path.samestat(os.fstat(fd), os.stat(path))
     except FileNotFoundError:
         return False
 
 
-def _count_rows(path: Path) -> int:
+def count_rows(path: Path) -> int:
     with suppress(csv.Error), path.open(encoding="utf-8", errors="replace", newline="") as file:
         return max(sum(map(any, csv.reader(file))) - 1, 0)
     return 0

@@ -83,6 +83,12 @@ class Case:
     """The part of ``seconds`` spent on fixtures of class, module or package scope."""
     session_fixture_seconds: float = 0.0
     fixtures: tuple[FixtureUse, ...] = ()
+    worker: str = ""
+    """The process of its last attempt."""
+
+    def beginning(self) -> Start:
+        place = (self.level, self.ip, self.env_type, self.devices, self.worker)
+        return Start(self.sequence, self.start, self.test, self.file or "", self.line, *place)
 
     @property
     def stays(self) -> list[Stay]:
@@ -167,7 +173,7 @@ class Start(NamedTuple):
         return Case(
             self.ip, self.env_type, self.devices, stem, name, self.sequence, attempts[-1].result, seconds,
             self.time, time, self.level, utc_offset, self.nodeid, self.file, self.line, attempts,
-            failure_line, module_fixture_seconds, session_fixture_seconds, fixtures,
+            failure_line, module_fixture_seconds, session_fixture_seconds, fixtures, self.worker,
         )  # fmt: skip
 
     def cut_short(self, time: float, utc_offset: int, message: str) -> Case:

@@ -16,6 +16,7 @@ from ..config.markers import Needs
 from ..config.settings import settings_of
 from ..protocol import messages
 from ..protocol.briefing import Briefing, Connection
+from ..protocol.guardian import FAMILY_VARIABLE
 from ..util.clock import now
 from .catalog import Catalog
 from .fixtures import FixtureTimer
@@ -214,6 +215,7 @@ class Cases:
             return None
         cancel_pytest_timeout(item)  # the fresh process keeps that time itself
         environment = {**dict.fromkeys(os.environ), **(self._environment or {})}
+        environment.pop(FAMILY_VARIABLE, None)  # or our guardian would take that process's guardian for one of ours
         self._link.send(
             messages.RunFresh(self._catalog.address(item), environment, str(self._config.invocation_params.dir))
         )

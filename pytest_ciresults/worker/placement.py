@@ -52,8 +52,8 @@ def place(config: pytest.Config, briefing: Briefing) -> Placed:
         # A worker's own variables count, which `--tx` or conftest.py may have set.
         seen = detect_platform(os.environ) if settings.ci_platform == "auto" else settings.ci_platform
         inherited = single_inherited_device(seen, os.environ)
-        if briefing.launched:
-            inherited = device_of_rank(seen, os.environ, briefing.launched.local)
+        if briefing.launched and (briefing.launched.is_certain or not inherited):
+            inherited = device_of_rank(seen, os.environ, briefing.launched.local + briefing.slot)
         platform, devices = (seen, (inherited,)) if inherited else (platform, (str(briefing.slot),))
     hook_ip, hook_env_type = _environment_from_hook(config)
 

@@ -14,6 +14,8 @@ from ...results.ranks import is_echo, name_ranks
 from ...util.clock import now
 from ..workers import Gone
 
+_GOLDENS = "ciresults_goldens"  # the attribute in which a report carries its golden checks
+
 
 @dataclass(eq=False)
 class Outcome:
@@ -98,6 +100,7 @@ def as_one_report_list(leader: Outcome, outcomes: Sequence[Outcome], seconds: fl
         if other.reports
         for title, text in other.reports[-1].sections
     ]
+    _add_golden_checks(reports, others)
     if (failure := leader.failure) and others:
         prefix_message(failure, f"rank {leader.rank}: ")
         path, line, name = failure.location
@@ -106,6 +109,15 @@ def as_one_report_list(leader: Outcome, outcomes: Sequence[Outcome], seconds: fl
     for report in reports[reports.index(last) :]:
         report.sections = [*report.sections, *sections]
     return reports
+
+
+def _add_golden_checks(reports: Sequence[pytest.TestReport], others: Sequence[Outcome]) -> None:
+    """The first rank to check a golden speaks for it, so a rank may have goldens of its own."""
+    notes = [vars(each)[_GOLDENS] for each in reports if _GOLDENS in vars(each)]
+    for other in others if notes else ():
+        known = {check[0] for note in notes for check in note["checks"]}
+        theirs = (check for each in other.reports for check in vars(each).get(_GOLDENS, {}).get("checks", ()))
+        notes[-1]["checks"] += [check for check in theirs if check[0] not in known]
 
 
 def as_one_death(outcomes: Sequence[Outcome], in_case: bool) -> tuple[Outcome, Gone]:

@@ -56,6 +56,17 @@ class JournalLines:
     def finish(self, time: float, exit_status: int, unreached: int) -> str:
         return self._line("finish", time=time, exit_status=exit_status, unreached=unreached)
 
+    def whole(self, run: Run) -> str:
+        """All the lines from which ``RunBuilder`` would make ``run``."""
+        lines = [self.run(run), *map(self.host, run.hosts)]
+        lines += [self.foreign(run.foreign_rows)] if run.foreign_rows else []
+        lines += [] if run.selected is None else [self.selected(run.selected, run.shard)]
+        lines += (self.start(case.beginning()) + self.end(case) for case in run.cases)
+        lines += (*map(self.start, run.running), *map(self.warning, run.warnings))
+        if run.end is not None and run.exit_status is not None:
+            lines.append(self.finish(run.end, run.exit_status, run.unreached))
+        return "".join(lines)
+
     # The next two run for every case, where json.dumps would double the plugin's cost.
 
     def start(self, start: Start) -> str:
@@ -116,12 +127,15 @@ class RunBuilder:
     def __init__(self) -> None:
         self._runs: dict[str, _OpenRun] = {}
 
-    def add(self, line: Mapping[str, Any]) -> None:
-        """Take one parsed line. A malformed one raises KeyError, IndexError, TypeError or ValueError."""
+    def add(self, line: Mapping[str, Any]) -> Start | Case | None:
+        """Take one parsed line, and return the record of a case that it tells of.
+
+        A malformed line raises KeyError, IndexError, TypeError or ValueError.
+        """
         event = line["event"]
         if event == "run":
             self._runs[line["run"]] = _OpenRun(_run_from(line))
-            return
+            return None
         state = self._runs[line["run"]]
         if event == "start":
             # A case that is retried after a crash starts again, perhaps on another device.
@@ -131,10 +145,12 @@ class RunBuilder:
                 line["line"], line["level"], line["ip"], line["env_type"], tuple(line["devices"]),
                 line["worker"],
             )  # fmt: skip
-        elif event == "end":
+            return state.starts[line["case"]]
+        if event == "end":
             if line["case"] not in state.cases:  # an interrupt between two writes repeats the line
                 state.cases[line["case"]] = _case_from(line, state.starts.pop(line["case"]), state.run)
-        elif event == "warning":
+            return state.cases[line["case"]]
+        if event == "warning":
             state.warnings.append(
                 RunWarning(line["category"], line["message"], line["file"], line["line"], line["nodeid"])
             )
@@ -151,6 +167,7 @@ class RunBuilder:
             state.run = replace(
                 state.run, end=line["time"], exit_status=line["exit_status"], unreached=line["unreached"]
             )
+        return None
 
     def runs(self) -> list[Run]:
         return [

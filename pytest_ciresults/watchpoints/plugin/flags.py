@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import Callable
 
 import pytest
 
@@ -15,7 +16,7 @@ from .summary import GoldenSummary
 from .usage import Usage
 
 
-def configure(config: pytest.Config, settings: Settings) -> None:
+def configure(config: pytest.Config, settings: Settings, leaves_to_rank_0: Callable[[], bool]) -> None:
     chosen = settings.golden_watchpoints
     if isinstance(chosen, Path) and not settings.in_worker:
         _check_path(chosen, settings)
@@ -31,7 +32,7 @@ def configure(config: pytest.Config, settings: Settings) -> None:
     start_taking_notes(config)
     if not settings.in_worker:
         usage = Usage(config, settings) if chosen else None
-        for plugin in filter(None, (usage, GoldenSummary(config, usage))):
+        for plugin in filter(None, (usage, GoldenSummary(config, usage, leaves_to_rank_0))):
             config.pluginmanager.register(plugin)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import tempfile
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Callable
 
 import pytest
 
@@ -24,7 +24,8 @@ _WORST_FIRST = ("disputed", "not written", "unusable", "missing", "differing", "
 
 
 class GoldenSummary:
-    def __init__(self, config: pytest.Config, usage: Usage | None) -> None:
+    def __init__(self, config: pytest.Config, usage: Usage | None, leaves_to_rank_0: Callable[[], bool]) -> None:
+        self._leaves_to_rank_0 = leaves_to_rank_0
         self._config = config
         self._ledger = ledger_of(config)
         self._usage = usage
@@ -45,6 +46,8 @@ class GoldenSummary:
     def _write(self, check: Check, content: str, session: pytest.Session) -> tuple[str, str]:
         from filelock import FileLock
 
+        if self._leaves_to_rank_0():
+            return "not written", "only rank 0 writes goldens"
         path = self._config.rootpath / check.golden
         key = hashlib.sha256(bytes(path.parent.resolve())).hexdigest()[:16]
         try:

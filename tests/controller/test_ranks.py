@@ -1,0 +1,164 @@
+"""``ci_needs(ranks=True)``: one case in a process for each device."""
+
+import pytest
+
+from tests.harness import DUMPS, wait_until
+
+TWO = "pytestmark = pytest.mark.ci_needs(devices=2, ranks=True)\nRANK = int(os.environ.get('RANK', -1))\n"
+IMPATIENT = """
+from pytest_ciresults.controller.executors import ranks
+ranks.TIME_TO_CATCH_UP = ranks.TIME_TO_TEAR_DOWN = 0.5
+"""
+FORKED = ("--ci-devices=0-1", "--ci-preload=json")
+
+
+@pytest.mark.parametrize("mode", [("--ci-devices=0-3",), ("--ci-devices=0-3", "--ci-preload=json", "--ci-widen")])
+def test_ranks_know_who_they_are_and_two_cases_share_a_host(project, mode):
+    project.env = {"CUDA_VISIBLE_DEVICES": "0,1,2,3"}
+    project.write(
+        test_ranks=TWO
+        + """
+@pytest.mark.parametrize("case", "ab")
+def test_ranks(case, ci_device):
+    names = "RANK LOCAL_RANK WORLD_SIZE LOCAL_WORLD_SIZE MASTER_ADDR CUDA_VISIBLE_DEVICES".split()
+    assert [os.environ[name] for name in names] == [str(RANK)] * 2 + ["2", "2", "127.0.0.1", ",".join(ci_device.ids)]
+    assert (ci_device.rank, ci_device.id) == (RANK, ci_device.ids[RANK])
+    note("rank", case=case, ports=[int(os.environ["MASTER_PORT"]), ci_device.port])
+    wait_for("rank", 4)
+    time.sleep(0.5 * RANK)
+"""
+    )
+    assert "2 passed" in project.record(*mode).output
+    assert sorted(project.column("Device ID").values()) == ["0+1", "2+3"]
+    assert all(float(seconds) >= 0.5 for seconds in project.column("TimeCost").values())
+    assert len({(note["case"], *note["ports"]) for note in project.notes("rank")}) == 2
+    assert len({port for note in project.notes("rank") for port in note["ports"]}) == 4
+
+
+@pytest.mark.parametrize("mode", [FORKED, ("--ci-devices=0-1", "-n0")])
+@pytest.mark.parametrize(
+    ("trouble", "result", "words"), [("assert False", "fail", "assert False"), ("die()", "crash", "crash: the process")]
+)
+def test_the_rank_that_fails_leads_and_the_other_is_ended(project, mode, trouble, result, words):
+    body = f"def test_bad():\n    print('from', RANK)\n    if RANK: {trouble}\n    time.sleep(600)\n"
+    project.write(conftest=IMPATIENT, test_ranks=TWO + body + "def test_next(): pass")
+    output = project.record(*mode, status=1).output
+    assert project.results() == {"test_bad": result, "test_next": "pass"}
+    assert project.message("test_bad").startswith(f"rank 1: {words}")
+    assert all(part in output for part in ("from 0", "from 1", "ended while it was still running", "in test_bad"))
+    assert project.journal("warning") == []
+    wait_until(lambda: not project.leftovers(), "all processes to go")
+
+
+def test_the_verdict_is_that_of_the_worst_rank(project):
+    project.write(
+        conftest=IMPATIENT,
+        test_ranks=TWO
+        + """
+@pytest.fixture
+def breaks():
+    yield
+    assert RANK == 0
+@pytest.fixture
+def waits_for_all():
+    yield
+    time.sleep(600)
+def test_echo():
+    if RANK: wait_for("lost")
+    else: note("lost"); raise RuntimeError("Connection closed by peer")
+    assert False, "the cause"
+def test_teardown(breaks): pass
+def test_hangs_in_teardown(waits_for_all): assert RANK == 0
+def test_all_skip(): pytest.skip("no")
+def test_one_skips():
+    if RANK == 0: pytest.skip("not here")
+@pytest.mark.xfail(strict=True)
+def test_xfail(): assert RANK == 0
+@pytest.mark.xfail(strict=True)
+def test_xpass(): pass
+""",
+    )
+    project.record(*FORKED, "--junitxml=junit.xml", status=1)
+    assert project.results() == {
+        "test_echo": "fail",
+        "test_teardown": "error",
+        "test_hangs_in_teardown": "fail",
+        "test_all_skip": "skip",
+        "test_one_skips": "pass",
+        "test_xfail": "xfail",
+        "test_xpass": "fail",
+    }
+    assert project.message("test_echo").startswith("rank 1: AssertionError: the cause")
+    assert (project.path / "junit.xml").read_text().count("<testcase ") == 7
+
+
+def test_a_timeout_has_the_stack_of_every_rank(project):
+    body = "def first(): time.sleep(600)\ndef second(): time.sleep(600)\ndef test_hang(): (first, second)[RANK]()"
+    project.write(test_ranks=TWO + body)
+    project.record(*FORKED, "--ci-timeout=1", status=1)
+    assert project.results() == {"test_hang": "timeout"}
+    zero, one = project.message("test_hang").split("rank 1: ")
+    assert ("in first" in zero, "in second" in one) == (True, True)
+
+
+def test_a_rank_that_dies_while_it_starts_is_a_crash(project):
+    project.write(test_ranks=TWO + "if RANK == 1: die()\ndef test_never(): note('ran')")
+    project.record(*FORKED, status=1)
+    assert (project.results(), project.notes("ran")) == ({"test_never": "crash"}, [])
+    assert project.message("test_never").startswith("rank 1: crash")
+
+
+def test_no_rank_runs_a_case_again_alone(project):
+    project.plugins = ["rerunfailures"]
+    project.write(test_ranks=TWO + "def test_bad(): note('ran'); assert RANK == 0")
+    project.record(*FORKED, "--reruns=2", status=1)
+    assert (project.results(), len(project.notes("ran"))) == ({"test_bad": "fail"}, 2)
+
+
+def test_an_interrupt_ends_all_ranks_and_leaves_one_row(project):
+    project.write(test_ranks=TWO + "def test_long(): note('began'); time.sleep(600)")
+    process = project.start(*FORKED, "--ci-csv=out.csv")
+    project.wait_for("began", 2)
+    process.terminate()
+    assert (project.finish(process).status, project.results()) == (2, {"test_long": "interrupted"})
+    wait_until(lambda: not project.leftovers(), "all processes to go")
+
+
+@pytest.mark.parametrize(("devices", "world"), [("", "1"), ("devices='all',", "3")])
+def test_the_number_of_ranks_is_the_number_of_devices(project, devices, world):
+    body = "def test_world(ci_device): note('world', size=os.environ['WORLD_SIZE'], own=ci_device.id)"
+    project.write(test_ranks=f"@pytest.mark.ci_needs({devices} ranks=True)\n{body}")
+    project.record("--ci-devices=5-7", "--ci-preload=json")
+    assert [note["size"] for note in project.notes("world")] == [world] * int(world)
+    assert all(note["own"] == note["device"] for note in project.notes("world"))
+
+
+def test_an_order_does_not_hold_ranks_but_a_dependency_is_refused(project):
+    project.plugins = ["pytest_order", "dependency"]
+    project.write(
+        test_tied="""
+        ranks = pytest.mark.ci_needs(devices=2, ranks=True)
+        @pytest.mark.order(1)
+        def test_first(): pass
+        @ranks
+        @pytest.mark.order(2)
+        def test_ordered(): assert os.environ["RANK"]
+        @pytest.mark.dependency()
+        def test_base(): pass
+        @ranks
+        @pytest.mark.dependency(depends=["test_base"])
+        def test_dependent(): pass
+        """
+    )
+    project.record(*FORKED, status=1)
+    assert [name for name, result in project.results().items() if result != "pass"] == ["test_dependent"]
+    assert "pytest-dependency cannot tie it" in project.message("test_dependent")
+
+
+def test_each_rank_can_have_a_golden_of_its_own(project):
+    hits = str(DUMPS / "range" / "golden.json")
+    project.write(
+        test_ranks=TWO + f"def test_hits(golden_watchpoints): golden_watchpoints.check({hits!r}, f'r{{RANK}}')"
+    )
+    project.record(*FORKED, "--golden-update")
+    assert sorted(path.name for path in project.path.glob("golden/*")) == ["r0_expected.json", "r1_expected.json"]

@@ -1,0 +1,211 @@
+"""``--ci-preload``: a fork is as good as a new process, and where it cannot be, a new process is started."""
+
+import signal
+from collections import Counter
+
+import pytest
+
+from tests.harness import is_alive, start_server, wait_until
+
+HEAVY = "note('imported')\nSTATE = []\n"
+THREE = """
+    import heavy
+
+    @pytest.mark.parametrize("n", range(3))
+    def test_case(n):
+        note("ran", state=list(heavy.STATE), leak=os.environ.get("LEAK"))
+        heavy.STATE.append(n)
+        os.environ["LEAK"] = "yes"
+"""
+ISOLATED = ("--ci-isolate", "--ci-preload=heavy")
+
+
+def warnings_of(project):
+    return [line["message"] for line in project.journal("warning")]
+
+
+@pytest.mark.parametrize(("mode", "imports"), [("-n0", 2), ("-n1", 2), ("--ci-devices=0", 1)])
+def test_each_case_gets_a_clean_fork_and_the_module_is_imported_once(project, mode, imports):
+    """A main process, or a worker that xdist has started, imports it too."""
+    project.write(heavy=HEAVY, test_three=THREE)
+    project.record(mode, *ISOLATED, "-Werror")
+    runs = project.notes("ran")
+    assert [(each["state"], each["leak"]) for each in runs] == [([], None)] * 3
+    assert len({each["pid"] for each in runs}) == 3
+    assert (len(project.notes("imported")), warnings_of(project)) == (imports, [])
+    wait_until(lambda: not project.leftovers(), "all processes to go")
+
+
+def test_without_the_option_nothing_is_forked_and_the_summary_suggests_it(project):
+    project.write(heavy=HEAVY + "time.sleep(0.6)", light="", test_three="    import light" + THREE)
+    output = project.record("--ci-isolate").output
+    assert len(project.notes("imported")) == 4
+    assert "3 fresh processes spent" in output
+    assert "--ci-preload=heavy imports" in output
+    assert "--ci-preload=" not in project.record(*ISOLATED).output
+
+
+@pytest.mark.parametrize("name", ["heavy", "transformers"])
+def test_a_module_that_reads_the_mask_while_imported_has_seen_the_cases_devices(project, name):
+    """Also one that is expected to read it late."""
+    project.env = {"CUDA_VISIBLE_DEVICES": "0,1"}
+    project.write(
+        **{name: "SEEN = os.getenv('CUDA_VISIBLE_DEVICES')"},
+        test_seen=f"""
+        import {name}
+        AT_COLLECTION = os.environ["CUDA_VISIBLE_DEVICES"]
+
+        @pytest.mark.parametrize("n", [*range(4), pytest.param(4, marks=pytest.mark.ci_needs(devices=2))])
+        def test_seen(n, ci_device):
+            assert {name}.SEEN == AT_COLLECTION == ",".join(ci_device.ids)
+            time.sleep(0.3)
+        """,
+    )
+    project.record("--ci-devices=0-1", "--ci-isolate", f"--ci-preload={name}")
+    assert (set(project.column("Device ID").values()), warnings_of(project)) == ({"0", "1", "0+1"}, [])
+
+
+def test_native_code_that_reads_the_mask_has_seen_it_too(project):
+    project.write(
+        heavy="get = ctypes.CDLL(None).getenv; get.restype = ctypes.c_char_p; SEEN = get(b'DEVICE_ID').decode()",
+        test_seen="""
+        import heavy
+        @pytest.mark.parametrize("n", range(2))
+        def test_seen(n, ci_device): note("ran"); wait_for("ran", 2); assert heavy.SEEN == ci_device.id
+        """,
+    )
+    project.record("--ci-devices=0-1", *ISOLATED)
+    assert set(project.column("Device ID").values()) == {"0", "1"}
+
+
+@pytest.mark.parametrize(("seeding", "distinct"), [("", 3), ("random.seed(1); numpy.random.seed(1)", 1)])
+def test_random_state_differs_between_forks_unless_it_was_seeded(project, seeding, distinct):
+    project.write(
+        heavy=f"import random, numpy.random\n{seeding}",
+        test_random="""
+        import heavy, random, numpy
+        @pytest.mark.parametrize("n", range(3))
+        def test_draw(n): note("drew", python=random.random(), numpy=numpy.random.rand())
+        """,
+    )
+    project.record(*ISOLATED)
+    assert [len({each[kind] for each in project.notes("drew")}) for kind in ("python", "numpy")] == [distinct] * 2
+    assert warnings_of(project) == []
+
+
+def test_what_an_import_has_made_lasts_and_what_a_case_has_made_is_closed(project):
+    project.write(
+        heavy="""
+        import atexit, tempfile
+        FOLDERS = [tempfile.TemporaryDirectory(prefix="made"), tempfile.TemporaryDirectory(prefix="made")]
+        atexit.register(FOLDERS[0].cleanup)
+        os.environ["SET_BY_IMPORT"] = "yes"
+        """,
+        test_exit="""
+        import atexit, heavy
+        @pytest.mark.parametrize("n", range(2))
+        def test_exit(n):
+            assert all(os.path.isdir(each.name) for each in heavy.FOLDERS) and os.environ["SET_BY_IMPORT"]
+            atexit.register(note, "exit")
+            heavy.file = open(f"unclosed{n}", "w"); heavy.file.write("kept")
+        """,
+    )
+    project.record(*ISOLATED)
+    assert (len(project.notes("exit")), (project.path / "unclosed1").read_text()) == (2, "kept")
+    assert not list(project.path.glob("tmp/made*"))
+
+
+def test_crashes_timeouts_and_output_are_as_in_a_spawned_process(project):
+    project.write(
+        heavy=HEAVY,
+        test_bad="""
+        import heavy
+        def test_segfault(): print("last words"); sys.stdout.flush(); ctypes.string_at(0)
+        def test_exits(): os._exit(3)
+        def test_hangs():
+            note("child", child=subprocess.Popen(["/bin/sleep", "600"], start_new_session=True).pid)
+            hang_in_native_code()
+        def test_fails(): print("printed"); assert 1 == 2
+        def test_passes(): pass
+        """,
+    )
+    output = project.record("--ci-devices=0", "--ci-preload=heavy", "--ci-timeout=1.5", status=1).output
+    assert list(project.results().values()) == ["crash", "crash", "timeout", "fail", "pass"]
+    assert all(part in project.message("test_segfault") for part in ("SIGSEGV", "in test_segfault", "last words"))
+    assert "exited with status 3" in project.message("test_exits")
+    assert "in test_hangs" in project.message("test_hangs")
+    assert "printed" in output
+    assert not is_alive(project.notes("child")[0]["child"])
+    assert len(project.notes("imported")) == 1, "a replacement worker was spawned"
+
+
+@pytest.mark.parametrize("mode", ["-n0", "--ci-devices=0"])
+def test_coverage_has_the_preloaded_modules_own_lines(project, mode):
+    project.plugins = ["pytest_cov"]
+    project.write_file("heavy.py", "VALUE = 1\ndef one():\n    return VALUE\n")
+    project.write(test_cov="import heavy\ndef test_one(): heavy.one()")
+    project.record(mode, *ISOLATED, "--cov=heavy", "--cov-fail-under=100", "-Werror::pytest.PytestWarning")
+    assert warnings_of(project) == []
+
+
+IN_TEMPLATE = "'pytest_ciresults.template.serving' in sys.modules"
+STAND_IN_DEVICE = "sys.modules['pytest_ciresults.template.loading'].DEVICE_FILES = ('/dev/zero',)"
+
+
+@pytest.mark.parametrize(
+    ("trouble", "words"),
+    [
+        (f"{STAND_IN_DEVICE}; HELD = open('/dev/zero')", "importing heavy has opened /dev/zero"),
+        ("import threading; threading.Thread(target=time.sleep, args=[99]).start()", "heavy has started a thread"),
+        ("die()", "the template died of SIGKILL while importing heavy"),
+        ("import absent", "importing heavy failed with ModuleNotFoundError: No module named 'absent'"),
+        ("hang_in_native_code()", "importing heavy takes over 3 s"),
+        ("os.environ.get('PYTEST_XDIST_WORKER')", "importing heavy reads PYTEST_XDIST_WORKER"),
+    ],
+)
+def test_an_unfit_template_is_named_once_and_costs_no_case(project, trouble, words):
+    project.write(
+        conftest="from pytest_ciresults.controller import templates; templates.PATIENCE = 3.0" * ("hang" in trouble),
+        heavy=f"STATE = []\nif {IN_TEMPLATE}: {trouble}",
+        test_three=THREE,
+    )
+    project.record("--ci-devices=0-1", "--ci-isolate", "--ci-preload=json,heavy", "-Werror")
+    assert Counter(project.results().values()) == {"pass": 3}
+    assert [words in each for each in warnings_of(project)] == [True]
+    wait_until(lambda: not project.leftovers(), "all processes to go")
+
+
+def test_a_template_that_is_killed_under_a_case_costs_no_case(project):
+    project.write(
+        heavy=HEAVY,
+        test_a="def test_kills(): os.kill(os.getppid(), signal.SIGKILL); time.sleep(0.3)",
+        test_three=THREE,
+    )
+    project.record(*ISOLATED)
+    assert Counter(project.results().values()) == {"pass": 4}
+    assert warnings_of(project) == ["--ci-preload: the template died of SIGKILL; processes are spawned instead"]
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize("where", ["heavy", "case", "spawned case"])
+def test_no_process_outlives_a_run_that_is_ended(project, where, number):
+    hang = "note('hung'); hang_in_native_code()"
+    project.write(heavy=hang * (where == "heavy"), test_hang=f"def test_hang(): {hang}")
+    process = project.start("--ci-devices=0", *ISOLATED[: 1 if "spawned" in where else 2])
+    project.wait_for("hung")
+    process.send_signal(number)
+    assert project.finish(process).status == (2 if number == signal.SIGTERM else -number)
+    wait_until(lambda: not project.leftovers(), "all processes to go")
+
+
+def test_another_host_has_a_template_of_its_own(project):
+    project.write(heavy=HEAVY, test_three=THREE)
+    project.env = {"PYTHONPATH": str(project.path)}
+    proxy = ("--px", f"id=far//{start_server(project, 'far')}", "--tx", "popen//via=far")
+    project.record(*proxy, "--ci-devices=0", "--ci-platform=cpu", *ISOLATED)
+    assert (len(project.notes("imported")), len(project.notes("ran")), warnings_of(project)) == (1, 3, [])
+
+
+def test_a_name_that_is_no_module_is_a_usage_error(project):
+    outcome = project.run("--ci-preload=torch==2.1")
+    assert (outcome.status, "as you would import them" in outcome.output) == (4, True)
