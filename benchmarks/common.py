@@ -16,6 +16,7 @@ _BYSTANDERS = (
     "rerunfailures",
     "timeout",
     "pytest_forked",
+    "pytest_isolate",
     "pytest_order",
     "dependency",
 )

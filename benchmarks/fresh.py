@@ -57,7 +57,7 @@ def one_more_case(rounds):
     if find_spec("pytest_forked"):
         rivals["pytest-forked"] = (40, ["-ppytest_forked", "--forked"])
     if find_spec("pytest_isolate"):
-        rivals["pytest-isolate"] = (40, ["-ppytest_isolate.plugin", "--isolate"])
+        rivals["pytest-isolate"] = (40, ["-ppytest_isolate", "--isolate"])
     costs = {name: [] for name in rivals}
     with suite({"test_trivial.py": TRIVIAL}) as folder:
 

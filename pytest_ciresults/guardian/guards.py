@@ -87,7 +87,7 @@ class WorkerGuard(_Guard):
         is_rank: bool,
         held: Sequence[int],
     ) -> None:
-        self._stack = scratch.stack
+        self._stack, self._is_rank = scratch.stack, is_rank
         if not is_server:
             with suppress(OSError, ValueError):
                 os.setpgid(0, 0)  # marks its forks, whose environment others see as it was at start-up
@@ -114,7 +114,8 @@ class WorkerGuard(_Guard):
     def keep_stack(self) -> None:
         """Have a crash, or the guardian's probe, leave the Python stack where the guardian finds it."""
         faulthandler.enable(self._stack)
-        faulthandler.register(PROBE, self._stack)
+        # A rank is probed as it is dismissed, and a look at execnet's busy thread could crash it.
+        faulthandler.register(PROBE, self._stack, all_threads=not self._is_rank)
 
     def release(self) -> None:
         """For a process that lives on after its run."""
