@@ -6,6 +6,8 @@ from importlib.util import find_spec
 
 import pytest
 
+from tests.harness import REPOSITORY
+
 pytestmark = pytest.mark.skipif(not find_spec("torch"), reason="needs PyTorch")
 
 SUITE = """
@@ -97,3 +99,9 @@ def test_pytorchs_own_launcher_gives_one_row_for_each_case(project, ciresults):
     assert (project.results(), set(project.column("Device ID").values())) == (VERDICTS, {"0+1"})
     assert project.message("test_wrong_on_one").startswith("rank 1: ")
     assert (ciresults("validate", "out.csv").status, ciresults("summary", "out.csv").status) == (0, 1)
+
+
+def test_the_pytorch_example_passes(project):
+    project.record(REPOSITORY / "examples" / "pytorch", "--ci-devices=0-3", "-pno:cacheprovider")
+    assert sorted(len(row["Device ID"].split("+")) for row in project.rows()) == [1] * 4 + [2] * 3
+    assert (set(project.results().values()), project.journal("warning")) == ({"pass"}, [])
