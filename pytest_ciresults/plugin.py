@@ -19,8 +19,8 @@ if TYPE_CHECKING:
     from .worker.process import WorkerProcess
 
 MARKERS = (
-    "ci_needs(devices=1, isolate=False, timeout=None, ranks=False): run on this many devices (or 'all'), "
-    "in a fresh process, within this many seconds, or in a process for each device.",
+    "ci_needs(devices=1, isolate=False, timeout=None, ranks=False, retries=0): run on this many devices (or 'all'), "
+    "in a fresh process, within this many seconds, in a process for each device, or again after a failure.",
     *(f"level{number}: record Case Level level{number}." for number in range(5)),
     "onecard: run on one device.",
     "env_onecard: run on one device.",
@@ -106,6 +106,11 @@ def pytest_configure(config: pytest.Config) -> None:
             from .worker.cases import run_cases_here
 
             run_cases_here(config, connection)
+        if role.quarantine:
+            from .config.quarantine import Quarantine
+            from .recording.quarantined import QuarantinedReports
+
+            config.pluginmanager.register(QuarantinedReports(Quarantine(role.quarantine)))
 
 
 @pytest.hookimpl(optionalhook=True)

@@ -20,7 +20,18 @@ def plain_environment(monkeypatch):
     for name in list(os.environ):
         if name.startswith(("GITHUB_", "PYTEST_", "COV_")) or name.endswith(("VISIBLE_DEVICES", "AFFINITY_MASK")):
             monkeypatch.delenv(name)
-    for name in ("DEVICE_ID", "CUDA_DEVICE_ORDER", "CI", "RANK", "SLURM_PROCID", "PYTHONDONTWRITEBYTECODE"):
+    for name in (
+        "DEVICE_ID",
+        "CUDA_DEVICE_ORDER",
+        "CI",
+        "GITLAB_CI",
+        "JENKINS_URL",
+        "BUILDKITE",
+        "TF_BUILD",
+        "RANK",
+        "SLURM_PROCID",
+        "PYTHONDONTWRITEBYTECODE",
+    ):
         monkeypatch.delenv(name, raising=False)
 
 

@@ -14,13 +14,21 @@ RELEASED_NAMES = """
 """
 
 
+def without_new_keys(today, stored):
+    if isinstance(stored, dict):
+        return {key: without_new_keys(today[key], value) for key, value in stored.items()}
+    if isinstance(stored, list) and len(today) == len(stored):
+        return list(map(without_new_keys, today, stored))
+    return today
+
+
 def test_files_of_version_1_open_whole():
     assert {each.kind: each.findings for each in validate(VERSION1)} == dict.fromkeys(
         ["results", "golden", "summary", "timings"], ()
     )
     stored = json.loads((VERSION1 / "summary.json").read_text())
     today = json.loads(render_summary(summarize(load_results(VERSION1)), "json"))
-    assert {key: today[key] for key in stored} == stored
+    assert without_new_keys(today, stored) == stored
     assert len(load_hits(VERSION1 / "every_layer_learns_expected.json")) == 6
 
 

@@ -6,7 +6,8 @@ import argparse
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, Callable
+from functools import partial
+from typing import Any, Callable, TextIO
 
 import pytest
 
@@ -71,9 +72,39 @@ def remember_as_not_new(config: pytest.Config, nodeids: Sequence[str]) -> None:
 
 def silence_terminal(config: pytest.Config) -> None:
     """A worker has a terminal reporter of its own, which nobody sees until its stdout is let through."""
-    if config.pluginmanager.has_plugin("terminalreporter") and works(Use.QUIET_WORKERS):
+    if config.pluginmanager.has_plugin("terminalreporter") and works(Use.TERMINAL):
         nowhere = open(os.devnull, "w", encoding="utf-8")  # noqa: SIM115 (it is written until the process ends)
         patch(config.get_terminal_writer(), "_file", nowhere)
+
+
+def before_each_write(config: pytest.Config, call: Callable[[], None]) -> TextIO | None:
+    """Have pytest make ``call`` before it writes to its terminal. Returns that terminal's own stream."""
+    if not (config.pluginmanager.has_plugin("terminalreporter") and works(Use.TERMINAL)):
+        return None
+    writer = config.get_terminal_writer()
+    stream = writer._file
+
+    class Announcing:
+        def write(self, text: str) -> int:
+            call()
+            return stream.write(text)
+
+        def __getattr__(self, name: str) -> object:
+            return getattr(stream, name)
+
+    patch(writer, "_file", Announcing())
+    return stream
+
+
+def read_capture_with(config: pytest.Config, take: Callable[[int, int], str]) -> list[int]:
+    """Have ``take(number, fd)`` read and empty the files that capture stdout and stderr. Returns their descriptors."""
+    manager: Any = config.pluginmanager.getplugin("capturemanager")
+    if not (manager and config.getoption("capture") == "fd" and works(Use.CAPTURE)):
+        return []
+    streams = manager._global_capturing.out, manager._global_capturing.err
+    for number, stream in enumerate(streams):
+        patch(stream, "snap", partial(take, number, stream.tmpfile.fileno()))
+    return [stream.tmpfile.fileno() for stream in streams]
 
 
 def status_after(error: BaseException) -> int:

@@ -19,13 +19,14 @@ class Use(Enum):
     GUARDIANS = "ending a worker from outside"
     WAKING = "acting between xdist's events"
     MARKS = "--ci-widen"
+    CAPTURE = "--ci-logs"
     # The rest are extras.
     UNCOUNTED_KILLS = "keeping a timeout out of --max-worker-restart"
     NO_NEEDLESS_WORKERS = "ending a run whose last worker hangs"
     SCOPE_SCHEDULERS = "going on after a crash under --dist loadfile"
     FIXTURES = "knowing which cases share a fixture"
     ANY_TEXT = "sending a message with a lone surrogate"
-    QUIET_WORKERS = "one summary under -s"
+    TERMINAL = "one summary under -s, and the live status"
     NEW_FIRST = "--nf after a run with workers"
     OWN_OPTIONS = "the options of a pytest that a test starts"
     XFAILED = "keeping the hits of an xfail out of its golden"
@@ -60,13 +61,18 @@ PARTS: dict[Use, dict[str, str]] = {
     },
     Use.WAKING: {_SESSION: "queue loop_once shuttingdown worker_testreport"},
     Use.MARKS: {"_pytest.skipping": "evaluate_skip_marks evaluate_xfail_marks"},
+    Use.CAPTURE: {
+        "_pytest.capture:CaptureManager": "_global_capturing",
+        "_pytest.capture:MultiCapture": "out err",
+        "_pytest.capture:FDCapture": "snap tmpfile",
+    },
     Use.UNCOUNTED_KILLS: {_SESSION: "_failed_nodes_count"},
     Use.NO_NEEDLESS_WORKERS: {_SESSION: "_active_nodes _clone_node shuttingdown"},
     Use.SCOPE_SCHEDULERS: {
         "xdist.scheduler.loadscope:LoadScopeScheduling": "assigned_work registered_collections _pending_of _reschedule"
     },
     Use.ANY_TEXT: {"xdist.remote:WorkerInteractor": "sendevent"},
-    Use.QUIET_WORKERS: {"_pytest._io.terminalwriter:TerminalWriter": "_file"},
+    Use.TERMINAL: {"_pytest._io.terminalwriter:TerminalWriter": "_file"},
     Use.NEW_FIRST: {"_pytest.cacheprovider:NFPlugin": "cached_nodeids"},
     Use.OWN_OPTIONS: {"_pytest.config:Config": "_parser"},
     Use.XFAILED: {"_pytest.skipping": "xfailed_key"},

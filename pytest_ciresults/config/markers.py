@@ -19,6 +19,7 @@ _KEYWORDS: dict[str, tuple[Callable[[Any], bool], str]] = {
     "devices": (lambda n: n == "all" or (type(n) is int and n >= 1), "give a whole number from 1, or 'all'"),
     "isolate": (lambda flag: type(flag) is bool, "give True or False"),
     "ranks": (lambda flag: type(flag) is bool, "give True or False"),
+    "retries": (lambda n: type(n) is int and n >= 0, "give a whole number from 0"),
     "timeout": (lambda n: type(n) in (int, float) and 0 <= n < math.inf, "give seconds, or 0 for no limit"),
 }
 
@@ -30,6 +31,7 @@ class Needs(NamedTuple):
     isolate: bool | None = None
     timeout: float | None = None
     ranks: bool | None = None
+    retries: int | None = None
     group: str | None = None
     """The case's ``xdist_group``."""
     mistake: str | None = None

@@ -82,10 +82,13 @@ def _path(text: str, base: Path) -> Path:
     return Path(os.path.abspath(base / os.path.expanduser(text)))
 
 
-def platform(text: str) -> str:
-    if text not in PLATFORMS:
-        raise ValueError(f"choose one of {', '.join(PLATFORMS)}")
-    return text
+def one_of(*choices: str) -> Callable[[str], str]:
+    def choose(text: str) -> str:
+        if text not in choices:
+            raise ValueError(f"choose one of {', '.join(choices)}")
+        return text
+
+    return choose
 
 
 def number(text: str) -> float:
@@ -96,6 +99,21 @@ def number(text: str) -> float:
     if not 0 <= value < math.inf:
         raise ValueError("give a number that is 0 or more")
     return value
+
+
+def count(text: str) -> int:
+    if not re.fullmatch(r"[0-9]{1,3}", text.strip()):
+        raise ValueError("give a whole number from 0 to 999")
+    return int(text)
+
+
+def duration(text: str) -> float:
+    """In seconds."""
+    figure = r"([0-9]{1,9}(?:\.[0-9]+)?)"
+    match = re.fullmatch(rf"(?:{figure}h)?(?:{figure}m(?:in)?)?(?:{figure}s)?|{figure}", text.replace(" ", "").lower())
+    if not (match and match[0]):
+        raise ValueError("give a time such as 90m, 1h30m or 5400 (seconds)")
+    return sum(float(each or 0) * unit for each, unit in zip(match.groups(), (3600, 60, 1, 1)))
 
 
 def modules(text: str) -> tuple[str, ...]:

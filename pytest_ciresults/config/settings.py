@@ -10,7 +10,7 @@ from typing import Any
 
 import pytest
 
-from .options import PLATFORMS, Option, modules, number, platform, shard, switch
+from .options import PLATFORMS, Option, count, duration, modules, number, one_of, shard, switch
 
 # A run sets this for everything that its tests start.
 PARENT_VARIABLE = "PYTEST_CIRESULTS_PARENT"
@@ -31,7 +31,11 @@ class Settings:
     ci_github = switch("Write GitHub's step summary, annotations and step outputs.")
     ci_devices: Option[str | None] = Option(None, "LIST", "Start a worker on each device: 0-7, 0,2,5, UUIDs, or auto.")
     ci_platform = Option(
-        "auto", "NAME", f"Pin devices as on this platform: {', '.join(PLATFORMS)}.", parse=platform, passive=True
+        "auto",
+        "NAME",
+        f"Pin devices as on this platform: {', '.join(PLATFORMS)}.",
+        parse=one_of(*PLATFORMS),
+        passive=True,
     )
     ci_history: Option[tuple[Path, ...]] = Option(
         (), "PATH", "Take timings from a result file or a folder of them. Repeatable.", "paths"
@@ -48,6 +52,29 @@ class Settings:
         0.0, "SECONDS", "Kill a case that runs longer, and all that it started (default: no limit).", parse=number
     )
     ci_restart_on_failure = switch("Give a device a fresh worker after a failure.")
+    ci_resume = switch("Run only the cases that have no good row in the result file yet.")
+    ci_retries = Option(
+        0, "N", "Run a failed case up to N more times, in a fresh process on another device.", parse=count
+    )
+    ci_quarantine: Option[Path | None] = Option(
+        None, "FILE", "Run and record the cases listed in FILE, but let none of them fail the run.", "file"
+    )
+    ci_deadline = Option(0.0, "TIME", "End the run in good order after TIME, such as 90m or 1h30m.", parse=duration)
+    ci_logs: Option[Path | None] = Option(None, "DIR", "Write each attempt's output to a file in DIR.", "path")
+    ci_logs_keep = Option(
+        "failed",
+        "WHICH",
+        "Keep the logs of failed attempts (default), or all.",
+        parse=one_of("failed", "all"),
+        passive=True,
+    )
+    ci_progress: Option[float | None] = Option(
+        None,
+        "SECONDS",
+        "Print what is running this often (default: 60 if CI is set). 0 shows no progress.",
+        parse=duration,
+        passive=True,
+    )
     ci_skip_unmet = switch("Skip a case that needs more devices than there are.")
     ci_lock_devices = switch("Take turns on each device with other runs on its host.")
     ci_lock_dir = Option(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, Callable, Protocol
@@ -12,14 +13,17 @@ from ..compat.pytest import warn
 from ..compat.xdist import Relayed
 from ..config.settings import settings_of
 from ..protocol import messages
+from ..recording.execution import QUARANTINED, Execution
 from ..recording.recorder import RESULT_OF_DEATH
 from ..recording.run_record import RunRecord
 from ..results.records import Host
 from ..util.clock import wall_time
-from ..util.text import inert
+from ..util.text import counted, inert, one_line
 from .executors.base import Executor
 from .fleet import Fleet
+from .logs import bring_home, tell_of_death
 from .postmortem import Postmortem
+from .retries import Retries
 from .terminal import say
 from .workers import ExecutorEvent, Gone, State
 
@@ -35,6 +39,14 @@ class Scheduling(Protocol):
         """The executor has died in this case. Raises NotImplementedError if the case cannot be handed out again."""
 
 
+class Planning(Scheduling, Protocol):
+    """What only our planner can do: take a failed case to another device."""
+
+    def can_retry(self, started: messages.Started) -> bool: ...
+
+    def after_attempt(self, executor: Executor, started: messages.Started, passed: bool, retry: bool) -> None: ...
+
+
 class Dispatcher:
     """Records what executors say, logs their reports in pytest, and decides what follows a death.
 
@@ -43,6 +55,9 @@ class Dispatcher:
     blame, and there is a warning.
 
     A warm worker that needs a fresh process for its case asks for one here, and waits.
+
+    A failed case with retries left goes back to our planner. In a run without it, such a case has had a
+    fresh process from the start, and gets another on the same device.
     """
 
     def __init__(self, config: pytest.Config, fleet: Fleet, record: RunRecord) -> None:
@@ -51,10 +66,12 @@ class Dispatcher:
         self.record = record
         self.scheduling: Scheduling | None = None
         """None in a run without workers."""
+        self.planning: Planning | None = None
         self.tell: Callable[[Executor, ExecutorEvent], None] = self.handle
         """What executors call. ``--ci-widen`` puts itself in between."""
         self.is_ending = False
         self._recorder = record.recorder
+        self._retries = Retries(self._recorder, self._publish, record.remark)
         self._stand_ins: dict[Executor, Executor] = {}
         """By the warm executor that waits for it."""
         self._collection_reports: set[str] = set()
@@ -64,6 +81,7 @@ class Dispatcher:
             messages.Collected: self._on_collected,
             messages.Started: self._on_started,
             messages.Restarted: self._on_restarted,
+            messages.Logging: self._on_logging,
             messages.FixtureTimed: self._on_fixture_timed,
             messages.RunFresh: self._on_run_fresh,
             messages.Ended: self._on_ended,
@@ -75,17 +93,12 @@ class Dispatcher:
     def handle(self, executor: Executor, event: ExecutorEvent) -> None:
         if handler := self._handlers.get(type(event)):
             handler(executor, event)
-        if self.scheduling and not self.is_ending and not _caller_of(executor):
+        if self.scheduling and not self.is_ending and not executor.caller:
             self.scheduling.follow(executor, event)
 
     def expect_collections(self, count: int) -> None:
         """Under ``--dist each``, every worker's cases count."""
         self._collections_left = count
-
-    def remark(self, text: str) -> None:
-        """Tell the terminal, the journal and the summary of something that went wrong with the run itself."""
-        self.record.tally.remarks.append(text)
-        warn(self.config, text)
 
     # ---- Collection ----
 
@@ -106,32 +119,82 @@ class Dispatcher:
     def _on_collected(self, executor: Executor, collected: messages.Collected) -> None:
         if self._collections_left:
             self._collections_left -= 1
-            self._recorder.select((self._recorder.selected or 0) + collected.selected, collected.shard)
+            self.record.note_code()
+            count = (self._recorder.selected or 0) + collected.selected
+            self._recorder.select(count, collected.shard, collected.resumed)
+            if collected.resumed:
+                left = counted(collected.selected, "case")
+                say(self.config, f"ciresults: resuming with {left} to run; {len(collected.resumed.done)} are done")
+            for line, text in collected.unmatched:
+                name = os.path.basename(settings_of(self.config).ci_quarantine or "")
+                warn(self.config, f"{name}:{line}: this quarantine entry matches no collected case: {text}")
 
     # ---- A case ----
 
     def _on_started(self, executor: Executor, started: messages.Started) -> None:
         executor.running = executor.latest = started
         worker = executor.worker
-        if not _caller_of(executor):  # or else the caller has begun it
+        if not executor.caller:  # or else the caller has begun it
+            executor.logs = [started.log] if started.log else ()
             self._recorder.begin(executor.node, worker.name, worker.placed, started, worker.heard_at)
+            if started.retries:
+                self._watch(executor)
+        elif started.log:
+            self._on_logging(executor, messages.Logging([started.log]))
+
+    def _watch(self, owner: Executor) -> None:
+        if owner.running and (self.planning is None or self.planning.can_retry(owner.running)):
+            self._retries.watch(owner, owner.running)
 
     def _on_restarted(self, executor: Executor, _: messages.Restarted) -> None:
+        self._retries.release(executor.owner)
         if execution := self._recorder.running(executor.node):
             execution.retry(executor.worker.heard_at)
+            self._watch(executor.owner)
+
+    def _on_logging(self, executor: Executor, logging: messages.Logging) -> None:
+        self._fetch_logs(executor, [path for path in executor.logs if path not in logging.paths])
+        executor.logs = logging.paths
+        self._recorder.logs_to(executor.node, logging.paths)
+
+    def _fetch_logs(self, executor: Executor, paths: Sequence[str]) -> None:
+        if not executor.worker.host.is_local and (folder := settings_of(self.config).ci_logs):
+            bring_home(executor.worker.host, paths, folder)
 
     def _on_fixture_timed(self, executor: Executor, timed: messages.FixtureTimed) -> None:
         if execution := self._recorder.running(executor.node):
             execution.add_fixture(timed)
 
     def _on_ended(self, executor: Executor, ended: messages.Ended) -> None:
-        executor.running = None
-        if not _caller_of(executor):
-            self._recorder.end(executor.node, executor.worker.heard_at, ended.seconds)
+        started, executor.running = executor.running, None
+        if executor.logs:
+            self._fetch_logs(executor, executor.logs)
+        if started and not executor.caller:
+            self._conclude(executor, started, executor.worker.heard_at, ended.seconds)
+
+    def _conclude(self, owner: Executor, started: messages.Started, time: float, seconds: float | None = None) -> bool:
+        """Give the case its row, or have it wait for a retry. Returns whether it waits."""
+        execution = self._recorder.running(owner.node)
+        retry = bool(started.retries and self.planning and self._retries.is_due(owner, started))
+        if retry and execution:
+            self._recorder.await_retry(owner.node, started.case, time, seconds)
+            self._announce_retry(execution)
+        else:
+            self._recorder.end(owner.node, time, seconds)
+        if self.planning and execution and not self.is_ending:
+            self.planning.after_attempt(owner, started, execution.has_passed, retry)
+        return retry
+
+    def _announce_retry(self, execution: Execution) -> None:
+        start, attempt = execution.start, execution.attempts[-1]
+        why = attempt.message.strip().partition("\n")[0][:200]
+        where = f"{attempt.result} on device {'+'.join(start.devices)}"
+        say(self.config, one_line(f"ciresults: retrying {start.nodeid} ({where}: {why})"))
 
     def postpone(self, executor: Executor, reports: Sequence[pytest.TestReport], ended: messages.Ended) -> None:
         """In place of ``Ended``: record the attempt but keep it from pytest, as another will give the verdict."""
         started, executor.running = executor.running, None
+        self._retries.release(executor)
         if started and (execution := self._recorder.running(executor.node)):
             for report in reports:
                 execution.add(report)
@@ -140,21 +203,24 @@ class Dispatcher:
     def _on_relayed(self, executor: Executor, event: Relayed) -> None:
         hook, arguments = getattr(self.config.hook, event.hook), event.arguments
         if event.hook == "pytest_runtest_logreport":
-            self._log(executor, arguments["report"])
+            report = arguments["report"]
+            if executor.node is not None:
+                vars(report)["node"] = executor.node
+            setattr(report, RELAYED, True)
+            if not self._retries.holds(executor.owner, event):
+                hook(report=report)
+            executor.saw_failure |= report.failed or hasattr(report, QUARANTINED)
         elif event.hook == "pytest_warning_recorded":
             hook.call_historic(kwargs=arguments)
         elif event.hook != "pytest_collectreport":
-            hook(**arguments)
+            if event.hook != "pytest_runtest_logfinish" or not self._retries.holds(executor.owner, event):
+                hook(**arguments)
         elif (text := str(arguments["report"].longrepr)) not in self._collection_reports:  # each worker tells it
             self._collection_reports.add(text)
             hook(**arguments)
 
-    def _log(self, executor: Executor, report: pytest.TestReport) -> None:
-        if executor.node is not None:
-            vars(report)["node"] = executor.node
-        setattr(report, RELAYED, True)
-        self.config.hook.pytest_runtest_logreport(report=report)
-        executor.saw_failure |= report.failed
+    def _publish(self, event: Relayed) -> None:
+        getattr(self.config.hook, event.hook)(**event.arguments)
 
     # ---- A fresh process for a warm worker's case ----
 
@@ -175,8 +241,13 @@ class Dispatcher:
         caller, request = fresh.caller
         if self._stand_ins.pop(caller, None) is None:
             return  # the caller has died meanwhile
-        if run_again and (execution := self._recorder.running(caller.node)):
+        is_ours = not (self.planning or run_again) and caller.running and self._retries.is_due(caller, caller.running)
+        if (run_again or is_ours) and (execution := self._recorder.running(caller.node)):
             execution.retry(wall_time())
+            if is_ours:
+                self._announce_retry(execution)
+                request = request._replace(address=request.address._replace(is_retry=True))
+            self._watch(caller)
             self._on_run_fresh(caller, request)
             return
         finishing, stop = fresh.worker.finishing, self._session.shouldfail or self._session.shouldstop or ""
@@ -239,16 +310,19 @@ class Dispatcher:
         if executor.node is not None:
             vars(report)["node"] = executor.node
         request = _RetryRequest(self.config, None if caller else self.scheduling, executor, started)
+        request.is_refused = self._retries.is_ours(executor.owner, started)
         self.config.hook.pytest_handlecrashitem(crashitem=nodeid, report=report, sched=request)
         if report.outcome == "rerun" and not request.was_made:  # type: ignore[comparison-overlap]
             report.outcome = "failed"
-        self._log(executor, report)
-        self.config.hook.pytest_runtest_logfinish(nodeid=nodeid, location=location)
+        self._on_relayed(executor, Relayed("pytest_runtest_logreport", {"report": report}))
+        self._on_relayed(executor, Relayed("pytest_runtest_logfinish", {"nodeid": nodeid, "location": location}))
+        tell_of_death(executor.worker.host, executor.logs, postmortem)
+        self._fetch_logs(executor, executor.logs)
         executor.running, executor.saw_failure = None, True
         if caller is None and request.was_made:
             self._recorder.await_retry(executor.node, started.case, wall_time())
         elif caller is None:
-            self._recorder.end(executor.node, wall_time())
+            self._conclude(executor, started, wall_time())
         return request.was_made
 
     # ---- The session ----
@@ -261,12 +335,14 @@ class Dispatcher:
         """Cases that have ended keep their results, even if their last messages are still in the inbox."""
         self.is_ending = True
         self.fleet.inbox.drain()
+        self._retries.publish_the_rest()
 
     # Before any summary, so that a crash of a worker while it exits is in all of them.
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_sessionfinish(self) -> Any:
         self.is_ending = True
         self.fleet.end_all()
+        self._retries.publish_the_rest()
         self.record.tally.advice += self.fleet.startups.advice(max(len(self.fleet.slots), 1))
         return (yield)
 
@@ -282,11 +358,11 @@ class _RetryRequest:
         self, config: pytest.Config, scheduling: Scheduling | None, executor: Executor, started: messages.Started
     ) -> None:
         self.config = config
-        self.was_made = False
+        self.was_made = self.is_refused = False
         self._scheduling, self._executor, self._started = scheduling, executor, started
 
     def mark_test_pending(self, nodeid: str) -> None:
         with suppress(NotImplementedError):  # older releases of pytest-rerunfailures let it end the run
-            if self._scheduling:
+            if self._scheduling and not self.is_refused:
                 self._scheduling.run_again(self._executor, self._started)
-            self.was_made = True
+            self.was_made = not self.is_refused

@@ -93,17 +93,38 @@ class Launch:
             )
         if self._settings.ci_widen and (lacking := complaint(Use.MARKS)):
             raise CiResultsError(lacking)
+        self._check_recovery()
         if self.mode is Mode.SERIAL:
             self.local = self._survey(self.request)
             self._pin(self.local)
+
+    def _check_recovery(self) -> None:
+        """These options often stand in an ini file. So where they cannot work, most say so and let the run go on."""
+        settings, option = self._settings, self._config.option
+        if settings.ci_retries and self.mode is Mode.XDIST and not self._launcher:
+            raise CiResultsError("--ci-retries needs our own scheduler; leave --dist out")
+        if settings.ci_retries and (self._launcher or self.mode is Mode.SERIAL):
+            self.notices.append(
+                f"--ci-retries is not used {f'under {self._launcher}' if self._launcher else 'without workers'}"
+            )
+        if settings.ci_progress and self.mode is Mode.SERIAL:
+            self.notices.append("--ci-progress is not used without workers")
+        if settings.ci_resume and getattr(option, "dist", None) == "each":
+            raise CiResultsError("--ci-resume cannot tell the workers of --dist=each apart; leave one of them out")
+        if settings.ci_logs and (lacking := complaint(Use.CAPTURE)):
+            raise CiResultsError(lacking)
+        if settings.ci_logs and getattr(option, "capture", None) != "fd":
+            self.notices.append("the logs get only tracebacks, since -s or --capture sends the output elsewhere")
 
     def _choose_workers(self) -> None:
         option, settings = self._config.option, self._settings
         # Where someone else's scheduler is installed, it too is the user's choice.
         other_schedulers = self._config.hook.pytest_xdist_make_scheduler.get_hookimpls()
         dist_chosen = option.dist != "no" or option.distload
-        wants_planner = self.request.pin or settings.ci_history or settings.ci_restart_on_failure
-        needs_worker = settings.ci_timeout or settings.ci_restart_on_failure
+        # The ranks of a launcher must all run the same cases, so none may retry or leave one out by itself.
+        steers = not self._launcher and (settings.ci_retries or settings.ci_deadline or settings.ci_progress)
+        wants_planner = self.request.pin or settings.ci_history or settings.ci_restart_on_failure or steers
+        needs_worker = settings.ci_timeout or settings.ci_restart_on_failure or steers
         only_tx = option.tx and not option.numprocesses
         if not (needs_worker or (dist_chosen or wants_planner if only_tx else option.numprocesses or self.request.pin)):
             return

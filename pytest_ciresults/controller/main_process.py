@@ -7,6 +7,7 @@ import signal
 import sys
 import traceback
 from collections.abc import Generator
+from typing import TYPE_CHECKING
 
 import pytest
 
@@ -18,6 +19,8 @@ from ..planning.estimates import for_env_type
 from ..protocol.briefing import Briefing, Connection
 from ..protocol.guardian import Exiting, Stopping
 from ..recording.run_record import RunRecord
+from ..util.atomic import write_errors
+from ..util.clock import now
 from ..util.environment import set_variables
 from ..util.errors import CiResultsError, usage_errors
 from ..util.open_files import allow_open_files
@@ -26,6 +29,10 @@ from .fleet import Fleet
 from .history import TimingCache, read_history
 from .launch import Launch, Mode, runs_cases
 from .serial_run import InProcessLink
+from .terminal import say
+
+if TYPE_CHECKING:
+    from ..config.quarantine import Entry
 
 
 class MainProcess:
@@ -38,6 +45,8 @@ class MainProcess:
         self._record: RunRecord | None = None
         self._guard: MainGuard | None = None
         self._has_begun = self._in_session = False
+        self._deadline = now() + self._settings.ci_deadline if self._settings.ci_deadline else None
+        self.quarantine: tuple[Entry, ...] = ()
 
     def around_conftests(self) -> Generator[None, None, None]:
         try:
@@ -81,10 +90,15 @@ class MainProcess:
         if self._launch and self._record:
             if settings.ci_csv_append and not settings.ci_csv:
                 raise CiResultsError("--ci-csv-append has no file to add to; also pass --ci-csv=PATH")
+            if settings.ci_resume and (settings.ci_csv_append or not settings.ci_csv):
+                raise CiResultsError("--ci-resume needs a file of its own; pass --ci-csv=PATH, and no --ci-csv-append")
+            if settings.ci_logs:
+                with write_errors(settings.ci_logs):
+                    settings.ci_logs.mkdir(parents=True, exist_ok=True)
             allow_open_files(0)
             if MainGuard.possible() and not getattr(options, "usepdb", False):
                 csv_path, run_id = self._record.files.own_place if self._record.files else (None, "")
-                self._guard = MainGuard(run_id, csv_path, settings.ci_csv_append)
+                self._guard = MainGuard(run_id, csv_path, settings.ci_csv_append, self._deadline)
             self._launch.pin_early()
 
     def configure(self) -> Connection | Briefing | None:
@@ -99,12 +113,19 @@ class MainProcess:
         register(launch)
         history, notices = read_history(settings.ci_history) if settings.ci_history else ({}, [])
         launch.notices += notices
+        if settings.ci_quarantine:
+            from ..config.quarantine import read_quarantine
+
+            self.quarantine = read_quarantine(settings.ci_quarantine)
+        resumption = self._record and self._record.resumption
         # A split never depends on this machine's Env Type, nor on its cache.
         briefing = Briefing(
             settings.portable(config.rootpath),
             launched=self._rank,
             unit=launch.unit,
             shard_timings=settings.ci_shard and for_env_type(history, None),
+            done=resumption.done if resumption else None,
+            quarantine=self.quarantine,
         )
         if self._record is None:
             return briefing
@@ -116,12 +137,16 @@ class MainProcess:
         register(dispatcher := Dispatcher(config, fleet, self._record))
         if launch.mode is Mode.PLANNED:
             from .planned_run import PlannedRun
+            from .progress import ProgressWatch
 
-            register(PlannedRun(config, dispatcher, lambda: history or cache.read()))
+            register(planned := PlannedRun(config, dispatcher, lambda: history or cache.read(), self._deadline))
+            register(ProgressWatch(config, dispatcher, lambda: planned.forecast, by_default=True))
         elif launch.mode is Mode.XDIST:
+            from .progress import ProgressWatch
             from .xdist_run import XdistRun
 
             register(XdistRun(config, dispatcher))
+            register(ProgressWatch(config, dispatcher, lambda: None, by_default=False))
         else:
             link = InProcessLink(dispatcher)
             return Connection(link.briefing, link)
@@ -137,10 +162,26 @@ class MainProcess:
         if self._guard:
             self._guard.relay_signals()
 
+    @pytest.hookimpl(trylast=True, specname="pytest_sessionstart")
+    def pytest_sessionstart_last(self) -> None:
+        for notice in self._record.notices if self._record else ():  # not in the header, which -q hides
+            say(self._config, f"ciresults: {notice}")
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtestloop(self) -> Generator[None, object, object]:
+        try:
+            return (yield)
+        finally:
+            if self._guard:
+                self._guard.deadline = None
+
     @pytest.hookimpl(tryfirst=True)
     def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
         if self._guard and excinfo.type is KeyboardInterrupt:
+            self._guard.deadline = None
             self._guard.tell(Stopping(terminated=False))
+        if self._guard and self._record:
+            self._record.met_deadline |= self._guard.met_deadline
 
     @staticmethod
     def _interrupted(interrupt: KeyboardInterrupt) -> int:

@@ -15,12 +15,13 @@ from ..compat.xdist import collection_difference, stop_status_line
 from ..config.settings import settings_of
 from ..planning import events
 from ..planning.estimates import Timings, for_env_type, with_timings
+from ..planning.forecast import Forecast
 from ..planning.jobs import Device, NextAttempt
 from ..planning.planner import Planner
 from ..protocol import messages, scratch
 from ..util.clock import now
 from ..util.errors import usage_errors
-from ..util.text import counted
+from ..util.text import counted, one_line
 from .dispatcher import Dispatcher
 from .executors.base import Executor
 from .executors.fresh import FreshExecutor
@@ -40,12 +41,18 @@ class PlannedRun:
     """Takes the place of xdist's loop. xdist still counts as the run's controller for other plugins."""
 
     def __init__(
-        self, config: pytest.Config, dispatcher: Dispatcher, timings: Callable[[], Mapping[str, Timings]]
+        self,
+        config: pytest.Config,
+        dispatcher: Dispatcher,
+        timings: Callable[[], Mapping[str, Timings]],
+        deadline: float | None,
     ) -> None:
         self._config = config
         self._dispatcher = dispatcher
         self._fleet = dispatcher.fleet
         self._timings = timings
+        self._deadline = deadline
+        self.forecast: Forecast | None = None
         self._restarts_on_failure = settings_of(config).ci_restart_on_failure
         self._warm: dict[int, WarmExecutor] = {}
         """By slot."""
@@ -59,9 +66,11 @@ class PlannedRun:
         self._is_planned = self._is_stopped = False
         self._interruption: str | None = None
         self._retries: dict[Executor, NextAttempt] = {}
-        """By the executor that died, until the planner hears of its end."""
+        """By the executor whose attempt failed, until the planner hears of that."""
+        self._retried: set[int] = set()
+        """The cases whose next attempts are retries of ours."""
         self._failed_on: defaultdict[int, list[list[Device]]] = defaultdict(list)
-        """For each case, the devices of each attempt that has died."""
+        """For each case, the devices of each attempt that has failed."""
         self._suspects: set[Executor] = set()
         """Those whose devices must be checked once they are gone."""
         self._retired: set[Device] = set()
@@ -75,14 +84,17 @@ class PlannedRun:
             messages.Finishing: self._on_finishing,
             Gone: self._on_gone,
         }
-        dispatcher.scheduling = self
+        dispatcher.scheduling = dispatcher.planning = self
 
     # ---- The loop ----
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionstart(self) -> None:
+        stop_status_line(self._config)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_xdist_setupnodes(self, specs: list[Spec]) -> Generator[None, None, None]:
         """xdist starts a worker for each spec that is left in the list. We start them when the planner says so."""
-        stop_status_line(self._config)
         yield
         self._specs, specs[:] = list(specs), []
 
@@ -105,7 +117,11 @@ class PlannedRun:
         fleet.inbox.run_until(lambda: self._planner.is_over)
         if self._interruption:
             raise session.Interrupted(self._interruption)
-        self._dispatcher.record.must_reach_every_case = True
+        record = self._dispatcher.record
+        if self._planner.withheld and not self._is_stopped and record.recorder.unreached:
+            record.met_deadline = True
+            raise session.Interrupted("the rest would not end before the deadline")
+        record.must_reach_every_case = True
         return True
 
     def _on_tick(self) -> None:
@@ -126,7 +142,8 @@ class PlannedRun:
             worker = self._warm[command.slot].worker
             issued = command.recallable and worker.host.run(scratch.issue_tickets, worker.scratch, len(command.cases))
             cases = self._widening.as_worker_counts(command.slot, command.cases) if self._widening else command.cases
-            worker.send(messages.RunCases(cases, bool(issued)))
+            retried = [own for own, case in zip(cases, command.cases) if case in self._retried] if self._retried else ()
+            worker.send(messages.RunCases(cases, bool(issued), retried))
         elif isinstance(command, events.Recall):
             worker = self._warm[command.slot].worker
             count = worker.host.run(scratch.recall_tickets, worker.scratch, command.number)
@@ -145,6 +162,8 @@ class PlannedRun:
             with usage_errors(pytest.UsageError):
                 granted = fleet.locks.try_take((fleet.hosts[host], name) for host, name in command.devices)
             self._tell(events.Locked(command.devices, granted))
+        elif isinstance(command, events.Condemn):
+            self._tell_of_bad_card(command)
         elif fleet.locks:
             fleet.locks.release([(fleet.hosts[host], name) for host, name in command.devices])
 
@@ -152,7 +171,8 @@ class PlannedRun:
         fleet, tell, slot = self._fleet, self._dispatcher.tell, self._fleet.slot_on(reservation.host)
         executor: Executor
         if self._collection:
-            cases = {case: self._collection.addresses[case] for case in reservation.cases}
+            addresses = self._collection.addresses
+            cases = {case: addresses[case]._replace(is_retry=case in self._retried) for case in reservation.cases}
             if len(cases) == 1 and cases[reservation.cases[0]].ranks:
                 executor = RanksExecutor(fleet, tell, slot, reservation.devices, cases)
             else:
@@ -217,7 +237,9 @@ class PlannedRun:
         if self._widening:
             self._widening.compare(collection, jobs, self._most_devices)
         self._stop_if_asked()
-        self._tell(events.Planned(jobs, fixtures, fleet.startup or 0.0))
+        self.forecast = Forecast(collection.nodeids, jobs, fixtures, timings, self._most_devices)
+        self._dispatcher.record.recorder.usual_seconds = self.forecast.begin
+        self._tell(events.Planned(jobs, fixtures, fleet.startup or 0.0, self._deadline))
 
     def _on_ask(self, executor: Executor, ask: messages.Ask) -> None:
         if executor in self._reservations:
@@ -228,7 +250,7 @@ class PlannedRun:
         elif ask.after_failure:
             self._check_health(executor)
         self._stop_if_asked()
-        self._tell(events.Asked(executor.worker.slot, may_stay=not must_leave))
+        self._tell(events.Asked(executor.worker.slot, not must_leave, ask.after_failure))
 
     def _on_started(self, executor: Executor, _: messages.Started) -> None:
         if executor not in self._reservations:
@@ -240,6 +262,8 @@ class PlannedRun:
 
     def _on_ended(self, executor: Executor, _: messages.Ended) -> None:
         self._stop_if_asked()
+        if self._retries and (retry := self._retries.pop(executor, None)):
+            self._tell(events.Retry(retry))
 
     def _on_finishing(self, executor: Executor, finishing: messages.Finishing) -> None:
         name = executor.worker.name
@@ -262,6 +286,17 @@ class PlannedRun:
         earlier.append(self._devices_of(executor))
         self._retries[executor] = NextAttempt(started.case, len(earlier) + 1, frozenset(chain(*earlier)))
 
+    def can_retry(self, started: messages.Started) -> bool:
+        return started.case >= 0 and not self._is_in_a_chain(started)
+
+    def after_attempt(self, executor: Executor, started: messages.Started, passed: bool, retry: bool) -> None:
+        if retry:
+            self._retried.add(started.case)
+            self.run_again(executor, started)
+        if self._retried and len(executor.worker.briefing.devices) == 1:
+            outcome: Any = "passed" if passed else "will be retried" if retry else "other"
+            self._tell(events.Tried(started.case, self._devices_of(executor)[0], executor.worker.name, outcome))
+
     def _is_in_a_chain(self, started: messages.Started | None) -> bool:
         return bool(started and self._collection and self._collection.jobs[started.case].shares_process)
 
@@ -272,7 +307,7 @@ class PlannedRun:
             self._suspects.discard(executor)
             self._check_health(executor)
         if died and not executor.saw_failure and self._is_in_a_chain(executor.latest):
-            self._dispatcher.remark(f"worker {worker.name} died among cases that depend on each other")
+            self._dispatcher.record.remark(f"worker {worker.name} died among cases that depend on each other")
             self._session.testsfailed += 1  # the rest of them may skip for want of the earlier ones
         self._stop_if_asked()
         if reservation := self._reservations.pop(executor, None):
@@ -284,7 +319,9 @@ class PlannedRun:
             return
         # A case that times out is the case's own fault. Any other end that we did not ask for could repeat for ever.
         is_timeout = gone.postmortem.timed_out and gone.postmortem.findings.state == "in a case"
-        if (died and not is_timeout) or (worker.finishing and not executor.was_sent_away):
+        latest = executor.latest if executor.saw_failure else None
+        is_excused = latest and (latest.quarantined or (retry and latest.case in self._retried))
+        if (died and not (is_timeout or is_excused)) or (worker.finishing and not executor.was_sent_away):
             self._count_crash(worker.name)
         del self._warm[worker.slot]
         self._tell(events.WorkerGone(worker.slot, replaceable=not gone.unreachable, retry=retry))
@@ -324,6 +361,14 @@ class PlannedRun:
             if device not in self._retired and (complaint := complaint_about(self._config, name, device[1])):
                 self._retire([device], f"device {device[1]} on {name} {complaint}, and was retired")
 
+    def _tell_of_bad_card(self, condemned: events.Condemn) -> None:
+        assert self._collection
+        (host, device), names = condemned.device, [self._collection.nodeids[case] for case in condemned.cases]
+        self._retired.add(condemned.device)
+        where = f"device {device} on {self._fleet.hosts[host].facts.name}"
+        evidence = f"{len(names)} cases in a row failed there and passed elsewhere ({', '.join(names[:5])})"
+        self._dispatcher.record.remark(one_line(f"{where} was retired: {evidence}"))
+
     def _on_host_lost(self, host: HostLink) -> None:
         """Without its agent, a host's locks are gone and nobody can tell how its workers end."""
         number = self._fleet.hosts.index(host)
@@ -334,7 +379,7 @@ class PlannedRun:
             self._stop()
 
     def _retire(self, devices: Sequence[Device], remark: str) -> None:
-        self._dispatcher.remark(remark)
+        self._dispatcher.record.remark(remark)
         self._retired.update(devices)
         for device in devices if not self._dispatcher.is_ending else ():
             self._tell(events.Retire(device))

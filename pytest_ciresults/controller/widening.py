@@ -89,7 +89,7 @@ class Widening:
         return [self._numbering[slot][1][case] for case in cases]
 
     def sift(self, executor: Executor, event: ExecutorEvent) -> None:
-        briefing, owner = executor.worker.briefing, executor.caller[0] if executor.caller else executor
+        briefing, owner = executor.worker.briefing, executor.owner
         if briefing.view == "narrow" and not briefing.only:
             if isinstance(event, messages.Collected):
                 assert self._dispatcher.scheduling

@@ -148,7 +148,8 @@ class XdistRun:
             self._fleet.inbox.run_until(lambda: followed.death)
             assert followed.death
             postmortem = followed.death.postmortem
-            if followed.worker.finishing or (postmortem.timed_out and postmortem.findings.state == "in a case"):
+            is_timeout = postmortem.timed_out and postmortem.findings.state == "in a case"
+            if followed.worker.finishing or is_timeout or (followed.running and followed.running.quarantined):
                 self._loop.forgive_crash()
         elif self._fleet.locks:  # its device goes back once its process is gone
             self._fleet.went_down(followed.worker, None)
@@ -204,7 +205,7 @@ class XdistRun:
     def _leave_lost_hosts(self) -> None:
         """Their locks are gone. xdist cannot take cases back from their workers, so the whole run stops."""
         for host in self._fleet.newly_lost_hosts() if self._fleet.locks else ():
-            self._dispatcher.remark(f"lost the connection to {host.facts.name}; its devices are no longer used")
+            self._dispatcher.record.remark(f"lost the connection to {host.facts.name}; its devices are no longer used")
             for followed in self._followed.values():
                 if followed.worker.host is host:
                     followed.worker.send(messages.Leave())

@@ -59,6 +59,14 @@ class Rank(NamedTuple):
     is_certain: bool
     """Whether the launcher itself has started this very command, and so has started it in every rank."""
 
+    def command(self) -> list[str]:
+        """The shortest that starts as many pytest processes."""
+        if self.launcher == "torchrun":
+            return ["torchrun", f"--nproc-per-node={self.size}", "-m", "pytest"]
+        if self.launcher == "msrun":
+            return ["msrun", f"--worker_num={self.size}", f"--local_worker_num={self.size}", "--join=True", "pytest"]
+        return [self.launcher, "-n", str(self.size), "pytest"]
+
 
 def variables_of_rank(rank: int, size: int, port: int) -> dict[str, str]:
     """As torchrun sets them on one host."""

@@ -6,21 +6,25 @@ import faulthandler
 import io
 import json
 import os
+import select
 import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..protocol.guardian import FAMILY_VARIABLE, PROBE, Alive, Enter, Exiting, Stopping, ToGuardian, encode
+from ..util.clock import now
 from ..util.environment import set_variables
 
 if TYPE_CHECKING:
     from ..protocol.scratch import Scratch
+
+PATIENCE = 30.0  # seconds for the scribe to answer
 
 _ORDERS_VARIABLE = "PYTEST_CIRESULTS_ORDERS"
 _BOOT = (
@@ -29,19 +33,23 @@ _BOOT = (
 )
 
 
-class _Guard:
-    def __init__(self, guardian: str, files: Sequence[int], own_session: bool, **orders: object) -> None:
+class _Companion:
+    """A small process beside this one, and the pipe to it."""
+
+    def __init__(
+        self, module: str, files: Sequence[int], own_session: bool, variables: Mapping[str, str], **orders: object
+    ) -> None:
         reader, writer = os.pipe()
         self._messages = io.FileIO(writer, "w", closefd=False)  # open until the process is gone, or _close
-        token, pidfd = os.urandom(8).hex(), _pidfd()
+        pidfd = _pidfd()
         handed = [reader] if pidfd is None else [reader, pidfd]
         path = [str(Path(__file__).parents[2]), *map(os.path.abspath, sys.path)]
-        orders.update(pid=os.getpid(), token=token, messages=reader, pidfd=pidfd, path=path)
-        boot = _BOOT.format(module=f"{__package__}.{guardian}")
-        # The shell leaves at once, so the guardian is no child that a test could wait for or count.
+        orders.update(messages=reader, pidfd=pidfd, path=path)
+        boot = _BOOT.format(module=f"{__package__}.{module}")
+        # The shell leaves at once, so the companion is no child that a test could wait for or count.
         subprocess.run(
             ["/bin/sh", "-c", '"$@" &', "sh", sys.executable, "-S", "-c", boot],
-            env={**os.environ, "PYTHONPATH": "", _ORDERS_VARIABLE: json.dumps(orders)},
+            env={**os.environ, **variables, "PYTHONPATH": "", _ORDERS_VARIABLE: json.dumps(orders)},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
@@ -52,19 +60,47 @@ class _Guard:
         )
         for fd in handed:
             os.close(fd)
-        family = f"{os.environ.get(FAMILY_VARIABLE, '')} {token}".strip()
-        self._leave_family = set_variables({FAMILY_VARIABLE: family})
-        os.register_at_fork(after_in_child=self._close)
 
     def tell(self, message: ToGuardian) -> None:
         with suppress(OSError, ValueError):  # without its guardian, a process still runs its tests
-            self._messages.write(encode(message))
+            data = encode(message)
+            while data := data[self._messages.write(data) :]:  # a signal can cut a long write short
+                pass
 
     def _close(self) -> None:
         with suppress(OSError, ValueError):
             fd = self._messages.fileno()
             self._messages.close()
             os.close(fd)
+
+
+class _Guard(_Companion):
+    def __init__(self, guardian: str, files: Sequence[int], own_session: bool, **orders: object) -> None:
+        token = os.urandom(8).hex()
+        super().__init__(guardian, files, own_session, {}, pid=os.getpid(), token=token, **orders)
+        family = f"{os.environ.get(FAMILY_VARIABLE, '')} {token}".strip()
+        self._leave_family = set_variables({FAMILY_VARIABLE: family})
+        os.register_at_fork(after_in_child=self._close)
+
+
+class Scribe(_Companion):
+    """It is of no family, as it must outlive a kill to write the last output. It then ends by itself."""
+
+    def __init__(self, outputs: Sequence[int]) -> None:
+        self._answers, answers = os.pipe()
+        super().__init__("scribe", [answers, *outputs], True, {FAMILY_VARIABLE: ""}, answers=answers, outputs=outputs)
+        os.close(answers)
+
+    def ask(self, message: ToGuardian) -> str | None:
+        """What has gone wrong with the logs, if anything. None if the scribe is gone or stuck."""
+        self.tell(message)
+        poll = select.poll()
+        poll.register(self._answers, select.POLLIN)
+        with suppress(OSError):
+            if not self._messages.closed and poll.poll(PATIENCE * 1000) and (line := os.read(self._answers, 4096)):
+                return line.decode(errors="replace").strip()
+        self._close()
+        return None
 
 
 def _pidfd() -> int | None:
@@ -134,9 +170,9 @@ def _hang_up(line: Sequence[int]) -> None:
 
 
 class MainGuard(_Guard):
-    """Makes SIGTERM act like Ctrl-C, and has the guardian end the run if neither gets through."""
+    """Makes SIGTERM and the deadline act like Ctrl-C, and has the guardian end the run if they do not get through."""
 
-    def __init__(self, run_id: str, csv_path: Path | None, appending: bool) -> None:
+    def __init__(self, run_id: str, csv_path: Path | None, appending: bool, deadline: float | None) -> None:
         (signals, self._signals), (faults, self._faults), stderr = os.pipe(), os.pipe(), os.dup(2)
         os.set_blocking(self._signals, False)
         super().__init__(
@@ -149,11 +185,14 @@ class MainGuard(_Guard):
             run_id=run_id,
             csv_path=csv_path and str(csv_path),
             appending=appending,
+            deadline=deadline,
         )
         for fd in (signals, faults, stderr):
             os.close(fd)
-        self.terminated = False
-        self._before: dict[int, Any] = {PROBE: signal.signal(PROBE, lambda *_: self.tell(Alive()))}
+        self.terminated = self.met_deadline = False
+        self.deadline = deadline
+        """Set to None once no case can begin, so that the run's files are written in peace."""
+        self._before: dict[int, Any] = {PROBE: signal.signal(PROBE, self._on_probe)}
         if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
             self._before[signal.SIGTERM] = signal.signal(signal.SIGTERM, self._on_sigterm)
         self._relayed: list[int] = []
@@ -184,6 +223,12 @@ class MainGuard(_Guard):
         elif not self.terminated:
             os.close(self._faults)
             self._close()
+
+    def _on_probe(self, *_: object) -> None:
+        self.tell(Alive())
+        if self.deadline is not None and now() >= self.deadline and not self.terminated:
+            self.terminated = self.met_deadline = True
+            raise KeyboardInterrupt("the deadline has passed")
 
     def _on_sigterm(self, *_: object) -> None:
         self.tell(Stopping(terminated=True))

@@ -1,4 +1,4 @@
-"""The guardian of pytest's main process: makes Ctrl-C and SIGTERM work where Python cannot.
+"""The guardian of pytest's main process: makes Ctrl-C, SIGTERM and the deadline work where Python cannot.
 
 It stays until the process is gone, so it also notices a crash while Python exits.
 """
@@ -12,6 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..protocol.guardian import PROBE, Alive, Exiting, Stopping
+from ..util.text import counted
 from .watching import Sign, Watch
 
 TIME_TO_ANSWER = 3.0
@@ -31,6 +32,7 @@ def main(
     run_id: str,
     csv_path: str | None,
     appending: bool,
+    deadline: float | None,
 ) -> None:
     watch = Watch(messages, pidfd)
     watch.on_input(signals, Sign.SIGNALLED)
@@ -39,6 +41,7 @@ def main(
     events = iter(watch)
     stopping = probed = False
     last_moment = float("inf")
+    watch.due_at(deadline)
     for event in events:
         if event is Sign.DIED or event is Sign.SILENT:
             return None
@@ -46,10 +49,13 @@ def main(
             break
         if isinstance(event, Alive):
             probed = False
-            watch.due_in(0.5 if stopping else None)  # a teardown may hang next
+            watch.due_at(time.monotonic() + 0.5 if stopping else deadline)  # a teardown may hang next
         elif event is Sign.DUE and (probed or time.monotonic() > last_moment):
-            return _end_stuck_run(pid, token, run_id, csv_path, appending)
+            is_late = deadline is not None and time.monotonic() >= deadline
+            return _end_stuck_run(pid, token, run_id, csv_path, appending, stderr if is_late else None)
         else:
+            if deadline is not None and time.monotonic() >= deadline:  # the probe tells the ward
+                stopping, last_moment = True, min(last_moment, deadline + TIME_AFTER_SIGTERM)
             if isinstance(event, Stopping):
                 stopping = True
                 if event.terminated:
@@ -68,7 +74,7 @@ def main(
             dump += watch.last_input
             told = told or _tell_of_crash(dump, event, stderr)
         elif sign is Sign.DUE:
-            return _end_stuck_run(pid, token, run_id, None, appending)
+            return _end_stuck_run(pid, token, run_id, None, appending, None)
         elif sign is Sign.DIED or (sign is Sign.SILENT and not event.lines_on_crash):
             break
     os.write(stderr, dump)
@@ -100,9 +106,12 @@ def _tell_of_crash(dump: bytes, exiting: Exiting, stderr: int) -> bool:
     return False
 
 
-def _end_stuck_run(pid: int, token: str, run_id: str, csv_path: str | None, appending: bool) -> None:
+def _end_stuck_run(
+    pid: int, token: str, run_id: str, csv_path: str | None, appending: bool, tell_of_deadline: int | None
+) -> None:
     from .family import kill_family
 
+    missing = "the remaining cases"
     try:
         if csv_path:
             from ..results.appending import close_for_stuck_run
@@ -111,6 +120,9 @@ def _end_stuck_run(pid: int, token: str, run_id: str, csv_path: str | None, appe
             with suppress(OSError):
                 os.kill(pid, signal.SIGSTOP)
             why = "the run was told to stop while this case hung in native code"
-            close_for_stuck_run(Path(csv_path), run_id, appending, why)
+            missing = counted(close_for_stuck_run(Path(csv_path), run_id, appending, why), "case")
+        if tell_of_deadline is not None:
+            text = f"\nciresults: pytest hung, and was killed; {missing} did not run before the deadline\n"
+            os.write(tell_of_deadline, text.encode())
     finally:
         kill_family(pid, token, alive=True)

@@ -52,6 +52,9 @@ class Watch:
     def due_in(self, seconds: float | None) -> None:
         self._due = None if seconds is None else time.monotonic() + seconds
 
+    def due_at(self, moment: float | None) -> None:
+        self._due = moment
+
     def __iter__(self) -> Iterator[ToGuardian | Sign]:
         unread = b""
         while True:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from bisect import insort
 from collections import Counter, defaultdict
 from collections.abc import Collection, Container, Iterable, Iterator, Sequence
+from typing import Callable
 
 from .events import Reservation
 from .jobs import ALL_DEVICES, ALL_LEFT, Device, Job
@@ -39,17 +40,19 @@ class Allocation:
         self._reserved: dict[Device, Reservation] = {}
         self.pending: list[Reservation] = []
         """The reservations whose process has not started."""
+        self.suspects: set[Device] = set()
+        """They get no more work until it is known whether they are bad."""
 
     # ---- Single devices ----
 
     def is_open(self, device: Device) -> bool:
         """Whether a warm worker may run there."""
-        return device not in self._retired and device not in self._reserved
+        return device not in self._retired and device not in self._reserved and device not in self.suspects
 
     @property
     def is_constrained(self) -> bool:
         """Whether any device is closed to warm workers."""
-        return bool(self._retired or self._reserved)
+        return bool(self._retired or self._reserved or self.suspects)
 
     def is_retired(self, device: Device) -> bool:
         return device in self._retired
@@ -106,6 +109,15 @@ class Allocation:
             else:
                 insort(self._waiting[job.devices], (-job.rank, job.seconds or 0.0, -case))
 
+    def withdraw(self, is_unwanted: Callable[[int], bool]) -> list[int]:
+        """Remove waiting cases, and return them."""
+        gone = {-entry[-1] for waiting in self._waiting.values() for entry in waiting if is_unwanted(-entry[-1])}
+        gone.update(filter(is_unwanted, self._last))
+        for waiting in self._waiting.values() if gone else ():
+            waiting[:] = [entry for entry in waiting if -entry[-1] not in gone]
+        self._last = [case for case in self._last if case not in gone]
+        return sorted(gone)
+
     def admit_last(self) -> None:
         if self._last and not (self._processes or self._reserved or self.has_requests):
             self._waiting[ALL_LEFT], self._last = sorted((0, 0.0, -case) for case in self._last), []
@@ -124,7 +136,8 @@ class Allocation:
             while taken := self._reserve_widest(host, free[: max(len(free) - spare, 0)]):
                 free = [name for name in free if name not in taken]
             if not any(reservation.host == host for reservation in self._reserved.values()):
-                self._reserve_widest(host, [*free, *(name for name in names if name not in free)])
+                others = (name for name in names if name not in free)
+                self._reserve_widest(host, [*free, *sorted(others, key=lambda name: (host, name) in self.suspects)])
 
     def _reserve_widest(self, host: int, names: Sequence[str]) -> Sequence[str]:
         """Returns the devices that it took. The first of ``names`` are the best."""
@@ -134,8 +147,7 @@ class Allocation:
             waiting, width = self._waiting[need], self._width(need, host)
             for index in reversed(range(len(waiting))):
                 case = -waiting[index][-1]
-                if self._jobs[case].group not in groups_running:
-                    chosen = sorted(names, key=lambda name: (host, name) in self._avoid.get(case, ()))[:width]
+                if self._jobs[case].group not in groups_running and (chosen := self._choose(case, host, names, width)):
                     in_order = tuple(name for name in self._healthy[host] if name in chosen)
                     sees_all = need == ALL_LEFT or width == max(self._sizes)
                     reservation = Reservation(self._take_with_companions(waiting, index), host, in_order, sees_all)
@@ -143,6 +155,13 @@ class Allocation:
                     self._reserved.update(dict.fromkeys(devices_of(reservation), reservation))
                     return chosen
         return ()
+
+    def _choose(self, case: int, host: int, names: Sequence[str], width: int) -> Sequence[str]:
+        """None of ``names`` for a retry that can do better by waiting for other devices of the host."""
+        avoided = {name for each, name in self._avoid.get(case, ()) if each == host}.intersection(self._healthy[host])
+        chosen = sorted(names, key=avoided.__contains__)[:width]
+        unavoidable = max(width - (len(self._healthy[host]) - len(avoided)), 0)
+        return chosen if len(avoided.intersection(chosen)) <= unavoidable else ()
 
     def _take_with_companions(self, waiting: list[tuple[int, float, int]], index: int) -> tuple[int, ...]:
         case = -waiting.pop(index)[-1]

@@ -33,8 +33,8 @@ class Backlog:
     then end sooner, and it cuts the batch where both workers end at about the same time.
     """
 
-    def __init__(self, costs: Costs, workers: int, may_take: Callable[[Device, Collection[Device]], bool]) -> None:
-        """``may_take`` says whether a device must take an attempt that should avoid certain devices."""
+    def __init__(self, costs: Costs, workers: int, may_take: Callable[[Device, Batch], bool]) -> None:
+        """``may_take`` says whether a retry may start on a device now."""
         self._may_take = may_take
         self._costs = costs
         self._workers = workers
@@ -76,7 +76,7 @@ class Backlog:
         return sum(1 if batch.tied else len(batch.cases) for batch in waiting)
 
     def has_work_for(self, device: Device) -> bool:
-        return bool(self._queue) or any(self._may_take(device, batch.avoid) for batch in self._first)
+        return bool(self._queue) or any(not batch.avoid or self._may_take(device, batch) for batch in self._first)
 
     def put_back(self, cases: list[int], *, tied: bool = False, first: bool = False) -> None:
         if not cases:
@@ -97,12 +97,13 @@ class Backlog:
             rest = [batch for batch in waiting if batch.tied and jobs[batch.cases[0]].group == group]
             cases += (case for batch in rest for case in batch.cases)
             self._fill_queue(batch for batch in waiting if batch not in rest)
-        self._first.append(batch_of(cases, self._costs, group is not None)._replace(avoid=attempt.avoid))
+        retries = sum(bool(batch.avoid) for batch in self._first)  # they go first, as a device may wait for them
+        self._first.insert(retries, batch_of(cases, self._costs, group is not None)._replace(avoid=attempt.avoid))
 
     def next_for(self, device: Device, own: Workload, busy: Mapping[int, Workload], now: float) -> Batch | Share | None:
         """``busy`` has the workers that hold cases which they have not begun."""
         for index, batch in enumerate(self._first):
-            if self._may_take(device, batch.avoid):
+            if not batch.avoid or self._may_take(device, batch):
                 return self._first.pop(index)
         if not self._queue:
             return self.share_for(own.held, busy, now)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple, Union
+from typing import Literal, NamedTuple, Union
 
 from .jobs import Device, Fixture, Job, NextAttempt
 
@@ -32,6 +32,7 @@ class Planned(NamedTuple):
     fixtures: Sequence[Fixture] = ()
     startup: float = 0.0
     """The seconds that a new worker needs before it can run a case."""
+    deadline: float | None = None
 
 
 class Asked(NamedTuple):
@@ -40,6 +41,7 @@ class Asked(NamedTuple):
     slot: int
     may_stay: bool = True
     """False if it must be replaced instead."""
+    after_failure: bool = False
 
 
 class CaseBegan(NamedTuple):
@@ -83,6 +85,21 @@ class FreshGone(NamedTuple):
     retry: NextAttempt | None = None
 
 
+class Retry(NamedTuple):
+    """A case has failed in a process that lives on, and must run again."""
+
+    attempt: NextAttempt
+
+
+class Tried(NamedTuple):
+    """An attempt on one device has ended. Told only in a run with retries."""
+
+    case: int
+    device: Device
+    process: str
+    outcome: Literal["passed", "will be retried", "other"]
+
+
 class Widen(NamedTuple):
     """The case has skipped itself, and must run again with all devices in view."""
 
@@ -99,7 +116,20 @@ class Stop(NamedTuple):
 
 
 Event = Union[
-    Tick, Planned, Asked, CaseBegan, FixtureUsed, Recalled, Locked, WorkerGone, FreshGone, Widen, Retire, Stop
+    Tick,
+    Planned,
+    Asked,
+    CaseBegan,
+    FixtureUsed,
+    Recalled,
+    Locked,
+    WorkerGone,
+    FreshGone,
+    Retry,
+    Tried,
+    Widen,
+    Retire,
+    Stop,
 ]
 
 # ---- Commands ----
@@ -140,4 +170,11 @@ class Unlock(NamedTuple):
     devices: tuple[Device, ...]
 
 
-Command = Union[StartWorker, Give, SendAway, StartFresh, Recall, Lock, Unlock]
+class Condemn(NamedTuple):
+    """The planner has retired a device, on which these cases failed in a row before they passed elsewhere."""
+
+    device: Device
+    cases: Sequence[int]
+
+
+Command = Union[StartWorker, Give, SendAway, StartFresh, Recall, Lock, Unlock, Condemn]

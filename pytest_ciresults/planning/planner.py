@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from enum import IntEnum, auto
 from typing import Any, Callable
 
@@ -12,8 +12,10 @@ from .allocation import Allocation, devices_of
 from .backlog import Backlog, Share
 from .batches import Batch
 from .costs import Costs
+from .deadline import Deadline
 from .events import Command, Event
 from .jobs import Device, NextAttempt, Slot
+from .suspicion import Suspicion
 from .workload import Workload
 
 
@@ -33,11 +35,12 @@ class Planner:
     An event only changes what the planner knows. After each, ``_advance`` compares that with what should
     be, and returns the commands that close the gap:
 
-    1. Cases that need devices to themselves get reservations. Workers on those devices give their cases back.
-    2. Each worker that asks gets a batch, or a share of another's batch, or is sent away.
-    3. A reservation whose devices are empty gets its fresh process.
-    4. A vacant slot gets a worker if there is work for it.
-    5. The locks of empty devices go back.
+    1. A device on which cases fail that pass elsewhere is closed, for a while or for good.
+    2. Cases that need devices to themselves get reservations. Workers on those devices give their cases back.
+    3. Each worker that asks gets a batch, or a share of another's batch, or is sent away.
+    4. A reservation whose devices are empty gets its fresh process.
+    5. A vacant slot gets a worker if there is work for it.
+    6. The locks of empty devices go back.
 
     ``Recall`` and ``Lock`` are questions. ``_advance`` stops at a question, and goes on from the answer.
     """
@@ -73,6 +76,10 @@ class Planner:
         """The locks that other runs have held since the last tick."""
         self._waits_for_lock = False
         self._recall = to.Recall(0, 0)
+        self._suspicion = Suspicion()
+        self._deadline: Deadline | None = None
+        self.withheld: list[int] = []
+        """The cases that would not have ended before the deadline."""
         self._is_steady = False
         """True while every slot works and no device is closed. An answer is then all that a worker's question needs."""
 
@@ -85,6 +92,8 @@ class Planner:
         self._now, kind = now, type(event)
         _HANDLERS[kind](self, event)
         if kind is to.CaseBegan or kind is to.FixtureUsed:  # they change no decision at once
+            return []
+        if kind is to.Tried and not (self._suspicion or self._allocation.suspects):
             return []
         if isinstance(event, to.Asked) and self._is_steady and self._states[event.slot] is _State.ASKING:
             assert self._backlog is not None
@@ -112,14 +121,21 @@ class Planner:
         self._costs = Costs(event.jobs, event.fixtures)
         self._backlog = Backlog(self._costs, len(self._slots), self._may_take)
         self._startup = event.startup
+        self._deadline = None if event.deadline is None else Deadline(event.deadline, self._costs)
         self._allocation.plan(self._costs.jobs)
 
     def _on_asked(self, event: to.Asked) -> None:
-        self._take_all_back(event.slot)
-        if self._states[event.slot] is not _State.LEAVING:
-            self._set(event.slot, _State.ASKING)
-            if not event.may_stay:
-                self._must_leave.add(event.slot)
+        slot, load = event.slot, self._busy.get(event.slot)
+        device, is_leaving = self._slots[slot].device, self._states[slot] is _State.LEAVING
+        if load and load.tied and event.may_stay and not is_leaving:  # a failure does not split a group
+            load.end(self._now)
+        else:
+            self._take_all_back(slot)
+            # After two failures in a row, only a new process can tell whether the card is to blame.
+            if not event.may_stay or (event.after_failure and self._suspicion.doubts(device)):
+                self._must_leave.add(slot)
+        if not is_leaving:
+            self._set(slot, _State.ASKING)
 
     def _on_case_began(self, event: to.CaseBegan) -> None:
         load = self._loads[event.slot]
@@ -159,6 +175,17 @@ class Planner:
         self._allocation.request(event.unbegun)
         self._retry(event.retry)
 
+    def _on_retry(self, event: to.Retry) -> None:
+        self._retry(event.attempt)
+
+    def _on_tried(self, event: to.Tried) -> None:
+        if event.outcome == "passed":
+            self._suspicion.passed(event.case, event.device)
+        elif event.outcome == "will be retried":
+            self._suspicion.failed(event.case, event.device, event.process)
+        else:
+            self._suspicion.strike_off(event.case)
+
     def _retry(self, attempt: NextAttempt | None) -> None:
         if attempt is None or self._backlog is None:
             return
@@ -171,9 +198,11 @@ class Planner:
         jobs = self._costs.jobs
         jobs[event.case] = jobs[event.case].widened(event.isolated)
         self._allocation.request([event.case])
+        self._suspicion.strike_off(event.case)
 
     def _on_retire(self, event: to.Retire) -> None:
         self._allocation.retire(event.device)
+        self._suspicion.acquit(event.device)
 
     def _on_stop(self, _: to.Stop) -> None:
         self._stopped = True
@@ -202,6 +231,10 @@ class Planner:
             if not self._allocation.pending:
                 yield from self._start_workers(len(self._slots))
         else:
+            if self._suspicion or self._allocation.suspects:
+                yield from self._judge_devices()
+            if self._deadline:
+                self._withhold_reserved()
             if not self._backlog:
                 self._allocation.admit_last()
             if self._allocation.has_requests:
@@ -221,6 +254,33 @@ class Planner:
             if state in (_State.STARTING, _State.ASKING, _State.WORKING) and chosen(slot):
                 self._set(slot, _State.LEAVING)
                 yield to.SendAway(slot)
+
+    def _usable_devices(self) -> set[Device]:
+        reachable = (each.device for each, state in zip(self._slots, self._states) if state is not _State.CLOSED)
+        return {device for device in reachable if not self._allocation.is_retired(device)}
+
+    def _judge_devices(self) -> Iterator[Command]:
+        """One device always stays open."""
+        for device, cases in self._suspicion.guilty().items():
+            if self._usable_devices() - {device}:
+                self._on_retire(to.Retire(device))
+                yield to.Condemn(device, cases)
+        waiting = self._suspicion.waiting()
+        self._allocation.suspects = waiting if self._usable_devices() - waiting else set()
+
+    def _withhold(self, cases: Sequence[int]) -> None:
+        self.withheld += cases
+        for case in cases if self._suspicion else ():
+            self._suspicion.strike_off(case)
+
+    def _is_too_late_for(self, case: int) -> bool:
+        return self._deadline is not None and not self._deadline.allows(case, self._now)
+
+    def _withhold_reserved(self) -> None:
+        for reservation in [each for each in self._allocation.pending if any(map(self._is_too_late_for, each.cases))]:
+            self._allocation.release(reservation)
+            self._allocation.request(reservation.cases)
+        self._withhold(self._allocation.withdraw(self._is_too_late_for))
 
     def _reserve(self, backlog: Backlog) -> None:
         # Any worker can report that such a case's needs are not met.
@@ -258,9 +318,11 @@ class Planner:
     def _answer(self, slot: int, backlog: Backlog) -> Command:
         place = self._slots[slot]
         load = self._loads.get(slot) or self._loads.setdefault(slot, Workload(self._costs))
-        choice = None
-        if slot not in self._must_leave and self._allocation.is_open(place.device):
-            choice = backlog.next_for(place.device, load, self._busy, self._now)
+        choice: Batch | Share | None = None
+        if load.cases:
+            choice = Batch(list(load.cases), 0.0, tied=True)
+        elif slot not in self._must_leave and self._allocation.is_open(place.device):
+            choice = self._next_in_time(place.device, load, backlog)
         if choice is None:
             self._set(slot, _State.LEAVING)
             return to.SendAway(slot)
@@ -269,17 +331,31 @@ class Planner:
         if not (choice.tied or place.recallable):
             backlog.put_back(choice.cases[1:], first=True)
             choice = Batch(choice.cases[:1], 0.0)
-        load.give(choice, place.recallable and not choice.tied, self._now)
+        load.give(choice, place.recallable and not (choice.tied or choice.avoid), self._now)
         self._busy[slot] = load
         self._set(slot, _State.WORKING)
         return to.Give(slot, choice.cases, load.recallable)
 
-    def _may_take(self, device: Device, avoid: Collection[Device]) -> bool:
-        """An attempt goes to a device that it should avoid only if no other is left."""
-        return device not in avoid or all(
-            each.device in avoid or state is _State.CLOSED or self._allocation.is_retired(each.device)
-            for each, state in zip(self._slots, self._states)
-        )
+    def _next_in_time(self, device: Device, load: Workload, backlog: Backlog) -> Batch | Share | None:
+        while isinstance(choice := backlog.next_for(device, load, self._busy, self._now), Batch) and self._deadline:
+            own, for_others, late = self._deadline.divide(choice, self._now, load.held)
+            backlog.put_back(for_others)
+            self._withhold(late)
+            if own:
+                return choice._replace(cases=own)
+        return choice
+
+    def _may_take(self, device: Device, retry: Batch) -> bool:
+        """A retry goes where it has not failed, and best where no case just has. It never runs beside its group."""
+        group = self._costs.jobs[retry.cases[0]].group
+        if group is not None and any(self._loads[slot].group == group for slot in self._in_state[_State.WORKING]):
+            return False
+
+        def drawbacks(each: Device) -> tuple[bool, bool]:
+            return each in retry.avoid, self._suspicion.doubts(each)
+
+        others = self._usable_devices() - self._allocation.suspects
+        return all(drawbacks(device) <= drawbacks(each) for each in others)
 
     def _start_reserved(self) -> Iterator[Command]:
         for reservation in list(self._allocation.pending):
@@ -334,6 +410,8 @@ _HANDLERS: dict[type, Callable[[Planner, Any], None]] = {
     to.Locked: Planner._on_locked,
     to.WorkerGone: Planner._on_worker_gone,
     to.FreshGone: Planner._on_fresh_gone,
+    to.Retry: Planner._on_retry,
+    to.Tried: Planner._on_tried,
     to.Widen: Planner._on_widen,
     to.Retire: Planner._on_retire,
     to.Stop: Planner._on_stop,

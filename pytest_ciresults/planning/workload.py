@@ -16,6 +16,8 @@ class Workload:
         self.cases: deque[int] = deque()
         """Given and not yet begun."""
         self.tied = False
+        self.group: str | None = None
+        """That of a tied batch."""
         self.recallable = False
         self.held: set[int] = set()
         """The fixtures that the worker has, once its running case is set up."""
@@ -35,6 +37,7 @@ class Workload:
     def give(self, batch: Batch, recallable: bool, now: float) -> None:
         self.cases = deque(batch.cases)
         self.tied, self.recallable = batch.tied, recallable
+        self.group = self._costs.jobs[batch.cases[0]].group if batch.tied else None
         self._excess, self._revision = None, -1
         self._given_at, self._given_count = now, len(batch.cases)
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Callable, Literal, NamedTuple
 
 if TYPE_CHECKING:
+    from ..config.quarantine import Entry
     from ..devices.launchers import Rank
     from ..devices.survey import Survey
     from ..planning.estimates import Timings
@@ -26,6 +27,10 @@ class Address(NamedTuple):
     isolated: bool
     ranks: int = 0
     """The most processes that run the case together, one for each device. 0 for an ordinary case."""
+    retries: int = 0
+    quarantined: bool = False
+    """These two are for a process that dies before it can tell them itself."""
+    is_retry: bool = False
 
 
 class Briefing(NamedTuple):
@@ -62,6 +67,9 @@ class Briefing(NamedTuple):
     locks: tuple[str, ...] = ()
     """The paths of its devices' locks."""
     shard_timings: Timings | None = None
+    done: Mapping[str, int] | None = None
+    """Under ``--ci-resume``: the number of good rows of each node id that has a row."""
+    quarantine: tuple[Entry, ...] = ()
 
 
 class Connection(NamedTuple):

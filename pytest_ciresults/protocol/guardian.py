@@ -5,12 +5,14 @@ from __future__ import annotations
 import json
 import signal
 from collections.abc import Mapping
-from typing import Literal, NamedTuple, Protocol, Union
+from typing import Literal, NamedTuple, Protocol, Union, get_args
 
 # Holds a token for each guarded ancestor, and so marks a process even after it has left its parent.
 FAMILY_VARIABLE = "PYTEST_CIRESULTS_FAMILY"
 # Asks a guarded process for its stack or for a sign of life. Where nobody handles it, it does nothing.
 PROBE = signal.SIGURG
+# Under --ci-logs, pytest's report has this much of each end of a phase's output.
+REPORT_BYTES = 2**19
 
 Activity = Literal["starting", "in a case", "between cases", "waiting", "finishing", "finished", "broken"]
 
@@ -43,8 +45,28 @@ class Exiting(NamedTuple):
     """What to add to which journal if Python crashes while it exits, by faulthandler's name for the crash."""
 
 
-ToGuardian = Union[Enter, Alive, Stopping, Exiting]
-_KINDS = {kind.__name__: kind for kind in (Enter, Alive, Stopping, Exiting)}
+class BeginLog(NamedTuple):
+    """To the scribe, as the next two."""
+
+    path: str
+    heading: str
+
+
+class Drain(NamedTuple):
+    """Copy the rest of the output, and empty one capture file. The scribe answers with a line."""
+
+    stream: int
+
+
+class EndLog(NamedTuple):
+    """The scribe answers with a line if the log is kept."""
+
+    keep: bool
+    epilogue: str = ""
+
+
+ToGuardian = Union[Enter, Alive, Stopping, Exiting, BeginLog, Drain, EndLog]
+_KINDS = {kind.__name__: kind for kind in get_args(ToGuardian)}
 
 
 def encode(message: ToGuardian) -> bytes:

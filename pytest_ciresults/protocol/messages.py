@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol, Union
 
 if TYPE_CHECKING:
+    from ..config.quarantine import Entry
     from ..planning.jobs import Fixture, Job
     from ..results.records import Shard
     from ..util.environment import Variables
@@ -37,6 +38,14 @@ class NotCollected(NamedTuple):
     message: str
 
 
+class Resumed(NamedTuple):
+    """Under ``--ci-resume``: the node ids of the selected cases that have a row."""
+
+    done: Sequence[str]
+    """These are left out."""
+    again: Sequence[str]
+
+
 class Collected(NamedTuple):
     """The worker knows its cases. Only a worker that asks for cases fills in what the planner needs."""
 
@@ -53,6 +62,9 @@ class Collected(NamedTuple):
     """Of an order that several workers cannot keep."""
     imports: Mapping[str, float] = {}
     """The seconds of its start-up that went into each package, if it was told to time them."""
+    resumed: Resumed | None = None
+    unmatched: Sequence[Entry] = ()
+    """The entries of the quarantine that name no case."""
 
 
 class Ask(NamedTuple):
@@ -69,10 +81,20 @@ class Started(NamedTuple):
     level: str
     devices: tuple[str, ...] = ()
     """Set where they are not the worker's own."""
+    retries: int = 0
+    quarantined: bool = False
+    log: str = ""
+    """A path on the worker's host."""
 
 
 class Restarted(NamedTuple):
     """Another plugin runs the current case again, in the same process."""
+
+
+class Logging(NamedTuple):
+    """The current attempt has other logs than ``Started`` told."""
+
+    paths: Sequence[str]
 
 
 class FixtureTimed(NamedTuple):
@@ -107,7 +129,9 @@ class Finishing(NamedTuple):
     details: str = ""
 
 
-FromWorker = Union[Placed, NotCollected, Collected, Ask, Started, Restarted, FixtureTimed, RunFresh, Ended, Finishing]
+FromWorker = Union[
+    Placed, NotCollected, Collected, Ask, Started, Restarted, Logging, FixtureTimed, RunFresh, Ended, Finishing
+]
 
 # ---- To a worker ----
 
@@ -116,6 +140,8 @@ class RunCases(NamedTuple):
     cases: Sequence[int]
     with_tickets: bool
     """Whether the worker must take a ticket for each case. See ``scratch``."""
+    retried: Sequence[int] = ()
+    """Those of the cases that have failed, and need a fresh process."""
 
 
 class Leave(NamedTuple):

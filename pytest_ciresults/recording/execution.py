@@ -9,25 +9,34 @@ import pytest
 
 from ..compat.pytest import crash_message, is_subtest, skip_reason, subtest_name, traceback_places
 from ..protocol.messages import FixtureTimed
-from ..results.records import FAILING, Attempt, Case, FixtureUse, Result, Start, Stay
+from ..results.records import BROKEN, FAILING, Attempt, Case, FixtureUse, Result, Start, Stay
 from ..util.clock import wall_time
+from ..util.secrets import keepable
 from ..util.text import storable
-from .messages import keepable
 
 PHASES = ("setup", "call", "teardown")
 CLOCK_SLACK = 0.05  # seconds by which pytest's duration of a phase may pass our own of the whole case
+QUARANTINED = "ciresults_quarantined"  # set on a report that had failed before the quarantine excused it
 
 _PYTEST_TIMEOUT = re.compile(r"(rank \d+: )?Failed: Timeout \(?>")
+
+
+def has_failed(report: pytest.TestReport) -> bool:
+    """Also true of a "rerun", which is a failure that another plugin will retry."""
+    return report.outcome != "passed" and (report.outcome != "skipped" or hasattr(report, QUARANTINED))
 
 
 class Execution:
     """A case from its first start to its last teardown, over all its attempts."""
 
-    def __init__(self, start: Start) -> None:
+    def __init__(self, start: Start, keeps_all_logs: bool = False) -> None:
         self.start = start
         """With the place of the latest attempt."""
-        self._attempts: list[Attempt] = []
-        self._stays: list[Stay] = []
+        self._keeps_all_logs = keeps_all_logs
+        self._attempts = [replace(each, stay=None) for each in start.earlier]
+        self._stays = [each.stay or Stay(start.ip, start.devices, start.time, start.time) for each in start.earlier]
+        self.failures = 0
+        """How many attempts have failed in this run."""
         self._fixtures: list[FixtureTimed] = []
         self._record: Case | None = None
         self._first_attempt_here = 0
@@ -47,9 +56,14 @@ class Execution:
         return "teardown" in self._phases
 
     @property
-    def has_failed(self) -> bool:
+    def has_passed(self) -> bool:
         """Whether the last attempt that has ended did."""
-        return bool(self._attempts) and self._attempts[-1].result in FAILING
+        return self._attempts[-1].result in ("pass", "xpass")
+
+    @property
+    def attempts(self) -> tuple[Attempt, ...]:
+        """Those that have ended."""
+        return tuple(replace(attempt, stay=stay) for attempt, stay in zip(self._attempts, self._stays))
 
     def retry(self, time: float, start: Start | None = None) -> None:
         """Begin another attempt, in a new process if there is a ``start``."""
@@ -76,7 +90,7 @@ class Execution:
         if report.outcome == "passed":
             if when == "call" and not (subtest or self._result):
                 self._result = "xpass" if hasattr(report, "wasxfail") else "pass"
-        elif report.outcome != "skipped":  # "failed", or "rerun" for a failure that will be retried
+        elif has_failed(report):
             self._fail(report, f"{subtest_name(report)} " if subtest else "")
         elif not subtest and self._result not in FAILING:
             self._result = "xfail" if hasattr(report, "wasxfail") else "skip"
@@ -121,12 +135,10 @@ class Execution:
     def record(self, time: float, utc_offset: int, seconds: float | None = None) -> Case:
         if self._record is None:
             self.leave_process(time, seconds)
-            attempts = self._attempts
-            if len(attempts) > 1:
-                attempts = [replace(attempt, stay=stay) for attempt, stay in zip(attempts, self._stays)]
+            attempts = self.attempts if len(self._attempts) > 1 else tuple(self._attempts)
             total = round(sum([attempt.seconds for attempt in attempts]), 3)
             self._record = self.start.ended(
-                time, tuple(attempts), total, utc_offset, self._failure_line, *self._fixture_fields()
+                time, attempts, total, utc_offset, self._failure_line, *self._fixture_fields()
             )
         return self._record
 
@@ -139,14 +151,16 @@ class Execution:
         return round(narrower, 3), round(session, 3), uses
 
     def _end_attempt(self, time: float) -> None:
-        if not (self._phases or self._result) and self._attempts:
+        if not (self._phases or self._result) and len(self._attempts) > self._first_attempt_here:
             return
         phases = self._phases
         setup, call, teardown = phases.get("setup", 0.0), phases.get("call", 0.0), phases.get("teardown", 0.0)
         if not (phases or self._result):
             self._result, self._message = "error", "the case ended without any report"
         # A case whose body never ran has not passed.
-        self._attempts.append(Attempt(self._result or "skip", setup, call, teardown, self._message))
+        logs = self.start.logs if self._keeps_all_logs or self._result in FAILING else ()
+        self._attempts.append(Attempt(self._result or "skip", setup, call, teardown, self._message, None, logs))
+        self.failures += self._result in BROKEN
         since, until = round(self._since, 3), round(self._ended_at or time, 3)
         self._stays.append(Stay(self.start.ip, self.start.devices, since, max(since, until)))
         self._phases, self._result = {}, None

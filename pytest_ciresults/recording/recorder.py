@@ -2,26 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
-from typing import Callable, Protocol
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Callable, Protocol
 
 import pytest
 
-from ..protocol.messages import NotCollected, Placed, Started
-from ..results.records import Case, Host, Result, Run, Shard, Start
+from ..protocol.messages import NotCollected, Placed, Resumed, Started
+from ..results.records import FAILING, Case, Host, Result, Run, Shard, Start, recordable
 from ..util.clock import wall_time
 from ..util.text import storable
-from .execution import PHASES, Execution
+from .execution import PHASES, Execution, has_failed
+
+if TYPE_CHECKING:
+    from .resumption import Resumption
 
 # Set on a report that stands for the death of a process: "crash" or "timeout".
 RESULT_OF_DEATH = "ciresults_result"
-LONGEST_NAME = 100_000  # characters; the CSV's reader takes cells of ten times that
+_RECORDED = "ciresults_recorded"
 
 
 class Output(Protocol):
     def host(self, host: Host) -> None: ...
     def selected(self, count: int, shard: Shard | None) -> None: ...
+    def take_over(self, inherited: Run) -> None: ...
     def started(self, start: Start) -> None: ...
+    def waits(self, start: Start) -> None: ...
     def ended(self, case: Case) -> None: ...
 
 
@@ -31,82 +37,136 @@ class Recorder:
     A running case is filed under the ``node`` of its reports, which is None for the main process's own.
     """
 
-    def __init__(self, run: Run, output: Output | None) -> None:
+    def __init__(
+        self, run: Run, output: Output | None, resumption: Resumption | None, log_folder: str, keeps_all_logs: bool
+    ) -> None:
+        """``log_folder`` is as the journal should name it."""
         self.run = run
         self.listeners: list[Callable[[Case], object]] = []
         self.selected: int | None = None
         self.shard: Shard | None = None
+        self.inherited: Sequence[Case] = ()
+        """The rows that this run has taken over from the one that it resumes."""
+        self.usual_seconds: Callable[[int], float | None] = lambda case: None
         self.left_unfinished = 0
         self.saw_rerun = False
         self._output = output
+        self._resumption = resumption
+        """Set until the selection tells what to take over."""
+        self._log_folder, self._keeps_all_logs = log_folder, keeps_all_logs
         self._begun = 0
         self._next_sequence = 0
         self._latest_start = 0.0
         self._running: dict[Hashable, Execution] = {}
-        self._awaiting_retry: dict[int, tuple[Execution, float]] = {}
-        self._uncollected: set[str] = set()
-        self._hosts: set[Host] = set()
+        self._awaiting_retry: dict[int, Execution] = {}
+        self._reopened: dict[str, list[Start]] = {}
+        """The cases that had a row in the resumed run and must run again, by node id."""
+        self._uncollected: dict[str, tuple[str, Placed, NotCollected]] = {}
+        self.hosts: set[Host] = set()
 
     @property
     def unreached(self) -> int:
         return max((self.selected or 0) - self._begun, 0)
 
     def saw_host(self, host: Host) -> None:
-        if self._output and host not in self._hosts:
-            self._hosts.add(host)
+        if self._output and host not in self.hosts:
+            self.hosts.add(host)
             self._output.host(host)
 
-    def select(self, count: int, shard: Shard | None) -> None:
-        self.selected, self.shard = count, shard
+    def select(self, count: int, shard: Shard | None, resumed: Resumed | None = None) -> None:
+        done = len(resumed.done) if resumed else 0
+        self._begun += done
+        if self._resumption and not resumed:  # the collection broke off, and the next run must know the shard
+            shard = shard or self._resumption.earlier.shard
+        self.selected, self.shard = count + done, shard
         if self._output:
-            self._output.selected(count, shard)
+            self._output.selected(self.selected, shard)
+        self._take_over(resumed)
+
+    def _take_over(self, resumed: Resumed | None) -> None:
+        resumption, self._resumption = self._resumption, None
+        if not (resumption and self._output):
+            return
+        had_errors = any(file.failed for *_, file in self._uncollected.values())
+        inherited = resumption.inheritance(resumed, self._uncollected, had_errors)
+        self._output.take_over(replace(inherited, hosts=tuple(set(inherited.hosts) - self.hosts)))
+        self.hosts.update(inherited.hosts)
+        self.inherited, self._next_sequence = inherited.cases, len(inherited.cases) + len(inherited.running)
+        for start in inherited.running:
+            self._reopened.setdefault(start.nodeid, []).append(start)
+        for row in self._uncollected.values():
+            self._add_uncollected(*row)
 
     def begin(self, node: Hashable, worker: str, place: Placed, started: Started, time: float) -> None:
-        if started.case in self._awaiting_retry:
-            execution, _ = self._awaiting_retry.pop(started.case)
-            devices = started.devices or place.devices
-            execution.retry(
-                time, execution.start._replace(worker=worker, ip=place.ip, env_type=place.env_type, devices=devices)
-            )
-        else:
+        execution = self._awaiting_retry.pop(started.case, None)
+        if execution is None:
             self._begun += 1
-            execution = Execution(self._start(worker, place, started, time))
-        self._running[node] = execution
+            if self._reopened and (same := self._reopened.get(recordable(started.nodeid))):
+                execution = Execution(same.pop(0), self._keeps_all_logs)
+        start = self._start(worker, place, started, time, execution.start if execution else None)
+        if execution:
+            execution.retry(time, start)
+        self._running[node] = execution or Execution(start, self._keeps_all_logs)
         if self._output:
-            self._output.started(execution.start)
+            self._output.started(start)
 
-    def _start(self, worker: str, place: Placed, started: Started, time: float) -> Start:
-        if time > self._latest_start:  # two workers' threads may stamp and queue in opposite orders
-            self._latest_start = time
-        self._next_sequence += 1
+    def _start(self, worker: str, place: Placed, started: Started, time: float, first: Start | None = None) -> Start:
+        """``first`` is the start of the case's first attempt, if this is a later one."""
+        if first is None:
+            if time > self._latest_start:  # two workers' threads may stamp and queue in opposite orders
+                self._latest_start = time
+            self._next_sequence += 1
         return Start(
-            self._next_sequence - 1,
-            self._latest_start,
-            _readable(started.nodeid),
+            first.sequence if first else self._next_sequence - 1,
+            first.time if first else self._latest_start,
+            recordable(started.nodeid),
             storable(started.file),
             started.line,
-            started.level and _readable(started.level),
+            started.level and recordable(started.level),
             place.ip,
             place.env_type,
             started.devices or place.devices,
             worker,
+            started.quarantined,
+            self.usual_seconds(started.case),
+            self._in_log_folder([started.log]) if started.log else (),
+            since=time if first else None,
         )
+
+    def _in_log_folder(self, paths: Sequence[str]) -> tuple[str, ...]:
+        return tuple(f"{self._log_folder}/{path.rpartition('/')[2]}" for path in paths)
+
+    def logs_to(self, node: Hashable, paths: Sequence[str]) -> None:
+        if execution := self._running.get(node):
+            execution.start = execution.start._replace(logs=self._in_log_folder(paths))
+            if self._output:
+                self._output.started(execution.start)
 
     def running(self, node: Hashable) -> Execution | None:
         return self._running.get(node)
 
+    @property
+    def under_way(self) -> list[Start]:
+        return [execution.start for execution in self._running.values()]
+
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         execution = self._running.get(getattr(report, "node", None))
-        if execution is None:
+        if execution is None or hasattr(report, _RECORDED):
             return
         if report.outcome != "passed":
             self.saw_rerun |= str(report.outcome) == "rerun"
         if report.when in PHASES:
             execution.add(report)
+        elif has_failed(report):
+            execution.cut(getattr(report, RESULT_OF_DEATH, "crash"), str(report.longrepr), wall_time())
         elif report.skipped:  # pytest-forked's word for a crash of a case that is expected to fail
             execution.cut("xfail", getattr(report, "wasxfail", ""), wall_time())
-        elif not report.passed:
-            execution.cut(getattr(report, RESULT_OF_DEATH, "crash"), str(report.longrepr), wall_time())
+
+    def add_ahead_of_pytest(self, report: pytest.TestReport) -> None:
+        """For the report of a failed attempt, which pytest may never hear of."""
+        self.pytest_runtest_logreport(report)
+        setattr(report, _RECORDED, True)
+        self.saw_rerun = True
 
     def end(self, node: Hashable, time: float, seconds: float | None = None) -> None:
         if execution := self._running.get(node):
@@ -114,14 +174,20 @@ class Recorder:
 
     def await_retry(self, node: Hashable, case: int, time: float, seconds: float | None = None) -> None:
         """Another process will take the case up."""
-        self._running[node].leave_process(time, seconds)
-        self._awaiting_retry[case] = self._running.pop(node), time
+        execution = self._running[node]
+        execution.leave_process(time, seconds)
+        self._awaiting_retry[case] = self._running.pop(node)
+        if self._output:
+            self._output.waits(execution.start._replace(earlier=execution.attempts))
 
     def not_collected(self, worker: str, place: Placed, file: NotCollected) -> None:
         """One row for a file that failed to import or skipped itself, however many workers say so."""
-        if file.nodeid in self._uncollected:
-            return
-        self._uncollected.add(file.nodeid)
+        if file.nodeid not in self._uncollected:
+            self._uncollected[file.nodeid] = worker, place, file
+            if not self._resumption:  # or its row would come before those that are taken over
+                self._add_uncollected(worker, place, file)
+
+    def _add_uncollected(self, worker: str, place: Placed, file: NotCollected) -> None:
         started = Started(-1, file.nodeid, file.nodeid.partition("::")[0] or "session", None, "")
         execution = Execution(self._start(worker, place, started, wall_time()))
         if self._output:
@@ -131,19 +197,29 @@ class Recorder:
         self._emit(execution.record(execution.start.time, self.run.utc_offset))
 
     def end_all(self, reason: str) -> None:
-        """The run is over: what still runs is interrupted, and a retry that never came leaves its crash."""
+        """The run is over: what still runs is interrupted, and a retry that never came leaves its failure."""
+        if self._resumption and self._output and (shard := self._resumption.earlier.shard):
+            self._output.selected(self._resumption.earlier.selected or 0, shard)
+        self._take_over(None)
         now = wall_time()
         for node, execution in list(self._running.items()):
             self.left_unfinished += 1
             execution.cut("interrupted", reason, now)
             self.end(node, now)
+        why = "the run ended before this case could run again"
         while self._awaiting_retry:
-            _, (execution, time) = self._awaiting_retry.popitem()
+            _, execution = self._awaiting_retry.popitem()
             self.left_unfinished += 1
-            if not execution.has_failed:  # it had skipped on too few devices, which is no verdict
-                execution.retry(time)
-                execution.cut("interrupted", "the run ended before this case could run with all devices", time)
-            self._emit(execution.record(time, self.run.utc_offset))
+            last = execution.attempts[-1]
+            assert last.stay
+            if last.result not in FAILING:  # it had skipped on too few devices, which is no verdict
+                execution.retry(last.stay.end, execution.start._replace(logs=()))
+                execution.cut("interrupted", f"{why} with all devices", last.stay.end)
+            self._emit(execution.record(last.stay.end, self.run.utc_offset))
+        while self._reopened:
+            for start in self._reopened.popitem()[1]:
+                self.left_unfinished += 1
+                self._emit(start.cut_short(now, self.run.utc_offset, why))
 
     def _emit(self, case: Case, node: Hashable = "nobody") -> None:
         # The case stays listed until it is written, so an interrupt in between cannot lose it.
@@ -152,13 +228,3 @@ class Recorder:
         self._running.pop(node, None)
         for listener in self.listeners:
             listener(case)
-
-
-def _readable(name: str) -> str:
-    """We must be able to read all that we write. A digest keeps two long names apart."""
-    name = storable(name)
-    if len(name) <= LONGEST_NAME:
-        return name
-    from hashlib import sha256
-
-    return f"{name[:LONGEST_NAME]}...{sha256(name.encode()).hexdigest()[:16]}"

@@ -13,24 +13,31 @@ import sys
 import tempfile
 import warnings
 from collections.abc import Generator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pytest
 
 from ..compat.plugins import FLAKY_STATUS, fails_on_flaky
+from ..compat.pytest import warn
 from ..config.settings import Settings, settings_of
 from ..devices.launchers import Rank
-from ..results.journal.lines import JournalLines
+from ..results.journal.lines import JournalLines, journal_path
 from ..results.live import LiveFiles
 from ..results.records import Case, Run, RunWarning
 from ..util.clock import wall_time
 from ..util.errors import CiResultsError
-from ..util.text import counted, storable
+from ..util.secrets import keepable
+from ..util.text import counted, one_line, storable
+from .code import CodeProbe
 from .identity import new_run
-from .messages import keepable
 from .recorder import Recorder
 from .tally import Tally
+
+if TYPE_CHECKING:
+    from .resumption import Resumption
 
 MAX_WARNINGS = 1000
 
@@ -56,13 +63,42 @@ class RunRecord:
         elif settings.ci_github and writes_files and not csv_path:
             self._scratch = tempfile.mkdtemp(prefix="ciresults-")
             csv_path = Path(self._scratch, "results.csv")
-        run = new_run(wall_time(), settings.ci_label, config.rootpath)
+        run = new_run(wall_time(), settings, config.rootpath, rank)
+        self.notices: list[str] = []
+        self.resumption: Resumption | None = None
+        self._probe = None
+        if csv_path and settings.ci_csv and not settings.ci_csv_append:
+            self._probe = CodeProbe(config.rootpath, [csv_path, journal_path(csv_path)])
+            if settings.ci_resume and rank and rank.is_certain:
+                self.notices.append(f"starting afresh, as the ranks of {rank.launcher} cannot resume")
+            elif settings.ci_resume:
+                run = replace(run, code=self._probe.result())
+                self._look_for_earlier_run(csv_path, run)
+                rank = None if self.resumption else rank
         self.files = _open_files(config, csv_path, run, rank) if csv_path else None
-        self.recorder = Recorder(run, self.files)
-        self.tally = Tally(csv_path and settings.ci_csv)
+        if self.files and run.code:
+            self.files.note(self.files.lines.code(run.code))
+        home = csv_path.parent if csv_path and settings.ci_csv else config.invocation_params.dir
+        log_folder = storable(os.path.relpath(settings.ci_logs, home)) if settings.ci_logs else ""
+        self.recorder = Recorder(run, self.files, self.resumption, log_folder, settings.ci_logs_keep == "all")
+        self.tally = Tally(csv_path and settings.ci_csv, self.recorder, home)
         self.recorder.listeners.append(self.tally.add)
+        self.met_deadline = False
         self.must_reach_every_case = False
         """Set where only a loss of workers can have left a case out. xdist would then end with a good status."""
+
+    def _look_for_earlier_run(self, csv_path: Path, run: Run) -> None:
+        from .resumption import NotResumable, resumption_of
+
+        try:
+            self.resumption = resumption_of(csv_path, run, self._settings.ci_shard, self._config.rootpath)
+        except NotResumable as reason:
+            self.notices.append(one_line(f"starting afresh, as the results in {csv_path.name} are {reason}"))
+
+    def note_code(self) -> None:
+        """Before the first case can change a file."""
+        if self.files and self._probe and (code := self._probe.result()):
+            self.files.note(self.files.lines.code(code))
 
     def register(self) -> None:
         for plugin in (self, self.recorder, self.tally):
@@ -99,12 +135,26 @@ class RunRecord:
         if never_ran and not session.shouldfail:
             missing = counted(recorder.unreached, "selected case") if recorder.selected else "the cases"
             self.tally.remarks.append(f"{missing} did not run, as no worker was left")
-        if session.exitstatus == codes.NO_TESTS_COLLECTED and recorder.shard and recorder.shard.digest:
-            session.exitstatus = codes.OK  # the suite has cases, and this part got none
+        if self.met_deadline:
+            self._tell_of_deadline()
+        has_cases = recorder.selected or (recorder.shard and recorder.shard.digest)
+        if session.exitstatus == codes.NO_TESTS_COLLECTED and has_cases:
+            session.exitstatus = codes.OK  # an earlier run or another shard has had them all
         if session.exitstatus in (codes.OK, codes.NO_TESTS_COLLECTED) and (never_ran or recorder.left_unfinished):
             session.exitstatus = codes.TESTS_FAILED
         if session.exitstatus == codes.OK and recorder.saw_rerun and fails_on_flaky(self._config):
             session.exitstatus = FLAKY_STATUS
+
+    def _tell_of_deadline(self) -> None:
+        recorder = self.recorder
+        missing = counted(recorder.unreached, "case") if recorder.selected else "the cases"
+        advice = "; --ci-resume goes on from here" if self._settings.ci_csv else ""
+        self.remark(f"{missing} did not run before the deadline{advice}")
+
+    def remark(self, text: str) -> None:
+        """Tell the terminal, the journal and the summary of something that went wrong with the run itself."""
+        self.tally.remarks.append(text)
+        warn(self._config, text)
 
     # The innermost wrapper: after the last case's record, and before the terminal's summary.
     @pytest.hookimpl(wrapper=True, trylast=True, specname="pytest_sessionfinish")
@@ -120,6 +170,7 @@ class RunRecord:
         if not (files := self.files):
             return status
         try:
+            self.note_code()
             self.recorder.end_all("the run ended before this case did")
             if not called_wrongly:  # a mistyped call must not cost the earlier rows
                 files.replace_earlier()

@@ -2,20 +2,32 @@
 
 from __future__ import annotations
 
+import os
 from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..results.records import Case
-from ..util.text import counted, natural_order
+from ..results.records import BROKEN, Case
+from ..util.text import counted, natural_order, one_line
 
 if TYPE_CHECKING:
+    import pytest
     from _pytest.terminal import TerminalReporter
+
+    from .recorder import Recorder
+
+MOST_CASES = 20
 
 
 class Tally:
-    def __init__(self, csv_path: Path | None) -> None:
+    def __init__(self, csv_path: Path | None, recorder: Recorder, home: Path) -> None:
+        """The paths of logs start at ``home``."""
         self._csv_path = csv_path
+        self._recorder = recorder
+        self._home = home
+        self._notable: list[Case] = []
         self._work: dict[tuple[str, str], tuple[int, float]] = {}
         """Cases and seconds, by host address and device."""
         self._narrow_skips: Counter[tuple[str, int]] = Counter()
@@ -30,6 +42,8 @@ class Tally:
         for device, seconds in case.seconds_by_device().items():
             count, busy = self._work.get(device, (0, 0.0))
             self._work[device] = count + 1, busy + seconds
+        if case.quarantined or case.result in BROKEN or len(case.attempts) > 1:
+            self._notable.append(case)
         if case.result == "skip":
             self._narrow_skips[case.ip, len(case.devices)] += 1
 
@@ -40,7 +54,8 @@ class Tally:
         return [f"{counted(count, 'skipped case')} saw 1 of {max(sizes.values())} devices; {advice}"] if count else []
 
     def pytest_terminal_summary(self, terminalreporter: TerminalReporter) -> None:
-        lines = self._device_lines() if len(self._work) > 1 else []
+        lines = list(map(one_line, self._case_lines(terminalreporter.config)))
+        lines += self._device_lines() if len(self._work) > 1 else []
         lines += [*self._skip_lines(), *self.advice]
         if self._csv_path:
             lines.append(f"results: {self._csv_path}")
@@ -50,6 +65,26 @@ class Tally:
             terminalreporter.write_line(line)
         for remark in self.remarks:
             terminalreporter.write_line(remark, red=True)
+
+    def _case_lines(self, config: pytest.Config) -> Iterator[str]:
+        cases = [*self._recorder.inherited, *self._notable]
+        failures = [case for case in cases if case.result in BROKEN and not case.quarantined]
+        flaky = [case for case in cases if case.flaky and not case.quarantined]
+        for group in (failures, flaky, [case for case in cases if case.quarantined]):
+            for case in group[:MOST_CASES]:
+                yield from self._describe(case, config)
+            if len(group) > MOST_CASES:
+                yield f"... and {len(group) - MOST_CASES} more"
+
+    def _describe(self, case: Case, config: pytest.Config) -> Iterator[str]:
+        from ..reports.rerun import logs_of, rerun_command
+
+        here = config.invocation_params.dir
+        yield f"{'flaky' if case.flaky else case.result}{' (quarantined)' * case.quarantined}: {case.test}"
+        yield from (f"  log: {os.path.relpath(path, here)}" for path in logs_of(case, str(self._home)))
+        if case.fails_gate:
+            run = replace(self._recorder.run, hosts=tuple(self._recorder.hosts))
+            yield f"  rerun: {rerun_command(case, run, os.path.relpath(config.rootpath, here))}"
 
     def _device_lines(self) -> list[str]:
         several_hosts = len({ip for ip, _ in self._work}) > 1

@@ -13,7 +13,7 @@ from ..results.legs import Results
 from ..results.records import Case
 from ..results.timeline import Timeline
 from .gate import incompleteness
-from .wording import in_three_words
+from .words import in_three_words
 
 _ENVIRONMENT = {
     "workflow": "buildName", "run_id": "buildId", "url": "buildUrl", "repository": "repositoryName",
@@ -24,7 +24,7 @@ _ENVIRONMENT = {
 def as_ctrf(results: Results) -> Iterator[str]:
     runs, cases, problems = [run for leg in results.legs for run in leg.runs], results.cases, incompleteness(results)
     timeline = Timeline(runs)
-    counts = Counter(chain((in_three_words(case.result) for case in cases), ["failed"] * len(problems)))
+    counts = Counter(chain(map(_status, cases), ["failed"] * len(problems)))
     summary = {
         "tests": len(cases) + len(problems),
         **{status: counts[status] for status in ("passed", "failed", "skipped", "pending", "other")},
@@ -53,13 +53,13 @@ def _test(case: Case, leg: str, timeline: Timeline) -> dict[str, Any]:
         "message": case.message,
         "filePath": case.file,
         "line": case.failure_line or case.line,
-        "tags": case.level and [case.level],
+        "tags": [*filter(None, [case.level]), *["quarantined"] * case.quarantined],
         "retries": max(len(case.attempts) - 1, 0),
         "flaky": case.flaky,
     }
     return {
         "name": case.test,
-        "status": in_three_words(case.result),
+        "status": _status(case),
         "rawStatus": case.result,
         "duration": _milliseconds(case.seconds),
         "start": _milliseconds(timeline.start(case)),
@@ -70,6 +70,10 @@ def _test(case: Case, leg: str, timeline: Timeline) -> dict[str, Any]:
         "extra": {"host": case.ip, "envType": case.env_type},
         **{key: value for key, value in optional.items() if value},
     }
+
+
+def _status(case: Case) -> str:
+    return "other" if case.failed and case.quarantined else in_three_words(case.result)
 
 
 def _milliseconds(seconds: float) -> int:

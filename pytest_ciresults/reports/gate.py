@@ -27,7 +27,7 @@ def leg_problems(leg: Leg) -> Iterator[str]:
 def _run_problem(run: Run, leg: Leg) -> str | None:
     if run.exit_status is None or run.unreached:
         return describe_unfinished(run)
-    if run.exit_status == 0 or (run.exit_status == 1 and any(case.failed for case in run.cases)):
+    if run.exit_status == 0 or (run.exit_status == 1 and any(case.fails_gate for case in run.cases)):
         return None
     if run.exit_status == _NO_TESTS and leg.cases:  # one call of many, with nothing at its level
         return None

@@ -10,7 +10,8 @@ from ..util.errors import CiResultsError
 from ..util.text import inert, storable
 from .markdown import STEP_SUMMARY_BYTES, as_markdown
 from .summary import Summary
-from .wording import in_three_words, where
+from .wording import where
+from .words import in_three_words
 
 ANNOTATIONS_PER_KIND = 10
 MESSAGE_UNITS = 4096
@@ -42,6 +43,8 @@ def _outputs(summary: Summary) -> str:
     counts = dict.fromkeys(("passed", "failed", "skipped"), 0)
     for result, count in summary.counts.items():
         counts[in_three_words(result)] += count
+    excused = summary.excused
+    counts.update(failed=counts["failed"] - excused, skipped=counts["skipped"] + excused)
     values = {"status": summary.status, **counts, "total": sum(counts.values())}
     return "".join(f"{name}={value}\n" for name, value in values.items())
 

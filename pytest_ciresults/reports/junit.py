@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from xml.sax.saxutils import escape, quoteattr
 
 from ..results.legs import Results
-from ..results.records import Case
+from ..results.records import BROKEN, Case
 from ..util.text import storable
 from .gate import incompleteness
 
@@ -43,8 +43,12 @@ def as_junit(results: Results) -> Iterator[str]:
     yield "</testsuites>\n"
 
 
+def _element(case: Case) -> str | None:
+    return "skipped" if case.failed and case.quarantined else _ELEMENTS.get(case.result)
+
+
 def _totals(cases: Sequence[Case], more_errors: int = 0) -> dict[str, object]:
-    kinds = Counter(_ELEMENTS.get(case.result) for case in cases)
+    kinds = Counter(map(_element, cases))
     return {
         "tests": len(cases) + more_errors,
         "failures": kinds["failure"],
@@ -62,11 +66,14 @@ def _testcase(case: Case) -> str:
     *classes, name = function.split("::")
     names = f"classname={_quoted('.'.join([module, *classes]))} name={_quoted(name + bracket + parameters or module)}"
     inner = ""
-    if element := _ELEMENTS.get(case.result):
-        fields = {"type": case.result, "message": case.message.partition("\n")[0] or case.result}
+    if element := _element(case):
+        message = "quarantined: " * (case.failed and case.quarantined) + (
+            case.message.partition("\n")[0] or case.result
+        )
+        fields = {"type": case.result, "message": message}
         inner = f"<{element}{_attributes(fields)}>{escape(storable(case.message))}</{element}>"
     elif case.flaky:
-        earlier = ({"type": each.result, "message": each.message} for each in case.attempts[:-1])
+        earlier = ({"type": each.result, "message": each.message} for each in case.attempts if each.result in BROKEN)
         inner = "".join(f"<flakyFailure{_attributes(fields)}/>" for fields in earlier)
     return f'<testcase {names} time="{case.seconds:.3f}">{inner}</testcase>\n'
 

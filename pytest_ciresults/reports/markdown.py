@@ -7,7 +7,8 @@ import re
 
 from ..util.text import counted, inert, one_line, shorten, storable
 from .summary import Incident, Summary
-from .wording import Table, UsersText, against_bound, detail_tables, duration, legs_table, run_title, tally, where
+from .wording import Table, UsersText, against_bound, detail_tables, headline, legs_table, run_title, where
+from .words import duration
 
 STEP_SUMMARY_BYTES = 1_048_576
 MESSAGES = 50
@@ -24,8 +25,9 @@ def as_markdown(summary: Summary, limit: int = STEP_SUMMARY_BYTES) -> str:
     names = [room.take(_failure(failure, summary)) for failure in summary.failures]
     legs = room.take(_table(legs_table(summary))) if summary.legs else ""
     for index, failure in enumerate(summary.failures[:MESSAGES]):
-        if names[index] and failure.message:
-            names[index] += room.take(_message(failure.message))
+        if names[index]:
+            names[index] += room.take(_message(failure.message)) if failure.message else ""
+            names[index] += room.take(_next_steps(failure))
     details = [room.take(_table(table)) for table in detail_tables(summary)]
     notes = [room.take(f"\nNote: {_text(note)}\n") for note in summary.notes]
     parts = [head, *_listed("Problems", problems, len(summary.problems)), *_listed("Failures", names, len(names))]
@@ -55,7 +57,7 @@ def _head(summary: Summary) -> str:
     mark = "✅" if summary.status == "success" else "❌"
     title = f"{_text(run_title(summary.ci))}\n\n" if summary.ci else ""
     return (
-        f"## {mark} {summary.status.capitalize()}: {tally(summary.counts)}\n\n{title}"
+        f"## {mark} {summary.status.capitalize()}: {headline(summary)}\n\n{title}"
         f"Total duration {duration(summary.duration_seconds)}. "
         f"{counted(summary.device_count, 'device')}, {against_bound(summary)}.\n"
     )
@@ -70,6 +72,11 @@ def _message(message: str) -> str:
     # On one line, so that no line of the message can end the list item or begin a workflow command.
     escaped = html.escape(inert(storable(shorten(message, 2000))), quote=False)
     return "  <pre>" + re.sub(r"\r\n?|\n", "&#10;", escaped) + "</pre>\n\n"
+
+
+def _next_steps(failure: Incident) -> str:
+    logs = [f"  - Log: {_text(path)}\n" for path in failure.logs]
+    return "".join([*logs, f"  - Rerun: {_text(failure.command)}\n"])
 
 
 def _table(table: Table) -> str:

@@ -27,7 +27,7 @@ def render_summary(summary: Summary, format: Literal["text", "markdown", "json"]
 
 def write_report(results: Results, output: AnyPath, summary: Summary | None = None) -> None:
     """Write the HTML page. Pass a ``summary`` of the same results to show artifacts or a stricter gate."""
-    _write(output, [as_html(results, summary or summarize(results))])
+    _write(output, [as_html(results, summary or summarize(results), Path(output).parent)])
 
 
 def export_results(results: Results, output: AnyPath, to: Literal["junit", "ctrf"]) -> None:

@@ -7,7 +7,8 @@ from dataclasses import asdict
 
 from ..util.text import counted, inert, inert_json, one_line
 from .summary import Summary
-from .wording import MOST_ROWS, Table, against_bound, detail_tables, duration, legs_table, run_title, tally, where
+from .wording import MOST_ROWS, Table, against_bound, detail_tables, headline, legs_table, run_title, where
+from .words import duration
 
 JSON_VERSION = 1
 MESSAGE_LINES = 4
@@ -25,7 +26,7 @@ def as_text(summary: Summary) -> str:
 def _lines(summary: Summary) -> Iterator[str]:
     if summary.ci:
         yield one_line(run_title(summary.ci))
-    yield f"{summary.status.capitalize()}: {tally(summary.counts)}; total duration {duration(summary.duration_seconds)}"
+    yield f"{summary.status.capitalize()}: {headline(summary)}; total duration {duration(summary.duration_seconds)}"
     yield f"{counted(summary.device_count, 'device')}, {against_bound(summary)}"
     if summary.problems:
         yield "\nProblems"
@@ -36,6 +37,8 @@ def _lines(summary: Summary) -> Iterator[str]:
         yield one_line(f"  {failure.result}  {failure.test}  {where(failure, summary)}").rstrip()
         lines = [line for line in failure.message.splitlines() if line.strip()]
         yield from (f"      {one_line(line)[:200]}" for line in lines[:MESSAGE_LINES])
+        yield from (one_line(f"      log: {path}") for path in failure.logs)
+        yield one_line(f"      rerun: {failure.command}")
     if len(summary.failures) > MOST_ROWS:
         yield f"  ... and {len(summary.failures) - MOST_ROWS} more"
     for table in (legs_table(summary), *detail_tables(summary)):

@@ -9,14 +9,15 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import Literal
+from typing import Callable, Literal
 
 from ..results.legs import Leg, Paths, Results, as_paths
-from ..results.records import FAILING, RESULTS, Case, Result, Run
+from ..results.records import RESULTS, Case, Result, Run
 from ..results.timeline import Timeline
 from ..util.errors import CiResultsError
 from ..util.text import natural_order, storable
 from . import gate
+from .rerun import logs_of, rerun_command
 
 SLOWEST = 10
 NOTABLE = 0.1  # seconds that a fixture must have wasted to be named
@@ -48,7 +49,7 @@ class LegSummary:
 
 @dataclass(frozen=True)
 class Incident:
-    """A test that failed, or that passed only on a retry."""
+    """A test that failed, passed only on a retry, or is quarantined."""
 
     test: str
     result: Result
@@ -58,6 +59,9 @@ class Incident:
     file: str | None
     """From the root of the repository."""
     line: int | None
+    command: str = ""
+    """Runs the case again, from the root of the repository."""
+    logs: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -123,6 +127,9 @@ class Summary:
     artifacts: tuple[Artifact, ...]
     skips: tuple[SkipReason, ...] = ()
     fixtures: tuple[RepeatedFixture, ...] = ()
+    quarantined: tuple[Incident, ...] = ()
+    excused: int = 0
+    """How many of the failing cases in ``counts`` are quarantined."""
 
 
 def summarize(
@@ -150,7 +157,7 @@ def summarize_part(results: Results, problems: Sequence[str] = (), artifacts: tu
     timeline, cases = Timeline(runs), results.cases
     legs = tuple(_leg_summary(leg, timeline) for leg in results.legs)
     problems = (*gate.incompleteness(results), *problems)
-    failures = _incidents(results, flaky=False)
+    failures = _incidents(results, lambda case: case.fails_gate)
     timed = ((case, leg.name) for leg in results.legs for case in leg.cases)
     repeated = (each for leg in results.legs for each in _repeated_fixtures(leg) if each.repeated_seconds >= NOTABLE)
     slowest = heapq.nlargest(SLOWEST, timed, key=lambda each: each[0].seconds)
@@ -167,12 +174,14 @@ def summarize_part(results: Results, problems: Sequence[str] = (), artifacts: tu
         notes=tuple(str(finding) for finding in results.findings if finding.severity == "warning"),
         legs=legs,
         failures=failures,
-        flaky=_incidents(results, flaky=True),
+        flaky=_incidents(results, lambda case: case.flaky),
         slowest=tuple(SlowCase(case.test, case.seconds, leg) for case, leg in slowest),
         warnings=_warnings(results),
         artifacts=artifacts,
         skips=_skip_reasons(results),
         fixtures=tuple(heapq.nlargest(SLOWEST, repeated, key=lambda each: each.repeated_seconds)),
+        quarantined=_incidents(results, lambda case: case.quarantined),
+        excused=sum(case.quarantined and case.failed for case in cases),
     )
 
 
@@ -203,7 +212,7 @@ def _leg_summary(leg: Leg, timeline: Timeline) -> LegSummary:
     lanes = max(len(devices), _most_at_once(leg.cases), 1)
     bound = max(work / lanes, max((case.seconds for case in leg.cases), default=0.0))
     counts = _counts(leg.cases)
-    failed = any(counts[result] for result in FAILING) or any(gate.leg_problems(leg))
+    failed = any(case.fails_gate for case in leg.cases) or any(gate.leg_problems(leg))
     return LegSummary(
         leg.name, "failure" if failed else "success", counts, _span(leg.cases, (), timeline), round(bound, 3),
         _span(leg.cases, leg.runs, timeline), devices,
@@ -239,23 +248,36 @@ def _most_at_once(cases: Sequence[Case]) -> int:
     return max(accumulate(change for _, change in sorted(steps)), default=0)
 
 
-def _incidents(results: Results, *, flaky: bool) -> tuple[Incident, ...]:
-    found: dict[str, tuple[Case, str, dict[str, None]]] = {}
+def _incidents(results: Results, is_chosen: Callable[[Case], bool]) -> tuple[Incident, ...]:
+    """One for each test, by its first case that fails, or else by its first."""
+    found: dict[str, tuple[Case, Run | None, dict[str, None]]] = {}
     for leg in results.legs:
-        rootdirs = {id(case): run.rootdir for run in leg.runs for case in run.cases if case.failed or case.flaky}
-        for case in leg.cases:
-            if case.flaky if flaky else case.failed:
-                found.setdefault(case.test, (case, rootdirs.get(id(case), ""), {}))[2][leg.name] = None
+        chosen = list(filter(is_chosen, leg.cases))
+        runs = {id(case): run for run in leg.runs for case in filter(is_chosen, run.cases)} if chosen else {}
+        for case in chosen:
+            first, _, legs = found.setdefault(case.test, (case, runs.get(id(case)), {}))
+            legs[leg.name] = None
+            if case.failed and not first.failed:
+                found[case.test] = case, runs.get(id(case)), legs
     ran_in = (
         Counter(test for leg in results.legs for test in found.keys() & {c.test for c in leg.cases}) if found else {}
     )
-    return tuple(
-        Incident(
-            test, case.result, tuple(legs), ran_in[test], case.first_failure if flaky else case.message,
-            _in_repository(rootdir, case.file), case.failure_line or case.line,
-        )
-        for test, (case, rootdir, legs) in found.items()
-    )  # fmt: skip
+    return tuple(_incident(case, run, tuple(legs), ran_in[test]) for test, (case, run, legs) in found.items())
+
+
+def _incident(case: Case, run: Run | None, legs: tuple[str, ...], ran_in_legs: int) -> Incident:
+    rootdir = run.rootdir if run else ""
+    return Incident(
+        test=case.test,
+        result=case.result,
+        legs=legs,
+        ran_in_legs=ran_in_legs,
+        message=case.first_failure if case.flaky else case.message,
+        file=_in_repository(rootdir, case.file),
+        line=case.failure_line or case.line,
+        command=rerun_command(case, run, rootdir),
+        logs=tuple(map(storable, logs_of(case, run.folder))) if run else (),
+    )
 
 
 def _in_repository(rootdir: str, file: str | None) -> str | None:

@@ -1,45 +1,20 @@
-"""Words and figures, and the summary's tables, as every output for people has them."""
+"""The summary's sentences and tables, as every output for people has them."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from ..results.records import FAILING, Result
+from ..util.text import counted
 from .summary import Incident, LegSummary, Summary
+from .words import duration, size, tally
 
 MOST_ROWS = 200
 
-_WORDS: dict[Result, str] = {
-    "pass": "passed", "fail": "failed", "error": "errored", "skip": "skipped", "xfail": "xfailed",
-    "xpass": "xpassed", "crash": "crashed", "timeout": "timed out", "interrupted": "interrupted",
-}  # fmt: skip
 
-
-def in_three_words(result: Result) -> str:
-    """For formats that know only passed, failed and skipped."""
-    return "failed" if result in FAILING else "passed" if result in ("pass", "xpass") else "skipped"
-
-
-def duration(seconds: float) -> str:
-    """As GitHub writes it: ``48m 17s``."""
-    if seconds < 9.95:
-        return f"{seconds:.1f}s"
-    minutes, rest = divmod(round(seconds), 60)
-    hours, minutes = divmod(minutes, 60)
-    return f"{hours}h {minutes}m {rest}s" if hours else f"{minutes}m {rest}s" if minutes else f"{rest}s"
-
-
-def size(count: int) -> str:
-    """As GitHub writes it: ``171 KB``."""
-    value, units = float(count), ["Bytes", "KB", "MB", "GB", "TB"]
-    while value >= 1024 and len(units) > 1:
-        value, units = value / 1024, units[1:]
-    return f"{value:.0f} {units[0]}" if value >= 100 else f"{value:.3g} {units[0]}"
-
-
-def tally(counts: Mapping[Result, int]) -> str:
-    return ", ".join(f"{count} {_WORDS[result]}" for result, count in counts.items() if count) or "no cases"
+def headline(summary: Summary) -> str:
+    excused = summary.excused
+    return tally(summary.counts) + (f" ({counted(excused, 'failure')} in quarantine)" if excused else "")
 
 
 def against_bound(of: Summary | LegSummary) -> str:
@@ -95,6 +70,10 @@ def detail_tables(summary: Summary) -> Iterator[Table]:
     flaky = [
         (UsersText("; ".join(each.legs)), UsersText(each.test), first_line(each.message)) for each in summary.flaky
     ]
+    quarantined = [
+        (UsersText("; ".join(each.legs)), UsersText(each.test), each.result, first_line(each.message))
+        for each in summary.quarantined
+    ]
     slowest = [(UsersText(each.leg), UsersText(each.test), f"{each.seconds:.3f} s") for each in summary.slowest]
     devices = [
         (UsersText(leg.name), UsersText(use.host), UsersText(use.device), str(use.cases), f"{use.busy_seconds:.3f} s",
@@ -112,6 +91,7 @@ def detail_tables(summary: Summary) -> Iterator[Table]:
     ]
     for table in (
         _table("Flaky", "Leg|Test|First attempt", flaky),
+        _table("Quarantined", "Leg|Test|Result|Message", quarantined),
         _table("Skipped", "Leg|Cases|Reason", skips, 1),
         _table("Slowest", "Leg|Test|Time", slowest, 2),
         _table("Fixtures set up more than once", "Leg|Fixture|Set-ups|Time", fixtures, 2, 3),

@@ -18,7 +18,8 @@ from filelock import BaseFileLock, FileLock, Timeout
 from ..util.atomic import write_atomically
 from ..util.errors import CiResultsError
 from .csv.layout import COLUMNS, HEADER, SEQUENCE, format_row, join_cells
-from .journal.lines import JournalLines, RunBuilder, journal_path
+from .journal.builder import RunBuilder
+from .journal.lines import JournalLines, journal_path
 from .live import Claim, LiveFiles, count_rows, drop_cut_line
 from .records import Case, Run
 
@@ -193,12 +194,12 @@ def replace_run(csv_path: Path, run: Run, keep_others: bool) -> int:
     return len(kept)
 
 
-def close_for_stuck_run(csv_path: Path, run_id: str, appending: bool, message: str) -> None:
-    """End the files of a run that was told to stop but cannot, from another process."""
+def close_for_stuck_run(csv_path: Path, run_id: str, appending: bool, message: str) -> int:
+    """End the files of a run that cannot stop, from another process. Returns how many cases never began."""
     journal = journal_path(csv_path)
     run = next((run for run in read_runs(journal) if run.id == run_id), None)
     if run is None or run.exit_status is not None:
-        return
+        return 0
     lines, now = JournalLines(run_id), round(time.time(), 3)
     closing = [lines.end(start.cut_short(now, run.utc_offset, message)) for start in run.running]
     unreached = max((run.selected or 0) - len(run.cases) - len(run.running), 0)
@@ -207,6 +208,7 @@ def close_for_stuck_run(csv_path: Path, run_id: str, appending: bool, message: s
         with journal.open("a", encoding="utf-8") as file:
             file.writelines(closing)
         renumber(csv_path, {run_id})
+    return unreached
 
 
 def _identity(row: Row) -> tuple[str, ...]:

@@ -71,7 +71,7 @@ def _comparable(before: _ByLeg, after: _ByLeg) -> Iterator[tuple[list[Case], lis
 
 
 def _changes(was: list[Case], now: list[Case], ratio: float, floor: float) -> Iterator[str]:
-    failed_before, failed_now = (sum(case.failed for case in side) for side in (was, now))
+    failed_before, failed_now = (sum(case.fails_gate for case in side) for side in (was, now))
     # Two files with one stem give two rows of one name, and the second may begin to fail too.
     if failed_now > failed_before and (not failed_before or len(was) == len(now)):
         yield "newly_failing"
@@ -79,7 +79,7 @@ def _changes(was: list[Case], now: list[Case], ratio: float, floor: float) -> It
         yield "added" if now else "removed"
     elif _worst(now) == "skip" != _worst(was):
         yield "newly_skipped"
-    elif failed_before and not failed_now and _worst(now) != "xfail":
+    elif failed_before and _worst(now) != "xfail" and not any(case.failed for case in now):
         yield "fixed"
     elif _worst(was) == _worst(now) == "pass":
         earlier, later = _seconds(was) or 0.0, _seconds(now) or 0.0

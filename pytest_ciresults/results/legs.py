@@ -104,13 +104,14 @@ def read_files(paths: Paths, spelling: Spelling) -> list[ResultFile]:
 
 
 def _each_run_once(files: list[ResultFile]) -> list[ResultFile]:
-    """A merged file may lie beside its inputs, and a copy of a run beside a later copy."""
+    """A merged file may lie beside its inputs, and a copy of a run beside a later copy or its resumption."""
     best: dict[str, Run] = {}
     for run in (run for file in files for run in file.runs):
         best[run.id] = max(best.get(run.id, run), run, key=lambda each: (len(each.cases), each.end or 0))
+    resumed = {earlier for run in best.values() for earlier in run.resumes}
     kept = []
     for file in files:
-        own = tuple(run for run in file.runs if best[run.id] is run)
+        own = tuple(run for run in file.runs if best[run.id] is run and run.id not in resumed)
         kept.append(replace(file, runs=own, is_a_leg=file.is_a_leg and len(own) == len(file.runs)))
     return kept
 

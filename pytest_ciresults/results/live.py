@@ -9,6 +9,7 @@ import io
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Callable
 
@@ -83,9 +84,17 @@ class LiveFiles:
             write_atomically(self.journal_path, "".join(self._early_lines).encode())
             self._journal.close()
             self._journal = io.FileIO(self.journal_path, "a+")
-            write_atomically(self.csv_path, HEADER.encode())
+            write_atomically(self.csv_path, "".join([HEADER, *self._rows.values()]).encode())
             self._csv = io.FileIO(self.csv_path, "a")
         self._early_lines = None
+
+    def take_over(self, inherited: Run) -> None:
+        """Replace the earlier results with this run's, which begin with the cases of ``inherited``."""
+        assert self._early_lines
+        self._early_lines[0] = self.lines.run(replace(self._run, resumes=inherited.resumes))
+        self._early_lines += [*map(self.lines.host, inherited.hosts), self.lines.cases(inherited)]
+        self._rows = {case.sequence: format_row(case) for case in inherited.cases}
+        self.replace_earlier()
 
     def note(self, line: str) -> None:
         """Add a line to the journal."""
@@ -103,6 +112,9 @@ class LiveFiles:
         if self._early_lines is not None:
             self.replace_earlier()
         self.note(self.lines.start(start))
+
+    def waits(self, start: Start) -> None:
+        self.note(self.lines.retry(start))
 
     def ended(self, case: Case) -> None:
         self._rows[case.sequence] = row = format_row(case)

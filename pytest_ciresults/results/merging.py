@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 from ..util.atomic import replacing, write_errors
 from ..util.errors import CiResultsError
@@ -53,7 +54,7 @@ def merge_results(
         csv.flush()
         if runs or stand_ins:
             journal = drafts.enter_context(replacing(journal_path(target)))
-            journal.writelines(map(str.encode, _joined_journal(files, stand_ins)))
+            journal.writelines(map(str.encode, _joined_journal(files, stand_ins, target.parent)))
     if not (runs or stand_ins):
         journal_path(target).unlink(missing_ok=True)
     return [finding for file in files for finding in file.findings]
@@ -79,7 +80,7 @@ def _stand_ins(files: Sequence[ResultFile], start: float, utc_offset: int) -> It
             yield Run(run_id, start, utc_offset, label=f"{name} (damaged)")
 
 
-def _joined_journal(files: Sequence[ResultFile], stand_ins: Sequence[Run]) -> Iterator[str]:
+def _joined_journal(files: Sequence[ResultFile], stand_ins: Sequence[Run], folder: Path) -> Iterator[str]:
     """The runs' own lines, so that keys from a later release survive."""
     for file, name in zip(files, file_names(files)):
         wanted = {run.id for run in file.runs}
@@ -90,9 +91,19 @@ def _joined_journal(files: Sequence[ResultFile], stand_ins: Sequence[Run]) -> It
                     continue
                 if line["event"] == "run" and not line["label"]:  # or its leg would lose its name
                     text = json.dumps({**line, "label": name}, separators=(",", ":"))
+                elif '"logs"' in text:
+                    text = json.dumps(_with_logs_from(folder, line, file.path.parent), separators=(",", ":"))
             except (ValueError, LookupError, TypeError, RecursionError):
                 continue  # it is among the findings
             yield text.rstrip() + "\n"
     yield from (JournalLines(run.id).run(run) for run in stand_ins)
     if foreign := sum(len(file.bare) for file in files):
         yield JournalLines(next(chain(stand_ins, *(file.runs for file in files))).id).foreign(foreign)
+
+
+def _with_logs_from(folder: Path, line: dict[str, Any], source: Path) -> dict[str, Any]:
+    """The paths of logs start at the folder of their result file."""
+    for holder in (line, *line.get("attempts", ())):
+        if "logs" in holder:
+            holder["logs"] = [os.path.relpath(source / each, folder) for each in holder["logs"]]
+    return line

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from .journal.lines import RunBuilder
+from .journal.builder import RunBuilder
 from .records import Attempt, Case, Run, RunWarning, Start
 
 _ECHO = re.compile(
@@ -125,7 +125,7 @@ class JointRun:
                 self._by_name[name] = JointCase(len(self.cases))
                 self.cases.append(self._by_name[name])
             self._by_number[rank, start.sequence] = self._by_name[name]
-        self.case_of(rank, start.sequence).starts[rank] = start
+        self.case_of(rank, start.sequence).starts[rank] = start._replace(earlier=(), since=None)
 
     def as_one(self, run_id: str, working: Collection[int], missing: Collection[int]) -> Run:
         """It has finished only if every rank has. ``missing`` are the ranks that should have joined, and have not."""

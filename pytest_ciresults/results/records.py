@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from functools import lru_cache
 from typing import Literal, NamedTuple, get_args
 
+from ..util.text import storable
+
 Result = Literal["pass", "fail", "error", "skip", "xfail", "xpass", "crash", "timeout", "interrupted"]
 RESULTS: tuple[Result, ...] = get_args(Result)
 FAILING: frozenset[Result] = frozenset({"fail", "error", "crash", "timeout", "interrupted"})
+BROKEN = FAILING - {"interrupted"}
+"""The failures that say something of the case itself."""
 
 EPOCH = datetime(1970, 1, 1)
+LONGEST_NAME = 100_000  # characters; the CSV's reader takes cells of ten times that
 
 
 class Stay(NamedTuple):
@@ -35,6 +40,8 @@ class Attempt:
     message: str = ""
     stay: Stay | None = None
     """Where and when it ran. Set where its case had more than one attempt."""
+    logs: tuple[str, ...] = ()
+    """Its log, or one for each rank, relative to the folder of the result file."""
 
     @property
     def seconds(self) -> float:
@@ -85,10 +92,16 @@ class Case:
     fixtures: tuple[FixtureUse, ...] = ()
     worker: str = ""
     """The process of its last attempt."""
+    quarantined: bool = False
 
     def beginning(self) -> Start:
         place = (self.level, self.ip, self.env_type, self.devices, self.worker)
-        return Start(self.sequence, self.start, self.test, self.file or "", self.line, *place)
+        return Start(self.sequence, self.start, self.test, self.file or "", self.line, *place, self.quarantined)
+
+    def reopened(self) -> Start:
+        """The case as one that waits for another attempt."""
+        earlier = tuple(replace(attempt, stay=stay) for attempt, stay in zip(self.attempts, self.stays))
+        return self.beginning()._replace(earlier=earlier)
 
     @property
     def stays(self) -> list[Stay]:
@@ -132,16 +145,20 @@ class Case:
     @property
     def first_failure(self) -> str:
         """The message of the first attempt that failed."""
-        return next((each.message for each in self.attempts if each.result in FAILING), "")
+        return next((each.message for each in self.attempts if each.result in BROKEN), "")
 
     @property
     def failed(self) -> bool:
         return self.result in FAILING
 
     @property
+    def fails_gate(self) -> bool:
+        return self.result in FAILING and not self.quarantined
+
+    @property
     def flaky(self) -> bool:
-        """Whether it passed after an attempt that did not."""
-        return self.result == "pass" and any(attempt.result in FAILING for attempt in self.attempts)
+        """Whether it passed after an attempt that failed."""
+        return self.result == "pass" and any(attempt.result in BROKEN for attempt in self.attempts)
 
 
 class Start(NamedTuple):
@@ -157,6 +174,19 @@ class Start(NamedTuple):
     env_type: str
     devices: tuple[str, ...]
     worker: str
+    quarantined: bool = False
+    usual: float | None = None
+    """The seconds that it takes by its own timings."""
+    logs: tuple[str, ...] = ()
+    """Of the attempt under way."""
+    earlier: tuple[Attempt, ...] = ()
+    """The attempts that have ended, each with its stay."""
+    since: float | None = None
+    """When a later attempt than the first began. None while the case waits for it."""
+
+    @property
+    def is_waiting(self) -> bool:
+        return bool(self.earlier) and self.since is None
 
     def ended(
         self,
@@ -173,13 +203,31 @@ class Start(NamedTuple):
         return Case(
             self.ip, self.env_type, self.devices, stem, name, self.sequence, attempts[-1].result, seconds,
             self.time, time, self.level, utc_offset, self.nodeid, self.file, self.line, attempts,
-            failure_line, module_fixture_seconds, session_fixture_seconds, fixtures, self.worker,
+            failure_line, module_fixture_seconds, session_fixture_seconds, fixtures, self.worker, self.quarantined,
         )  # fmt: skip
 
     def cut_short(self, time: float, utc_offset: int, message: str) -> Case:
-        """The record of a case whose own process never told how it ended."""
-        seconds = round(max(time - self.time, 0.0), 3)
-        return self.ended(time, (Attempt("interrupted", call=seconds, message=message),), seconds, utc_offset)
+        """The record of a case that never got to its end. A failure that waits for its retry stays a failure."""
+        attempts, last_stay = self.earlier, self.earlier and self.earlier[-1].stay
+        if self.is_waiting and last_stay:
+            time = last_stay.end
+        if not (self.is_waiting and attempts[-1].result in FAILING):
+            began = time if self.is_waiting else min(self.since or self.time, time)
+            stay = Stay(self.ip, self.devices, began, time) if attempts else None
+            attempts += (Attempt("interrupted", 0.0, round(time - began, 3), 0.0, message, stay, self.logs),)
+        if len(attempts) == 1:
+            attempts = (replace(attempts[0], stay=None),)
+        return self.ended(max(time, self.time), attempts, round(sum(each.seconds for each in attempts), 3), utc_offset)
+
+
+def recordable(name: str) -> str:
+    """We must be able to read all that we write. A digest keeps two long names apart."""
+    name = storable(name)
+    if len(name) <= LONGEST_NAME:
+        return name
+    from hashlib import sha256
+
+    return f"{name[:LONGEST_NAME]}...{sha256(name.encode()).hexdigest()[:16]}"
 
 
 def stem_and_name(nodeid: str, file: str = "") -> tuple[str, str]:
@@ -223,6 +271,29 @@ class RunWarning:
     nodeid: str = ""
 
 
+class Code(NamedTuple):
+    """What was tested, as git tells it."""
+
+    commit: str
+    changes: str
+    """A digest of the uncommitted changes. Empty if there are none."""
+
+
+class Process(NamedTuple):
+    """pytest's main process."""
+
+    machine: str
+    """The host's name, and whatever else decides what a pid means."""
+    pid: int
+
+
+class Pulse(NamedTuple):
+    """A sign of life."""
+
+    time: float
+    seconds_left: float | None
+
+
 @dataclass(frozen=True)
 class Run:
     """One pytest call, as its journal tells it."""
@@ -252,3 +323,19 @@ class Run:
     """How many selected cases never began, as after ``-x``."""
     foreign_rows: int = 0
     """How many rows of its CSV came from a file without a journal."""
+    code: Code | None = None
+    process: Process | None = None
+    command: tuple[str, ...] = ("pytest",)
+    """How to begin a command that runs one of its cases in the same way."""
+    resumes: tuple[str, ...] = ()
+    """The ids of the runs whose cases it has taken over."""
+    pulse: Pulse | None = None
+    """The latest."""
+    folder: str = ""
+    """Where its file was read from. The paths of logs start there."""
+
+    @property
+    def last_heard(self) -> float:
+        """The time of the last thing that its journal tells."""
+        times = [self.start, self.end or 0.0, self.pulse.time if self.pulse else 0.0]
+        return max(*times, *(case.end for case in self.cases), *(each.since or each.time for each in self.running))

@@ -60,7 +60,7 @@ def with_journal(table: Table, rows: list[Case], journal: Path, findings: Findin
                 cases.append(case if case.sequence == sequence else replace(case, sequence=sequence))
         # A kill can come between a case's line in the journal and its row.
         absent += max(len(run.cases) - len(cases) - (run.exit_status is None), 0)
-        confirmed.append(replace(run, cases=tuple(cases)))
+        confirmed.append(replace(run, cases=tuple(cases), folder=str(journal.parent)))
     bare = sorted((row for same in unclaimed.values() for row in same), key=lambda row: row.sequence)
     strangers = abs(len(bare) - sum(run.foreign_rows for run in runs))
     if (absent or strangers) and runs and table.complete:
@@ -83,7 +83,8 @@ def report_unfinished(runs: Sequence[tuple[int, Run]], findings: Findings) -> No
 def describe_unfinished(run: Run) -> str:
     if run.unreached:
         return f"the run did not finish: {counted(run.unreached, 'selected case')} never began"
-    running = ", ".join(start.nodeid for start in run.running[:8]) + ", ..." * (len(run.running) > 8)
+    names = [start.nodeid for start in run.running if not start.is_waiting]
+    running = ", ".join(names[:8]) + ", ..." * (len(names) > 8)
     return "the run did not finish" + (f"; still running: {running}" if running else "")
 
 

@@ -15,7 +15,7 @@ from ..compat.pytest import crash_message, run_only_once, skip_reason, tear_down
 from ..config.markers import Needs
 from ..config.settings import settings_of
 from ..protocol import messages
-from ..protocol.briefing import Briefing, Connection
+from ..protocol.briefing import Address, Briefing, Connection
 from ..protocol.guardian import FAMILY_VARIABLE
 from ..util.clock import now
 from .catalog import Catalog
@@ -24,8 +24,10 @@ from .placement import place
 from .plans import Plan, Refusals, plan_for
 
 if TYPE_CHECKING:
+    from ..config.quarantine import Entry
     from .clocks import Clocks
-    from .selection import ShardSelection
+    from .logs import Logs
+    from .selection import ResumeSelection, ShardSelection
 
 _RUN_LEVEL_HOOKS = ("environment", "devices", "device_env", "device_healthy", "case_finished")
 
@@ -34,7 +36,7 @@ def run_cases_here(config: pytest.Config, connection: Connection | Briefing) -> 
     """Register all that this process needs for its part in the run."""
     register, shard = config.pluginmanager.register, settings_of(config).ci_shard
     briefing = connection.briefing if isinstance(connection, Connection) else connection
-    sharding = None
+    sharding = resuming = None
     if briefing.only:
         from .selection import FreshSelection
 
@@ -43,6 +45,10 @@ def run_cases_here(config: pytest.Config, connection: Connection | Briefing) -> 
         from .selection import ShardSelection
 
         register(sharding := ShardSelection(*shard, briefing.shard_timings))
+    if briefing.done is not None and not briefing.only and briefing.view != "narrow":
+        from .selection import ResumeSelection
+
+        register(resuming := ResumeSelection(briefing.done))
     if briefing.view == "narrow":
         from .selection import NarrowCollection
 
@@ -50,19 +56,32 @@ def run_cases_here(config: pytest.Config, connection: Connection | Briefing) -> 
     if not isinstance(connection, Connection) or briefing.host is None:  # as under --collect-only
         return
     connection.link.send(place(config, briefing))
-    register(cases := Cases(config, connection, sharding))
+    register(cases := Cases(config, connection, sharding, resuming))
     register(FixtureTimer(lambda: cases.running, connection.link.send))
     if briefing.asks:
         from .loop import AskingLoop
 
-        register(AskingLoop(config, connection, cases))
+        register(AskingLoop(connection, cases))
 
 
 class Cases:
-    def __init__(self, config: pytest.Config, connection: Connection, sharding: ShardSelection | None) -> None:
+    def __init__(
+        self,
+        config: pytest.Config,
+        connection: Connection,
+        sharding: ShardSelection | None,
+        resuming: ResumeSelection | None,
+    ) -> None:
         self._config = config
         self._briefing, self._link, self._environment, guard, self._imports = connection
-        self._sharding = sharding
+        self._sharding, self._resuming = sharding, resuming
+        self._logs: Logs | None = None
+        if folder := (settings := settings_of(config)).ci_logs:
+            from .logs import Logs
+
+            # Only the controller knows whether a case has passed on all its ranks.
+            self._logs = Logs(config, folder, settings.ci_logs_keep == "all" or self._briefing.rank is not None)
+            config.pluginmanager.register(self._logs)
         self._clocks: Clocks | None = None
         if guard:
             from .clocks import Clocks
@@ -75,6 +94,10 @@ class Cases:
         self._plans: dict[pytest.Item, Plan] = {}
         self._plan = self._usual_plan = Plan()
         self._attempts = 0
+        self._is_used = False
+        self.has_retries = False
+        self.retried: set[pytest.Item] = set()
+        """The cases that are here because they have failed."""
         self.running: pytest.Item | None = None
         self.after_fresh: Callable[[pytest.Item, pytest.Item | None, bool], None] = _tear_down
         """Leaves this process's own fixtures ready for the next case. It is told whether the case failed."""
@@ -115,18 +138,32 @@ class Cases:
         catalog = self._catalog = Catalog(config, items)
         self._usual_plan = plan_for(config, briefing, Needs())
         self._plans = {item: plan_for(config, briefing, needs) for item, needs in catalog.needs.items()}
+        unmatched = self._apply_quarantine(items) if briefing.quarantine else []
+        self.has_retries = any(plan.retries for plan in (self._usual_plan, *self._plans.values()))
+        self.retried = {item for item, address in zip(items, briefing.only) if address.is_retry}
         if any(plan.refusal for plan in (self._usual_plan, *self._plans.values())):
             config.pluginmanager.register(Refusals(self._plan_of))
         shard = self._sharding.shard if self._sharding else None
         if briefing.asks and not briefing.only:
-            collected = catalog.for_planner(briefing, shard, self._as_collected)
+            collected = catalog.for_planner(briefing, shard, self._as_collected, self._address)
         else:
             collected = messages.Collected(len(items), shard)
-        self._link.send(collected._replace(imports=self._imports()))
+        resumed = self._resuming.resumed if self._resuming else None
+        self._link.send(collected._replace(imports=self._imports(), resumed=resumed, unmatched=unmatched))
         if not (briefing.asks and briefing.devices) and config.pluginmanager.has_plugin("dependency"):
             self._warn_of_isolated_dependents()
         if self._clocks:
             self._clocks.end_attempt()
+
+    def _apply_quarantine(self, items: list[pytest.Item]) -> list[Entry]:
+        """Returns the entries that name no case, whether selected or not."""
+        from ..config.quarantine import Quarantine
+
+        quarantine, catalog = Quarantine(self._briefing.quarantine), self._catalog
+        for item in items:
+            if quarantine.covers(catalog.nodeid(item)):
+                self._plans[item] = plan_for(self._config, self._briefing, catalog.needs.get(item, Needs()), True)
+        return quarantine.unmatched(map(catalog.nodeid, self._as_collected))
 
     @pytest.hookimpl(trylast=True, wrapper=True)
     def pytest_runtestloop(self) -> Generator[None, object, object]:
@@ -140,6 +177,10 @@ class Cases:
 
     def _plan_of(self, item: pytest.Item) -> Plan:
         return self._plans.get(item, self._usual_plan)
+
+    def _address(self, item: pytest.Item) -> Address:
+        plan, address = self._plan_of(item), self._catalog.address(item)
+        return address._replace(retries=plan.retries, quarantined=plan.quarantined, is_retry=item in self.retried)
 
     def _warn_of_isolated_dependents(self) -> None:
         """Only our planner, with devices to give, can put such cases into one fresh process together."""
@@ -160,17 +201,27 @@ class Cases:
             return (yield)
         if os.getpid() != self._pid:  # a fork that has strayed into pytest, as from an import
             os._exit(0)
-        self.running, self._plan, self._attempts, began = item, self._plan_of(item), 0, now()
+        plan = self._plan_of(item)
+        if item in self.retried and self._is_used and not self._briefing.only:
+            plan = plan._replace(fresh=True)
+        self.running, self._plan, self._attempts, began = item, plan, 0, now()
+        self._is_used = True
         file, line, _ = item.location
         catalog, line = self._catalog, None if line is None or line < 0 else line + 1
         case, level = catalog.positions.get(item, -1), catalog.levels.get(item, "")
-        self._link.send(messages.Started(case, catalog.nodeid(item), file, line, level, self._plan.devices))
+        nodeid = catalog.nodeid(item)
+        log = self._logs.begin(nodeid) if self._logs and not plan.fresh else ""
+        self._link.send(
+            messages.Started(case, nodeid, file, line, level, plan.devices, plan.retries, plan.quarantined, log)
+        )
         if self._clocks:
             self._clocks.begin_attempt(0.0 if self._plan.fresh else self._plan.timeout)
         handled = yield
         self.running = None
         if self._clocks:
             self._clocks.end_attempt()
+        if self._logs:
+            self._logs.end()
         self._link.send(messages.Ended(now() - began))
         self._hand_back()
         if self._link.told_to_leave and not self._briefing.asks:  # the only way out of xdist's own loop
@@ -182,6 +233,8 @@ class Cases:
         self._attempts += 1
         if self._attempts > 1 and self.running and not self._plan.fresh:
             self._link.send(messages.Restarted())
+            if self._logs:
+                self._link.send(messages.Logging([self._logs.begin(self._catalog.nodeid(self.running))]))
             if self._clocks:
                 self._clocks.begin_attempt(self._plan.timeout)
 
@@ -209,16 +262,13 @@ class Cases:
 
     @pytest.hookimpl(tryfirst=True, specname="pytest_runtest_protocol")
     def pytest_runtest_protocol_elsewhere(self, item: pytest.Item, nextitem: pytest.Item | None) -> bool | None:
-        if self._briefing.rank is not None:  # a rank that went on to a second attempt would be alone there
-            return run_only_once(item, nextitem)
         if not self._plan.fresh:
-            return None
+            # A rank that went on to a second attempt would be alone there, and retries must not multiply.
+            return run_only_once(item, nextitem) if self._briefing.rank is not None or item in self.retried else None
         cancel_pytest_timeout(item)  # the fresh process keeps that time itself
         environment = {**dict.fromkeys(os.environ), **(self._environment or {})}
         environment.pop(FAMILY_VARIABLE, None)  # or our guardian would take that process's guardian for one of ours
-        self._link.send(
-            messages.RunFresh(self._catalog.address(item), environment, str(self._config.invocation_params.dir))
-        )
+        self._link.send(messages.RunFresh(self._address(item), environment, str(self._config.invocation_params.dir)))
         with self.waiting():
             while not isinstance(answer := self._link.receive(), messages.FreshEnded):
                 pass  # `Leave` takes effect after this case

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from functools import cache, cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Callable
 
 import pytest
 
@@ -102,7 +102,13 @@ class Catalog:
                 widths.update(dict.fromkeys(cases, ALL_DEVICES if ALL_DEVICES in asked else max(asked)))
         return widths
 
-    def for_planner(self, briefing: Briefing, shard: Shard | None, as_collected: Sequence[pytest.Item]) -> Collected:
+    def for_planner(
+        self,
+        briefing: Briefing,
+        shard: Shard | None,
+        as_collected: Sequence[pytest.Item],
+        address: Callable[[pytest.Item], Address],
+    ) -> Collected:
         items, order = self._items, self.order(briefing.unit)
         (jobs, fixtures), notices = self.jobs(order), list(order.notices)
         if items != as_collected and not (order.ranks or notices or any(each.key.endswith("]") for each in fixtures)):
@@ -118,7 +124,7 @@ class Catalog:
             list(map(self.nodeid, items)) if self._has_group_suffixes else [item.nodeid for item in items],
             jobs,
             fixtures,
-            {case: self.address(items[case]) for case in wanted},
+            {case: address(items[case]) for case in wanted},
             {case: verdict for case, verdict in enumerate(marks) if verdict},
             notices,
         )

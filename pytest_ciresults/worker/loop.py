@@ -23,7 +23,7 @@ _TEARDOWN_ERRORS = (Exception, pytest.fail.Exception, pytest.skip.Exception)
 
 
 class AskingLoop:
-    def __init__(self, config: pytest.Config, connection: Connection, cases: Cases) -> None:
+    def __init__(self, connection: Connection, cases: Cases) -> None:
         self._link = connection.link
         self._cases = cases
         self._items: list[pytest.Item] = []
@@ -34,12 +34,14 @@ class AskingLoop:
         self._tells_failures = connection.briefing.tells_failures
         self.failed = False
         cases.after_fresh = self._after_fresh
-        if self._tells_failures:
-            config.pluginmanager.register(_FailureWatch(self))
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
         config, self._items = session.config, session.items
+        if self._cases.has_retries:  # only the controller knows which failures count for -x
+            self._tells_failures, config.option.maxfail = True, 0
+        if self._tells_failures:
+            config.pluginmanager.register(_FailureWatch(self))
         interactor, protocol = interactor_of(config), config.hook.pytest_runtest_protocol
         with self._cases.waiting():
             threading.Event().wait(vars(config)["workerinput"].get("rampdelay", 0))  # xdist's --ramp
@@ -71,6 +73,7 @@ class AskingLoop:
             if isinstance(answer, RunCases):
                 self._batch.extend(answer.cases)
                 self._needs_tickets = answer.with_tickets
+                self._cases.retried.update(self._items[case] for case in answer.retried)
 
     def _expected_item(self) -> pytest.Item | None:
         case = self._expected()

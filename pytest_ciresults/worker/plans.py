@@ -23,6 +23,8 @@ class Plan(NamedTuple):
     refusal: str | None = None
     skip: bool = False
     """Whether the refusal is a skip, and not an error."""
+    retries: int = 0
+    quarantined: bool = False
 
 
 def timeout_of(config: pytest.Config, needs: Needs) -> float:
@@ -33,7 +35,23 @@ def is_isolated(config: pytest.Config, needs: Needs) -> bool:
     return bool(needs.ranks) or (settings_of(config).ci_isolate if needs.isolate is None else needs.isolate)
 
 
-def plan_for(config: pytest.Config, briefing: Briefing, needs: Needs) -> Plan:
+def plan_for(config: pytest.Config, briefing: Briefing, needs: Needs, quarantined: bool = False) -> Plan:
+    retries = settings_of(config).ci_retries * briefing.asks if needs.retries is None else needs.retries
+    in_company = briefing.launched and briefing.launched.is_certain  # a rank cannot go to another process alone
+    if quarantined or in_company or _is_debugging(config):
+        retries = 0
+    # Only our planner can take a case elsewhere after it has failed, and only a worker may crash.
+    must_be_apart = (retries and not briefing.asks) or (quarantined and not (briefing.replaceable or in_company))
+    if must_be_apart and hasattr(config.option, "dist"):
+        needs = needs._replace(isolate=True)
+    return _placed(config, briefing, needs)._replace(retries=retries, quarantined=quarantined)
+
+
+def _is_debugging(config: pytest.Config) -> bool:
+    return bool(config.getoption("usepdb", False) or config.getoption("trace", False))
+
+
+def _placed(config: pytest.Config, briefing: Briefing, needs: Needs) -> Plan:
     timeout = timeout_of(config, needs)
     if needs.mistake:
         return Plan(refusal=needs.mistake)
@@ -48,7 +66,7 @@ def plan_for(config: pytest.Config, briefing: Briefing, needs: Needs) -> Plan:
     plan = _for_devices(config, briefing, needs)
     if plan.refusal:
         return plan
-    if not (plan.devices or needs.ranks) and (config.getoption("usepdb", False) or config.getoption("trace", False)):
+    if not (plan.devices or needs.ranks) and _is_debugging(config):
         return Plan()  # the debugger needs the case here, and must not be timed
     fresh = bool(plan.devices or is_isolated(config, needs) or (timeout and not briefing.replaceable))
     if fresh and not hasattr(config.option, "dist"):

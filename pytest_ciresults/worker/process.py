@@ -71,6 +71,8 @@ class WorkerProcess:
         briefing, channel, descriptors, line, self._replaced_variables = arrival
         self._config = config
         self._briefing: Briefing = pickle.loads(briefing)
+        # The ranks of a case are judged by their real outcomes, and the controller excuses the verdict.
+        self.quarantine = self._briefing.quarantine if self._briefing.rank is None else ()
         self._guard: WorkerGuard | None = None
         self._interruption: pytest.ExceptionInfo[BaseException] | None = None
         self._internal_error = ""

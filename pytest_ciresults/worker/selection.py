@@ -1,10 +1,10 @@
-"""Narrowing a collection: to one shard, or to the cases of a fresh process."""
+"""Narrowing a collection: to one shard, to what a resumed run has left, or to the cases of a fresh process."""
 
 from __future__ import annotations
 
 import os
-from collections import defaultdict
-from collections.abc import Generator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Generator, Mapping, Sequence
 from pathlib import Path
 
 import pytest
@@ -13,7 +13,8 @@ from ..compat.pytest import collect_despite_last_failed
 from ..planning.estimates import Timings, with_timings
 from ..planning.shards import split
 from ..protocol.briefing import Address
-from ..results.records import Shard
+from ..protocol.messages import Resumed
+from ..results.records import Shard, recordable
 from .catalog import Catalog
 
 
@@ -41,6 +42,32 @@ class ShardSelection:
         config.hook.pytest_deselected(items=[item for item, part in zip(items, parts) if part != self._part])
         items[:] = [item for item, part in zip(items, parts) if part == self._part]
         self.shard = Shard(self._part, self._parts, digest if nodeids else "")
+
+
+class ResumeSelection:
+    def __init__(self, done: Mapping[str, int]) -> None:
+        self._done = done
+        self.resumed: Resumed | None = None
+
+    # The outermost wrapper: after every other choice, and with every marker that other plugins add.
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_collection_modifyitems(
+        self, config: pytest.Config, items: list[pytest.Item]
+    ) -> Generator[None, None, None]:
+        yield
+        catalog = Catalog(config, items)
+        names = {item: recordable(catalog.nodeid(item)) for item in items}
+        left = {name for name, count in Counter(map(names.get, items)).items() if self._done.get(name or "") != count}
+        # A case skips if what it depends on has not passed in the same process, so a chain runs again whole.
+        chains = catalog.order().chains
+        broken = {chain for item, chain in chains.items() if names[item] in left}
+        left.update(names[item] for item, chain in chains.items() if chain in broken)
+        done = [item for item in items if names[item] not in left]
+        config.hook.pytest_deselected(items=done)
+        items[:] = [item for item in items if names[item] in left]
+        self.resumed = Resumed(
+            [names[item] for item in done], [names[each] for each in items if names[each] in self._done]
+        )
 
 
 class NarrowCollection:

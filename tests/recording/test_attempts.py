@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 import pytest
 
 from pytest_ciresults import load_results
-from pytest_ciresults.recording.messages import keepable
+from pytest_ciresults.util.secrets import keepable
 
 
 def test_each_attempt_counts_for_the_device_that_it_ran_on(project, ciresults):

@@ -11,7 +11,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from pytest_ciresults.reports.markdown import STEP_SUMMARY_BYTES
-from pytest_ciresults.reports.wording import duration, size
+from pytest_ciresults.reports.words import duration, size
 from pytest_ciresults.results.records import Host, RunWarning, Shard
 from tests.harness import validator
 from tests.made import case, write_run

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Callable
 
 from ...compat.xdist import Node
@@ -37,11 +38,18 @@ class Executor(ABC):
         self.running: Started | None = None
         self.latest: Started | None = None
         self.saw_failure = False
+        self.logs: Sequence[str] = ()
+        """Of the attempt under way, as its host names them."""
 
     @property
     def node(self) -> Node:
         """What the reports of its cases carry as their ``node``."""
         return self.worker.node
+
+    @property
+    def owner(self) -> Executor:
+        """The executor that began its case: its caller, or else itself."""
+        return self.caller[0] if self.caller else self
 
     @property
     def workers(self) -> list[Worker]:

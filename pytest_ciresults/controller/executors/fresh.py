@@ -89,6 +89,10 @@ class FreshExecutor(Executor):
         if never_began and was_wanted:
             case, address = next(iter(self.unbegun.items()))
             self.worker.heard_at = wall_time() - (now() - self.worker.started_at)
-            self._begin(messages.Started(case, address.nodeid, address.path, None, address.level))
+            self._begin(
+                messages.Started(
+                    case, address.nodeid, address.path, None, address.level, (), address.retries, address.quarantined
+                )
+            )
             location = (address.path, None, address.nodeid.partition("::")[2])
             self._tell(self, Relayed("pytest_runtest_logstart", {"nodeid": address.nodeid, "location": location}))

@@ -11,6 +11,8 @@ from ...devices import ports
 from ...devices.launchers import variables_of_rank
 from ...protocol import messages
 from ...protocol.briefing import Address
+from ...protocol.logs import remove_logs
+from ...recording.execution import has_failed
 from ...util.clock import now
 from ..fleet import Fleet
 from ..workers import ExecutorEvent, Gone, Worker
@@ -101,6 +103,9 @@ class RanksExecutor(Executor):
             if self.unbegun.pop(event.case, None):
                 self.worker.heard_at = rank.worker.heard_at
                 self._tell(self, event)
+            if event.log:
+                rank.logs = [event.log]
+                self._tell(self, messages.Logging([path for each in self._ranks for path in each.logs]))
         elif isinstance(event, Relayed):
             self._on_relayed(outcome, event)
         elif isinstance(event, messages.Ended):
@@ -163,7 +168,14 @@ class RanksExecutor(Executor):
         if leader is None or leader.has_died or self._logstart is None:
             return
         seconds = now() - self._began_at
-        for report in as_one_report_list(leader, outcomes, seconds):
+        reports = list(as_one_report_list(leader, outcomes, seconds))
+        if (
+            self.logs
+            and self.worker.briefing.settings.get("ci_logs_keep") != "all"
+            and not any(map(has_failed, reports))
+        ):
+            self.worker.host.run(remove_logs, self.logs)
+        for report in reports:
             self._tell(self, Relayed("pytest_runtest_logreport", {"report": report}))
         self._tell(self, self._logstart._replace(hook="pytest_runtest_logfinish"))
         self.worker.heard_at = max(rank.worker.heard_at for rank in self._ranks)

@@ -12,7 +12,7 @@ const columns = [
   { title: "Time", key: (item) => item.seconds, text: (item) => `${item.seconds.toFixed(3)} s`, style: () => "number" },
 ];
 const filters = {
-  result: (item) => (item.flaky ? [item.result, "flaky"] : [item.result]),
+  result: (item) => [item.result, item.flaky && "flaky", item.quarantined && "quarantined"],
   level: (item) => [item.level],
   device: (item) => item.devices,
   leg: (item) => [legs[item.leg].name],
@@ -43,6 +43,10 @@ function filterCases() {
 function drawRow(item) {
   const cells = columns.map((column) => element("td", { className: column.style?.(item) ?? "" }, column.text(item)));
   if (item.message) cells[1].append(element("pre", {}, item.message));
+  if (item.command) cells[1].append(element("pre", { className: "command" }, item.command));
+  for (const [index, href] of (item.logs ?? []).entries()) {
+    cells[1].append(element("a", { href, className: "log" }, item.logs.length > 1 ? `Log ${index + 1}` : "Log"));
+  }
   return element("tr", {}, ...cells);
 }
 

@@ -5,15 +5,16 @@ const legs = data.legs;
 const severalHosts = new Set(legs.flatMap((leg) => leg.lanes.map(([host]) => host))).size > 1;
 const deviceName = ([host, device]) => (severalHosts ? `${host} / ${device}` : device);
 
-const cases = data.cases.map(([test, code, leg, lanes, start, end, seconds, level, message, flaky]) => {
+const cases = data.cases.map(([test, code, leg, lanes, start, end, seconds, level, message, flaky, details = {}]) => {
   const result = data.results[code];
-  const look = data.failing.includes(result) ? "bad" : flaky || result === "xpass" ? "odd" : result === "pass" ? "pass" : "idle";
+  const failed = data.failing.includes(result);
+  const look = failed && !details.quarantined ? "bad" : failed || flaky || result === "xpass" ? "odd" : result === "pass" ? "pass" : "idle";
   const devices = lanes.map((lane) => deviceName(legs[leg].lanes[lane]));
-  return { test, result, leg, lanes, devices, start, end, seconds, level, message, flaky, look };
+  return { test, result, leg, lanes, devices, start, end, seconds, level, message, flaky, look, ...details };
 });
 
 const MARKS = { pass: "✓", bad: "✕", odd: "↻", idle: "–" };
-const verdict = (item) => `${MARKS[item.look]} ${item.flaky ? "flaky" : item.result}`;
+const verdict = (item) => `${MARKS[item.look]} ${item.flaky ? "flaky" : item.result}${item.quarantined ? " (quarantined)" : ""}`;
 
 function element(tag, properties = {}, ...children) {
   const made = Object.assign(document.createElement(tag), properties);

@@ -1,17 +1,14 @@
-"""The journal's lines: one JSON object each, as ``schemas/journal.schema.json`` defines them."""
+"""Writing the journal's lines: one JSON object each, as ``schemas/journal.schema.json`` defines them."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict
 from functools import lru_cache
 from json.encoder import encode_basestring_ascii as _string
 from pathlib import Path
-from typing import Any
 
-from ...util.errors import CiResultsError
-from ..records import Attempt, Case, FixtureUse, Host, Run, RunWarning, Shard, Start, Stay
+from ..records import Attempt, Case, Code, Host, Pulse, Run, RunWarning, Shard, Start
 
 VERSION = 1
 SUFFIX = ".journal.jsonl"
@@ -39,7 +36,24 @@ class JournalLines:
         return self._line(
             "run", version=VERSION, time=run.start, utc_offset=run.utc_offset, timezone=run.timezone,
             label=run.label, rootdir=run.rootdir, versions=dict(run.versions), ci=dict(run.ci),
+            process=run.process and run.process._asdict(), command=run.command, resumes=run.resumes,
         )  # fmt: skip
+
+    def code(self, code: Code) -> str:
+        return self._line("code", **code._asdict())
+
+    def pulse(self, pulse: Pulse) -> str:
+        return self._line("pulse", **pulse._asdict())
+
+    def retry(self, start: Start) -> str:
+        attempts = ",".join(map(_attempt, start.earlier))
+        return f'{{"event":"retry","run":{self._run},"case":{start.sequence},"attempts":[{attempts}]}}\n'
+
+    def so_far(self, start: Start) -> str:
+        """The lines of a case that has not ended."""
+        if not start.earlier:
+            return self.start(start)
+        return self.start(start._replace(since=None)) + self.retry(start) + self.start(start) * bool(start.since)
 
     def host(self, host: Host) -> str:
         return self._line("host", **asdict(host))
@@ -59,21 +73,33 @@ class JournalLines:
     def whole(self, run: Run) -> str:
         """All the lines from which ``RunBuilder`` would make ``run``."""
         lines = [self.run(run), *map(self.host, run.hosts)]
+        lines += [self.code(run.code)] if run.code else []
         lines += [self.foreign(run.foreign_rows)] if run.foreign_rows else []
         lines += [] if run.selected is None else [self.selected(run.selected, run.shard)]
-        lines += (self.start(case.beginning()) + self.end(case) for case in run.cases)
-        lines += (*map(self.start, run.running), *map(self.warning, run.warnings))
+        lines.append(self.cases(run))
         if run.end is not None and run.exit_status is not None:
             lines.append(self.finish(run.end, run.exit_status, run.unreached))
         return "".join(lines)
 
+    def cases(self, run: Run) -> str:
+        """The lines of its cases, whether they have ended or not, and of their warnings."""
+        ended = (self.start(case.beginning()) + self.end(case) for case in run.cases)
+        return "".join([*ended, *map(self.so_far, run.running), *map(self.warning, dict.fromkeys(run.warnings))])
+
     # The next two run for every case, where json.dumps would double the plugin's cost.
 
     def start(self, start: Start) -> str:
+        extras = ',"quarantined":true' if start.quarantined else ""
+        if start.usual is not None:
+            extras += f',"usual":{start.usual:.3f}'
+        if start.logs:
+            extras += _logs(start.logs)
+        if start.since:
+            extras += f',"since":{start.since:.3f}'
         return (
             f'{{"event":"start","run":{self._run},"case":{start.sequence},"time":{start.time:.3f},'
             f'"nodeid":{_string(start.nodeid)},"line":{start.line or "null"},'
-            f"{_place(start.file, start.level, start.ip, start.env_type, start.devices, start.worker)}}}\n"
+            f"{_place(start.file, start.level, start.ip, start.env_type, start.devices, start.worker)}{extras}}}\n"
         )
 
     def end(self, case: Case) -> str:
@@ -103,121 +129,17 @@ def _place(file: str, level: str, ip: str, env_type: str, devices: tuple[str, ..
     return json.dumps({**fields, "worker": worker}, separators=(",", ":"))[1:-1]
 
 
+def _logs(paths: tuple[str, ...]) -> str:
+    return f',"logs":[{",".join(map(_string, paths))}]'
+
+
 def _attempt(attempt: Attempt) -> str:
     extras = f',"message":{_string(attempt.message)}' if attempt.message else ""
+    if attempt.logs:
+        extras += _logs(attempt.logs)
     if attempt.stay:
         extras += f',"stay":{json.dumps(attempt.stay._asdict(), separators=(",", ":"))}'
     return (
         f'{{"result":"{attempt.result}","setup":{attempt.setup:.4f},"call":{attempt.call:.4f},'
         f'"teardown":{attempt.teardown:.4f}{extras}}}'
-    )
-
-
-@dataclass
-class _OpenRun:
-    run: Run
-    starts: dict[int, Start] = field(default_factory=dict)
-    cases: dict[int, Case] = field(default_factory=dict)
-    warnings: list[RunWarning] = field(default_factory=list)
-
-
-class RunBuilder:
-    """Folds a journal's lines back into runs. Unknown events and keys are ignored, so both can be added."""
-
-    def __init__(self) -> None:
-        self._runs: dict[str, _OpenRun] = {}
-
-    def add(self, line: Mapping[str, Any]) -> Start | Case | None:
-        """Take one parsed line, and return the record of a case that it tells of.
-
-        A malformed line raises KeyError, IndexError, TypeError or ValueError.
-        """
-        event = line["event"]
-        if event == "run":
-            self._runs[line["run"]] = _OpenRun(_run_from(line))
-            return None
-        state = self._runs[line["run"]]
-        if event == "start":
-            # A case that is retried after a crash starts again, perhaps on another device.
-            earlier = state.starts.get(line["case"])
-            state.starts[line["case"]] = Start(
-                line["case"], earlier.time if earlier else line["time"], line["nodeid"], line["file"],
-                line["line"], line["level"], line["ip"], line["env_type"], tuple(line["devices"]),
-                line["worker"],
-            )  # fmt: skip
-            return state.starts[line["case"]]
-        if event == "end":
-            if line["case"] not in state.cases:  # an interrupt between two writes repeats the line
-                state.cases[line["case"]] = _case_from(line, state.starts.pop(line["case"]), state.run)
-            return state.cases[line["case"]]
-        if event == "warning":
-            state.warnings.append(
-                RunWarning(line["category"], line["message"], line["file"], line["line"], line["nodeid"])
-            )
-        elif event == "host":
-            host = Host(line["name"], line["ip"], line["env_type"], line["platform"], tuple(line["devices"]))
-            state.run = replace(state.run, hosts=(*state.run.hosts, host))
-        elif event == "selected":
-            part = line["shard"]
-            shard = part and Shard(part["part"], part["parts"], part["digest"])
-            state.run = replace(state.run, selected=line["count"], shard=shard)
-        elif event == "foreign":
-            state.run = replace(state.run, foreign_rows=state.run.foreign_rows + line["rows"])
-        elif event == "finish":
-            state.run = replace(
-                state.run, end=line["time"], exit_status=line["exit_status"], unreached=line["unreached"]
-            )
-        return None
-
-    def runs(self) -> list[Run]:
-        return [
-            replace(
-                state.run,
-                cases=tuple(state.cases[number] for number in sorted(state.cases)),
-                running=tuple(state.starts.values()),
-                warnings=tuple(state.warnings),
-            )
-            for state in self._runs.values()
-        ]
-
-
-def check_version(version: object) -> None:
-    if isinstance(version, int) and version > VERSION:
-        raise CiResultsError(
-            f"the journal has format version {version}, and this release reads up to {VERSION}; "
-            "upgrade pytest-ciresults"
-        )
-
-
-def _run_from(line: Mapping[str, Any]) -> Run:
-    check_version(line["version"])
-    return Run(
-        line["run"], line["time"], line["utc_offset"], line["timezone"], line["label"], line["rootdir"],
-        line["versions"], line["ci"],
-    )  # fmt: skip
-
-
-def _case_from(line: Mapping[str, Any], start: Start, run: Run) -> Case:
-    uses = line.get("fixtures")
-    return start.ended(
-        line["time"],
-        tuple(map(_attempt_from, line["attempts"])),
-        line["seconds"],
-        run.utc_offset,
-        line.get("failure_line"),
-        line.get("module_fixture_seconds", 0.0),
-        line.get("session_fixture_seconds", 0.0),
-        tuple(FixtureUse(each["key"], each["phase"], each["seconds"]) for each in uses) if uses else (),
-    )
-
-
-def _attempt_from(fields: Mapping[str, Any]) -> Attempt:
-    stay = fields.get("stay")
-    return Attempt(
-        fields["result"],
-        fields["setup"],
-        fields["call"],
-        fields["teardown"],
-        fields.get("message", ""),
-        stay and Stay(stay["ip"], tuple(stay["devices"]), stay["start"], stay["end"]),
     )

@@ -14,7 +14,7 @@ from ...util.reading import MIB, PlacedError, read_text
 from ...util.schemas import load_schema
 from ..findings import Findings
 from ..records import Run
-from .lines import RunBuilder, check_version
+from .builder import RunBuilder, check_version
 
 MAX_BYTES = 2048 * MIB
 

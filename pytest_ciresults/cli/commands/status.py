@@ -1,0 +1,62 @@
+"""Tell how far each run has got, and whether it is still alive.
+
+It reads only journals, so it works from another shell while pytest runs. It exits 1 if a run has died.
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import time
+from collections.abc import Iterator
+
+from ...reports.progress import Progress, progress_lines
+from ...reports.words import duration
+from ...results.appending import read_runs
+from ...results.journal.lines import journal_path
+from ...results.legs import find_csvs
+from ...results.liveness import State, state_of
+from ...results.records import Run
+from ...util.errors import CiResultsError
+from ...util.text import one_line
+from ..arguments import path
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("paths", metavar="PATH", nargs="+", type=path, help="a result CSV, or a folder of them")
+
+
+def run(arguments: argparse.Namespace) -> bool:
+    now, states = time.time(), []
+    for csv_path, _ in find_csvs(arguments.paths):
+        for each in read_runs(journal_path(csv_path)):
+            states.append(state := state_of(each, now))
+            print(one_line(f"{csv_path}{f' ({each.label})' if each.label else ''}: {_headline(each, state, now)}"))
+            for line in _details(each, state, now, str(csv_path.parent)):
+                print(f"  {line}")
+    if not states:
+        raise CiResultsError(f"there is no journal in {', '.join(map(str, arguments.paths))}; check the path")
+    return "dead" not in states
+
+
+def _headline(run: Run, state: State, now: float) -> str:
+    ago = f"{duration(max(now - run.last_heard, 0.0))} ago"
+    if state == "finished":
+        return f"finished {ago} with exit status {run.exit_status}"
+    if state == "running":
+        return f"running for {duration(max(now - run.start, 0.0))}"
+    if state == "dead":
+        return f"dead, last heard of {ago}; --ci-resume goes on from there"
+    return f"not finished, last heard of {ago}; ask on the machine that runs it whether it is alive"
+
+
+def _details(run: Run, state: State, now: float, folder: str) -> Iterator[str]:
+    running = [start for start in run.running if not start.is_waiting]
+    left = None
+    if state == "running" and run.pulse and run.pulse.seconds_left is not None:
+        left = max(run.pulse.seconds_left - (now - run.pulse.time), 0.0)
+    done, failed = sum(bool(case.name) for case in run.cases), sum(case.fails_gate for case in run.cases)
+    total = run.selected if run.selected is not None or state == "running" else 0
+    yield from progress_lines(Progress(done, total, failed, left, running), run.last_heard if state == "dead" else now)
+    for start in running:
+        yield from (one_line(f"log: {os.path.normpath(os.path.join(folder, each))}") for each in start.logs)

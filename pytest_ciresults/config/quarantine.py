@@ -1,0 +1,58 @@
+"""The list of ``--ci-quarantine``, and which node ids it names."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from fnmatch import translate
+from pathlib import Path
+from typing import NamedTuple
+
+from ..util.reading import MIB, read_text
+
+MAX_BYTES = 16 * MIB
+
+
+class Entry(NamedTuple):
+    line: int
+    text: str
+
+
+def read_quarantine(path: Path) -> tuple[Entry, ...]:
+    lines = re.split(r"\r\n?|\n", read_text(path, MAX_BYTES))
+    return tuple(Entry(number, text) for number, line in enumerate(lines, 1) if (text := _without_comment(line)))
+
+
+def _without_comment(line: str) -> str:
+    """A comment begins with a word that begins with #, but not within a parameter's brackets."""
+    starts = (match.start() for match in re.finditer(r"(^|\s)#", line))
+    end = next((each for each in starts if "[" not in line[:each] or line[:each].rstrip().endswith(("]", "*"))), None)
+    return line[:end].strip().removeprefix("./")
+
+
+class Quarantine:
+    """An entry names a case, or a function, class, file or folder with all its cases.
+
+    ``*`` and ``?`` are wildcards. Brackets are not, since node ids are full of them.
+    """
+
+    def __init__(self, entries: Sequence[Entry]) -> None:
+        self._entries = entries
+        self._names = {entry.text.rstrip("/") for entry in entries}
+        self._patterns = {
+            name: re.compile(translate(name.replace("[", "[[]"))) for name in self._names if "*" in name or "?" in name
+        }
+
+    def covers(self, nodeid: str) -> bool:
+        return any(True for _ in self._matches(nodeid))
+
+    def unmatched(self, nodeids: Iterable[str]) -> list[Entry]:
+        used = {name for nodeid in nodeids for name in self._matches(nodeid)}
+        return [entry for entry in self._entries if entry.text.rstrip("/") not in used]
+
+    def _matches(self, nodeid: str) -> Iterator[str]:
+        path, separator, name = nodeid.partition("::")
+        plain = path + separator + name.partition("[")[0]
+        scopes = [nodeid, plain, *(plain[: border.start()] for border in re.finditer(r"/|::", plain))]
+        yield from self._names.intersection(scopes)
+        yield from (name for name, pattern in self._patterns.items() if any(map(pattern.match, scopes)))

@@ -1,0 +1,43 @@
+"""How far a run has got, for the terminal, the CI log and ``ciresults status``."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ..results.records import Start
+from ..util.text import natural_order, one_line
+from .words import duration
+
+SLOW = 3.0  # times a case's usual seconds
+LEAST_DELAY = 1.0  # seconds; less than this is noise
+
+
+class Progress(NamedTuple):
+    done: int
+    total: int | None
+    """None while the run collects."""
+    failed: int
+    seconds_left: float | None
+    running: Sequence[Start]
+
+
+def age_of(start: Start, time: float) -> float:
+    return max(time - (start.since or start.time), 0.0)
+
+
+def progress_lines(progress: Progress, time: float) -> list[str]:
+    """A headline, and a line for each running case."""
+    done, total, failed, seconds_left, running = progress
+    parts = ["collecting" if total is None else f"{done} of {total} done"]
+    parts += [f"{failed} failed"] * bool(failed)
+    parts += [] if seconds_left is None else [f"about {duration(seconds_left)} left"]
+    several_hosts = len({start.ip for start in running}) > 1
+    lines = []
+    for start in running:
+        age, usual = age_of(start, time), start.usual
+        is_slow = usual is not None and age >= max(SLOW * usual, usual + LEAST_DELAY)
+        remark = f" (slow: usually {duration(usual or 0.0)})" if is_slow else ""
+        place = f"{start.ip} " * several_hosts + f"device {'+'.join(start.devices)}"
+        lines.append(one_line(f"{place}: {duration(age)}{remark} {start.nodeid}"))
+    return [", ".join(parts), *(f"  {line}" for line in sorted(lines, key=natural_order))]

@@ -1,0 +1,73 @@
+"""--ci-quarantine."""
+
+import json
+from xml.etree import ElementTree
+
+import pytest
+
+from pytest_ciresults.config.quarantine import Quarantine, read_quarantine
+
+SUITE = """
+    def test_fails(): assert False, "known"
+    def test_crashes(): die()
+    @pytest.mark.ci_needs(timeout=1)
+    def test_hangs(): hang_in_native_code()
+    def test_passes(): pass
+    def test_other(): assert not noted("broken")
+"""
+LIST = "# flaky since the driver update\ntest_a.py::test_fails  # ticket\n*::test_crashes\n*hangs\n*passes\ngone.py\n"
+
+
+@pytest.mark.parametrize("mode", [[], ["-n1", "--max-worker-restart=0"], ["--ci-devices=0-1", "--ci-retries=1"]])
+def test_quarantined_cases_are_recorded_as_they_went_and_fail_nothing(project, ciresults, mode):
+    project.write(test_a=SUITE)
+    project.write_file("quarantine.txt", LIST)
+    outcome = project.record("--ci-quarantine=quarantine.txt", "-x", *mode)
+    results = {"test_fails": "fail", "test_crashes": "crash", "test_hangs": "timeout", "test_passes": "pass"}
+    assert project.results() == {**results, "test_other": "pass"}
+    assert "crash (quarantined): test_a.py::test_crashes" in outcome.output
+    assert "quarantine.txt:6: this quarantine entry matches no collected case: gone.py" in outcome.output
+    call = ciresults("summary", "out.csv", "--format=json")
+    summary = json.loads(call.output)
+    assert (call.status, summary["failures"], summary["excused"]) == (0, [], 3)
+    assert {each["test"][11:]: each["result"] for each in summary["quarantined"]} == results
+    assert "(3 failures in quarantine)" in ciresults("summary", "out.csv").output
+    ciresults("export", "out.csv", "--to=junit", "-o", "junit.xml")
+    totals = ElementTree.parse(project.path / "junit.xml").getroot().attrib
+    assert (totals["failures"], totals["errors"]) == ("0", "0")
+
+
+def test_another_failure_still_fails(project, ciresults):
+    project.write(test_a=SUITE)
+    project.write_file("quarantine.txt", LIST)
+    project.note("broken")
+    project.record("--ci-quarantine=quarantine.txt", "-k", "fails or other", status=1)
+    assert ciresults("summary", "out.csv").status == 1
+
+
+def test_a_missing_list_is_a_usage_error(project):
+    outcome = project.run("--ci-quarantine=nowhere.txt")
+    assert (outcome.status, "nowhere.txt: No such file" in outcome.output) == (4, True)
+
+
+@pytest.mark.parametrize(
+    ("line", "covers"),
+    [
+        ("tests/ops/test_a.py::TestAdd::test_it[fp16 #2]", True),
+        ("tests/ops/test_a.py::TestAdd::test_it[fp16 #2]  # why [ticket]", True),
+        ("tests/ops/test_a.py::TestAdd::test_it # why", True),
+        ("tests/ops/test_a.py::TestAdd", True),
+        ("./tests/ops/", True),
+        ("*::test_it[fp16*", True),
+        ("*/test_?.py", True),
+        ("tests/op", False),
+        ("tests/ops/test_a.py::TestAdd::test_i", False),
+        ("*::test_it[fp32*]", False),
+        ("# tests", False),
+    ],
+)
+@pytest.mark.parametrize(("encoding", "ending"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n")])
+def test_what_an_entry_covers(tmp_path, line, covers, encoding, ending):
+    (tmp_path / "list").write_bytes(f"{line}{ending}{ending}".encode(encoding))
+    quarantine = Quarantine(read_quarantine(tmp_path / "list"))
+    assert quarantine.covers("tests/ops/test_a.py::TestAdd::test_it[fp16 #2]") == covers

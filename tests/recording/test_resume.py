@@ -1,0 +1,193 @@
+"""--ci-resume: what runs again, and which rows are never taken for this run's."""
+
+import json
+import shutil
+import subprocess
+
+import pytest
+
+from pytest_ciresults import load_results, summarize, validate
+from tests.harness import wait_until
+
+SUITE = """
+    def test_good(): note("good")
+    def test_skipped(): note("skipped"); pytest.skip("no")
+    def test_bad(): note("bad"); assert noted("mended")
+    def test_long(): note("long"); noted("mended") or time.sleep(60)
+    def test_last(): note("last")
+"""
+ALL_GOOD = {"test_good": "pass", "test_skipped": "skip", "test_bad": "pass", "test_long": "pass", "test_last": "pass"}
+
+
+def summary_of(project):
+    return summarize(load_results(project.path / "out.csv"))
+
+
+def kill_in(project, name, *arguments, times=1):
+    process = project.start("--ci-csv=out.csv", *arguments)
+    project.wait_for(name, times)
+    if name == "long":  # the controller may be behind its worker
+        wait_until(lambda: '::test_long"' in (project.path / "out.journal.jsonl").read_text())
+    process.kill()
+    process.wait()
+
+
+def git(project, *arguments):
+    identity = ["-c", "user.name=Test", "-c", "user.email=test@example.invalid"]
+    subprocess.run(["git", *identity, *arguments], cwd=project.path, check=True, capture_output=True)
+
+
+@pytest.fixture
+def repository(project):
+    (project.path / "bin/git").symlink_to(shutil.which("git") or pytest.skip("there is no git"))
+    project.write(test_a="def test_it(): note('ran')")
+    project.write_file("data.txt", "1")
+    git(project, "init")
+    git(project, "add", "test_a.py", "kit.py", "pytest.ini", "data.txt")
+    git(project, "commit", "-m", "Begin")
+    return project
+
+
+@pytest.mark.parametrize(
+    "mode", [[], ["--ci-devices=0"], ["-n1"], ["--ci-devices=0-1", "--ci-widen", "--dist=loadfile"]]
+)
+def test_only_cases_without_a_good_row_run_again(project, mode):
+    project.write(test_a=SUITE, test_b="pytest.skip('not here', allow_module_level=True)")
+    kill_in(project, "long", *mode)
+    assert summary_of(project).status == "failure"
+    project.note("mended")
+    project.record("--ci-resume", *mode)
+    assert project.results() == {"": "skip", **ALL_GOOD}
+    assert [len(project.notes(name)) for name in ("good", "bad", "long", "last")] == [1, 2, 2, 1]
+    summary = summary_of(project)
+    assert (summary.status, [each.test for each in summary.flaky]) == ("success", ["test_a.py::test_bad"])
+    assert [each["result"] for each in project.ending("test_long")["attempts"]] == ["interrupted", "pass"]
+    assert [each.findings for each in validate(project.path / "out.csv")] == [()]
+
+    assert "0 cases to run; 5 are done" in project.record("--ci-resume", *mode).output
+    assert (len(project.rows()), len(project.notes("last")), summary_of(project).status) == (6, 1, "success")
+
+
+def test_a_resume_can_be_killed_while_it_collects_and_while_it_runs(project):
+    project.write(test_a=SUITE, conftest="if noted('stall') > noted('stalled'): note('stalled'); time.sleep(60)")
+    kill_in(project, "long", "--ci-resume")
+    project.note("stall")
+    kill_in(project, "stalled", "--ci-resume")
+    assert project.results()["test_good"] == "pass"
+    kill_in(project, "long", "--ci-resume", times=2)
+    project.note("mended")
+    project.record("--ci-resume")
+    assert (project.results(), len(project.notes("good"))) == (ALL_GOOD, 1)
+    assert [each["result"] for each in project.ending("test_bad")["attempts"]] == ["fail", "fail", "pass"]
+
+
+def test_a_collection_that_fails_costs_no_row(project):
+    project.write(
+        test_a="assert noted('broken') == noted('mended')\ndef test_it(): note('ran')", test_b="def test_b(): pass"
+    )
+    project.record("--ci-resume")
+    project.note("broken")
+    project.record("--ci-resume", status=2)
+    assert project.results() == {"test_it": "pass", "test_b": "pass", "": "error"}
+    project.note("mended")
+    project.record("--ci-resume")
+    assert (project.results(), len(project.notes("ran"))) == ({"test_it": "pass", "test_b": "pass"}, 1)
+
+
+def test_a_chain_runs_again_whole(project):
+    project.plugins = ["dependency"]
+    project.write(
+        test_a="""
+        @pytest.mark.dependency()
+        def test_first(): pass
+        @pytest.mark.dependency(depends=["test_first"])
+        def test_second(): assert noted("mended")
+        @pytest.mark.dependency(depends=["test_second"])
+        def test_third(): assert False
+        """
+    )
+    project.record(status=1)
+    project.note("mended")
+    project.record("--ci-resume", status=1)
+    assert project.results() == {"test_first": "pass", "test_second": "pass", "test_third": "fail"}
+
+
+def test_a_failure_that_is_not_reached_again_keeps_its_row(project):
+    project.write(test_a="def test_a(): assert False\ndef test_b(): assert False")
+    project.record(status=1)
+    project.record("--ci-resume", "-x", status=1)
+    assert project.results() == {"test_a": "fail", "test_b": "fail"}
+
+
+def test_a_copy_from_before_the_resume_does_not_count_beside_it(project):
+    project.write(test_a="def test_it(): assert noted('mended')")
+    project.record(status=1)
+    (project.path / "first").mkdir()
+    for name in ("out.csv", "out.journal.jsonl"):
+        shutil.copy(project.path / name, project.path / "first")
+    project.note("mended")
+    project.record("--ci-resume")
+    assert summarize(load_results([project.path / "first", project.path / "out.csv"])).status == "success"
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        (lambda project: git(project, "commit", "--allow-empty", "-m", "More"), "of another commit"),
+        (lambda project: project.write_file("data.txt", "2"), "of other uncommitted changes"),
+        (lambda project: project.write(new__helper="x = 1"), "of other uncommitted changes"),
+        (lambda project: project.env.update(GITHUB_RUN_ID="8"), "of another CI run"),
+        (lambda project: project.env.update(GITHUB_JOB="other"), "of another CI run or job"),
+        (lambda project: project.env.update(PYTEST_ADDOPTS="--ci-label=other"), "of another label"),
+        (lambda project: project.env.update(PYTEST_ADDOPTS="--ci-shard=1/1"), "of another shard"),
+        (lambda project: (project.path / "out.journal.jsonl").unlink(), "without a journal"),
+    ],
+)
+def test_rows_of_something_else_are_not_taken(repository, change, reason):
+    repository.env = {"GITHUB_RUN_ID": "7", "GITHUB_JOB": "test"}
+    repository.record()
+    change(repository)
+    assert f"starting afresh, as the results in out.csv are {reason}" in repository.record("--ci-resume", "-q").output
+    assert (len(repository.notes("ran")), len(repository.rows())) == (2, 1)
+
+
+def test_a_retried_job_resumes_in_a_new_checkout_beside_what_tests_left(repository):
+    repository.env = {"GITLAB_CI": "true", "CI_PIPELINE_ID": "7", "CI_JOB_URL": "first"}
+    repository.write_file("data.txt", "changed")
+    repository.record()
+    repository.env["CI_JOB_URL"] = "second"
+    (repository.path / "test_a.py").touch()
+    repository.write_file("checkpoints/model.bin", "weights")
+    repository.record("--ci-resume")
+    assert len(repository.notes("ran")) == 1
+
+
+def test_without_git_a_file_that_is_newer_than_the_run_decides(project):
+    project.write(test_a="def test_it(): pass")
+    project.record()
+    project.write(test_a="def test_it(): assert False")
+    assert "are older than test_a.py" in project.record("--ci-resume", status=1).output
+
+
+def test_last_nights_green_file_does_not_pass_tonight(repository):
+    repository.record()
+    lines = repository.journal()
+    lines[0]["time"] -= 23 * 3600
+    repository.write_file("out.journal.jsonl", "".join(json.dumps(line) + "\n" for line in lines))
+    assert "are 23 hours old" in repository.record("--ci-resume").output
+    assert len(repository.notes("ran")) == 2
+
+
+def test_a_journal_with_only_the_keys_of_the_first_release_resumes(repository):
+    repository.record()
+    lines = [line for line in repository.journal() if line["event"] != "code"]
+    lines[0] = {key: value for key, value in lines[0].items() if key not in ("process", "command", "resumes")}
+    repository.write_file("out.journal.jsonl", "".join(json.dumps(line) + "\n" for line in lines))
+    repository.record("--ci-resume")
+    assert (len(repository.notes("ran")), repository.results()) == (1, {"test_it": "pass"})
+
+
+@pytest.mark.parametrize("arguments", [[], ["--ci-csv=out.csv", "--ci-csv-append"]])
+def test_it_needs_a_file_of_its_own(project, arguments):
+    outcome = project.run("--ci-resume", *arguments)
+    assert (outcome.status, "--ci-resume needs a file of its own" in outcome.output) == (4, True)
