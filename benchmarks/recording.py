@@ -42,7 +42,7 @@ def median_of(costs, name, compare):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--sizes", type=int, nargs="+", default=[5000, 50000])
+    parser.add_argument("--sizes", type=int, nargs="*", default=[5000, 50000])
     parser.add_argument("--rounds", type=int, default=7)
     arguments = parser.parse_args()
     if not (find_spec("pytest_csv") and find_spec("pytest_reportlog")):
@@ -55,6 +55,12 @@ def main():
             memory = median_of(costs, name, lambda own, plain: own.peak_mib - plain.peak_mib)
             goal = "1.05, or the best" if name == "--ci-csv" else ""
             show(f"{size} tests, {name} ({memory:+.0f} MiB)", f"{ratio:.3f}", goal)
+    with suite(empty_tests(5000)) as folder:
+        for mode in ([], ["--ci-devices=0-1"]):
+            without = [*VARIANTS["--ci-csv"], *mode]
+            costs = paired(folder, {"plain": without, "logs": [*without, "--ci-logs=logs"]}, arguments.rounds)
+            ratio = median_of(costs, "logs", lambda own, plain: own.wall / plain.wall)
+            show(f"5000 tests, --ci-logs over the same without {' '.join(mode)}", f"{ratio:.3f}", "1.1 or less")
     with suite(empty_tests(1, 1)) as folder:
         costs = paired(folder, {"plain": OFF, "unused": only("ciresults")}, 60)
     extra = median_of(costs, "unused", lambda own, plain: own.wall - plain.wall)

@@ -40,7 +40,13 @@ class Fixtures:
 
 
 class Simulation:
-    """``mishaps`` is the chance of a crash in each case. It also brings delays, locks and bad cards."""
+    """``mishaps`` is the chance of a crash in each case. It also brings delays, locks and retired devices.
+
+    Every case fails on a device in ``bad``, and a case in ``broken`` fails everywhere. Both get one retry.
+    """
+
+    bad = broken = frozenset()
+    deadline = None
 
     def __init__(self, jobs, seconds, hosts, slots, *, fixtures=(), fixture_seconds=None, seed=0, mishaps=0.0):
         self.jobs, self.seconds, self.slots, self.mishaps = jobs, seconds, slots, mishaps
@@ -62,7 +68,7 @@ class Simulation:
 
     def play(self):
         self.tell(events.Tick())
-        self.after(0, self.tell, events.Planned(self.jobs, self.fixtures))
+        self.after(0, self.tell, events.Planned(self.jobs, self.fixtures, deadline=self.deadline))
         while self.agenda or not self.planner.is_over:
             if not self.agenda:
                 self.after(0.1, self.tell, events.Tick())
@@ -80,6 +86,9 @@ class Simulation:
         granted = self.chance.random() < 0.7
         self.locked.update(devices if granted else ())
         self.tell(events.Locked(devices, granted))
+
+    def on_condemn(self, device, cases):
+        self.retired[device] = self.now
 
     def on_unlock(self, devices):
         self.locked.difference_update(devices)
@@ -119,12 +128,12 @@ class Simulation:
         retry = self.recover(reservation.cases[0], devices[0]) if self.chance.random() < self.mishaps else None
         self.tell(events.FreshGone(reservation, (), retry))
 
-    def go_on(self, slot):
+    def go_on(self, slot, after_failure=False):
         if slot in self.leaving:
             self.after(self.delay(), self.leave, slot, None)
         elif not self.batches[slot]:
             self.asking.add(slot)
-            self.tell(events.Asked(slot))
+            self.tell(events.Asked(slot, after_failure=after_failure))
         else:
             self.run(slot, self.batches[slot].popleft())
 
@@ -138,7 +147,21 @@ class Simulation:
             self.after(spent, self.tell, events.FixtureUsed(slot, key, seconds))
         spent += self.seconds[case]
         self.runs.append(Ran(case, (self.slots[slot].device,), self.now, self.now + spent, worker))
-        self.after(spent, *((self.crash, slot, case) if self.chance.random() < self.mishaps else (self.go_on, slot)))
+        self.after(spent, self.crash if self.chance.random() < self.mishaps else self.end, slot, case)
+
+    def end(self, slot, case):
+        """As in a real worker, the question for more cases comes before the end of the case."""
+        device, process = self.slots[slot].device, str(self.worker_in[slot][0])
+        failed = device in self.bad or case in self.broken
+        if failed and slot not in self.leaving:
+            self.batches[slot].clear()
+        self.go_on(slot, failed)
+        if failed and not self.retried[case]:
+            self.retried[case] += 1
+            self.tell(events.Tried(case, device, process, "will be retried"))
+            self.tell(events.Retry(NextAttempt(case, 2, frozenset([device]))))
+        elif self.bad or self.broken:
+            self.tell(events.Tried(case, device, process, "other" if failed else "passed"))
 
     def crash(self, slot, case):
         self.leave(slot, self.recover(case, self.slots[slot].device))

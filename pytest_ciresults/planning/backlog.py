@@ -78,6 +78,10 @@ class Backlog:
     def has_work_for(self, device: Device) -> bool:
         return bool(self._queue) or any(not batch.avoid or self._may_take(device, batch) for batch in self._first)
 
+    @property
+    def retries(self) -> list[Batch]:
+        return [batch for batch in self._first if batch.avoid]
+
     def put_back(self, cases: list[int], *, tied: bool = False, first: bool = False) -> None:
         if not cases:
             return
@@ -97,8 +101,9 @@ class Backlog:
             rest = [batch for batch in waiting if batch.tied and jobs[batch.cases[0]].group == group]
             cases += (case for batch in rest for case in batch.cases)
             self._fill_queue(batch for batch in waiting if batch not in rest)
-        retries = sum(bool(batch.avoid) for batch in self._first)  # they go first, as a device may wait for them
-        self._first.insert(retries, batch_of(cases, self._costs, group is not None)._replace(avoid=attempt.avoid))
+        self._first.insert(
+            len(self.retries), batch_of(cases, self._costs, group is not None)._replace(avoid=attempt.avoid)
+        )
 
     def next_for(self, device: Device, own: Workload, busy: Mapping[int, Workload], now: float) -> Batch | Share | None:
         """``busy`` has the workers that hold cases which they have not begun."""

@@ -241,6 +241,8 @@ class Planner:
                 self._reserve(self._backlog)
             if self._allocation.is_constrained:
                 yield from self._clear_devices()
+            if self._allocation.suspects:
+                yield from self._hasten_retries(self._backlog)
             for slot in sorted(self._in_state[_State.ASKING]):
                 yield self._answer(slot, self._backlog)
             yield from self._start_reserved()
@@ -267,6 +269,19 @@ class Planner:
                 yield to.Condemn(device, cases)
         waiting = self._suspicion.waiting()
         self._allocation.suspects = waiting if self._usable_devices() - waiting else set()
+
+    def _hasten_retries(self, backlog: Backlog) -> Iterator[Command]:
+        """A suspect device stands idle until they have run, so they do not wait for the end of a batch."""
+        for retry in backlog.retries[:1]:
+            takers = [slot for slot in self._in_state[_State.WORKING] if self._can_take(slot, retry)]
+            if takers and all(slot in self._busy for slot in takers):
+                for slot in sorted(takers, key=lambda slot: self._busy[slot].running_left(self._now)):
+                    if self._busy[slot].recallable:
+                        yield self._question(to.Recall(slot, len(self._busy[slot].cases)))
+
+    def _can_take(self, slot: int, retry: Batch) -> bool:
+        device = self._slots[slot].device
+        return self._allocation.is_open(device) and self._may_take(device, retry)
 
     def _withhold(self, cases: Sequence[int]) -> None:
         self.withheld += cases

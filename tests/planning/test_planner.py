@@ -11,7 +11,7 @@ from pytest_ciresults.planning.planner import Planner
 from tests.simulation import Simulation, one_host
 
 
-def made_up_run(chance):
+def made_up_run(chance, mishaps=(0, 0.15)):
     hosts = [[str(n) for n in range(chance.randint(1, 5))] for _ in range(chance.randint(1, 3))]
     slots = [
         Slot((host, ids[n % len(ids)]), chance.random() < 0.8)
@@ -33,7 +33,7 @@ def made_up_run(chance):
         for n, each in enumerate(seconds)
     ]
     options = {"fixtures": fixtures, "fixture_seconds": costs, "seed": chance.random()}
-    return hosts, Simulation(jobs, seconds, hosts, slots, mishaps=chance.choice([0, 0.15]), **options).play()
+    return hosts, Simulation(jobs, seconds, hosts, slots, mishaps=chance.choice(mishaps), **options)
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -41,7 +41,7 @@ def test_each_case_runs_once_alone_where_it_must_and_the_run_ends(seed):
     chance = random.Random(seed)
     for _ in range(40):
         hosts, run = made_up_run(chance)
-        jobs = run.jobs
+        jobs = run.play().jobs
         assert Counter(each.case for each in run.runs) == Counter(range(len(jobs))) + run.retried
         assert not run.locked
         for case, devices, start, end, worker in run.runs:
@@ -56,6 +56,40 @@ def test_each_case_runs_once_alone_where_it_must_and_the_run_ends(seed):
             assert not [x for x in others if set(x[0]) & set(devices) and x[1] < end and start < x[2]]
         if not run.mishaps:
             assert len({each.worker for each in run.runs if jobs[each.case].group and not jobs[each.case].devices}) <= 1
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_with_bad_cards_and_broken_cases_each_retry_runs_and_no_good_card_is_retired(seed):
+    chance = random.Random(seed)
+    for _ in range(40):
+        _, run = made_up_run(chance, mishaps=[0])
+        devices = {slot.device for slot in run.slots}
+        run.bad = {device for device in sorted(devices) if chance.random() < 0.3}
+        run.broken = {case for case in range(len(run.jobs)) if chance.random() < chance.choice([0, 0.3])}
+        assert Counter(each.case for each in run.play().runs) == Counter(range(len(run.jobs))) + run.retried
+        assert run.retired.keys() <= run.bad
+        assert devices - run.retired.keys()
+
+
+@pytest.mark.parametrize("seconds", [None, 1.0])
+def test_a_bad_card_gets_three_cases(seconds):
+    slots = [Slot((0, name)) for name in "0123"]
+    run = Simulation([Job("m", seconds)] * 200, [1.0] * 200, [list("0123")], slots)
+    run.bad = {(0, "2")}
+    assert sum(each.devices == ((0, "2"),) for each in run.play().runs) == 3
+    assert run.retired[0, "2"] < 10
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_no_case_begins_that_its_timings_rule_out_and_none_is_lost(seed):
+    chance = random.Random(seed)
+    for _ in range(40):
+        _, run = made_up_run(chance, mishaps=[0])
+        run.deadline = chance.uniform(0, 60)
+        begun = [each.case for each in run.play().runs]
+        assert sorted([*begun, *run.planner.withheld]) == list(range(len(run.jobs)))
+        if run.jobs and run.jobs[0].seconds is not None:
+            assert all(each.start + run.seconds[each.case] <= run.deadline + 1e-9 for each in run.runs)
 
 
 def test_cases_start_longest_first():

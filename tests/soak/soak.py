@@ -1,4 +1,4 @@
-"""Kills workers and controllers at random moments, and checks after each run that nothing was lost.
+"""Kills workers and controllers at random moments, checks that nothing was lost, and resumes each run.
 
 Then it holds the verdicts on made-up suites to those of plain pytest.
 
@@ -46,6 +46,7 @@ SUITE = """
 """
 CONFTEST = """
     def pytest_ciresults_case_finished(case): note("finished", case=case.name)
+    def pytest_runtest_call(item): note("ran", case=item.name)
     def pytest_sessionstart(session): note("worker" if hasattr(session.config, "workerinput") else "main")
 """
 MODES = [
@@ -56,7 +57,8 @@ MODES = [
     "--ci-devices=0-1 --dist=load",
     "--ci-devices=0 -n0",
 ]
-EXTRAS = ["--ci-csv-append", "--ci-lock-devices", "--reruns=1"]
+EXTRAS = ["--ci-csv-append", "--ci-lock-devices", "--reruns=1", "--ci-logs=logs", "--ci-deadline=1h"]
+FOR_THE_PLANNER = ["--ci-retries=1", "--ci-preload=json"]
 BLOWS = (
     [("worker", signal.SIGKILL)] * 3
     + [("main", signal.SIGKILL)] * 2
@@ -86,7 +88,7 @@ def is_free(path):
     return False
 
 
-def check(project, status):
+def check(project, status, log):
     wait_until(lambda: not project.leftovers(), "its processes to end")
     assert not any(each.is_dir() for each in project.path.glob("tmp/ciresults-*")), "a scratch folder stayed"
     # A dying process loses its environment, by which we know it, a moment before its files.
@@ -109,25 +111,47 @@ def check(project, status):
     assert is_green or status != 0, "a good run fails the gate"
     if project.journal("finish"):
         assert [row["Sequence"] for row in project.rows()] == list(map(str, range(len(results)))), "a gap in Sequence"
-    assert "INTERNALERROR" not in (project.path / "log0.txt").read_text()
+    assert "INTERNALERROR" not in log.read_text()
+
+
+def resume_until_green(project, options, chance):
+    """Two resumes may be killed too."""
+    for last in (False, False, True):
+        good = (
+            {name for name, result in project.results().items() if result == "pass"}
+            if (project.path / "out.csv").exists()
+            else set()
+        )
+        (project.path / "notes.jsonl").unlink(missing_ok=True)
+        process = project.start("--ci-resume", *options)
+        if not last:
+            strike(project, process, chance)
+        check(project, status := process.wait(PATIENCE), process.log)
+        assert not good.intersection(note["case"] for note in project.notes("ran")), "a case with a good row ran again"
+        if status == 0:
+            return
+    raise AssertionError("an undisturbed resume did not end green")
 
 
 def soak(seed):
     chance = random.Random(seed)
     mode = chance.choice(MODES)
     options = [*mode.split(), *(extra for extra in EXTRAS if chance.random() < 0.4)]
+    options += [extra for extra in FOR_THE_PLANNER if mode in MODES[:4] and chance.random() < 0.4]
+    options += ["--ci-csv=out.csv", "--golden-update", "--ci-lock-dir=locks"]
     with tempfile.TemporaryDirectory() as folder:
         project = Project(Path(folder))
         project.plugins = ["rerunfailures"]
         project.write(conftest=CONFTEST, test_soak=SUITE.replace("WIDTH", "2" if mode in MODES[:4] else "1"))
-        process = project.start("--ci-csv=out.csv", "--golden-update", "--ci-lock-dir=locks", *options)
+        process = project.start(*options)
         blow = strike(project, process, chance)
         try:
-            check(project, process.wait(PATIENCE))
+            check(project, process.wait(PATIENCE), process.log)
+            if "--ci-csv-append" not in options:
+                resume_until_green(project, options, chance)
         except Exception as error:
-            print(
-                f"seed {seed} ({' '.join(options)}; {blow}): {error!r}\n{process.log.read_text()[-2500:]}", flush=True
-            )
+            last_log = max(project.path.glob("log*.txt")).read_text()
+            print(f"seed {seed} ({' '.join(options)}; {blow}): {error!r}\n{last_log[-2500:]}", flush=True)
             return "FAULT"
         finally:
             project.end_processes()

@@ -1,6 +1,7 @@
 """--ci-logs."""
 
 import json
+import re
 
 import psutil
 import pytest
@@ -96,8 +97,6 @@ def test_a_log_grows_while_the_gil_is_held_and_survives_sigkill(project):
 def test_a_flood_keeps_its_head_and_tail_and_fills_no_memory(project):
     project.write(
         test_a="""
-        import resource
-
         def test_it():
             print("the first words")
             for _ in range(400):
@@ -105,7 +104,7 @@ def test_a_flood_keeps_its_head_and_tail_and_fills_no_memory(project):
             print("the last words")
             assert False
 
-        def test_after(): note("peak", bytes=resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024)
+        def test_after(): note("memory", status=sys.platform == "linux" and open("/proc/self/status").read())
         """
     )
     project.is_quiet = True
@@ -114,7 +113,7 @@ def test_a_flood_keeps_its_head_and_tail_and_fills_no_memory(project):
     assert log.splitlines()[1] == "the first words"
     assert ("\nthe last words\n" in log[-2000:], log.count("left out the middle")) == (True, 1)
     assert HEAD + TAIL <= len(log) <= HEAD + 2 * TAIL + 100
-    assert not psutil.LINUX or project.notes("peak")[0]["bytes"] < 300e6
+    assert not psutil.LINUX or int(re.search(r"VmHWM:\s*(\d+)", project.notes("memory")[0]["status"])[1]) < 200_000
 
 
 def test_a_secret_is_masked_wherever_the_output_is_cut(monkeypatch):
