@@ -10,6 +10,7 @@ import select
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -88,8 +89,16 @@ class Scribe(_Companion):
 
     def __init__(self, outputs: Sequence[int]) -> None:
         self._answers, answers = os.pipe()
-        super().__init__("scribe", [answers, *outputs], True, {FAMILY_VARIABLE: ""}, answers=answers, outputs=outputs)
+        self._board, name = tempfile.mkstemp(prefix="ciresults-")
+        os.unlink(name)
+        files = {"answers": answers, "board": self._board}
+        super().__init__("scribe", [*files.values(), *outputs], True, {FAMILY_VARIABLE: ""}, outputs=outputs, **files)
         os.close(answers)
+
+    def post(self, path: str = "", nodeid: str = "") -> None:
+        """Say which attempt runs now. Waking the scribe with a message would cost as much as an empty test."""
+        with suppress(OSError):
+            os.pwrite(self._board, f"{path}\0{nodeid[:1000]}\0".encode(errors="surrogatepass"), 0)
 
     def ask(self, message: ToGuardian) -> str | None:
         """What has gone wrong with the logs, if anything. None if the scribe is gone or stuck."""

@@ -11,8 +11,9 @@ import mmap
 import os
 from contextlib import suppress
 
-from ..protocol.guardian import REPORT_BYTES, BeginLog, Drain, EndLog
+from ..protocol.guardian import REPORT_BYTES, Drain, KeepLog
 from ..util.secrets import Masker
+from ..util.text import storable
 from .watching import Sign, Watch
 
 HEAD = TAIL = 4 * 2**20  # bytes; the tail is cut back whenever it has doubled
@@ -23,8 +24,6 @@ _GAP = b"\n[... ciresults has left out the middle of this log ...]\n"
 
 
 class Log:
-    """The file is made only when there is something to write, which for most short cases is never."""
-
     def __init__(self, path: str, heading: str) -> None:
         self._path, self._heading = path, heading
         self._file: io.FileIO | None = None
@@ -64,15 +63,18 @@ class Stream:
         self._offset = 0
         self._masker = Masker()
 
-    def copy_to(self, log: Log, to_the_end: bool) -> None:
-        size = os.fstat(self._fd).st_size
+    @property
+    def size(self) -> int:
+        return os.fstat(self._fd).st_size
+
+    def copy_to(self, log: Log, size: int, to_the_end: bool) -> None:
         self._offset *= self._offset <= size  # a case has opened /dev/stdout anew, which empties the file
         while self._offset < size:
             has_jumped = size - self._offset > TAIL + CHUNK and log.size >= HEAD
             if has_jumped:
                 log.drop_tail()
                 self._masker, self._offset = Masker(), size - TAIL - CHUNK
-            chunk = os.pread(self._fd, CHUNK, self._offset)
+            chunk = os.pread(self._fd, min(CHUNK, size - self._offset), self._offset)
             self._offset = self._offset + len(chunk) if chunk else size
             if not has_jumped:  # the first chunk after a jump may begin within a secret
                 log.write(self._masker.feed(chunk))
@@ -93,33 +95,52 @@ class Stream:
         self._offset = 0
 
 
-def main(*, messages: int, pidfd: int | None, answers: int, outputs: list[int]) -> None:
-    watch, streams = Watch(messages, pidfd), [Stream(fd) for fd in outputs]
-    log: Log | None = None
-    trouble = b""
+class Desk:
+    """A log that the board no longer names is of an attempt that has passed, unless ``KeepLog`` came for it."""
+
+    def __init__(self, board: int, outputs: list[int]) -> None:
+        self._board = board
+        self.streams = [Stream(fd) for fd in outputs]
+        self._path = ""
+        self._log: Log | None = None
+
+    def catch_up(self, to_the_end: bool) -> None:
+        # Sizes come first. An attempt with output cannot end without us, so that output is of the one on the board.
+        sizes = [stream.size for stream in self.streams]
+        path, nodeid, *_ = (os.pread(self._board, 2**14, 0) + b"\0").split(b"\0")
+        if (name := path.decode(errors="surrogatepass")) != self._path:
+            passed, self._path = self._log, name
+            self._log = Log(name, f"# {storable(nodeid.decode(errors='replace'))}\n") if name else None
+            if passed:
+                passed.close(keep=False)
+        if self._log:
+            self._log.write(b"")  # `tail -f` needs a file
+            for stream, size in zip(self.streams, sizes):
+                stream.copy_to(self._log, size, to_the_end)
+
+    def keep(self, epilogue: str) -> None:
+        log, self._log, masker = self._log, None, Masker()
+        if log:
+            log.write(masker.feed(epilogue.encode(errors="backslashreplace")) + masker.flush())
+            log.close(keep=True)
+
+
+def main(*, messages: int, pidfd: int | None, answers: int, board: int, outputs: list[int]) -> None:
+    watch, desk, trouble = Watch(messages, pidfd), Desk(board, outputs), b""
     watch.due_in(POLL)
     for event in watch:
         try:
-            if isinstance(event, BeginLog):
-                log = Log(event.path, event.heading)
-            elif log and isinstance(event, EndLog):
-                ending, log = log, None
-                if event.keep:
-                    masker = Masker()
-                    ending.write(masker.feed(event.epilogue.encode(errors="backslashreplace")) + masker.flush())
-                ending.close(event.keep)
-            elif log:
-                log.write(b"")  # `tail -f` needs a file
-                for stream in streams:
-                    stream.copy_to(log, to_the_end=event is not Sign.DUE)
+            desk.catch_up(to_the_end=event is not Sign.DUE)
+            if isinstance(event, KeepLog):
+                desk.keep(event.epilogue)
         except OSError as error:
             trouble = (error.strerror or str(error)).encode()
         if event is Sign.DUE:
             watch.due_in(POLL)
         elif isinstance(event, Sign):
             return
-        elif isinstance(event, Drain) or (isinstance(event, EndLog) and event.keep):
+        else:
             if isinstance(event, Drain):
-                streams[event.stream].empty()
+                desk.streams[event.stream].empty()
             with suppress(OSError):
                 os.write(answers, trouble + b"\n")

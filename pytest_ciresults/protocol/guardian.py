@@ -45,27 +45,19 @@ class Exiting(NamedTuple):
     """What to add to which journal if Python crashes while it exits, by faulthandler's name for the crash."""
 
 
-class BeginLog(NamedTuple):
-    """To the scribe, as the next two."""
-
-    path: str
-    heading: str
-
-
 class Drain(NamedTuple):
-    """Copy the rest of the output, and empty one capture file. The scribe answers with a line."""
+    """To the scribe: copy the rest of the output, and empty one capture file. It answers with a line."""
 
     stream: int
 
 
-class EndLog(NamedTuple):
-    """The scribe answers with a line if the log is kept."""
+class KeepLog(NamedTuple):
+    """To the scribe: end the current log, if there is one, and keep it. It answers with a line."""
 
-    keep: bool
-    epilogue: str = ""
+    epilogue: str
 
 
-ToGuardian = Union[Enter, Alive, Stopping, Exiting, BeginLog, Drain, EndLog]
+ToGuardian = Union[Enter, Alive, Stopping, Exiting, Drain, KeepLog]
 _KINDS = {kind.__name__: kind for kind in get_args(ToGuardian)}
 
 

@@ -12,9 +12,8 @@ import pytest
 
 from ..compat.pytest import read_capture_with, warn
 from ..guardian.guards import Scribe
-from ..protocol.guardian import REPORT_BYTES, BeginLog, Drain, EndLog
+from ..protocol.guardian import REPORT_BYTES, Drain, KeepLog
 from ..recording.execution import has_failed
-from ..util.text import storable
 
 LONGEST_NAME = 150
 
@@ -41,7 +40,7 @@ class Logs:
         self._count += 1
         name = _UNSAFE.sub("-", nodeid[-LONGEST_NAME:]).strip("-.")
         path = f"{self._folder}/{name or 'case'}.{self._token}-{self._count}.log"
-        self._scribe.tell(BeginLog(path, f"# {storable(nodeid)}\n"))
+        self._scribe.post(path, nodeid)
         self._reports = []
         return path
 
@@ -55,14 +54,20 @@ class Logs:
             return
         failures = list(filter(has_failed, reports))
         if not (failures or self._keeps_all):
-            self._scribe.tell(EndLog(False))
+            self._scribe.post()
             return
         # pytest keeps what goes through `logging` apart from the output. The last report has it of every phase.
         parts = [each for report in reports[-1:] for each in report.sections if each[0].startswith("Captured log")]
         parts += [(f"Failed in {report.when}", report.longreprtext) for report in failures]
-        self._ask(EndLog(True, "".join(f"\n---- {title} ----\n{text}\n" for title, text in parts)))
+        self._ask(KeepLog("".join(f"\n---- {title} ----\n{text}\n" for title, text in parts)))
 
-    def _ask(self, message: Drain | EndLog) -> bool:
+    def pytest_sessionfinish(self) -> None:
+        """Once pytest has ended, every log is complete and those of passed cases are gone."""
+        if self._scribe:
+            self._reports = None
+            self._ask(KeepLog(""))
+
+    def _ask(self, message: Drain | KeepLog) -> bool:
         """False if the scribe is gone."""
         assert self._scribe
         trouble = self._scribe.ask(message)
