@@ -33,6 +33,11 @@ def pytest_ciresults_device_healthy(config: pytest.Config, device: str, host: st
 
 
 @pytest.hookspec(firstresult=True)
+def pytest_ciresults_memory_used(config: pytest.Config, devices: Sequence[str], pids: Sequence[int]) -> int | None:
+    """Return the bytes that the processes ``pids`` use now, on the fullest of ``devices``. Called from a thread."""
+
+
+@pytest.hookspec(firstresult=True)
 def pytest_ciresults_level(item: pytest.Item) -> str | None:
     """Return the Case Level of ``item``."""
 

@@ -19,8 +19,9 @@ if TYPE_CHECKING:
     from .worker.process import WorkerProcess
 
 MARKERS = (
-    "ci_needs(devices=1, isolate=False, timeout=None, ranks=False, retries=0): run on this many devices (or 'all'), "
-    "in a fresh process, within this many seconds, in a process for each device, or again after a failure.",
+    "ci_needs(devices=1, memory=None, isolate=False, timeout=None, ranks=False, retries=0): run on this many devices "
+    "(or 'all'), with this much memory on each, in a fresh process, within this many seconds, "
+    "in a process for each device, or again after a failure.",
     *(f"level{number}: record Case Level level{number}." for number in range(5)),
     "onecard: run on one device.",
     "env_onecard: run on one device.",

@@ -3,7 +3,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
-pytest.register_assert_rewrite("tests.harness", "tests.differential")
+pytest.register_assert_rewrite("tests.harness", "tests.differential", "tests.simulation")
 
 from pytest_ciresults.cli import main  # noqa: E402
 from tests.harness import Call, Project  # noqa: E402

@@ -11,6 +11,8 @@ from typing import NamedTuple
 from pytest_ciresults.planning import events
 from pytest_ciresults.planning.jobs import NextAttempt, Slot
 from pytest_ciresults.planning.planner import Planner
+from pytest_ciresults.planning.sharing import SharingPlanner
+from pytest_ciresults.results.records import NO_DEVICE
 
 
 class Ran(NamedTuple):
@@ -47,6 +49,7 @@ class Simulation:
 
     bad = broken = frozenset()
     deadline = None
+    startup = 0.0
 
     def __init__(self, jobs, seconds, hosts, slots, *, fixtures=(), fixture_seconds=None, seed=0, mishaps=0.0):
         self.jobs, self.seconds, self.slots, self.mishaps = jobs, seconds, slots, mishaps
@@ -74,6 +77,7 @@ class Simulation:
                 self.after(0.1, self.tell, events.Tick())
             self.now, _, (function, *arguments) = heapq.heappop(self.agenda)
             function(*arguments)
+            assert len(self.workers) < 100 + 20 * len(self.jobs), "workers come and go for ever"
         return self
 
     def tell(self, event):
@@ -95,12 +99,12 @@ class Simulation:
 
     def on_startworker(self, slot):
         assert slot not in self.worker_in
-        assert not self.locking or self.slots[slot].device in self.locked
+        assert not self.locking or self.slots[slot].device in {*self.locked, (0, NO_DEVICE)}
         self.worker_in[slot] = len(self.workers), Fixtures(self.jobs, self.fixtures, self.fixture_seconds)
         self.workers.append([self.slots[slot].device, self.now, None])
-        self.after(self.delay(), self.go_on, slot)
+        self.after(self.startup + self.delay(), self.go_on, slot)
 
-    def on_give(self, slot, cases, recallable):
+    def on_give(self, slot, cases, recallable, alone):
         self.asking.remove(slot)
         self.batches[slot] += cases
         self.after(0, self.go_on, slot)
@@ -133,9 +137,12 @@ class Simulation:
             self.after(self.delay(), self.leave, slot, None)
         elif not self.batches[slot]:
             self.asking.add(slot)
-            self.tell(events.Asked(slot, after_failure=after_failure))
+            self.ask(slot, after_failure)
         else:
             self.run(slot, self.batches[slot].popleft())
+
+    def ask(self, slot, after_failure):
+        self.tell(events.Asked(slot, after_failure=after_failure))
 
     def run(self, slot, case):
         worker, fixtures = self.worker_in[slot]
@@ -180,6 +187,47 @@ class Simulation:
         self.batches[slot].clear()
         self.leaving.discard(slot)
         self.tell(events.WorkerGone(slot, retry=retry))
+
+
+class SharedSimulation(Simulation):
+    """Each worker holds ``footprint`` at first, and a case in ``leaks`` leaves that many bytes behind."""
+
+    footprint = 0
+    leaks = {}  # noqa: RUF012
+
+    def share(self, hosts, sizes, places):
+        self.planner = SharingPlanner(hosts, self.slots, self.locking, None, sizes, places)
+        self.in_teardown, self.leaked = set(), {}
+        return self
+
+    def tell(self, event):
+        super().tell(event)
+        for room in self.planner.rooms.values():
+            busy = [tenant for tenant in room.tenants.values() if tenant.is_busy]
+            assert len(busy) <= room.places
+            assert sum(max(tenant.promise, tenant.ending) for tenant in busy) <= room.capacity
+
+    def on_startworker(self, slot):
+        super().on_startworker(slot)
+        self.leaked[slot] = 0
+
+    def end(self, slot, case):
+        self.in_teardown.add(slot)
+        super().end(slot, case)
+        self.in_teardown.discard(slot)
+        self.leaked[slot] += self.leaks.get(case, 0)
+        self.hold(slot)
+        if case in self.leaks:  # the worker asks again
+            self.batches[slot].clear()
+
+    def hold(self, slot):
+        leaked = self.leaked[slot]
+        self.tell(events.Holds(slot, self.footprint + leaked, {"": leaked} if leaked else {}))
+
+    def ask(self, slot, after_failure):
+        if slot not in self.in_teardown:
+            self.hold(slot)
+        self.tell(events.Asked(slot, after_failure=after_failure, can_wait=slot not in self.in_teardown))
 
 
 def one_host(jobs, devices, seconds=None, **options):

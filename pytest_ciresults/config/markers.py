@@ -9,6 +9,7 @@ from typing import Any, Callable, Literal, NamedTuple
 
 import pytest
 
+from ..util.amounts import Amount, amount
 from ..util.text import storable
 
 _WHOLE_HOST = ("allcards", "env_single")
@@ -16,7 +17,11 @@ _ONE_DEVICE = ("onecard", "env_onecard")
 _RELEVANT = frozenset({"ci_needs", "xdist_group", *_WHOLE_HOST, *_ONE_DEVICE})
 _LEVEL = re.compile(r"level[0-9]+")
 _KEYWORDS: dict[str, tuple[Callable[[Any], bool], str]] = {
-    "devices": (lambda n: n == "all" or (type(n) is int and n >= 1), "give a whole number from 1, or 'all'"),
+    "devices": (lambda n: n == "all" or (type(n) is int and n >= 0), "give a whole number, or 'all'"),
+    "memory": (
+        lambda size: amount(size) is not None,
+        "give a size such as '6GiB', '500MB' or '25%', or a number of bytes",
+    ),
     "isolate": (lambda flag: type(flag) is bool, "give True or False"),
     "ranks": (lambda flag: type(flag) is bool, "give True or False"),
     "retries": (lambda n: type(n) is int and n >= 0, "give a whole number from 0"),
@@ -32,6 +37,7 @@ class Needs(NamedTuple):
     timeout: float | None = None
     ranks: bool | None = None
     retries: int | None = None
+    memory: Amount | None = None
     group: str | None = None
     """The case's ``xdist_group``."""
     mistake: str | None = None
@@ -75,6 +81,7 @@ def _read(closest_first: list[pytest.Mark], from_hook: object) -> Needs:
         is_valid, advice = _KEYWORDS[key]
         if value is not None and not is_valid(value):
             return Needs(mistake=f"{source.get(key, 'pytest_ciresults_needs')}({key}={value!r}): {advice}")
+    asked["memory"] = amount(asked.get("memory"))
     return Needs(**asked, group="_".join(sorted(groups)) or None)
 
 

@@ -12,6 +12,7 @@ import pytest
 
 PLATFORMS = ("auto", "cuda", "ascend", "ascend-id", "rocm", "xpu", "cpu")
 MAX_SHARDS = 10_000
+MAX_WORKERS = 256
 
 Kind = Literal["switch", "value", "file", "path", "paths", "switch or path"]
 T = TypeVar("T")
@@ -105,6 +106,21 @@ def count(text: str) -> int:
     if not re.fullmatch(r"[0-9]{1,3}", text.strip()):
         raise ValueError("give a whole number from 0 to 999")
     return int(text)
+
+
+def workers(text: str) -> int:
+    if not (re.fullmatch(r"[0-9]{1,3}", text.strip()) and 1 <= int(text) <= MAX_WORKERS):
+        raise ValueError(f"give a whole number from 1 to {MAX_WORKERS}")
+    return int(text)
+
+
+def sizes(text: str) -> tuple[int, ...]:
+    from ..util.amounts import amount
+
+    given = [amount(each) for each in text.split(",")]
+    if not all(each and each.bytes >= 2**20 for each in given):
+        raise ValueError("give a size with its unit, such as 24GiB, or one for each device, such as 24GiB,80GiB")
+    return tuple(each.bytes for each in given if each)
 
 
 def duration(text: str) -> float:

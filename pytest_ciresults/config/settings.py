@@ -10,7 +10,7 @@ from typing import Any
 
 import pytest
 
-from .options import PLATFORMS, Option, count, duration, modules, number, one_of, shard, switch
+from .options import PLATFORMS, Option, count, duration, modules, number, one_of, shard, sizes, switch, workers
 
 # A run sets this for everything that its tests start.
 PARENT_VARIABLE = "PYTEST_CIRESULTS_PARENT"
@@ -43,6 +43,11 @@ class Settings:
     ci_shard: Option[tuple[int, int] | None] = Option(
         None, "PART/PARTS", "Run one of PARTS parts, balanced by --ci-history.", parse=shard
     )
+    ci_share = Option(1, "N", "Run up to N cases on a device at once, as long as their memory fits.", parse=workers)
+    ci_device_memory: Option[tuple[int, ...]] = Option(
+        (), "SIZE", "Take each device to have this much memory, such as 24GiB (default: ask its vendor).", parse=sizes
+    )
+    ci_cpu_workers = Option(0, "N", "Run the cases that need no device in N more workers, which see none.", parse=count)
     ci_widen = switch("Run with all devices the cases that would skip, or not exist, on one.")
     ci_isolate = switch("Run each case in a fresh process.")
     ci_preload: Option[tuple[str, ...]] = Option(
@@ -117,6 +122,15 @@ class Settings:
     def manages_run(self) -> bool:
         """Whether any ``--ci-*`` feature is on."""
         return any(key.startswith("ci_") for key in self.given - _PASSIVE)
+
+    @property
+    def measures_memory(self) -> bool:
+        return not self.given.isdisjoint({"ci_share", "ci_device_memory"})
+
+    @property
+    def shares_devices(self) -> bool:
+        """Whether the planner must know of memory, or of workers without a device."""
+        return bool(self.measures_memory or self.ci_cpu_workers)
 
     def for_children(self) -> dict[str, str]:
         """The variable that tells a pytest started by a test what it must leave alone."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, Callable, Protocol
 
 import pytest
@@ -16,7 +17,8 @@ from ..protocol import messages
 from ..recording.execution import QUARANTINED, Execution
 from ..recording.recorder import RESULT_OF_DEATH
 from ..recording.run_record import RunRecord
-from ..results.records import Host
+from ..recording.second_attempts import NoSkipAfterFailure
+from ..results.records import Attempt, Host
 from ..util.clock import wall_time
 from ..util.text import counted, inert, one_line
 from .executors.base import Executor
@@ -44,7 +46,9 @@ class Planning(Scheduling, Protocol):
 
     def can_retry(self, started: messages.Started) -> bool: ...
 
-    def after_attempt(self, executor: Executor, started: messages.Started, passed: bool, retry: bool) -> None: ...
+    def after_attempt(self, executor: Executor, started: messages.Started, last: Attempt, retry: bool) -> None: ...
+
+    def is_crowded_out(self, executor: Executor, report: pytest.TestReport) -> bool: ...
 
 
 class Dispatcher:
@@ -71,7 +75,7 @@ class Dispatcher:
         """What executors call. ``--ci-widen`` puts itself in between."""
         self.is_ending = False
         self._recorder = record.recorder
-        self._retries = Retries(self._recorder, self._publish, record.remark)
+        self._retries = Retries(self._recorder, self._publish, record.remark, self._is_crowded_out)
         self._stand_ins: dict[Executor, Executor] = {}
         """By the warm executor that waits for it."""
         self._collection_reports: set[str] = set()
@@ -104,10 +108,15 @@ class Dispatcher:
 
     def _on_placed(self, executor: Executor, placed: messages.Placed) -> None:
         worker = executor.worker
-        if not worker.briefing.only:
+        if not worker.briefing.only and worker.briefing.view != "no device":
             devices = worker.host.facts.pool.ids if self.scheduling else worker.briefing.devices
-            self._recorder.saw_host(Host(worker.host.facts.name, placed.ip, placed.env_type, placed.platform, devices))
-            settings = settings_of(self.config)
+            settings, facts = settings_of(self.config), worker.host.facts
+            host = Host(facts.name, placed.ip, placed.env_type, placed.platform, devices)
+            if worker.briefing.shares:
+                memory = tuple(worker.host.sizes.get(each, 0) for each in devices)
+                host = replace(host, memory=memory, share=settings.ci_share, cpu_workers=settings.ci_cpu_workers)
+            self._recorder.saw_host(host)
+            self.record.tally.may_overlap = len({each.device for each in self.fleet.slots}) < len(self.fleet.slots)
             if settings.ci_preload and settings.ci_isolate and hasattr(self.config.option, "dist"):
                 self.fleet.start_template_for(worker)
             if not settings.ci_widen:
@@ -123,8 +132,9 @@ class Dispatcher:
             count = (self._recorder.selected or 0) + collected.selected
             self._recorder.select(count, collected.shard, collected.resumed)
             if collected.resumed:
-                left = counted(collected.selected, "case")
-                say(self.config, f"ciresults: resuming with {left} to run; {len(collected.resumed.done)} are done")
+                left, dropped = counted(collected.selected, "case"), self._recorder.dropped
+                gone = f"; {counted(dropped, 'row')} of cases that are not selected will go" if dropped > 0 else ""
+                say(self.config, f"ciresults: resuming with {left} to run; {self._recorder.done} done{gone}")
             for line, text in collected.unmatched:
                 name = os.path.basename(settings_of(self.config).ci_quarantine or "")
                 warn(self.config, f"{name}:{line}: this quarantine entry matches no collected case: {text}")
@@ -137,14 +147,17 @@ class Dispatcher:
         if not executor.caller:  # or else the caller has begun it
             executor.logs = [started.log] if started.log else ()
             self._recorder.begin(executor.node, worker.name, worker.placed, started, worker.heard_at)
-            if started.retries:
+            if started.retries or worker.briefing.shares:
                 self._watch(executor)
         elif started.log:
             self._on_logging(executor, messages.Logging([started.log]))
 
     def _watch(self, owner: Executor) -> None:
         if owner.running and (self.planning is None or self.planning.can_retry(owner.running)):
-            self._retries.watch(owner, owner.running)
+            self._retries.watch(owner, owner.running, owner.worker.briefing.shares)
+
+    def _is_crowded_out(self, owner: Executor, report: pytest.TestReport) -> bool:
+        return self.planning is not None and self.planning.is_crowded_out(owner, report)
 
     def _on_restarted(self, executor: Executor, _: messages.Restarted) -> None:
         self._retries.release(executor.owner)
@@ -167,6 +180,8 @@ class Dispatcher:
 
     def _on_ended(self, executor: Executor, ended: messages.Ended) -> None:
         started, executor.running = executor.running, None
+        if ended.peak_memory is not None and (execution := self._recorder.running(executor.node)):
+            execution.saw_peak(ended.peak_memory)
         if executor.logs:
             self._fetch_logs(executor, executor.logs)
         if started and not executor.caller:
@@ -175,21 +190,26 @@ class Dispatcher:
     def _conclude(self, owner: Executor, started: messages.Started, time: float, seconds: float | None = None) -> bool:
         """Give the case its row, or have it wait for a retry. Returns whether it waits."""
         execution = self._recorder.running(owner.node)
-        retry = bool(started.retries and self.planning and self._retries.is_due(owner, started))
+        retry = bool(self.planning and self._retries.is_due(owner, started))
         if retry and execution:
             self._recorder.await_retry(owner.node, started.case, time, seconds)
             self._announce_retry(execution)
         else:
             self._recorder.end(owner.node, time, seconds)
         if self.planning and execution and not self.is_ending:
-            self.planning.after_attempt(owner, started, execution.has_passed, retry)
+            self.planning.after_attempt(owner, started, execution.last_attempt, retry)
         return retry
 
     def _announce_retry(self, execution: Execution) -> None:
-        start, attempt = execution.start, execution.attempts[-1]
+        NoSkipAfterFailure.register(self.config, self._recorder)
+        start, attempt = execution.start, execution.last_attempt
+        self._recorder.saw_rerun |= not attempt.crowded_out
         why = attempt.message.strip().partition("\n")[0][:200]
         where = f"{attempt.result} on device {'+'.join(start.devices)}"
-        say(self.config, one_line(f"ciresults: retrying {start.nodeid} ({where}: {why})"))
+        say(
+            self.config,
+            one_line(f"ciresults: retrying {start.nodeid}{' alone' * attempt.crowded_out} ({where}: {why})"),
+        )
 
     def postpone(self, executor: Executor, reports: Sequence[pytest.TestReport], ended: messages.Ended) -> None:
         """In place of ``Ended``: record the attempt but keep it from pytest, as another will give the verdict."""
@@ -243,7 +263,7 @@ class Dispatcher:
             return  # the caller has died meanwhile
         is_ours = not (self.planning or run_again) and caller.running and self._retries.is_due(caller, caller.running)
         if (run_again or is_ours) and (execution := self._recorder.running(caller.node)):
-            execution.retry(wall_time())
+            execution.retry(wall_time(), execution.start if is_ours else None)
             if is_ours:
                 self._announce_retry(execution)
                 request = request._replace(address=request.address._replace(is_retry=True))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import pickle
+from collections import Counter
 from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, Callable
@@ -19,6 +20,7 @@ from ..protocol import scratch
 from ..protocol.briefing import Briefing
 from ..protocol.guardian import Findings
 from ..protocol.messages import PICKLE_PROTOCOL, Collected, Finishing, FromWorker, Placed, RunFresh
+from ..results.records import NO_DEVICE
 from ..util.clock import now, wall_time
 from ..util.environment import Variables
 from ..util.errors import CiResultsError, usage_errors
@@ -121,6 +123,20 @@ class Fleet:
         self.slots.append(Slot((number, ids[earlier % len(ids)] if ids else str(earlier)), host.runs_errands))
         self._specs.append(spec)
 
+    def add_slots_for_sharing(self, each: int, without_device: int) -> list[execnet.Spec]:
+        """Give each device that has a slot ``each`` of them, and each host some without. Returns all slots' specs."""
+        counts = Counter(slot.device for slot in self.slots)
+        ways = {slot.device: spec for slot, spec in zip(self.slots, self._specs) if not spec.socket}
+        wanted = [(device, spec) for number in range(each) for device, spec in ways.items() if number >= counts[device]]
+        wanted += list({(host, NO_DEVICE): spec for (host, _), spec in ways.items()}.items()) * without_device
+        allow_open_files(len(self.slots) + len(wanted))
+        for device, spec in wanted:
+            self.slots.append(Slot(device))
+            self._specs.append(copy.copy(spec))
+            self._specs[-1].id = None
+            self._group().allocate_id(self._specs[-1])
+        return list(self._specs)
+
     def slot_of(self, spec: execnet.Spec) -> int:
         return next(slot for slot, each in enumerate(self._specs) if each is spec)
 
@@ -135,7 +151,9 @@ class Fleet:
         (number, device), spec = self.slots[slot].device, self._specs[slot]
         host, is_server = self.hosts[number], bool(spec and spec.socket and not told.get("only"))
         facts, position = host.facts, sum(each.device[0] == number for each in self.slots[:slot])
-        devices = told.pop("devices", None) or ((device,) if facts.pool.ids else ())
+        devices = told.pop("devices", None) or ((device,) if device in facts.pool.ids else ())
+        if device == NO_DEVICE and not devices:
+            told["view"] = "no device"
         briefing = self.briefing._replace(
             host=facts,
             slot=position,
@@ -146,7 +164,12 @@ class Fleet:
             locks=tuple(self.locks.path(host, each) for each in devices) if self.locks else (),
             **told,
         )
-        placed = Placed(facts.ip.replace(".", "_"), facts.env_type, facts.pool.platform, devices or (str(position),))
+        placed = Placed(
+            facts.ip.replace(".", "_"),
+            facts.env_type,
+            facts.pool.platform,
+            devices or (device if device == NO_DEVICE else str(position),),
+        )
         return Worker(slot, host, briefing, receive, placed)
 
     def start(self, worker: Worker, standing_in_for: tuple[Worker, RunFresh] | None = None) -> None:
@@ -238,7 +261,11 @@ class Fleet:
         """An executor may change one of these for each of its processes, as it does a rank's ``DEVICE_ID``."""
         devices = worker.briefing.devices
         with usage_errors(pytest.UsageError):
-            usual = variables_for(self._config, worker.host.facts.pool, devices) if devices else {}
+            usual = (
+                variables_for(self._config, worker.host.facts.pool, devices)
+                if devices or worker.briefing.view == "no device"
+                else {}
+            )
         return {name: worker.variables.get(name, value) for name, value in usual.items()}
 
     # ---- Listening ----

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+from ..config.settings import settings_of
 from ..planning.estimates import Samples, Timings, module_of, timings_from
 from ..results.records import Case
 from ..util.atomic import write_atomically
@@ -60,6 +61,17 @@ class TimingCache:
             }
         except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError, OverflowError):
             return {}  # it is only a cache
+
+    def beside(self, history: dict[str, Timings]) -> dict[str, Timings]:
+        """``--ci-history`` wins. But it may be of runs that measured no memory, which the cache then knows better."""
+        if not history:
+            return self.read()
+        cached = self.read() if settings_of(self._config).measures_memory else {}
+        known = {**{name: Timings({}, {}, {}, {}) for name in cached}, **history}
+        return {
+            name: own._replace(peaks={**cached[name].peaks, **own.peaks}) if name in cached else own
+            for name, own in known.items()
+        }
 
     def add(self, case: Case) -> None:
         self._samples[case.env_type].add(case, (case.test,))

@@ -36,6 +36,8 @@ class HostLink:
         self.agent_gateways: list[Gateway] = []
         self.holds_locks = False
         """The agent holds them, so another cannot take its place."""
+        self.sizes: dict[str, int] = {}
+        """Of its devices' memory, in a run that shares them."""
         self.is_lost = False
         self.fell_silent = False
         """Whether the host was lost without closing its connections, as when a network splits."""

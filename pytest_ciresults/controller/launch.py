@@ -49,6 +49,8 @@ class Launch:
         self.local: HostLink | None = None
         """None if all workers are remote."""
         self.mode = Mode.SERIAL
+        self.shares = False
+        """Whether the planner must know of memory, or of workers without a device."""
         self.unit: str | None = None
         """The ``--dist`` mode, if it only tells our planner which cases to keep together."""
         self.notices: list[str] = []
@@ -79,7 +81,8 @@ class Launch:
                 )
             self.request = self.request._replace(wanted=None, pin=False)
             self.notices.append(f"--ci-devices is not used, as {self._launcher} shares out the devices")
-        if not _stays_in_process(option):
+        self._wants_no_workers = _stays_in_process(option)
+        if not self._wants_no_workers:
             self._choose_workers()
         elif hasattr(option, "numprocesses"):
             option.numprocesses = 0
@@ -93,10 +96,24 @@ class Launch:
             )
         if self._settings.ci_widen and (lacking := complaint(Use.MARKS)):
             raise CiResultsError(lacking)
+        self._check_sharing()
         self._check_recovery()
         if self.mode is Mode.SERIAL:
             self.local = self._survey(self.request)
             self._pin(self.local)
+
+    def _check_sharing(self) -> None:
+        settings = self._settings
+        asked = [
+            flag
+            for flag, on in [("--ci-share", settings.ci_share > 1), ("--ci-cpu-workers", settings.ci_cpu_workers)]
+            if on
+        ]
+        self.shares = settings.shares_devices and self.mode is Mode.PLANNED and self.request.pin
+        if asked and (self._launcher or self._wants_no_workers):
+            self.notices.append(f"{asked[0]} is not used without workers of our own")
+        elif asked and not self.shares:
+            raise CiResultsError(f"{asked[0]} needs our own scheduler; pass --ci-devices, and no --dist=load")
 
     def _check_recovery(self) -> None:
         """These options often stand in an ini file. So where they cannot work, most say so and let the run go on."""
@@ -107,6 +124,8 @@ class Launch:
             self.notices.append(
                 f"--ci-retries is not used {f'under {self._launcher}' if self._launcher else 'without workers'}"
             )
+        if self.mode is Mode.PLANNED and 0 < settings.ci_retries <= (getattr(option, "reruns", None) or 0):
+            self.notices.append("--reruns uses up --ci-retries, so no retry goes to another device; raise --ci-retries")
         if settings.ci_progress and self.mode is Mode.SERIAL:
             self.notices.append("--ci-progress is not used without workers")
         if settings.ci_resume and getattr(option, "dist", None) == "each":

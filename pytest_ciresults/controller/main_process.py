@@ -117,6 +117,8 @@ class MainProcess:
             from ..config.quarantine import read_quarantine
 
             self.quarantine = read_quarantine(settings.ci_quarantine)
+        if self._record and launch.local:
+            self._record.check_platform(launch.local.facts.pool.platform)
         resumption = self._record and self._record.resumption
         # A split never depends on this machine's Env Type, nor on its cache.
         briefing = Briefing(
@@ -126,6 +128,7 @@ class MainProcess:
             shard_timings=settings.ci_shard and for_env_type(history, None),
             done=resumption.done if resumption else None,
             quarantine=self.quarantine,
+            shares=launch.shares,
         )
         if self._record is None:
             return briefing
@@ -139,7 +142,7 @@ class MainProcess:
             from .planned_run import PlannedRun
             from .progress import ProgressWatch
 
-            register(planned := PlannedRun(config, dispatcher, lambda: history or cache.read(), self._deadline))
+            register(planned := PlannedRun(config, dispatcher, lambda: cache.beside(history), self._deadline))
             register(ProgressWatch(config, dispatcher, lambda: planned.forecast, by_default=True))
         elif launch.mode is Mode.XDIST:
             from .progress import ProgressWatch

@@ -11,6 +11,7 @@ from ..config.settings import settings_of
 from ..devices.ids import parse_device_list
 from ..devices.pool import Pool
 from ..devices.survey import SurveyRequest
+from ..devices.visibility import variables_that_hide
 from ..util.errors import CiResultsError
 
 
@@ -37,7 +38,7 @@ def requested_devices(config: pytest.Config) -> SurveyRequest:
 
 def variables_for(config: pytest.Config, pool: Pool, ids: Sequence[str]) -> dict[str, str]:
     """What shows a process exactly the devices ``ids``."""
-    return _variables_from_hook(config, ids) or pool.variables(ids)
+    return _variables_from_hook(config, ids) or (pool.variables(ids) if ids else variables_that_hide(pool.platform))
 
 
 def pins_by_hook(config: pytest.Config) -> bool:

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Generator, Mapping, Sequence
 from itertools import chain
-from typing import Any, Callable
+from typing import TYPE_CHECKING, Any, Callable
 
 import pytest
 
 from ..compat.execnet import Spec
-from ..compat.pytest import remember_as_not_new
+from ..compat.pytest import remember_as_not_new, warn
 from ..compat.xdist import collection_difference, stop_status_line
 from ..config.settings import settings_of
 from ..planning import events
@@ -19,11 +19,13 @@ from ..planning.forecast import Forecast
 from ..planning.jobs import Device, NextAttempt
 from ..planning.planner import Planner
 from ..protocol import messages, scratch
+from ..results.records import NO_DEVICE, Attempt
 from ..util.clock import now
 from ..util.errors import usage_errors
 from ..util.text import counted, one_line
 from .dispatcher import Dispatcher
 from .executors.base import Executor
+from .executors.cpu import CpuExecutor
 from .executors.fresh import FreshExecutor
 from .executors.ranks import RanksExecutor
 from .executors.warm import WarmExecutor
@@ -33,6 +35,9 @@ from .launch import RESTARTS_PER_WORKER
 from .terminal import say
 from .widening import Widening
 from .workers import ExecutorEvent, Gone, State
+
+if TYPE_CHECKING:
+    from ..planning.sharing import SharingPlanner
 
 TIME_FOR_STRAGGLERS = 10.0  # at least; the run begins without workers that take twice as long to start as others
 
@@ -62,22 +67,24 @@ class PlannedRun:
         self._env_type: str | None = None
         """That of the first warm worker to have collected."""
         self._widening: Widening | None = None
+        self._sharing: SharingPlanner | None = None
         self._first_collected_at = 0.0
         self._is_planned = self._is_stopped = False
         self._interruption: str | None = None
-        self._retries: dict[Executor, NextAttempt] = {}
+        self._next_attempts: dict[Executor, NextAttempt] = {}
         """By the executor whose attempt failed, until the planner hears of that."""
         self._retried: set[int] = set()
         """The cases whose next attempts are retries of ours."""
         self._failed_on: defaultdict[int, list[list[Device]]] = defaultdict(list)
         """For each case, the devices of each attempt that has failed."""
-        self._suspects: set[Executor] = set()
+        self._to_check: set[Executor] = set()
         """Those whose devices must be checked once they are gone."""
         self._retired: set[Device] = set()
         self._crashes = 0
         self._followers: dict[type, Callable[[Any, Any], None]] = {
             messages.Collected: self._on_collected,
             messages.Ask: self._on_ask,
+            messages.Holding: self._on_holding,
             messages.Started: self._on_started,
             messages.FixtureTimed: self._on_fixture_timed,
             messages.Ended: self._on_ended,
@@ -97,6 +104,13 @@ class PlannedRun:
         """xdist starts a worker for each spec that is left in the list. We start them when the planner says so."""
         yield
         self._specs, specs[:] = list(specs), []
+        if self._fleet.briefing.shares:
+            from .sharing import find_sizes
+
+            settings = settings_of(self._config)
+            with usage_errors(pytest.UsageError):
+                self._sizes = find_sizes(self._config, self._fleet)
+                self._specs = self._fleet.add_slots_for_sharing(settings.ci_share, settings.ci_cpu_workers)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
@@ -111,7 +125,12 @@ class PlannedRun:
             self._dispatcher.tell = self._widening.sift
             fleet.briefing = fleet.briefing._replace(view="narrow")
         self._most_devices = len(largest)
-        self._planner = Planner(pools, fleet.slots, bool(fleet.locks), census)
+        if fleet.briefing.shares:
+            from ..planning.sharing import SharingPlanner
+
+            places = settings_of(self._config).ci_share
+            self._sharing = SharingPlanner(pools, fleet.slots, bool(fleet.locks), census, self._sizes, places)
+        self._planner = self._sharing or Planner(pools, fleet.slots, bool(fleet.locks), census)
         fleet.inbox.tickers.append(self._on_tick)
         self._tell(events.Tick())
         fleet.inbox.run_until(lambda: self._planner.is_over)
@@ -120,9 +139,20 @@ class PlannedRun:
         record = self._dispatcher.record
         if self._planner.withheld and not self._is_stopped and record.recorder.unreached:
             record.met_deadline = True
+            self._name_cases_that_never_fit()
             raise session.Interrupted("the rest would not end before the deadline")
         record.must_reach_every_case = True
         return True
+
+    def _name_cases_that_never_fit(self) -> None:
+        assert self._collection
+        assert self.forecast
+        limit = settings_of(self._config).ci_deadline - (self._fleet.startup or 0.0)
+        usual = {self._collection.nodeids[case]: self.forecast.expected(case) for case in self._planner.withheld}
+        for nodeid in [nodeid for nodeid, seconds in usual.items() if seconds > limit][:10]:
+            self._dispatcher.record.remark(
+                one_line(f"{nodeid} takes {usual[nodeid]:.0f} s, so it needs a longer deadline")
+            )
 
     def _on_tick(self) -> None:
         for host in self._fleet.newly_lost_hosts():
@@ -139,20 +169,13 @@ class PlannedRun:
     def _carry_out(self, command: events.Command) -> None:
         fleet = self._fleet
         if isinstance(command, events.Give):
-            worker = self._warm[command.slot].worker
-            issued = command.recallable and worker.host.run(scratch.issue_tickets, worker.scratch, len(command.cases))
-            cases = self._widening.as_worker_counts(command.slot, command.cases) if self._widening else command.cases
-            retried = [own for own, case in zip(cases, command.cases) if case in self._retried] if self._retried else ()
-            worker.send(messages.RunCases(cases, bool(issued), retried))
+            self._give(command)
         elif isinstance(command, events.Recall):
             worker = self._warm[command.slot].worker
             count = worker.host.run(scratch.recall_tickets, worker.scratch, command.number)
             self._tell(events.Recalled(command.slot, count or 0))
         elif isinstance(command, events.StartWorker):
-            tells_failures = self._restarts_on_failure or can_check_health(self._config)
-            warm = WarmExecutor(fleet, self._dispatcher.tell, command.slot, asks=True, tells_failures=tells_failures)
-            self._warm[command.slot] = warm
-            warm.start()
+            self._start_worker(command.slot)
         elif isinstance(command, events.StartFresh):
             self._start_fresh(command.reservation)
         elif isinstance(command, events.SendAway):
@@ -166,6 +189,35 @@ class PlannedRun:
             self._tell_of_bad_card(command)
         elif fleet.locks:
             fleet.locks.release([(fleet.hosts[host], name) for host, name in command.devices])
+
+    def _give(self, command: events.Give) -> None:
+        executor, cases = self._warm[command.slot], command.cases
+        worker, retried = executor.worker, [case for case in cases if case in self._retried] if self._retried else []
+        issued = command.recallable and worker.host.run(scratch.issue_tickets, worker.scratch, len(cases))
+        if numbering := executor.numbering:
+            cases, retried = ([numbering.to_worker[case] for case in each] for each in (cases, retried))
+        worker.send(messages.RunCases(cases, bool(issued), retried, command.alone))
+
+    def _start_worker(self, slot: int) -> None:
+        fleet, tell = self._fleet, self._dispatcher.tell
+        tells_failures = self._restarts_on_failure or can_check_health(self._config)
+        if self._sharing and fleet.slots[slot].device[1] == NO_DEVICE:
+            assert self._collection
+            self._warm[slot] = CpuExecutor(
+                fleet, tell, slot, self._collection.nodeids, self._need_devices, tells_failures
+            )
+        else:
+            self._warm[slot] = WarmExecutor(fleet, tell, slot, asks=True, tells_failures=tells_failures)
+        if self._sharing:
+            from .sharing import measure_if_empty
+
+            if measured := measure_if_empty(self._config, fleet, slot):
+                self._tell(measured)
+        self._warm[slot].start()
+
+    def _need_devices(self, cases: Sequence[int] | None) -> None:
+        if not self._dispatcher.is_ending:
+            self._tell(events.NeedDevices(cases))
 
     def _start_fresh(self, reservation: events.Reservation) -> None:
         fleet, tell, slot = self._fleet, self._dispatcher.tell, self._fleet.slot_on(reservation.host)
@@ -230,7 +282,11 @@ class PlannedRun:
         remember_as_not_new(config, collection.nodeids)
         timings = for_env_type(self._timings(), self._env_type)
         jobs, fixtures = with_timings(collection.nodeids, collection.jobs, collection.fixtures, timings)
-        if len({slot.device for slot in fleet.slots}) == len(fleet.slots):
+        if self._sharing:
+            from .sharing import with_peaks
+
+            jobs = with_peaks(collection.nodeids, jobs, timings.peaks)
+        elif len({slot.device for slot in fleet.slots}) == len(fleet.slots):
             for case in collection.addresses:  # a worker with a device to itself is all that such a case asks for
                 if jobs[case].devices == 1 and not jobs[case].shares_process:
                     jobs[case] = jobs[case]._replace(devices=0)
@@ -246,11 +302,15 @@ class PlannedRun:
             return
         must_leave = ask.after_failure and self._restarts_on_failure
         if must_leave:
-            self._suspects.add(executor)  # its devices are checked once it is off them
+            self._to_check.add(executor)  # its devices are checked once it is off them
         elif ask.after_failure:
             self._check_health(executor)
         self._stop_if_asked()
-        self._tell(events.Asked(executor.worker.slot, not must_leave, ask.after_failure))
+        self._tell(events.Asked(executor.worker.slot, not must_leave, ask.after_failure, ask.can_wait))
+
+    def _on_holding(self, executor: Executor, holding: messages.Holding) -> None:
+        if self._sharing and executor not in self._reservations:
+            self._tell(events.Holds(executor.worker.slot, *holding))
 
     def _on_started(self, executor: Executor, _: messages.Started) -> None:
         if executor not in self._reservations:
@@ -262,12 +322,14 @@ class PlannedRun:
 
     def _on_ended(self, executor: Executor, _: messages.Ended) -> None:
         self._stop_if_asked()
-        if self._retries and (retry := self._retries.pop(executor, None)):
+        if self._next_attempts and (retry := self._next_attempts.pop(executor, None)):
             self._tell(events.Retry(retry))
 
     def _on_finishing(self, executor: Executor, finishing: messages.Finishing) -> None:
         name = executor.worker.name
         is_fresh = bool(executor.worker.briefing.only)  # there, an error costs only its case
+        if isinstance(executor, CpuExecutor) and not executor.latest and finishing.cause not in ("done", "interrupt"):
+            return  # the suite cannot start without a device, which its end will tell
         if finishing.cause == "usage error" and not is_fresh:
             raise pytest.UsageError(finishing.details)
         if finishing.cause == "internal error" and not is_fresh:
@@ -284,12 +346,24 @@ class PlannedRun:
             raise NotImplementedError
         earlier = self._failed_on[started.case]
         earlier.append(self._devices_of(executor))
-        self._retries[executor] = NextAttempt(started.case, len(earlier) + 1, frozenset(chain(*earlier)))
+        self._next_attempts[executor] = NextAttempt(started.case, len(earlier) + 1, frozenset(chain(*earlier)))
 
     def can_retry(self, started: messages.Started) -> bool:
         return started.case >= 0 and not self._is_in_a_chain(started)
 
-    def after_attempt(self, executor: Executor, started: messages.Started, passed: bool, retry: bool) -> None:
+    def is_crowded_out(self, executor: Executor, report: pytest.TestReport) -> bool:
+        from .sharing import shows_lack_of_memory
+
+        if self._sharing is None or executor in self._reservations or not executor.worker.briefing.devices:
+            return False
+        return self._sharing.has_shared(executor.worker.slot) and shows_lack_of_memory(report)
+
+    def after_attempt(self, executor: Executor, started: messages.Started, last: Attempt, retry: bool) -> None:
+        passed = last.result in ("pass", "xpass")
+        if retry and last.crowded_out:  # no device is to blame
+            self._retried.add(started.case)
+            self._next_attempts[executor] = NextAttempt(started.case, 2, alone=True)
+            return
         if retry:
             self._retried.add(started.case)
             self.run_again(executor, started)
@@ -301,10 +375,10 @@ class PlannedRun:
         return bool(started and self._collection and self._collection.jobs[started.case].shares_process)
 
     def _on_gone(self, executor: Executor, gone: Gone) -> None:
-        worker, retry = executor.worker, self._retries.pop(executor, None)
+        worker, retry = executor.worker, self._next_attempts.pop(executor, None)
         died = worker.finishing is None and worker.leave_by is None and not gone.unreachable
-        if died or executor in self._suspects or (executor in self._reservations and executor.saw_failure):
-            self._suspects.discard(executor)
+        if died or executor in self._to_check or (executor in self._reservations and executor.saw_failure):
+            self._to_check.discard(executor)
             self._check_health(executor)
         if died and not executor.saw_failure and self._is_in_a_chain(executor.latest):
             self._dispatcher.record.remark(f"worker {worker.name} died among cases that depend on each other")
@@ -321,7 +395,10 @@ class PlannedRun:
         is_timeout = gone.postmortem.timed_out and gone.postmortem.findings.state == "in a case"
         latest = executor.latest if executor.saw_failure else None
         is_excused = latest and (latest.quarantined or (retry and latest.case in self._retried))
-        if (died and not (is_timeout or is_excused)) or (worker.finishing and not executor.was_sent_away):
+        if isinstance(executor, CpuExecutor) and not (executor.latest or executor.was_sent_away):
+            warn(self._config, "the suite does not start without a device, so --ci-cpu-workers is not used")
+            self._need_devices(None)
+        elif (died and not (is_timeout or is_excused)) or (worker.finishing and not executor.was_sent_away):
             self._count_crash(worker.name)
         del self._warm[worker.slot]
         self._tell(events.WorkerGone(worker.slot, replaceable=not gone.unreachable, retry=retry))

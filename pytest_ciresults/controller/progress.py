@@ -85,7 +85,9 @@ class ProgressWatch:
         for start in self._recorder.under_way:
             rest = max((start.usual or 0.0) - age_of(start, time), 0.0)
             work, longest = work + rest * len(start.devices), max(longest, rest)
-        return round(max(work / len(self._dispatcher.fleet.slots), longest), 1)
+        # On shared devices, memory decides how many slots are in use.
+        devices = {slot.device for slot in self._dispatcher.fleet.slots}
+        return round(max(work / max(len(devices), len(self._recorder.under_way)), longest), 1)
 
 
 class _LiveStatus:

@@ -7,9 +7,10 @@ from typing import Callable
 
 import pytest
 
-from ..compat.pytest import is_subtest, skip_reason
+from ..compat.pytest import is_subtest
 from ..compat.xdist import Relayed
-from ..protocol.messages import Started
+from ..protocol.messages import SHARED_TEARDOWNS, Started
+from ..recording.execution import Execution
 from ..recording.recorder import Recorder
 from ..results.records import BROKEN, Case
 from .executors.base import Executor
@@ -21,6 +22,8 @@ SHARE_TO_GIVE_UP = 0.02
 @dataclass
 class _Attempt:
     started: Started
+    execution: Execution
+    has_retries: bool
     events: list[Relayed] = field(default_factory=list)
     has_failed: bool = False
 
@@ -32,12 +35,20 @@ class Retries:
     fails they go to the recorder alone. They are published after all if the run ends before the retry does.
 
     Failed attempts that another plugin has made count as retries, so attempts never multiply.
+    A case that runs out of memory on a shared device runs again whatever its retries.
     """
 
-    def __init__(self, recorder: Recorder, publish: Callable[[Relayed], None], remark: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        recorder: Recorder,
+        publish: Callable[[Relayed], None],
+        remark: Callable[[str], None],
+        is_crowded_out: Callable[[Executor, pytest.TestReport], bool],
+    ) -> None:
         self._recorder = recorder
         self._publish = publish
         self._remark = remark
+        self._is_crowded_out = is_crowded_out
         self._held: dict[Executor, _Attempt] = {}
         """By the executor that began the case."""
         self._owed: dict[int, _Attempt] = {}
@@ -49,12 +60,13 @@ class Retries:
     def _count(self, case: Case) -> None:
         self._failed_for_good += case.result in BROKEN and not case.quarantined
 
-    def watch(self, owner: Executor, started: Started) -> None:
+    def watch(self, owner: Executor, started: Started, may_share: bool) -> None:
         """An attempt begins."""
         self.release(owner)
-        execution = self._recorder.running(owner.node)
-        if execution and execution.failures < started.retries and not self._has_given_up:
-            self._held[owner] = _Attempt(started)
+        if execution := self._recorder.running(owner.node):
+            has_retries = execution.failures < started.retries and not self._has_given_up
+            if has_retries or (may_share and not started.quarantined):
+                self._held[owner] = _Attempt(started, execution, has_retries)
 
     def is_ours(self, owner: Executor, started: Started) -> bool:
         """Whether we have retried the case or will, so that no other plugin should."""
@@ -62,17 +74,13 @@ class Retries:
 
     def holds(self, owner: Executor, event: Relayed) -> bool:
         """Whether to keep a report, or the end of a case, from pytest."""
-        if not (self._held or self._owed):
-            return False
         report: pytest.TestReport | None = event.arguments.get("report")
-        if report and owner.running and owner.running.case in self._owed:
-            _refuse_skip(report)
         if (attempt := self._held.get(owner)) is None:
             return False
         attempt.events.append(event)
         if attempt.has_failed:
             self._record([event])
-        elif report and report.failed and self._grants_more():
+        elif report and report.failed and self._grants_another(owner, attempt, report):
             attempt.has_failed = True
             self._record(attempt.events)
         elif report and (report.outcome not in ("passed", "skipped") or _is_last(report)):
@@ -83,6 +91,12 @@ class Retries:
         for event in events:
             if report := event.arguments.get("report"):
                 self._recorder.add_ahead_of_pytest(report)
+
+    def _grants_another(self, owner: Executor, attempt: _Attempt, report: pytest.TestReport) -> bool:
+        if hasattr(report, SHARED_TEARDOWNS):  # the case alone would pass, and the fixture's error be gone
+            return False
+        attempt.execution.is_crowded_out = self._is_crowded_out(owner, report)
+        return attempt.execution.is_crowded_out or (attempt.has_retries and self._grants_more())
 
     def _grants_more(self) -> bool:
         limit = max(LEAST_FAILURES_TO_GIVE_UP, SHARE_TO_GIVE_UP * (self._recorder.selected or 0))
@@ -117,9 +131,3 @@ class Retries:
 
 def _is_last(report: pytest.TestReport) -> bool:
     return report.when == "teardown" and not is_subtest(report)
-
-
-def _refuse_skip(report: pytest.TestReport) -> None:
-    """A skip on another device must not hide a failure."""
-    if report.skipped and not (is_subtest(report) or hasattr(report, "wasxfail")):
-        report.outcome, report.longrepr = "failed", f"it had failed, and its retry was skipped: {skip_reason(report)}"

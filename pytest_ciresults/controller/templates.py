@@ -51,6 +51,7 @@ class Templates:
         self._templates: dict[Hashable, _Template] = {}
         """The one that was used last comes last."""
         self._unfit_hosts: set[HostLink] = set()
+        self._let_go: list[_Template] = []
         self._said: set[str] = set()
         self._may_share = {name.partition(".")[0] for name in self._modules} <= _LATE_READERS
         self._may_share &= not pins_by_hook(config)
@@ -98,7 +99,8 @@ class Templates:
     def _new(self, host: HostLink, spec: Spec, variables: Variables) -> _Template | None:
         own = [key for key, each in self._templates.items() if each.host is host and not each.waiting]
         if len(own) >= len(host.facts.pool.ids) + SPARE_TEMPLATES:
-            self._stop(own[0])
+            self._let_go.append(self._templates.pop(own[0]))  # its forks may still be running
+            host.run(keeper.let_go, self._let_go[-1].number)
         call = self._config.invocation_params
         order = Order(
             self._modules,
@@ -139,18 +141,15 @@ class Templates:
             self._said.add(text)
             warn(self._config, one_line(f"--ci-preload: {text}"))
 
-    def _stop(self, key: Hashable) -> None:
-        template = self._templates.pop(key)
-        template.host.run(keeper.stop, template.number)
-
     def keep_nobody_waiting(self) -> None:
         """For the end of the run."""
         self._unfit_hosts.update(each.host for each in self._templates.values())
         self.check()
 
     def stop_all(self) -> None:
-        for key in list(self._templates):
-            self._stop(key)
+        templates, self._templates, self._let_go = [*self._templates.values(), *self._let_go], {}, []
+        for template in templates:
+            template.host.run(keeper.stop, template.number)
 
 
 def _first_misread(template: Ready, variables: Variables) -> str | None:

@@ -13,8 +13,7 @@ All widened cases share one process, at the end of the run.
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from itertools import chain
 from typing import Any, Callable
 
@@ -26,6 +25,7 @@ from ..planning.jobs import Job
 from ..protocol import messages
 from .dispatcher import Dispatcher
 from .executors.base import Executor
+from .numbering import Identity, Numbering, identities
 from .workers import ExecutorEvent, Gone
 
 _OF_A_CASE = ("pytest_runtest_logstart", "pytest_runtest_logreport", "pytest_runtest_logfinish")
@@ -39,10 +39,8 @@ class Widening:
         self._widen = widen
         self._collections: dict[Executor, messages.Collected] = {}
         """Of the pinned workers, until the census's is known too."""
-        self._narrow: dict[tuple[str, int], int] = {}
+        self._narrow: dict[Identity, int] = {}
         """The position of each case that pinned workers may run, by its node id and occurrence."""
-        self._numbering: dict[int, tuple[dict[int, int], dict[int, int]]] = {}
-        """By slot: from its worker's positions to the run's, and back."""
         self._marks: Mapping[int, str] = {}
         self._settled: set[int] = set()
         """The cases whose skip says nothing of the devices in view."""
@@ -59,34 +57,29 @@ class Widening:
 
     def compare(self, whole: messages.Collected, jobs: list[Job], devices: int) -> None:
         """Mark the jobs that no pinned worker may run."""
-        self._marks, identities = whole.marks, list(_identities(whole.nodeids))
+        self._marks, known = whole.marks, list(identities(whole.nodeids))
         views = [
-            {identity: each.marks.get(case) for case, identity in enumerate(_identities(each.nodeids))}
+            {identity: each.marks.get(case) for case, identity in enumerate(identities(each.nodeids))}
             for each in self._collections.values()
         ]
         differs = [
             job.shares_process or any(view.get(identity, "absent") != whole.marks.get(case) for view in views)
-            for case, (job, identity) in enumerate(zip(jobs, identities))
+            for case, (job, identity) in enumerate(zip(jobs, known))
         ]
         groups = {job.group for job, own in zip(jobs, differs) if own and not job.devices} - {None}
         for case, job in enumerate(jobs):
             if differs[case] or (job.group in groups and not job.devices):  # a group stays together
                 jobs[case] = job.widened(whole.addresses[case].isolated, keep_devices=not job.shares_process)
             else:
-                self._narrow[identities[case]] = case
+                self._narrow[known[case]] = case
             if whole.marks.get(case) == "skip" or job.devices > devices:
                 self._settled.add(case)
         for executor in list(self._collections):
             self._number(executor)
 
     def _number(self, executor: Executor) -> bool:
-        own = enumerate(_identities(self._collections.pop(executor).nodeids))
-        ours = {twin: self._narrow[identity] for twin, identity in own if identity in self._narrow}
-        self._numbering[executor.worker.slot] = ours, {case: twin for twin, case in ours.items()}
-        return len(ours) == len(self._narrow)
-
-    def as_worker_counts(self, slot: int, cases: Sequence[int]) -> list[int]:
-        return [self._numbering[slot][1][case] for case in cases]
+        executor.numbering = Numbering.among(self._collections.pop(executor).nodeids, self._narrow)
+        return len(executor.numbering.to_run) == len(self._narrow)
 
     def sift(self, executor: Executor, event: ExecutorEvent) -> None:
         briefing, owner = executor.worker.briefing, executor.owner
@@ -99,7 +92,8 @@ class Widening:
             if isinstance(event, messages.NotCollected) or getattr(event, "hook", "") == "pytest_collectreport":
                 return
             if isinstance(event, messages.Started):
-                event = event._replace(case=self._numbering[executor.worker.slot][0][event.case])
+                assert executor.numbering
+                event = event._replace(case=executor.numbering.to_run[event.case])
         if isinstance(event, messages.Started) and executor is owner:
             if briefing.view == "narrow" and event.case not in self._settled:
                 self._held[owner] = []
@@ -134,10 +128,3 @@ class Widening:
         """Whether the case, or a subtest of it, has called ``pytest.skip`` or ``pytest.xfail``."""
         is_marked = owner.running is not None and self._marks.get(owner.running.case) == "xfail"
         return any(each.skipped and not (is_marked and hasattr(each, "wasxfail")) for each in reports)
-
-
-def _identities(nodeids: Sequence[str]) -> Iterator[tuple[str, int]]:
-    seen: Counter[str] = Counter()
-    for nodeid in nodeids:
-        yield nodeid, seen[nodeid]
-        seen[nodeid] += 1

@@ -89,6 +89,14 @@ def device_of_rank(platform: str, environ: Mapping[str, str], local_rank: int) -
     return str(local_rank)
 
 
+def variables_that_hide(platform: str) -> dict[str, str]:
+    """What shows a process no device. Level Zero takes an empty mask as none, so it gets one that names no card."""
+    if platform == "cpu":
+        return {"DEVICE_ID": "cpu"}
+    names = [MASKS[vendor_of(platform)], *(_HIP_FILTERS if platform == "rocm" else ())]
+    return dict.fromkeys(names, "9999" if platform == "xpu" else "")
+
+
 def variables_for(platform: str, selectors: Sequence[str], indices: Sequence[str] = ()) -> dict[str, str]:
     """What shows a process exactly the devices that its runtime knows as ``selectors``.
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from bisect import insort
 from collections import Counter, defaultdict
-from collections.abc import Collection, Container, Iterable, Iterator, Sequence
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
 from typing import Callable
 
 from .events import Reservation
@@ -42,6 +42,10 @@ class Allocation:
         """The reservations whose process has not started."""
         self.suspects: set[Device] = set()
         """They get no more work until it is known whether they are bad."""
+        self.contested: set[Device] = set()
+        """Those whose locks another run had when we last asked."""
+        self.sizes: Mapping[Device, int] = {}
+        """Of the devices' memory, where it is known."""
 
     # ---- Single devices ----
 
@@ -85,7 +89,8 @@ class Allocation:
         """Those of ``devices`` whose locks must be taken before a process starts on them."""
         return tuple(each for each in devices if each not in self._locked) if self._locking else ()
 
-    def lock(self, devices: Iterable[Device]) -> None:
+    def lock(self, devices: Collection[Device]) -> None:
+        self.contested.difference_update(devices)
         self._locked.update(devices)
 
     def unlock_empty(self) -> tuple[Device, ...]:
@@ -158,10 +163,28 @@ class Allocation:
 
     def _choose(self, case: int, host: int, names: Sequence[str], width: int) -> Sequence[str]:
         """None of ``names`` for a retry that can do better by waiting for other devices of the host."""
-        avoided = {name for each, name in self._avoid.get(case, ()) if each == host}.intersection(self._healthy[host])
-        chosen = sorted(names, key=avoided.__contains__)[:width]
-        unavoidable = max(width - (len(self._healthy[host]) - len(avoided)), 0)
-        return chosen if len(avoided.intersection(chosen)) <= unavoidable else ()
+        healthy = self._large_enough(case, host)
+        failed_on = self._avoid.get(case, ())
+        # To wait for another run is worse than to try the same device again.
+        drawbacks = {name: ((host, name) in self.contested, (host, name) in failed_on) for name in healthy}
+        chosen = sorted(filter(drawbacks.__contains__, names), key=lambda name: drawbacks[name] if failed_on else ())[
+            :width
+        ]
+        is_best = not failed_on or [drawbacks[name] for name in chosen] == sorted(drawbacks.values())[:width]
+        return chosen if len(chosen) == width and is_best else ()
+
+    def _large_enough(self, case: int, host: int) -> Sequence[str]:
+        """If no host has enough such devices, any will do, and the case's process reports the lack."""
+        job = self._jobs[case]
+        if not (job.memory and self.sizes):
+            return self._healthy[host]
+        least = job.memory.bytes
+        fitting = [
+            [name for name in names if self.sizes.get((number, name), least) >= least]
+            for number, names in enumerate(self._healthy)
+        ]
+        is_met = any(0 < self._width(job.devices, number) <= len(names) for number, names in enumerate(fitting))
+        return fitting[host] if is_met else self._healthy[host]
 
     def _take_with_companions(self, waiting: list[tuple[int, float, int]], index: int) -> tuple[int, ...]:
         case = -waiting.pop(index)[-1]

@@ -12,6 +12,8 @@ from .jobs import Fixture, Job
 # The others say nothing of how long a case takes. A failure says little, so it counts only on its own.
 _COMPLETE = frozenset({"pass", "xpass", "xfail"})
 
+RISE, SINKING = 1.25, 0.9
+
 
 class Timings(NamedTuple):
     """Of one Env Type."""
@@ -22,6 +24,8 @@ class Timings(NamedTuple):
     """By file: what its shared fixtures cost together, from files that do not time them one by one."""
     fixtures: dict[str, float]
     """By ``Fixture.key``."""
+    peaks: dict[str, float]
+    """By node id: the bytes of device memory to plan for."""
 
 
 def median(values: Sequence[float]) -> float:
@@ -49,12 +53,17 @@ class Samples:
         self._failed: defaultdict[str, list[float]] = defaultdict(list)
         self._fixtures: defaultdict[tuple[str, str], list[float]] = defaultdict(list)
         self._modules: dict[str, float] = {}
+        self._peaks: dict[str, float] = {}
+        self._crowded_out: set[str] = set()
 
     def add(self, case: Case, names: Iterable[str]) -> None:
         if case.result in _COMPLETE or case.result == "fail":
             samples = self._failed if case.result == "fail" else self._complete
             for name in names:
                 samples[name].append(own_seconds(case))
+        if case.peak_memory is not None and case.result in _COMPLETE:
+            self._peaks[case.test] = max(self._peaks.get(case.test, 0), case.peak_memory)
+            self._crowded_out.update(case.test for attempt in case.attempts if attempt.crowded_out)
         for key, phase, seconds in case.fixtures:
             self._fixtures[key, phase].append(seconds)
         if case.module_fixture_seconds and case.nodeid and not case.fixtures:
@@ -63,12 +72,19 @@ class Samples:
 
     def timings(self, earlier: Timings | None = None) -> Timings:
         """These samples win over ``earlier`` timings, except for those of failures."""
-        cases, modules, fixtures = earlier or Timings({}, {}, {})
+        cases, modules, fixtures, peaks = earlier or Timings({}, {}, {}, {})
         timed: defaultdict[str, float] = defaultdict(float)
         for (key, _), seconds in self._fixtures.items():
             timed[key] += median(seconds)
         cases = {**_medians(self._failed), **cases, **_medians(self._complete)}
-        return Timings(cases, {**modules, **self._modules}, {**fixtures, **timed})
+        peaks = {**peaks, **{test: self._peak_to_plan_for(test, peaks.get(test, 0.0)) for test in self._peaks}}
+        return Timings(cases, {**modules, **self._modules}, {**fixtures, **timed}, peaks)
+
+    def _peak_to_plan_for(self, test: str, earlier: float) -> float:
+        """Sampling can miss a short peak, so a figure sinks only slowly. It rises if it has proved too low."""
+        if test in self._crowded_out:
+            return round(RISE * max(self._peaks[test], earlier))
+        return round(max(self._peaks[test], SINKING * earlier))
 
 
 def _medians(samples: Mapping[str, list[float]]) -> dict[str, float]:
@@ -92,7 +108,7 @@ def for_env_type(timings: Mapping[str, Timings], env_type: str | None) -> Timing
         timings, key=lambda name: (name != env_type or not timings[name].cases, -len(timings[name].cases), name)
     )
     if not ranked:
-        return Timings({}, {}, {})
+        return Timings({}, {}, {}, {})
     base = timings[ranked[0]]
     cases = dict(base.cases)
     for other in (timings[name].cases for name in ranked[1:]):
@@ -100,7 +116,7 @@ def for_env_type(timings: Mapping[str, Timings], env_type: str | None) -> Timing
         if ratios:
             scale = median(ratios)
             cases = {**{key: seconds * scale for key, seconds in other.items()}, **cases}
-    return base._replace(cases=cases)
+    return base._replace(cases=cases, peaks=timings[env_type].peaks if env_type and env_type in timings else {})
 
 
 def module_of(nodeid: str) -> str:

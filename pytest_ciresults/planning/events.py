@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple, Union
 
 from .jobs import Device, Fixture, Job, NextAttempt
@@ -42,6 +42,8 @@ class Asked(NamedTuple):
     may_stay: bool = True
     """False if it must be replaced instead."""
     after_failure: bool = False
+    can_wait: bool = False
+    """False in the teardown of a case, which cannot end without an answer."""
 
 
 class CaseBegan(NamedTuple):
@@ -54,6 +56,27 @@ class FixtureUsed(NamedTuple):
     slot: int
     key: str
     seconds: float
+
+
+class Holds(NamedTuple):
+    """What a worker on a shared device holds of its memory, before its first case and after each."""
+
+    slot: int
+    total: int
+    kept: Mapping[str, int]
+
+
+class Measured(NamedTuple):
+    """What other programs have left of a device's memory."""
+
+    device: Device
+    free: int
+
+
+class NeedDevices(NamedTuple):
+    """Workers without a device cannot run these cases, or with None any."""
+
+    cases: Sequence[int] | None
 
 
 class Recalled(NamedTuple):
@@ -121,6 +144,9 @@ Event = Union[
     Asked,
     CaseBegan,
     FixtureUsed,
+    Holds,
+    Measured,
+    NeedDevices,
     Recalled,
     Locked,
     WorkerGone,
@@ -142,7 +168,10 @@ class StartWorker(NamedTuple):
 class Give(NamedTuple):
     slot: int
     cases: Sequence[int]
+    """Empty if the worker must end its teardown, and then ask again."""
     recallable: bool
+    alone: bool = False
+    """On a shared device: whether no other case will run beside them."""
 
 
 class SendAway(NamedTuple):

@@ -24,7 +24,11 @@ class Forecast:
         job, nodeid = self._jobs[case], self._nodeids[case]
         if job.seconds is None or not (nodeid in self._known or "::".join(stem_and_name(nodeid)) in self._known):
             return None
-        return job.seconds + sum([self._fixtures[each].seconds or 0.0 for each in job.fixtures])
+        return self.expected(case)
+
+    def expected(self, case: int) -> float:
+        job = self._jobs[case]
+        return (job.seconds or 0.0) + sum([self._fixtures[each].seconds or 0.0 for each in job.fixtures])
 
     def unbegun(self) -> tuple[float, float] | None:
         """The device-seconds of all cases that have not begun, and the seconds of the longest. None without timings."""

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from ..util.amounts import Amount
+
 ALL_DEVICES = -1
 ALL_LEFT = -2  # all devices of a host that have not been retired
 
@@ -27,6 +29,12 @@ class Job(NamedTuple):
     """Whether the cases of its group that need a fresh process get one together, and not one each."""
     is_widened: bool = False
     """Whether no warm worker can run it, as it exists or runs only with more devices in view."""
+    needs_device: bool = True
+    is_isolated: bool = False
+    memory: Amount | None = None
+    """What it has declared for each of its devices."""
+    peak: int | None = None
+    """The bytes that it was measured to take."""
 
     def widened(self, isolated: bool, keep_devices: bool = False) -> Job:
         """The job for a process that sees all devices or, with ``keep_devices``, the several that it asks for."""
@@ -56,6 +64,8 @@ class NextAttempt(NamedTuple):
     number: int
     avoid: frozenset[Device] = frozenset()
     """The devices on which it has failed. It goes to another if there is one."""
+    alone: bool = False
+    """Whether it has run out of memory beside other cases, and needs an empty device."""
 
 
 class Slot(NamedTuple):

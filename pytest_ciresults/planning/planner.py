@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from enum import IntEnum, auto
-from typing import Any, Callable
+from typing import Any, Callable, Protocol
 
+from ..results.records import NO_DEVICE
 from . import events as to
 from .allocation import Allocation, devices_of
 from .backlog import Backlog, Share
@@ -19,7 +20,7 @@ from .suspicion import Suspicion
 from .workload import Workload
 
 
-class _State(IntEnum):
+class SlotState(IntEnum):
     VACANT = auto()
     STARTING = auto()
     ASKING = auto()
@@ -27,6 +28,16 @@ class _State(IntEnum):
     LEAVING = auto()
     CLOSED = auto()
     """No worker can be started there any more."""
+
+
+class Waiting(Protocol):
+    """The cases that wait for a warm worker. It is false when there are none."""
+
+    urgent: int
+
+    def put_back(self, cases: list[int], *, tied: bool = False, first: bool = False) -> None: ...
+
+    def retry(self, attempt: NextAttempt) -> None: ...
 
 
 class Planner:
@@ -59,11 +70,11 @@ class Planner:
         self._slots = slots
         self._allocation = Allocation(hosts, locking)
         self._allocation.pending += filter(None, [census])
-        self._in_state: dict[_State, set[int]] = {state: set() for state in _State}
-        self._in_state[_State.VACANT].update(range(len(slots)))
-        self._states = [_State.VACANT] * len(slots)
+        self._in_state: dict[SlotState, set[int]] = {state: set() for state in SlotState}
+        self._in_state[SlotState.VACANT].update(range(len(slots)))
+        self._states = [SlotState.VACANT] * len(slots)
         self._costs = Costs((), ())
-        self._backlog: Backlog | None = None
+        self._backlog: Waiting | None = None
         """None until the cases are known."""
         self._loads: dict[int, Workload] = {}
         self._busy: dict[int, Workload] = {}
@@ -82,6 +93,22 @@ class Planner:
         """The cases that would not have ended before the deadline."""
         self._is_steady = False
         """True while every slot works and no device is closed. An answer is then all that a worker's question needs."""
+        self._handlers: dict[type, Callable[[Any], None]] = {
+            to.Tick: self._on_tick,
+            to.Planned: self._on_planned,
+            to.Asked: self._on_asked,
+            to.CaseBegan: self._on_case_began,
+            to.FixtureUsed: self._on_fixture_used,
+            to.Recalled: self._on_recalled,
+            to.Locked: self._on_locked,
+            to.WorkerGone: self._on_worker_gone,
+            to.FreshGone: self._on_fresh_gone,
+            to.Retry: self._on_retry,
+            to.Tried: self._on_tried,
+            to.Widen: self._on_widen,
+            to.Retire: self._on_retire,
+            to.Stop: self._on_stop,
+        }
 
     @property
     def is_over(self) -> bool:
@@ -90,14 +117,13 @@ class Planner:
 
     def handle(self, event: Event, now: float) -> list[Command]:
         self._now, kind = now, type(event)
-        _HANDLERS[kind](self, event)
-        if kind is to.CaseBegan or kind is to.FixtureUsed:  # they change no decision at once
+        self._handlers[kind](event)
+        if kind is to.CaseBegan or kind is to.FixtureUsed or kind is to.Measured:  # they change no decision at once
             return []
         if kind is to.Tried and not (self._suspicion or self._allocation.suspects):
             return []
-        if isinstance(event, to.Asked) and self._is_steady and self._states[event.slot] is _State.ASKING:
-            assert self._backlog is not None
-            answer = self._answer(event.slot, self._backlog)
+        if isinstance(event, to.Asked) and self._is_steady and self._states[event.slot] is SlotState.ASKING:
+            answer = self._answer(event.slot)
             self._is_steady = type(answer) is to.Give
             return [answer]
         commands = []
@@ -109,7 +135,7 @@ class Planner:
         return commands
 
     def _has_only_working_workers(self) -> bool:
-        allocation, all_work = self._allocation, len(self._in_state[_State.WORKING]) == len(self._slots)
+        allocation, all_work = self._allocation, len(self._in_state[SlotState.WORKING]) == len(self._slots)
         return all_work and not (allocation.has_requests or allocation.is_constrained)
 
     # ---- Events ----
@@ -119,14 +145,18 @@ class Planner:
 
     def _on_planned(self, event: to.Planned) -> None:
         self._costs = Costs(event.jobs, event.fixtures)
-        self._backlog = Backlog(self._costs, len(self._slots), self._may_take)
+        self._backlog = self._new_backlog()
         self._startup = event.startup
         self._deadline = None if event.deadline is None else Deadline(event.deadline, self._costs)
         self._allocation.plan(self._costs.jobs)
 
+    def _new_backlog(self) -> Waiting:
+        self._batches = Backlog(self._costs, len(self._slots), self._may_take)
+        return self._batches
+
     def _on_asked(self, event: to.Asked) -> None:
         slot, load = event.slot, self._busy.get(event.slot)
-        device, is_leaving = self._slots[slot].device, self._states[slot] is _State.LEAVING
+        device, is_leaving = self._slots[slot].device, self._states[slot] is SlotState.LEAVING
         if load and load.tied and event.may_stay and not is_leaving:  # a failure does not split a group
             load.end(self._now)
         else:
@@ -135,7 +165,7 @@ class Planner:
             if not event.may_stay or (event.after_failure and self._suspicion.doubts(device)):
                 self._must_leave.add(slot)
         if not is_leaving:
-            self._set(slot, _State.ASKING)
+            self._set(slot, SlotState.ASKING)
 
     def _on_case_began(self, event: to.CaseBegan) -> None:
         load = self._loads[event.slot]
@@ -160,13 +190,14 @@ class Planner:
             self._allocation.lock(event.devices)
         else:
             self._refused.add(event.devices)
+            self._allocation.contested.update(event.devices)
 
     def _on_worker_gone(self, event: to.WorkerGone) -> None:
         self._take_all_back(event.slot, died=True)
         self._loads.pop(event.slot, None)
         self._must_leave.discard(event.slot)
         self._allocation.leave([self._slots[event.slot].device])
-        self._set(event.slot, _State.VACANT if event.replaceable else _State.CLOSED)
+        self._set(event.slot, SlotState.VACANT if event.replaceable else SlotState.CLOSED)
         self._retry(event.retry)
 
     def _on_fresh_gone(self, event: to.FreshGone) -> None:
@@ -215,7 +246,7 @@ class Planner:
             if self._busy.pop(slot, None):
                 self._backlog.put_back(load.take_last(len(load.cases)), tied=load.tied)
 
-    def _set(self, slot: int, state: _State) -> None:
+    def _set(self, slot: int, state: SlotState) -> None:
         self._in_state[self._states[slot]].remove(slot)
         self._in_state[state].add(slot)
         self._states[slot] = state
@@ -229,7 +260,7 @@ class Planner:
         elif self._backlog is None:
             yield from self._start_reserved()
             if not self._allocation.pending:
-                yield from self._start_workers(len(self._slots))
+                yield from self._first_workers()
         else:
             if self._suspicion or self._allocation.suspects:
                 yield from self._judge_devices()
@@ -242,24 +273,24 @@ class Planner:
             if self._allocation.is_constrained:
                 yield from self._clear_devices()
             if self._allocation.suspects:
-                yield from self._hasten_retries(self._backlog)
-            for slot in sorted(self._in_state[_State.ASKING]):
-                yield self._answer(slot, self._backlog)
+                yield from self._hasten_retries()
+            yield from self._answer_all()
             yield from self._start_reserved()
-            if self._in_state[_State.VACANT] or self._in_state[_State.STARTING]:
-                yield from self._adjust_workers(self._backlog)
+            if self._in_state[SlotState.VACANT] or self._in_state[SlotState.STARTING]:
+                yield from self._adjust_workers()
         if empty := self._allocation.unlock_empty():
             yield to.Unlock(empty)
 
     def _send_away(self, chosen: Callable[[int], bool]) -> Iterator[Command]:
         for slot, state in enumerate(self._states):
-            if state in (_State.STARTING, _State.ASKING, _State.WORKING) and chosen(slot):
-                self._set(slot, _State.LEAVING)
+            if state in (SlotState.STARTING, SlotState.ASKING, SlotState.WORKING) and chosen(slot):
+                self._set(slot, SlotState.LEAVING)
                 yield to.SendAway(slot)
 
-    def _usable_devices(self) -> set[Device]:
-        reachable = (each.device for each, state in zip(self._slots, self._states) if state is not _State.CLOSED)
-        return {device for device in reachable if not self._allocation.is_retired(device)}
+    def _usable_devices(self, with_cpu: bool = False) -> set[Device]:
+        reachable = (each.device for each, state in zip(self._slots, self._states) if state is not SlotState.CLOSED)
+        usable = (device for device in reachable if not self._allocation.is_retired(device))
+        return {device for device in usable if with_cpu or device[1] != NO_DEVICE}
 
     def _judge_devices(self) -> Iterator[Command]:
         """One device always stays open."""
@@ -268,12 +299,15 @@ class Planner:
                 self._on_retire(to.Retire(device))
                 yield to.Condemn(device, cases)
         waiting = self._suspicion.waiting()
-        self._allocation.suspects = waiting if self._usable_devices() - waiting else set()
+        self._allocation.suspects = waiting if waiting and self._can_do_without(waiting) else set()
 
-    def _hasten_retries(self, backlog: Backlog) -> Iterator[Command]:
+    def _can_do_without(self, devices: set[Device]) -> bool:
+        return bool(self._usable_devices() - devices - self._allocation.contested)
+
+    def _hasten_retries(self) -> Iterator[Command]:
         """A suspect device stands idle until they have run, so they do not wait for the end of a batch."""
-        for retry in backlog.retries[:1]:
-            takers = [slot for slot in self._in_state[_State.WORKING] if self._can_take(slot, retry)]
+        for retry in self._batches.retries[:1]:
+            takers = [slot for slot in self._in_state[SlotState.WORKING] if self._can_take(slot, retry)]
             if takers and all(slot in self._busy for slot in takers):
                 for slot in sorted(takers, key=lambda slot: self._busy[slot].running_left(self._now)):
                     if self._busy[slot].recallable:
@@ -297,7 +331,7 @@ class Planner:
             self._allocation.request(reservation.cases)
         self._withhold(self._allocation.withdraw(self._is_too_late_for))
 
-    def _reserve(self, backlog: Backlog) -> None:
+    def _reserve(self, backlog: Waiting) -> None:
         # Any worker can report that such a case's needs are not met.
         unmet: defaultdict[object, list[int]] = defaultdict(list)
         for case in sorted(self._allocation.take_unmet()):
@@ -310,7 +344,7 @@ class Planner:
             backlog.put_back(cases, tied=len(cases) > 1)
         if not backlog:
             self._allocation.admit_last()
-        busy = {self._slots[slot].device for slot in self._in_state[_State.WORKING]}
+        busy = {self._slots[slot].device for slot in self._in_state[SlotState.WORKING]}
         self._allocation.reserve(busy, {slot.device for slot in self._slots}, backlog.urgent)
 
     def _clear_devices(self) -> Iterator[Command]:
@@ -322,7 +356,7 @@ class Planner:
     def _is_in_the_way(self, slot: int) -> bool:
         """A worker on a reserved device finishes what it cannot give back. One on a retired device does not."""
         device = self._slots[slot].device
-        if self._states[slot] is _State.STARTING:
+        if self._states[slot] is SlotState.STARTING:
             return not self._allocation.is_open(device)
         return self._allocation.is_retired(device)
 
@@ -330,28 +364,37 @@ class Planner:
         self._recall = recall
         return recall
 
-    def _answer(self, slot: int, backlog: Backlog) -> Command:
-        place = self._slots[slot]
-        load = self._loads.get(slot) or self._loads.setdefault(slot, Workload(self._costs))
+    def _answer_all(self) -> Iterator[Command]:
+        return map(self._answer, sorted(self._in_state[SlotState.ASKING]))
+
+    def _answer(self, slot: int) -> Command:
+        place, load = self._slots[slot], self._load_of(slot)
         choice: Batch | Share | None = None
         if load.cases:
             choice = Batch(list(load.cases), 0.0, tied=True)
         elif slot not in self._must_leave and self._allocation.is_open(place.device):
-            choice = self._next_in_time(place.device, load, backlog)
+            choice = self._next_in_time(place.device, load)
         if choice is None:
-            self._set(slot, _State.LEAVING)
+            self._set(slot, SlotState.LEAVING)
             return to.SendAway(slot)
         if isinstance(choice, Share):
             return self._question(to.Recall(choice.slot, choice.number))
         if not (choice.tied or place.recallable):
-            backlog.put_back(choice.cases[1:], first=True)
+            self._batches.put_back(choice.cases[1:], first=True)
             choice = Batch(choice.cases[:1], 0.0)
-        load.give(choice, place.recallable and not (choice.tied or choice.avoid), self._now)
-        self._busy[slot] = load
-        self._set(slot, _State.WORKING)
-        return to.Give(slot, choice.cases, load.recallable)
+        return self._give(slot, choice, place.recallable and not (choice.tied or choice.avoid))
 
-    def _next_in_time(self, device: Device, load: Workload, backlog: Backlog) -> Batch | Share | None:
+    def _load_of(self, slot: int) -> Workload:
+        return self._loads.get(slot) or self._loads.setdefault(slot, Workload(self._costs))
+
+    def _give(self, slot: int, batch: Batch, recallable: bool) -> to.Give:
+        self._busy[slot] = load = self._loads[slot]
+        load.give(batch, recallable, self._now)
+        self._set(slot, SlotState.WORKING)
+        return to.Give(slot, batch.cases, recallable)
+
+    def _next_in_time(self, device: Device, load: Workload) -> Batch | Share | None:
+        backlog = self._batches
         while isinstance(choice := backlog.next_for(device, load, self._busy, self._now), Batch) and self._deadline:
             own, for_others, late = self._deadline.divide(choice, self._now, load.held)
             backlog.put_back(for_others)
@@ -361,16 +404,20 @@ class Planner:
         return choice
 
     def _may_take(self, device: Device, retry: Batch) -> bool:
-        """A retry goes where it has not failed, and best where no case just has. It never runs beside its group."""
-        group = self._costs.jobs[retry.cases[0]].group
-        if group is not None and any(self._loads[slot].group == group for slot in self._in_state[_State.WORKING]):
-            return False
+        devices = [device, *(self._usable_devices() - self._allocation.suspects)]
+        return device in self._best_for_retry(devices, retry.avoid) and not self._group_is_running(retry.cases[0])
 
-        def drawbacks(each: Device) -> tuple[bool, bool]:
-            return each in retry.avoid, self._suspicion.doubts(each)
+    def _best_for_retry(self, devices: Sequence[Device], avoid: Collection[Device]) -> list[Device]:
+        """Where it has not failed, and best where no other case just has. But it does not wait for another run."""
+        drawbacks = {
+            each: (each in self._allocation.contested, each in avoid, self._suspicion.doubts(each)) for each in devices
+        }
+        least = min(drawbacks.values(), default=None)
+        return [each for each in devices if drawbacks[each] == least]
 
-        others = self._usable_devices() - self._allocation.suspects
-        return all(drawbacks(device) <= drawbacks(each) for each in others)
+    def _group_is_running(self, case: int) -> bool:
+        group = self._costs.jobs[case].group
+        return group is not None and any(self._loads[slot].group == group for slot in self._in_state[SlotState.WORKING])
 
     def _start_reserved(self) -> Iterator[Command]:
         for reservation in list(self._allocation.pending):
@@ -388,46 +435,34 @@ class Planner:
         if devices not in self._refused:
             yield to.Lock(devices)
 
-    def _adjust_workers(self, backlog: Backlog) -> Iterator[Command]:
-        starting = self._in_state[_State.STARTING]
+    def _first_workers(self) -> Iterator[Command]:
+        return self._start_workers(len(self._slots))
+
+    def _adjust_workers(self) -> Iterator[Command]:
+        starting, backlog = self._in_state[SlotState.STARTING], self._batches
         if not (backlog or self._busy):
             yield from self._send_away(starting.__contains__)  # they may hang in an import, and nothing is left
         elif backlog:
-            coming = sum(self._can_work(slot, backlog) for slot in starting)
-            yield from self._start_workers(backlog.workers_wanted() - coming)
+            yield from self._start_workers(backlog.workers_wanted() - sum(map(self._can_work, starting)))
         elif not starting and backlog.share_for((), self._busy, self._now, self._startup):
             yield from self._start_workers(1)
 
-    def _can_work(self, slot: int, backlog: Backlog | None) -> bool:
+    def _can_work(self, slot: int) -> bool:
         device = self._slots[slot].device
-        return self._allocation.is_open(device) and (not backlog or backlog.has_work_for(device))
+        return self._allocation.is_open(device) and (not self._backlog or self._batches.has_work_for(device))
 
     def _start_workers(self, wanted: int) -> Iterator[Command]:
-        for slot in sorted(self._in_state[_State.VACANT]):
-            device = self._slots[slot].device
-            if wanted > 0 and self._can_work(slot, self._backlog):
-                if unlocked := self._allocation.unlocked([device]):
-                    yield from self._lock(unlocked)
-                    continue
-                wanted -= 1
-                self._allocation.enter([device])
-                self._set(slot, _State.STARTING)
-                yield to.StartWorker(slot)
+        for slot in sorted(self._in_state[SlotState.VACANT]):
+            if wanted > 0 and self._can_work(slot):
+                yield from self._start_worker(slot)
+                wanted -= self._states[slot] is SlotState.STARTING
 
-
-_HANDLERS: dict[type, Callable[[Planner, Any], None]] = {
-    to.Tick: Planner._on_tick,
-    to.Planned: Planner._on_planned,
-    to.Asked: Planner._on_asked,
-    to.CaseBegan: Planner._on_case_began,
-    to.FixtureUsed: Planner._on_fixture_used,
-    to.Recalled: Planner._on_recalled,
-    to.Locked: Planner._on_locked,
-    to.WorkerGone: Planner._on_worker_gone,
-    to.FreshGone: Planner._on_fresh_gone,
-    to.Retry: Planner._on_retry,
-    to.Tried: Planner._on_tried,
-    to.Widen: Planner._on_widen,
-    to.Retire: Planner._on_retire,
-    to.Stop: Planner._on_stop,
-}
+    def _start_worker(self, slot: int) -> Iterator[Command]:
+        """Or ask for the lock that it needs first."""
+        device = self._slots[slot].device
+        if device[1] != NO_DEVICE and (unlocked := self._allocation.unlocked([device])):
+            yield from self._lock(unlocked)
+        else:
+            self._allocation.enter([device])
+            self._set(slot, SlotState.STARTING)
+            yield to.StartWorker(slot)

@@ -54,8 +54,8 @@ class Briefing(NamedTuple):
     """Whether it asks our dispatcher for cases. If not, pytest's or xdist's own loop hands them out."""
     unit: str | None = None
     """The ``--dist`` mode, where it tells our planner which cases to keep together."""
-    view: Literal["own", "narrow", "whole"] = "own"
-    """Under ``--ci-widen``: whether it sees fewer devices than plain pytest would, or all of them."""
+    view: Literal["own", "narrow", "whole", "no device"] = "own"
+    """Under ``--ci-widen``, whether it sees fewer devices than plain pytest would, or all. Or it is a CPU worker."""
     tells_failures: bool = False
     """Whether it drops its batch after a failure and asks again, so that the dispatcher can step in."""
     replaceable: bool = False
@@ -70,6 +70,13 @@ class Briefing(NamedTuple):
     done: Mapping[str, int] | None = None
     """Under ``--ci-resume``: the number of good rows of each node id that has a row."""
     quarantine: tuple[Entry, ...] = ()
+    shares: bool = False
+    """Whether the planner of shared devices runs the run."""
+
+    @property
+    def collects_for_itself(self) -> bool:
+        """Whether its collection may differ from the run's, which another process decides."""
+        return self.view in ("narrow", "no device")
 
 
 class Connection(NamedTuple):

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from .briefing import Address
 
 PICKLE_PROTOCOL = 4  # every supported Python has it, and hosts may differ
+# Set on a failed teardown that ended fixtures which earlier cases had used, to their keys. Any of them may be to blame.
+SHARED_TEARDOWNS = "ciresults_shared_teardowns"
 
 # ---- From a worker ----
 
@@ -71,6 +73,16 @@ class Ask(NamedTuple):
     """The worker wants more cases. It has dropped any that it had not begun."""
 
     after_failure: bool
+    can_wait: bool = False
+    """False in the teardown of a case. An empty answer then lets that end, and the worker asks again."""
+
+
+class Holding(NamedTuple):
+    """What the process holds of its device's memory, before its first case and after each."""
+
+    total: int
+    kept: Mapping[str, int]
+    """The part that cases have left, by the key of the shared fixture that has it, or else under ""."""
 
 
 class Started(NamedTuple):
@@ -85,6 +97,8 @@ class Started(NamedTuple):
     quarantined: bool = False
     log: str = ""
     """A path on the worker's host."""
+    memory: int | None = None
+    """The bytes that it has declared."""
 
 
 class Restarted(NamedTuple):
@@ -118,6 +132,7 @@ class RunFresh(NamedTuple):
 class Ended(NamedTuple):
     seconds: float
     """By our own clock. pytest's durations are checked against it."""
+    peak_memory: int | None = None
 
 
 class Finishing(NamedTuple):
@@ -130,7 +145,7 @@ class Finishing(NamedTuple):
 
 
 FromWorker = Union[
-    Placed, NotCollected, Collected, Ask, Started, Restarted, Logging, FixtureTimed, RunFresh, Ended, Finishing
+    Placed, NotCollected, Collected, Ask, Holding, Started, Restarted, Logging, FixtureTimed, RunFresh, Ended, Finishing
 ]
 
 # ---- To a worker ----
@@ -142,6 +157,8 @@ class RunCases(NamedTuple):
     """Whether the worker must take a ticket for each case. See ``scratch``."""
     retried: Sequence[int] = ()
     """Those of the cases that have failed, and need a fresh process."""
+    alone: bool = False
+    """On a shared device: whether no other case will run beside them."""
 
 
 class Leave(NamedTuple):

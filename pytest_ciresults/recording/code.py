@@ -9,12 +9,12 @@ from pathlib import Path
 
 from ..results.records import Code
 
-PATIENCE = 30.0  # seconds for git
+PATIENCE = 10.0  # seconds for git
 MOST_FILES = 100_000  # to look at in a folder that git does not track
 MOST_BYTES = 16 * 2**20  # to read of one changed file
 
 # Of files that git does not track, only these count. Tests leave all kinds of others behind.
-_SOURCES = (".py", ".pyx", ".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".toml", ".ini", ".cfg")
+_SOURCES = (".py", ".pyx", ".c", ".cc", ".cpp", ".cu", ".cuh", ".hip", ".cl", ".h", ".hpp", ".toml", ".ini", ".cfg")
 _STATUS = "git --no-optional-locks status --porcelain=v2 --branch -z --no-renames -unormal --ignored=matching"
 _FIELDS_BEFORE_PATH = {"1": 8, "u": 10, "?": 1, "!": 1}
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 import pytest
 
 from ..compat.pytest import crash_message, is_subtest, skip_reason, subtest_name, traceback_places
-from ..protocol.messages import FixtureTimed
+from ..protocol.messages import SHARED_TEARDOWNS, FixtureTimed
 from ..results.records import BROKEN, FAILING, Attempt, Case, FixtureUse, Result, Start, Stay
 from ..util.clock import wall_time
 from ..util.secrets import keepable
@@ -18,6 +18,7 @@ PHASES = ("setup", "call", "teardown")
 CLOCK_SLACK = 0.05  # seconds by which pytest's duration of a phase may pass our own of the whole case
 QUARANTINED = "ciresults_quarantined"  # set on a report that had failed before the quarantine excused it
 
+_VERDICTS = BROKEN | {"pass", "xpass", "xfail"}
 _PYTEST_TIMEOUT = re.compile(r"(rank \d+: )?Failed: Timeout \(?>")
 
 
@@ -35,6 +36,9 @@ class Execution:
         self._keeps_all_logs = keeps_all_logs
         self._attempts = [replace(each, stay=None) for each in start.earlier]
         self._stays = [each.stay or Stay(start.ip, start.devices, start.time, start.time) for each in start.earlier]
+        self.peak_memory: int | None = None
+        self.is_crowded_out = False
+        """Set if the attempt under way has run out of memory beside other cases."""
         self.failures = 0
         """How many attempts have failed in this run."""
         self._fixtures: list[FixtureTimed] = []
@@ -48,6 +52,7 @@ class Execution:
         self._result: Result | None = None
         self._message = ""
         self._failure_line: int | None = None
+        self._shared_teardowns: tuple[str, ...] = ()
         self._ended_at: float | None = None
 
     @property
@@ -56,9 +61,20 @@ class Execution:
         return "teardown" in self._phases
 
     @property
-    def has_passed(self) -> bool:
-        """Whether the last attempt that has ended did."""
-        return self._attempts[-1].result in ("pass", "xpass")
+    def last_attempt(self) -> Attempt:
+        """Of those that have ended."""
+        return self._attempts[-1]
+
+    @property
+    def open_failure(self) -> Attempt | None:
+        """The last failure in an earlier process, if the case has not passed since."""
+        verdicts = (each for each in reversed(self._attempts[: self._first_attempt_here]) if each.result in _VERDICTS)
+        last = next(verdicts, None)
+        return last if last and last.result in BROKEN else None
+
+    def saw_peak(self, peak: int | None) -> None:
+        if peak is not None:
+            self.peak_memory = max(self.peak_memory or 0, peak)
 
     @property
     def attempts(self) -> tuple[Attempt, ...]:
@@ -98,6 +114,7 @@ class Execution:
 
     def _fail(self, report: pytest.TestReport, prefix: str) -> None:
         message = crash_message(report)
+        self._shared_teardowns += tuple(map(storable, getattr(report, SHARED_TEARDOWNS, ())))
         if self._result in FAILING:  # the first failure decides
             self._message = keepable(f"{self._message}\nalso in {report.when}: {prefix}{message}")
             return
@@ -138,7 +155,7 @@ class Execution:
             attempts = self.attempts if len(self._attempts) > 1 else tuple(self._attempts)
             total = round(sum([attempt.seconds for attempt in attempts]), 3)
             self._record = self.start.ended(
-                time, attempts, total, utc_offset, self._failure_line, *self._fixture_fields()
+                time, attempts, total, utc_offset, self._failure_line, *self._fixture_fields(), self.peak_memory
             )
         return self._record
 
@@ -159,8 +176,21 @@ class Execution:
             self._result, self._message = "error", "the case ended without any report"
         # A case whose body never ran has not passed.
         logs = self.start.logs if self._keeps_all_logs or self._result in FAILING else ()
-        self._attempts.append(Attempt(self._result or "skip", setup, call, teardown, self._message, None, logs))
-        self.failures += self._result in BROKEN
+        self._attempts.append(
+            Attempt(
+                self._result or "skip",
+                setup,
+                call,
+                teardown,
+                self._message,
+                None,
+                logs,
+                self.is_crowded_out,
+                self._shared_teardowns,
+            )
+        )
+        self.failures += self._attempts[-1].is_broken
+        self.is_crowded_out = False
         since, until = round(self._since, 3), round(self._ended_at or time, 3)
         self._stays.append(Stay(self.start.ip, self.start.devices, since, max(since, until)))
         self._phases, self._result = {}, None

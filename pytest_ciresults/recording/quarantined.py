@@ -7,6 +7,7 @@ from collections.abc import Generator
 import pytest
 
 from ..config.quarantine import Quarantine
+from ..protocol.messages import SHARED_TEARDOWNS
 from .execution import QUARANTINED
 
 
@@ -18,7 +19,7 @@ class QuarantinedReports:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> Generator[None, None, None]:
-        if report.failed and self._quarantine.covers(report.nodeid):
+        if report.failed and all(map(self._quarantine.covers, [report.nodeid, *getattr(report, SHARED_TEARDOWNS, ())])):
             report.outcome = "skipped"
             vars(report).update({"wasxfail": "quarantined", QUARANTINED: True})
         return (yield)

@@ -47,11 +47,13 @@ class Recorder:
         self.shard: Shard | None = None
         self.inherited: Sequence[Case] = ()
         """The rows that this run has taken over from the one that it resumes."""
+        self.done = self.dropped = 0
+        """How many rows of that run are of selected cases that need not run again, and how many are not selected."""
         self.usual_seconds: Callable[[int], float | None] = lambda case: None
         self.left_unfinished = 0
         self.saw_rerun = False
         self._output = output
-        self._resumption = resumption
+        self.resumption = resumption
         """Set until the selection tells what to take over."""
         self._log_folder, self._keeps_all_logs = log_folder, keeps_all_logs
         self._begun = 0
@@ -70,27 +72,31 @@ class Recorder:
 
     def saw_host(self, host: Host) -> None:
         if self._output and host not in self.hosts:
-            self.hosts.add(host)
             self._output.host(host)
+        self.hosts.add(host)
 
     def select(self, count: int, shard: Shard | None, resumed: Resumed | None = None) -> None:
-        done = len(resumed.done) if resumed else 0
-        self._begun += done
-        if self._resumption and not resumed:  # the collection broke off, and the next run must know the shard
-            shard = shard or self._resumption.earlier.shard
-        self.selected, self.shard = count + done, shard
+        self.done = len(resumed.done) if resumed else 0
+        self._begun += self.done
+        self.selected, self.shard = count + self.done, shard
+        if self.resumption and not (resumed and self.selected):
+            # The collection broke off or found nothing, as after a typo. The earlier run stands as it was.
+            earlier, resumed = self.resumption.earlier, None
+            self.selected, self.shard, shard = earlier.selected or 0, earlier.shard, earlier.shard
+            self._begun += sum(bool(case.name) for case in earlier.cases) + len(earlier.running)
         if self._output:
             self._output.selected(self.selected, shard)
         self._take_over(resumed)
 
     def _take_over(self, resumed: Resumed | None) -> None:
-        resumption, self._resumption = self._resumption, None
+        resumption, self.resumption = self.resumption, None
         if not (resumption and self._output):
             return
         had_errors = any(file.failed for *_, file in self._uncollected.values())
         inherited = resumption.inheritance(resumed, self._uncollected, had_errors)
         self._output.take_over(replace(inherited, hosts=tuple(set(inherited.hosts) - self.hosts)))
         self.hosts.update(inherited.hosts)
+        self.dropped = resumption.cases - len(inherited.cases) - len(inherited.running)
         self.inherited, self._next_sequence = inherited.cases, len(inherited.cases) + len(inherited.running)
         for start in inherited.running:
             self._reopened.setdefault(start.nodeid, []).append(start)
@@ -128,6 +134,7 @@ class Recorder:
             started.devices or place.devices,
             worker,
             started.quarantined,
+            started.memory,
             self.usual_seconds(started.case),
             self._in_log_folder([started.log]) if started.log else (),
             since=time if first else None,
@@ -166,7 +173,6 @@ class Recorder:
         """For the report of a failed attempt, which pytest may never hear of."""
         self.pytest_runtest_logreport(report)
         setattr(report, _RECORDED, True)
-        self.saw_rerun = True
 
     def end(self, node: Hashable, time: float, seconds: float | None = None) -> None:
         if execution := self._running.get(node):
@@ -184,7 +190,7 @@ class Recorder:
         """One row for a file that failed to import or skipped itself, however many workers say so."""
         if file.nodeid not in self._uncollected:
             self._uncollected[file.nodeid] = worker, place, file
-            if not self._resumption:  # or its row would come before those that are taken over
+            if not self.resumption:  # or its row would come before those that are taken over
                 self._add_uncollected(worker, place, file)
 
     def _add_uncollected(self, worker: str, place: Placed, file: NotCollected) -> None:
@@ -198,9 +204,8 @@ class Recorder:
 
     def end_all(self, reason: str) -> None:
         """The run is over: what still runs is interrupted, and a retry that never came leaves its failure."""
-        if self._resumption and self._output and (shard := self._resumption.earlier.shard):
-            self._output.selected(self._resumption.earlier.selected or 0, shard)
-        self._take_over(None)
+        if self.resumption:
+            self.select(0, None)
         now = wall_time()
         for node, execution in list(self._running.items()):
             self.left_unfinished += 1

@@ -8,6 +8,8 @@ from collections.abc import Container, Iterator
 from dataclasses import replace
 from pathlib import Path
 
+import pytest
+
 from ..protocol.messages import Resumed
 from ..results.findings import Findings
 from ..results.journal.lines import journal_path
@@ -32,7 +34,11 @@ class Resumption:
         time, why = earlier.last_heard, "the run was killed before this case ended"
         cases = [*earlier.cases, *(start.cut_short(time, earlier.utc_offset, why) for start in earlier.running)]
         self._cases = [replace(case, utc_offset=utc_offset) for case in sorted(cases, key=lambda case: case.sequence)]
-        good = Counter(case.test for case in cases if not case.failed)
+        self.cases = sum(bool(case.name) for case in cases)
+        # A fixture that failed in its teardown can do so again only with all the cases of its scope.
+        keys = (key for case in cases if case.fails_gate for key in case.attempts[-1].shared_teardowns)
+        scopes = tuple({key.partition("[")[0].rpartition("::")[0] for key in keys})
+        good = Counter(case.test for case in cases if not (case.failed or case.test.startswith(scopes)))
         self.done = dict.fromkeys((case.test for case in cases), 0)
         """For each node id with a row, how many good rows it has. Two cases can share an id, so a failure voids all."""
         self.done.update({test: good[test] for test in good.keys() - {case.test for case in cases if case.failed}})
@@ -64,7 +70,7 @@ def resumption_of(csv_path: Path, run: Run, shard: tuple[int, int] | None, rootd
     try:
         runs = [each for _, each in read_journal(journal, findings) if each.cases or each.running]
     except CiResultsError as error:
-        raise NotResumable(f"without a journal that can be read ({error})") from error
+        raise NotResumable(f"unreadable ({error})" if journal.exists() else "without their journal") from error
     if damage := next((each for each in findings.folded() if each.kind != "torn"), None):
         raise NotResumable(f"damaged ({damage})")
     if len(runs) > 1:
@@ -87,11 +93,30 @@ def _differences(earlier: Run, run: Run, shard: tuple[int, int] | None, rootdir:
     python, own_python = (each.versions.get("python", "").rpartition(".")[0] for each in (earlier, run))
     if python != own_python:
         yield f"of another Python ({python})"
+    if earlier.command[:1] != run.command[:1]:
+        yield f"of a run under {' '.join(earlier.command[:1])}"
     yield from _other_code(earlier, run, rootdir)
+    if _failed_by_itself(earlier):
+        yield f"of a run that failed outside any case (exit status {earlier.exit_status})"
     hours = (run.start - min([earlier.start, *(case.start for case in earlier.cases)])) / 3600
     reached_its_end = earlier.exit_status in (0, 1) and not earlier.unreached
+    if "run_id" not in run.ci and os.environ.get("CI") and earlier.exit_status == 0:
+        yield "of a run that has passed, and this CI does not tell whether it was this one"
     if "run_id" not in run.ci and hours > HOURS_UNTIL_STALE and (reached_its_end or os.environ.get("CI")):
         yield f"{hours:.0f} hours old"
+
+
+def _failed_by_itself(run: Run) -> bool:
+    """As by a crash at exit, or a check of the whole session. Running only some cases would make that go away."""
+    if run.exit_status in (
+        None,
+        0,
+        pytest.ExitCode.INTERRUPTED,
+        pytest.ExitCode.USAGE_ERROR,
+        pytest.ExitCode.NO_TESTS_COLLECTED,
+    ):
+        return False
+    return (run.exit_status or 0) < 0 or not (run.unreached or any(case.fails_gate for case in run.cases))
 
 
 def _other_code(earlier: Run, run: Run, rootdir: Path) -> Iterator[str]:

@@ -34,6 +34,7 @@ from ..util.text import counted, one_line, storable
 from .code import CodeProbe
 from .identity import new_run
 from .recorder import Recorder
+from .second_attempts import NoSkipAfterFailure
 from .tally import Tally
 
 if TYPE_CHECKING:
@@ -69,12 +70,13 @@ class RunRecord:
         self._probe = None
         if csv_path and settings.ci_csv and not settings.ci_csv_append:
             self._probe = CodeProbe(config.rootpath, [csv_path, journal_path(csv_path)])
-            if settings.ci_resume and rank and rank.is_certain:
-                self.notices.append(f"starting afresh, as the ranks of {rank.launcher} cannot resume")
+            if settings.ci_resume and rank:
+                self.notices.append(
+                    f"starting afresh, as this is rank {rank.number} of {rank.size}, and ranks cannot resume"
+                )
             elif settings.ci_resume:
                 run = replace(run, code=self._probe.result())
                 self._look_for_earlier_run(csv_path, run)
-                rank = None if self.resumption else rank
         self.files = _open_files(config, csv_path, run, rank) if csv_path else None
         if self.files and run.code:
             self.files.note(self.files.lines.code(run.code))
@@ -93,7 +95,19 @@ class RunRecord:
         try:
             self.resumption = resumption_of(csv_path, run, self._settings.ci_shard, self._config.rootpath)
         except NotResumable as reason:
-            self.notices.append(one_line(f"starting afresh, as the results in {csv_path.name} are {reason}"))
+            self._start_afresh(str(reason))
+
+    def _start_afresh(self, reason: str) -> None:
+        self.notices.append(
+            one_line(f"starting afresh, as the results in {os.path.basename(self._settings.ci_csv or '')} are {reason}")
+        )
+
+    def check_platform(self, platform: str) -> None:
+        """The devices are known only later than the rest of what a resumed run must match."""
+        earlier = {host.platform for host in self.resumption.earlier.hosts} if self.resumption else set()
+        if earlier and platform not in earlier:
+            self.resumption = self.recorder.resumption = None
+            self._start_afresh(f"of another platform ({', '.join(sorted(earlier))})")
 
     def note_code(self) -> None:
         """Before the first case can change a file."""
@@ -103,6 +117,10 @@ class RunRecord:
     def register(self) -> None:
         for plugin in (self, self.recorder, self.tally):
             self._config.pluginmanager.register(plugin)
+        if self.resumption:
+            NoSkipAfterFailure.register(self._config, self.recorder)
+        if os.environ.get("TORCHELASTIC_RESTART_COUNT", "0") != "0":
+            warn(self._config, "torchrun has restarted the ranks after a failure, and these results replace those")
         hook = self._config.hook.pytest_ciresults_case_finished
 
         def announce(case: Case) -> None:
@@ -137,7 +155,7 @@ class RunRecord:
             self.tally.remarks.append(f"{missing} did not run, as no worker was left")
         if self.met_deadline:
             self._tell_of_deadline()
-        has_cases = recorder.selected or (recorder.shard and recorder.shard.digest)
+        has_cases = recorder.done or (recorder.shard and recorder.shard.digest and not recorder.inherited)
         if session.exitstatus == codes.NO_TESTS_COLLECTED and has_cases:
             session.exitstatus = codes.OK  # an earlier run or another shard has had them all
         if session.exitstatus in (codes.OK, codes.NO_TESTS_COLLECTED) and (never_ran or recorder.left_unfinished):
@@ -147,9 +165,12 @@ class RunRecord:
 
     def _tell_of_deadline(self) -> None:
         recorder = self.recorder
-        missing = counted(recorder.unreached, "case") if recorder.selected else "the cases"
-        advice = "; --ci-resume goes on from here" if self._settings.ci_csv else ""
-        self.remark(f"{missing} did not run before the deadline{advice}")
+        parts = [f"{counted(recorder.unreached, 'case')} did not run before the deadline"] * bool(recorder.unreached)
+        parts += [f"the deadline ended {counted(self.tally.interrupted, 'running case')}"] * bool(
+            self.tally.interrupted
+        )
+        advice = ["--ci-resume goes on from here"] * bool(self._settings.ci_csv)
+        self.remark("; ".join([*(parts or ["the deadline passed before any case was running"]), *advice]))
 
     def remark(self, text: str) -> None:
         """Tell the terminal, the journal and the summary of something that went wrong with the run itself."""

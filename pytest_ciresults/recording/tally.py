@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections import Counter
 from collections.abc import Iterator
@@ -9,7 +10,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..results.records import BROKEN, Case
+from ..results.records import Case
+from ..util.amounts import in_binary_units
 from ..util.text import counted, natural_order, one_line
 
 if TYPE_CHECKING:
@@ -28,8 +30,12 @@ class Tally:
         self._recorder = recorder
         self._home = home
         self._notable: list[Case] = []
-        self._work: dict[tuple[str, str], tuple[int, float]] = {}
-        """Cases and seconds, by host address and device."""
+        self._measured: list[Case] = []
+        self._work: dict[tuple[str, str], list[float]] = {}
+        """The seconds of its cases, by host address and device."""
+        self.may_overlap = False
+        """Whether a device has several workers."""
+        self._all: list[Case] = []
         self._narrow_skips: Counter[tuple[str, int]] = Counter()
         """Skipped cases, by host address and the number of devices that they saw."""
         self.pool_sizes: dict[str, int] = {}
@@ -40,12 +46,19 @@ class Tally:
 
     def add(self, case: Case) -> None:
         for device, seconds in case.seconds_by_device().items():
-            count, busy = self._work.get(device, (0, 0.0))
-            self._work[device] = count + 1, busy + seconds
-        if case.quarantined or case.result in BROKEN or len(case.attempts) > 1:
+            self._work.setdefault(device, []).append(seconds)
+        if self.may_overlap:
+            self._all.append(case)
+        if case.quarantined or case.failed or len(case.attempts) > 1:
             self._notable.append(case)
+        if case.peak_memory is not None:
+            self._measured.append(case)
         if case.result == "skip":
             self._narrow_skips[case.ip, len(case.devices)] += 1
+
+    @property
+    def interrupted(self) -> int:
+        return sum(case.result == "interrupted" for case in self._notable)
 
     def _skip_lines(self) -> list[str]:
         sizes = {ip: size for ip, size in self.pool_sizes.items() if size > 1}
@@ -56,7 +69,7 @@ class Tally:
     def pytest_terminal_summary(self, terminalreporter: TerminalReporter) -> None:
         lines = list(map(one_line, self._case_lines(terminalreporter.config)))
         lines += self._device_lines() if len(self._work) > 1 else []
-        lines += [*self._skip_lines(), *self.advice]
+        lines += [*map(one_line, self._memory_lines()), *self._skip_lines(), *self.advice]
         if self._csv_path:
             lines.append(f"results: {self._csv_path}")
         if lines or self.remarks:
@@ -68,7 +81,7 @@ class Tally:
 
     def _case_lines(self, config: pytest.Config) -> Iterator[str]:
         cases = [*self._recorder.inherited, *self._notable]
-        failures = [case for case in cases if case.result in BROKEN and not case.quarantined]
+        failures = [case for case in cases if case.fails_gate]
         flaky = [case for case in cases if case.flaky and not case.quarantined]
         for group in (failures, flaky, [case for case in cases if case.quarantined]):
             for case in group[:MOST_CASES]:
@@ -82,14 +95,29 @@ class Tally:
         here = config.invocation_params.dir
         yield f"{'flaky' if case.flaky else case.result}{' (quarantined)' * case.quarantined}: {case.test}"
         yield from (f"  log: {os.path.relpath(path, here)}" for path in logs_of(case, str(self._home)))
-        if case.fails_gate:
+        if case.failed and (first := case.first_failure).strip() and first != case.message:
+            yield f"  first failure: {first.strip().splitlines()[0][:200]}"
+        if case.failed:
             run = replace(self._recorder.run, hosts=tuple(self._recorder.hosts))
             yield f"  rerun: {rerun_command(case, run, os.path.relpath(config.rootpath, here))}"
 
+    def _memory_lines(self) -> Iterator[str]:
+        hungriest = sorted(self._measured, key=lambda case: -(case.peak_memory or 0))
+        for case in hungriest[:1]:
+            yield f"most memory: {in_binary_units(case.peak_memory or 0)}, {case.test}"
+        for case in [each for each in hungriest if each.is_over_declared][:MOST_CASES]:
+            peak, declared = (in_binary_units(each or 0) for each in (case.peak_memory, case.declared_memory))
+            yield f"took {peak}, but declares {declared}: {case.test}"
+
     def _device_lines(self) -> list[str]:
+        busy = {device: sum(seconds) for device, seconds in self._work.items()}
+        if self._all:
+            from ..reports.capacity import busy_seconds
+
+            busy = busy_seconds(self._all, self._work, math.inf)
         several_hosts = len({ip for ip, _ in self._work}) > 1
         lines = [
-            f"{f'{ip} ' * several_hosts}device {device}: {counted(count, 'case')}, busy {seconds:.1f} s"
-            for (ip, device), (count, seconds) in self._work.items()
+            f"{f'{ip} ' * several_hosts}device {device}: {counted(len(seconds), 'case')}, busy {busy[ip, device]:.1f} s"
+            for (ip, device), seconds in self._work.items()
         ]
         return sorted(lines, key=natural_order)

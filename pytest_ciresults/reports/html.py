@@ -12,6 +12,7 @@ from ..results.records import FAILING, RESULTS, Case, Run
 from ..results.timeline import Timeline
 from ..util.text import storable
 from . import wording
+from .capacity import sizes_of
 from .rerun import paths_of, rerun_command
 from .summary import Summary
 from .words import duration
@@ -34,7 +35,9 @@ def as_html(results: Results, summary: Summary, folder: Path) -> str:
         duration=duration,
         data=_data(results, summary, folder),
         style=(_PAGE / "page.css").read_text(encoding="utf-8"),
-        scripts=[(_PAGE / f"{name}.js").read_text(encoding="utf-8") for name in ("data", "timeline", "cases")],
+        scripts=[
+            (_PAGE / f"{name}.js").read_text(encoding="utf-8") for name in ("data", "memory", "timeline", "cases")
+        ],
     )
     return storable(page)
 
@@ -46,13 +49,17 @@ def _data(results: Results, summary: Summary, folder: Path) -> dict[str, Any]:
     legs, cases = [], []
     for number, (leg, told) in enumerate(zip(results.legs, summary.legs)):
         runs = {id(case): run for run in leg.runs for case in run.cases}
+        sizes = sizes_of(leg)
         lanes = {(use.host, use.device): index for index, use in enumerate(told.devices)}
         legs.append(
             {
                 "name": leg.name,
                 "bound": told.lower_bound_seconds,
                 "coarse": any(case.utc_offset is None for case in leg.cases),
-                "lanes": [[use.host, use.device, use.busy_seconds] for use in told.devices],
+                "lanes": [
+                    [use.host, use.device, use.busy_seconds, sizes.get((use.host, use.device), 0)]
+                    for use in told.devices
+                ],
             }
         )
         cases += [
@@ -70,8 +77,8 @@ def _data(results: Results, summary: Summary, folder: Path) -> dict[str, Any]:
 def _details(case: Case, run: Run | None, folder: Path) -> list[dict[str, Any]]:
     """Nothing for a plain pass."""
     logs = paths_of((path for attempt in case.attempts for path in attempt.logs), run.folder) if run else ()
-    if not (case.failed or case.flaky or case.quarantined or logs):
-        return []
     command = rerun_command(case, run, run.rootdir if run else "") if case.failed or case.flaky else ""
     links = [f"./{quote(os.fsencode(os.path.relpath(path, folder)))}" for path in logs]
-    return [{"quarantined": case.quarantined, "command": command, "logs": links}]
+    details = {"quarantined": case.quarantined, "command": command, "logs": links}
+    details.update(peak=case.peak_memory, declared=case.declared_memory)
+    return [known] if (known := {key: value for key, value in details.items() if value}) else []

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from xml.sax.saxutils import escape, quoteattr
 
 from ..results.legs import Results
-from ..results.records import BROKEN, Case
+from ..results.records import Case
 from ..util.text import storable
 from .gate import incompleteness
 
@@ -73,7 +73,7 @@ def _testcase(case: Case) -> str:
         fields = {"type": case.result, "message": message}
         inner = f"<{element}{_attributes(fields)}>{escape(storable(case.message))}</{element}>"
     elif case.flaky:
-        earlier = ({"type": each.result, "message": each.message} for each in case.attempts if each.result in BROKEN)
+        earlier = ({"type": each.result, "message": each.message} for each in case.attempts if each.is_broken)
         inner = "".join(f"<flakyFailure{_attributes(fields)}/>" for fields in earlier)
     return f'<testcase {names} time="{case.seconds:.3f}">{inner}</testcase>\n'
 

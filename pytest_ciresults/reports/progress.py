@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from ..results.records import Start
 from ..util.text import natural_order, one_line
+from .rerun import paths_of
 from .words import duration
 
 SLOW = 3.0  # times a case's usual seconds
@@ -26,12 +27,12 @@ def age_of(start: Start, time: float) -> float:
     return max(time - (start.since or start.time), 0.0)
 
 
-def progress_lines(progress: Progress, time: float) -> list[str]:
-    """A headline, and a line for each running case."""
+def progress_lines(progress: Progress, time: float, folder: str | None = None) -> list[str]:
+    """A headline, and a line for each running case. With the ``folder`` of the results, also its logs."""
     done, total, failed, seconds_left, running = progress
     parts = ["collecting" if total is None else f"{done} of {total} done"]
     parts += [f"{failed} failed"] * bool(failed)
-    parts += [] if seconds_left is None else [f"about {duration(seconds_left)} left"]
+    parts += [] if (seconds_left or 0.0) < 1 else [f"about {duration(seconds_left or 0.0)} left"]
     several_hosts = len({start.ip for start in running}) > 1
     lines = []
     for start in running:
@@ -39,5 +40,7 @@ def progress_lines(progress: Progress, time: float) -> list[str]:
         is_slow = usual is not None and age >= max(SLOW * usual, usual + LEAST_DELAY)
         remark = f" (slow: usually {duration(usual or 0.0)})" if is_slow else ""
         place = f"{start.ip} " * several_hosts + f"device {'+'.join(start.devices)}"
-        lines.append(one_line(f"{place}: {duration(age)}{remark} {start.nodeid}"))
-    return [", ".join(parts), *(f"  {line}" for line in sorted(lines, key=natural_order))]
+        logs = [] if folder is None else [f"  log: {path}" for path in paths_of(start.logs, folder)]
+        lines.append([f"{place}: {duration(age)}{remark} {start.nodeid}", *logs])
+    in_order = sorted(lines, key=lambda own: natural_order(own[0]))
+    return [", ".join(parts), *(one_line(f"  {line}") for own in in_order for line in own)]

@@ -7,7 +7,7 @@ import posixpath
 import shlex
 from collections.abc import Iterable
 
-from ..results.records import BROKEN, Case, Run
+from ..results.records import Case, Run
 
 
 def rerun_command(case: Case, run: Run | None, rootdir: str) -> str:
@@ -17,15 +17,15 @@ def rerun_command(case: Case, run: Run | None, rootdir: str) -> str:
         return shlex.join(["pytest", "-k", " and ".join(filter(None, names)), f"--ci-devices={','.join(case.devices)}"])
     path, separator, name = case.nodeid.partition("::")
     target = posixpath.normpath(posixpath.join(rootdir, path or case.file or "")) + separator + name
-    is_pinned = any(host.devices for host in run.hosts)
+    is_pinned = any(set(case.devices) <= set(host.devices) for host in run.hosts)
     devices = [f"--ci-devices={','.join(case.devices)}"] if is_pinned else []
     return shlex.join([*run.command, *devices, f"./{target}" if target.startswith("-") else target])
 
 
 def logs_of(case: Case, folder: str) -> tuple[str, ...]:
-    """Those of the attempt that explains the case: its last, or a flaky case's first failure."""
-    attempts = [each for each in case.attempts if each.result in BROKEN][:1] if case.flaky else case.attempts[-1:]
-    return paths_of((path for attempt in attempts for path in attempt.logs), folder)
+    """The logs of its last attempt that has any. For a flaky case, those of its first failure."""
+    with_logs = [each for each in case.attempts if each.logs and (each.is_broken or not case.flaky)]
+    return paths_of(with_logs[0 if case.flaky else -1].logs, folder) if with_logs else ()
 
 
 def paths_of(logs: Iterable[str], folder: str) -> tuple[str, ...]:

@@ -8,7 +8,6 @@ import posixpath
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
 from typing import Callable, Literal
 
 from ..results.legs import Leg, Paths, Results, as_paths
@@ -17,6 +16,7 @@ from ..results.timeline import Timeline
 from ..util.errors import CiResultsError
 from ..util.text import natural_order, storable
 from . import gate
+from .capacity import busy_seconds, lower_bound
 from .rerun import logs_of, rerun_command
 
 SLOWEST = 10
@@ -101,6 +101,16 @@ class RepeatedFixture:
 
 
 @dataclass(frozen=True)
+class MemoryUse:
+    """In bytes."""
+
+    test: str
+    leg: str
+    peak: int
+    declared: int | None
+
+
+@dataclass(frozen=True)
 class Artifact:
     name: str
     size: int
@@ -130,6 +140,8 @@ class Summary:
     quarantined: tuple[Incident, ...] = ()
     excused: int = 0
     """How many of the failing cases in ``counts`` are quarantined."""
+    hungriest: tuple[MemoryUse, ...] = ()
+    over_declared: tuple[MemoryUse, ...] = ()
 
 
 def summarize(
@@ -182,6 +194,8 @@ def summarize_part(results: Results, problems: Sequence[str] = (), artifacts: tu
         fixtures=tuple(heapq.nlargest(SLOWEST, repeated, key=lambda each: each.repeated_seconds)),
         quarantined=_incidents(results, lambda case: case.quarantined),
         excused=sum(case.quarantined and case.failed for case in cases),
+        hungriest=_memory_uses(results, lambda case: True, SLOWEST),
+        over_declared=_memory_uses(results, lambda case: case.is_over_declared, len(cases)),
     )
 
 
@@ -203,18 +217,17 @@ def _leg_summary(leg: Leg, timeline: Timeline) -> LegSummary:
     for case in leg.cases:
         for place, seconds in case.seconds_by_device().items():
             busy[place].append(seconds)
+    wall = _span(leg.cases, (), timeline)
+    in_use = busy_seconds(leg.cases, busy, wall)
     devices = tuple(
-        DeviceUse(*key, len(busy[key]), round(sum(busy[key]), 3))
+        DeviceUse(*key, len(busy[key]), round(in_use[key], 3))
         for key in sorted(busy, key=lambda key: natural_order(" ".join(key)))
     )
-    # A fixture counts once, so that the time of setting it up again shows as distance from the bound.
-    work = sum(map(sum, busy.values())) - sum(each.repeated_seconds for each in _repeated_fixtures(leg))
-    lanes = max(len(devices), _most_at_once(leg.cases), 1)
-    bound = max(work / lanes, max((case.seconds for case in leg.cases), default=0.0))
+    bound = lower_bound(leg, busy, sum(each.repeated_seconds for each in _repeated_fixtures(leg)))
     counts = _counts(leg.cases)
     failed = any(case.fails_gate for case in leg.cases) or any(gate.leg_problems(leg))
     return LegSummary(
-        leg.name, "failure" if failed else "success", counts, _span(leg.cases, (), timeline), round(bound, 3),
+        leg.name, "failure" if failed else "success", counts, wall, round(bound, 3),
         _span(leg.cases, leg.runs, timeline), devices,
     )  # fmt: skip
 
@@ -241,11 +254,15 @@ def _skip_reasons(results: Results) -> tuple[SkipReason, ...]:
     return tuple(sorted(reasons, key=lambda each: -each.cases))
 
 
-def _most_at_once(cases: Sequence[Case]) -> int:
-    """Workers may share a device. Only a journal's times are fine enough to show it."""
-    stays = (stay for case in cases if case.utc_offset is not None for stay in case.stays)
-    steps = [step for stay in stays for step in ((stay.start, 1), (stay.end, -1))]
-    return max(accumulate(change for _, change in sorted(steps)), default=0)
+def _memory_uses(results: Results, is_chosen: Callable[[Case], object], most: int) -> tuple[MemoryUse, ...]:
+    """The highest peaks first."""
+    uses = (
+        MemoryUse(case.test, leg.name, case.peak_memory, case.declared_memory)
+        for leg in results.legs
+        for case in leg.cases
+        if case.peak_memory and is_chosen(case)
+    )
+    return tuple(heapq.nlargest(most, uses, key=lambda use: use.peak))
 
 
 def _incidents(results: Results, is_chosen: Callable[[Case], bool]) -> tuple[Incident, ...]:

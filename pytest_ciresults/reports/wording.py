@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from ..util.amounts import in_binary_units
 from ..util.text import counted
-from .summary import Incident, LegSummary, Summary
+from .summary import Incident, LegSummary, MemoryUse, Summary
 from .words import duration, size, tally
 
 MOST_ROWS = 200
@@ -77,7 +78,7 @@ def detail_tables(summary: Summary) -> Iterator[Table]:
     slowest = [(UsersText(each.leg), UsersText(each.test), f"{each.seconds:.3f} s") for each in summary.slowest]
     devices = [
         (UsersText(leg.name), UsersText(use.host), UsersText(use.device), str(use.cases), f"{use.busy_seconds:.3f} s",
-         f"{use.busy_seconds / leg.wall_seconds:.0%}" if leg.wall_seconds else "")
+         f"{min(use.busy_seconds / leg.wall_seconds, 1):.0%}" if leg.wall_seconds else "")
         for leg in summary.legs
         for use in leg.devices
     ]  # fmt: skip
@@ -94,6 +95,8 @@ def detail_tables(summary: Summary) -> Iterator[Table]:
         _table("Quarantined", "Leg|Test|Result|Message", quarantined),
         _table("Skipped", "Leg|Cases|Reason", skips, 1),
         _table("Slowest", "Leg|Test|Time", slowest, 2),
+        _table("Most memory", "Leg|Test|Peak|Declared", _memory_rows(summary.hungriest), 2, 3),
+        _table("More memory than declared", "Leg|Test|Peak|Declared", _memory_rows(summary.over_declared), 2, 3),
         _table("Fixtures set up more than once", "Leg|Fixture|Set-ups|Time", fixtures, 2, 3),
         _table("Devices", "Leg|Host|Device|Cases|Busy|Of wall time", devices, 3, 4, 5),
     ):
@@ -103,6 +106,18 @@ def detail_tables(summary: Summary) -> Iterator[Table]:
         yield _table("Warnings", "Warning|Legs", warnings)
     if artifacts := [(UsersText(each.name), size(each.size), UsersText(each.digest)) for each in summary.artifacts]:
         yield _table("Artifacts", "Name|Size|Digest", artifacts, 1)
+
+
+def _memory_rows(uses: Sequence[MemoryUse]) -> list[Sequence[str]]:
+    return [
+        (
+            UsersText(use.leg),
+            UsersText(use.test),
+            in_binary_units(use.peak),
+            "" if use.declared is None else in_binary_units(use.declared),
+        )
+        for use in uses
+    ]
 
 
 def _without_first_column(table: Table) -> Table:

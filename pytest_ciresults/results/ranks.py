@@ -11,6 +11,7 @@ from typing import Any
 from .journal.builder import RunBuilder
 from .records import Attempt, Case, Run, RunWarning, Start
 
+_NO_TESTS = 5  # pytest's exit status
 _ECHO = re.compile(
     r"Connection (closed|reset) by (remote )?peer|remote process exited|Broken pipe"
     r"|\b(DistNetworkError|ConnectionResetError|BrokenPipeError|EOFError)\b"
@@ -134,7 +135,9 @@ class JointRun:
         with_rows = {case.sequence for case in decided}
         losses = [f"{name_ranks(dead)} ended before pytest did"] if dead else []
         losses += [f"{name_ranks(missing)} never reported"] if missing and not working else []
-        warnings = [RunWarning("PytestWarning", loss, "ciresults") for loss in losses]
+        idle = [int(run.id) for run in runs if run.exit_status == _NO_TESTS] if self.cases else []
+        remarks = losses + [f"{name_ranks(idle)} collected no case"] * bool(idle)
+        warnings = [RunWarning("PytestWarning", remark, "ciresults") for remark in remarks]
         run = replace(
             runs[0],
             id=run_id,
@@ -148,6 +151,7 @@ class JointRun:
         if working or losses:
             return replace(run, end=None, exit_status=None, unreached=0)
         # Any other status says more than that of a failed test.
-        status = max((run.exit_status or 0 for run in runs), key=lambda status: (status not in (0, 1), abs(status)))
+        statuses = (1 if int(run.id) in idle else run.exit_status or 0 for run in runs)
+        status = max(statuses, key=lambda status: (status not in (0, 1), abs(status)))
         end, unreached = max(run.end or 0.0 for run in runs), max(run.unreached for run in runs)
         return replace(run, end=end, exit_status=status, unreached=unreached)

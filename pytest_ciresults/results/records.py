@@ -17,6 +17,7 @@ BROKEN = FAILING - {"interrupted"}
 """The failures that say something of the case itself."""
 
 EPOCH = datetime(1970, 1, 1)
+NO_DEVICE = "cpu"  # the Device ID of a worker that sees none
 LONGEST_NAME = 100_000  # characters; the CSV's reader takes cells of ten times that
 
 
@@ -42,6 +43,14 @@ class Attempt:
     """Where and when it ran. Set where its case had more than one attempt."""
     logs: tuple[str, ...] = ()
     """Its log, or one for each rank, relative to the folder of the result file."""
+    crowded_out: bool = False
+    """Whether it ran out of memory on a device that it shared, which is not the case's fault."""
+    shared_teardowns: tuple[str, ...] = ()
+    """If it failed in a teardown that ended fixtures which other cases had used: their keys."""
+
+    @property
+    def is_broken(self) -> bool:
+        return self.result in BROKEN and not self.crowded_out
 
     @property
     def seconds(self) -> float:
@@ -93,10 +102,14 @@ class Case:
     worker: str = ""
     """The process of its last attempt."""
     quarantined: bool = False
+    declared_memory: int | None = None
+    peak_memory: int | None = None
+    """The bytes that it would take of a device in a process of its own, with its children."""
 
     def beginning(self) -> Start:
         place = (self.level, self.ip, self.env_type, self.devices, self.worker)
-        return Start(self.sequence, self.start, self.test, self.file or "", self.line, *place, self.quarantined)
+        known = (self.quarantined, self.declared_memory)
+        return Start(self.sequence, self.start, self.test, self.file or "", self.line, *place, *known)
 
     def reopened(self) -> Start:
         """The case as one that waits for another attempt."""
@@ -145,11 +158,15 @@ class Case:
     @property
     def first_failure(self) -> str:
         """The message of the first attempt that failed."""
-        return next((each.message for each in self.attempts if each.result in BROKEN), "")
+        return next((each.message for each in self.attempts if each.is_broken), "")
 
     @property
     def failed(self) -> bool:
         return self.result in FAILING
+
+    @property
+    def is_over_declared(self) -> bool:
+        return self.declared_memory is not None and (self.peak_memory or 0) > self.declared_memory
 
     @property
     def fails_gate(self) -> bool:
@@ -158,7 +175,7 @@ class Case:
     @property
     def flaky(self) -> bool:
         """Whether it passed after an attempt that failed."""
-        return self.result == "pass" and any(attempt.result in BROKEN for attempt in self.attempts)
+        return self.result == "pass" and any(attempt.is_broken for attempt in self.attempts)
 
 
 class Start(NamedTuple):
@@ -175,6 +192,7 @@ class Start(NamedTuple):
     devices: tuple[str, ...]
     worker: str
     quarantined: bool = False
+    declared_memory: int | None = None
     usual: float | None = None
     """The seconds that it takes by its own timings."""
     logs: tuple[str, ...] = ()
@@ -198,12 +216,14 @@ class Start(NamedTuple):
         module_fixture_seconds: float = 0.0,
         session_fixture_seconds: float = 0.0,
         fixtures: tuple[FixtureUse, ...] = (),
+        peak_memory: int | None = None,
     ) -> Case:
         stem, name = stem_and_name(self.nodeid, self.file)
         return Case(
             self.ip, self.env_type, self.devices, stem, name, self.sequence, attempts[-1].result, seconds,
             self.time, time, self.level, utc_offset, self.nodeid, self.file, self.line, attempts,
             failure_line, module_fixture_seconds, session_fixture_seconds, fixtures, self.worker, self.quarantined,
+            self.declared_memory, peak_memory,
         )  # fmt: skip
 
     def cut_short(self, time: float, utc_offset: int, message: str) -> Case:
@@ -251,6 +271,11 @@ class Host:
     env_type: str
     platform: str
     devices: tuple[str, ...] = ()
+    memory: tuple[int, ...] = ()
+    """The size of each device, or 0, in a run that shares them."""
+    share: int = 1
+    """How many cases a device could run at once."""
+    cpu_workers: int = 0
 
 
 @dataclass(frozen=True)

@@ -50,10 +50,15 @@ class _Template:
         when = f" while importing {self._status.module}" if isinstance(self._status, Loading) else ""
         return Unfit(f"the template {how_it_ended(ended)}{when}")
 
+    def let_go(self) -> None:
+        """It then exits after its last fork."""
+        with suppress(OSError):
+            self._line.shutdown(socket.SHUT_RDWR)
+        self._line.close()
+
     def stop(self) -> None:
         is_ready = isinstance(self.status(), Ready)
-        self._line.shutdown(socket.SHUT_RDWR)
-        self._line.close()
+        self.let_go()
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(TIME_TO_EXIT if is_ready else 0)
         if self._process.returncode is None:
@@ -80,6 +85,11 @@ def start(order: Order) -> int | Unfit:
 def status(number: int) -> Status | None:
     """None if this agent is not the one that started it."""
     return _templates[number].status() if number in _templates else None
+
+
+def let_go(number: int) -> None:
+    if number in _templates:
+        _templates[number].let_go()
 
 
 def stop(number: int) -> None:

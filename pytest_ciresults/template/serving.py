@@ -79,6 +79,7 @@ class _Server:
         self._listener.listen(1024)
         self._stubs: dict[int, socket.socket] = {}
         """By the pid of the fork that each waits for."""
+        self._killed: set[int] = set()
         self._signals, self._signalled = socket.socketpair()
         self._signalled.setblocking(False)
 
@@ -91,7 +92,7 @@ class _Server:
             ready = _wait_for(self._signals, *self._stubs.values(), *[self._keeper, self._listener] * is_wanted)
             for pid in [pid for pid, connection in self._stubs.items() if connection in ready]:
                 os.kill(pid, signal.SIGKILL)  # its stub was killed in its place
-                os.waitpid(pid, 0)
+                self._killed.add(pid)  # a wedged driver may not let it die, so it is not waited for
                 self._stubs.pop(pid).close()
             if self._signals in ready:
                 self._signals.recv(4096)
@@ -108,6 +109,7 @@ class _Server:
         return code
 
     def _pass_on_statuses(self) -> None:
+        self._killed = {pid for pid in self._killed if not os.waitpid(pid, os.WNOHANG)[0]}
         for pid in list(self._stubs):
             ended, status = os.waitpid(pid, os.WNOHANG)
             if ended:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 from collections.abc import Sequence
@@ -29,8 +30,10 @@ def keepable(text: str) -> str:
 
 
 def secret_values() -> list[str]:
-    """The values of the variables that are named like secrets, the longest first."""
-    return sorted((value for name, value in os.environ.items() if _is_secret(name, value)), key=len, reverse=True)
+    """The values of the variables that are named like secrets, also with escapes, the longest first."""
+    values = [value for name, value in os.environ.items() if _is_secret(name, value)]
+    spellings = {each for value in values for each in (value, repr(value)[1:-1], json.dumps(value)[1:-1])}
+    return sorted(spellings, key=len, reverse=True)
 
 
 def masked(text: str, secrets: Sequence[str]) -> str:

@@ -17,9 +17,10 @@ from ..config.settings import settings_of
 from ..protocol import messages
 from ..protocol.briefing import Address, Briefing, Connection
 from ..protocol.guardian import FAMILY_VARIABLE
+from ..protocol.messages import SHARED_TEARDOWNS
 from ..util.clock import now
 from .catalog import Catalog
-from .fixtures import FixtureTimer
+from .fixtures import WORTH_TELLING, FixtureTimer
 from .placement import place
 from .plans import Plan, Refusals, plan_for
 
@@ -27,9 +28,11 @@ if TYPE_CHECKING:
     from ..config.quarantine import Entry
     from .clocks import Clocks
     from .logs import Logs
+    from .memory import MemoryMeter
     from .selection import ResumeSelection, ShardSelection
 
 _RUN_LEVEL_HOOKS = ("environment", "devices", "device_env", "device_healthy", "case_finished")
+_NOTHING = messages.Holding(0, {})
 
 
 def run_cases_here(config: pytest.Config, connection: Connection | Briefing) -> None:
@@ -41,15 +44,15 @@ def run_cases_here(config: pytest.Config, connection: Connection | Briefing) -> 
         from .selection import FreshSelection
 
         register(FreshSelection(config, briefing.only, may_widen=briefing.view == "narrow"))
-    elif shard and briefing.shard_timings and briefing.view != "narrow":
+    elif shard and briefing.shard_timings and not briefing.collects_for_itself:
         from .selection import ShardSelection
 
         register(sharding := ShardSelection(*shard, briefing.shard_timings))
-    if briefing.done is not None and not briefing.only and briefing.view != "narrow":
+    if briefing.done is not None and not briefing.only and not briefing.collects_for_itself:
         from .selection import ResumeSelection
 
         register(resuming := ResumeSelection(briefing.done))
-    if briefing.view == "narrow":
+    if briefing.collects_for_itself:
         from .selection import NarrowCollection
 
         register(NarrowCollection())
@@ -57,7 +60,7 @@ def run_cases_here(config: pytest.Config, connection: Connection | Briefing) -> 
         return
     connection.link.send(place(config, briefing))
     register(cases := Cases(config, connection, sharding, resuming))
-    register(FixtureTimer(lambda: cases.running, connection.link.send))
+    register(FixtureTimer(lambda: cases.running, cases.fixture_used))
     if briefing.asks:
         from .loop import AskingLoop
 
@@ -79,9 +82,14 @@ class Cases:
         if folder := (settings := settings_of(config)).ci_logs:
             from .logs import Logs
 
-            # Only the controller knows whether a case has passed on all its ranks.
-            self._logs = Logs(config, folder, settings.ci_logs_keep == "all" or self._briefing.rank is not None)
+            self._logs = Logs(config, folder, settings.ci_logs_keep == "all", self._briefing.rank)
             config.pluginmanager.register(self._logs)
+        self.meter: MemoryMeter | None = None
+        if settings.measures_memory and self._briefing.devices:
+            from .memory import MemoryMeter
+
+            config.pluginmanager.register(meter := MemoryMeter(config, self._briefing))
+            self.meter = meter
         self._clocks: Clocks | None = None
         if guard:
             from .clocks import Clocks
@@ -95,6 +103,9 @@ class Cases:
         self._plan = self._usual_plan = Plan()
         self._attempts = 0
         self._is_used = False
+        self._set_up_here: set[str] = set()
+        self._torn_down_for_others: list[str] = []
+        """The keys of the shared fixtures that the running case has torn down, and that earlier cases have used."""
         self.has_retries = False
         self.retried: set[pytest.Item] = set()
         """The cases that are here because they have failed."""
@@ -139,7 +150,9 @@ class Cases:
         self._usual_plan = plan_for(config, briefing, Needs())
         self._plans = {item: plan_for(config, briefing, needs) for item, needs in catalog.needs.items()}
         unmatched = self._apply_quarantine(items) if briefing.quarantine else []
-        self.has_retries = any(plan.retries for plan in (self._usual_plan, *self._plans.values()))
+        if not briefing.asks and any(plan.retries or plan.quarantined for plan in self._plans.values()):
+            self._keep_chains_here()
+        self.has_retries = briefing.shares or any(plan.retries for plan in (self._usual_plan, *self._plans.values()))
         self.retried = {item for item, address in zip(items, briefing.only) if address.is_retry}
         if any(plan.refusal for plan in (self._usual_plan, *self._plans.values())):
             config.pluginmanager.register(Refusals(self._plan_of))
@@ -150,10 +163,19 @@ class Cases:
             collected = messages.Collected(len(items), shard)
         resumed = self._resuming.resumed if self._resuming else None
         self._link.send(collected._replace(imports=self._imports(), resumed=resumed, unmatched=unmatched))
+        if self.meter:
+            self._link.send(self.meter.first_holding(collected))
         if not (briefing.asks and briefing.devices) and config.pluginmanager.has_plugin("dependency"):
             self._warn_of_isolated_dependents()
         if self._clocks:
             self._clocks.end_attempt()
+
+    def _keep_chains_here(self) -> None:
+        """The cases that depend on one in a fresh process would skip, which is worse than no retry or a crash."""
+        for item in self._catalog.order().chains.keys() & self._plans.keys():
+            needs = self._catalog.needs.get(item, Needs())._replace(retries=0)
+            plan = plan_for(self._config, self._briefing, needs)
+            self._plans[item] = plan._replace(quarantined=self._plans[item].quarantined)
 
     def _apply_quarantine(self, items: list[pytest.Item]) -> list[Entry]:
         """Returns the entries that name no case, whether selected or not."""
@@ -202,27 +224,34 @@ class Cases:
         if os.getpid() != self._pid:  # a fork that has strayed into pytest, as from an import
             os._exit(0)
         plan = self._plan_of(item)
-        if item in self.retried and self._is_used and not self._briefing.only:
+        if item in self.retried and self._is_used and not (self._briefing.only or plan.refusal):
             plan = plan._replace(fresh=True)
         self.running, self._plan, self._attempts, began = item, plan, 0, now()
-        self._is_used = True
+        self._is_used, self._set_up_here, self._torn_down_for_others = True, set(), []
         file, line, _ = item.location
         catalog, line = self._catalog, None if line is None or line < 0 else line + 1
         case, level = catalog.positions.get(item, -1), catalog.levels.get(item, "")
         nodeid = catalog.nodeid(item)
         log = self._logs.begin(nodeid) if self._logs and not plan.fresh else ""
         self._link.send(
-            messages.Started(case, nodeid, file, line, level, plan.devices, plan.retries, plan.quarantined, log)
+            messages.Started(
+                case, nodeid, file, line, level, plan.devices, plan.retries, plan.quarantined, log, plan.memory
+            )
         )
         if self._clocks:
             self._clocks.begin_attempt(0.0 if self._plan.fresh else self._plan.timeout)
+        if self.meter and not plan.fresh:
+            self.meter.begin(case)
         handled = yield
         self.running = None
         if self._clocks:
             self._clocks.end_attempt()
         if self._logs:
             self._logs.end()
-        self._link.send(messages.Ended(now() - began))
+        peak, holding = self.meter.end() if self.meter else (None, _NOTHING)
+        self._link.send(messages.Ended(now() - began, peak))
+        if self._briefing.shares:
+            self._link.send(holding)
         self._hand_back()
         if self._link.told_to_leave and not self._briefing.asks:  # the only way out of xdist's own loop
             item.session.shouldstop = "a worker had to leave its device"
@@ -242,17 +271,35 @@ class Cases:
     def pytest_runtest_setup(self) -> None:
         self._pid_of_case = os.getpid()  # pytest-forked runs the whole case in a fork
 
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> None:
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(
+        self, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         if os.getpid() != self._pid_of_case:
             _end_fork_of_test(call)
         elif self._clocks:
             self._clocks.hold_if_overdue()
+        return self._with_shared_teardowns((yield))
+
+    def _with_shared_teardowns(self, report: pytest.TestReport) -> pytest.TestReport:
+        if self._torn_down_for_others and report.failed and report.when == "teardown":
+            setattr(report, SHARED_TEARDOWNS, list(self._torn_down_for_others))
+        return report
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logfinish(self) -> None:
         if self._clocks:
             self._clocks.end_attempt()
+
+    def fixture_used(self, timed: messages.FixtureTimed) -> None:
+        if timed.phase == "setup":
+            self._set_up_here.add(timed.key)
+        elif timed.key not in self._set_up_here:
+            self._torn_down_for_others.append(timed.key)
+        if timed.phase == "setup" or timed.seconds >= WORTH_TELLING:
+            self._link.send(timed)
+        if self.meter:
+            self.meter.fixture_used(timed)
 
     def waiting(self) -> AbstractContextManager[None]:
         """For waiting on the controller, which is not the case's fault."""
@@ -283,7 +330,8 @@ class Cases:
             reraise=(KeyboardInterrupt, pytest.exit.Exception),
         )
         if own_teardown.excinfo:
-            item.ihook.pytest_runtest_logreport(report=pytest.TestReport.from_item_and_call(item, own_teardown))
+            report = pytest.TestReport.from_item_and_call(item, own_teardown)
+            item.ihook.pytest_runtest_logreport(report=self._with_shared_teardowns(report))
         return True
 
 

@@ -11,6 +11,7 @@ import pytest
 
 from ..compat.pytest import verdict_of_marks
 from ..config.markers import Needs, levels_of, needs_of
+from ..config.settings import settings_of
 from ..devices.launchers import MOST_RANKS
 from ..planning.jobs import ALL_DEVICES, Fixture, Job
 from ..protocol.briefing import Address, Briefing
@@ -81,6 +82,11 @@ class Catalog:
             job(item.nodeid.partition("::")[0], groups(item), chains(item), widths.get(item, 0), own, ranks(item, 0))
             for item, own in zip(self._items, used)
         ]
+        for item in self._items if settings_of(self._config).shares_devices else ():
+            needs, case = self.needs.get(item, Needs()), self.positions[item]
+            jobs[case] = jobs[case]._replace(
+                needs_device=needs.devices != 0, is_isolated=self.is_isolated(item), memory=needs.memory
+            )
         return jobs, fixtures
 
     def _widths(self, order: Order) -> dict[pytest.Item, int]:
@@ -117,7 +123,7 @@ class Catalog:
             if [item for item in as_collected if item in left] != [item for item in items if item in left]:
                 notices.append("a plugin has sorted the cases, but only --dist=loadfile keeps each file's order")
         wanted = (case for case, job in enumerate(jobs) if job.devices or briefing.view == "whole")
-        marks = map(verdict_of_marks, items) if briefing.view != "own" else ()
+        marks = map(verdict_of_marks, items) if briefing.view in ("narrow", "whole") else ()
         return Collected(
             len(items),
             shard,

@@ -109,5 +109,5 @@ class FixtureTimer:
     def pytest_fixture_post_finalizer(self, fixturedef: pytest.FixtureDef[Any]) -> None:
         if fixturedef in self._teardowns:
             key, began = self._teardowns.pop(fixturedef)
-            if (seconds := now() - began) >= WORTH_TELLING and self._running():
-                self._tell(FixtureTimed(key, fixturedef.scope, "teardown", seconds))
+            if self._running():
+                self._tell(FixtureTimed(key, fixturedef.scope, "teardown", now() - began))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import traceback
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -17,15 +18,17 @@ from ..recording.execution import has_failed
 
 LONGEST_NAME = 150
 
+_PLUMBING = re.compile(r"/(_pytest|pluggy|xdist|execnet|pytest_ciresults)/|^<")
 _UNSAFE = re.compile(r"[^A-Za-z0-9_.]+")
 
 
 class Logs:
-    def __init__(self, config: pytest.Config, folder: Path, keeps_all: bool) -> None:
+    def __init__(self, config: pytest.Config, folder: Path, keeps_all: bool, rank: int | None) -> None:
         self._config = config
         self._folder = str(folder)
-        self._keeps_all = keeps_all
-        self._token, self._count = os.urandom(4).hex(), 0
+        self._keeps_all = keeps_all or rank is not None  # only the controller knows how the other ranks did
+        self._epilogue = ""
+        self._token, self._count = os.urandom(4).hex() if rank is None else f"rank{rank}.{os.urandom(4).hex()}", 0
         self._scribe: Scribe | None = None
         self._reports: list[pytest.TestReport] | None = None
         """Those of the attempt under way."""
@@ -61,11 +64,16 @@ class Logs:
         parts += [(f"Failed in {report.when}", report.longreprtext) for report in failures]
         self._ask(KeepLog("".join(f"\n---- {title} ----\n{text}\n" for title, text in parts)))
 
+    def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
+        """Where the case was when the run ended it, as at the deadline."""
+        frames = [each for each in traceback.extract_tb(excinfo.tb) if not _PLUMBING.search(each.filename)]
+        self._epilogue = f"\n---- Interrupted ----\n{''.join(traceback.format_list(frames))}"
+
     def pytest_sessionfinish(self) -> None:
         """Once pytest has ended, every log is complete and those of passed cases are gone."""
         if self._scribe:
             self._reports = None
-            self._ask(KeepLog(""))
+            self._ask(KeepLog(self._epilogue))
 
     def _ask(self, message: Drain | KeepLog) -> bool:
         """False if the scribe is gone."""

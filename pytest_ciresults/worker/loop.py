@@ -13,6 +13,7 @@ from collections.abc import Generator
 
 import pytest
 
+from ..compat.plugins import cancel_pytest_timeout
 from ..compat.pytest import has_fixtures_up, late_nextitem, tear_down_for
 from ..compat.xdist import announce_case, interactor_of
 from ..protocol.briefing import Connection
@@ -32,6 +33,11 @@ class AskingLoop:
         self._claimed: int | None = None
         self._prepared_for: pytest.Item | None = None
         self._tells_failures = connection.briefing.tells_failures
+        self._is_paused = False
+        """Set for the rest of a teardown, if no case fits on the device yet."""
+        self._shares, self._is_alone = connection.briefing.shares and not connection.briefing.only, False
+        self._is_rank = connection.briefing.rank is not None
+        self._last: pytest.Item | None = None
         self.failed = False
         cases.after_fresh = self._after_fresh
 
@@ -49,36 +55,60 @@ class AskingLoop:
             while not (session.shouldfail or session.shouldstop) and (case := self._claim()) is not None:
                 self._claimed = None
                 announce_case(interactor, case)
+                if self._cases.meter and self._shares:
+                    self._cases.meter.is_alone = self._is_alone
                 # Until its teardown, any item will do as the next.
-                protocol(item=self._items[case], nextitem=self._items[self._batch[0] if self._batch else case])
+                self._last = self._items[case]
+                protocol(item=self._last, nextitem=self._items[self._batch[0] if self._batch else case])
+                if self._cases.meter and self._cases.meter.has_grown:  # the next case was chosen without knowing that
+                    self._batch.clear()
+                    self._claimed = None
+        self._tear_down_the_rest()
         return True
 
-    def _expected(self) -> int | None:
+    def _tear_down_the_rest(self) -> None:
+        """A worker that was sent away while it waited. pytest would do this later, and tell nobody of an error."""
+        if (item := self._last) and has_fixtures_up(item):
+            call = pytest.CallInfo.from_call(lambda: tear_down_for(item, None), "teardown", reraise=KeyboardInterrupt)
+            if call.excinfo:
+                item.ihook.pytest_runtest_logreport(report=pytest.TestReport.from_item_and_call(item, call))
+
+    def _expected(self, can_wait: bool = False) -> int | None:
         """The case that comes next, unless the controller takes it back first."""
         failed, self.failed = self.failed and self._tells_failures, False
         if failed:
             self._batch.clear()
             self._claimed = None
-        if self._claimed is None and not self._batch and (failed or not self._link.told_to_leave):
-            self._ask(failed)
+        if self._claimed is None and not self._batch and (failed or not (self._link.told_to_leave or self._is_paused)):
+            self._ask(failed, can_wait)
         if self._link.told_to_leave:
             return None
         return self._claimed if self._claimed is not None or not self._batch else self._batch[0]
 
-    def _ask(self, after_failure: bool) -> None:
-        self._link.send(Ask(after_failure))
+    def _ask(self, after_failure: bool, can_wait: bool) -> None:
+        if self._is_rank and self._last:  # its wait for the other ranks is not its own time
+            cancel_pytest_timeout(self._last)
+        self._link.send(Ask(after_failure, can_wait))
         if not self._link.told_to_leave:
             with self._cases.waiting():
                 answer = self._link.receive()
             if isinstance(answer, RunCases):
                 self._batch.extend(answer.cases)
-                self._needs_tickets = answer.with_tickets
+                self._needs_tickets, self._is_paused = answer.with_tickets, not answer.cases
+                self._is_alone = answer.alone
                 self._cases.retried.update(self._items[case] for case in answer.retried)
 
     def _expected_item(self) -> pytest.Item | None:
         case = self._expected()
         self._prepared_for = None if case is None else self._items[case]
+        if self._is_paused and self._last and not self._link.told_to_leave:
+            self._prepared_for = self._farthest_from(self._last)
         return self._prepared_for
+
+    def _farthest_from(self, item: pytest.Item) -> pytest.Item | None:
+        """A next case for which pytest keeps the session's fixtures, and as few others as possible."""
+        ends = [each for each in (self._items[0], self._items[-1]) if each is not item]
+        return min(ends, key=lambda each: len(set(each.listchain()) & set(item.listchain())), default=None)
 
     def _try_claim(self) -> bool:
         if self._claimed is None and self._batch and not self._link.told_to_leave:
@@ -89,7 +119,8 @@ class AskingLoop:
         return True
 
     def _claim(self) -> int | None:
-        while self._expected() is not None:
+        self._is_paused = False
+        while self._expected(can_wait=True) is not None:
             if self._try_claim():
                 return self._claimed
         return None

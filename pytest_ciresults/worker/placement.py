@@ -17,6 +17,7 @@ from ..devices.survey import survey
 from ..devices.visibility import device_of_rank, single_inherited_device
 from ..protocol.briefing import Briefing
 from ..protocol.messages import Placed
+from ..results.records import NO_DEVICE
 from ..util.errors import CiResultsError
 from ..util.text import storable
 
@@ -48,7 +49,9 @@ def place(config: pytest.Config, briefing: Briefing) -> Placed:
     assert briefing.host
     settings, host, config.stash[_BRIEFING] = settings_of(config), briefing.host, briefing
     platform, devices = host.pool.platform, briefing.devices
-    if not devices:
+    if briefing.view == "no device":
+        platform, devices = "cpu", (NO_DEVICE,)
+    elif not devices:
         # A worker's own variables count, which `--tx` or conftest.py may have set.
         seen = detect_platform(os.environ) if settings.ci_platform == "auto" else settings.ci_platform
         inherited = single_inherited_device(seen, os.environ)

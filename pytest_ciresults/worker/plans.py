@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Generator
+from functools import cache
 from typing import Callable, NamedTuple
 
 import pytest
@@ -11,7 +12,9 @@ from ..compat.table import Use, complaint
 from ..config.markers import Needs
 from ..config.settings import settings_of
 from ..devices.launchers import Rank
+from ..devices.pool import Pool
 from ..protocol.briefing import Briefing
+from ..util.amounts import Amount, in_binary_units
 from ..util.text import counted
 
 
@@ -25,6 +28,7 @@ class Plan(NamedTuple):
     """Whether the refusal is a skip, and not an error."""
     retries: int = 0
     quarantined: bool = False
+    memory: int | None = None
 
 
 def timeout_of(config: pytest.Config, needs: Needs) -> float:
@@ -44,7 +48,35 @@ def plan_for(config: pytest.Config, briefing: Briefing, needs: Needs, quarantine
     must_be_apart = (retries and not briefing.asks) or (quarantined and not (briefing.replaceable or in_company))
     if must_be_apart and hasattr(config.option, "dist"):
         needs = needs._replace(isolate=True)
-    return _placed(config, briefing, needs)._replace(retries=retries, quarantined=quarantined)
+    plan = _placed(config, briefing, needs)
+    if needs.memory and not plan.refusal:
+        plan = _with_memory(config, briefing, plan, needs.memory)
+    return plan._replace(retries=0 if plan.refusal else retries, quarantined=quarantined)
+
+
+def _with_memory(config: pytest.Config, briefing: Briefing, plan: Plan, memory: Amount) -> Plan:
+    """The planner of shared devices gives a case a device that is too small only if it has no other."""
+    assert briefing.host
+    if briefing.view == "no device":
+        return plan
+    stated = settings_of(config).ci_device_memory
+    sizes = _sizes(briefing.host.pool, stated)
+    own = min((sizes[each] for each in plan.devices or briefing.devices if each in sizes), default=0)
+    largest = max(sizes.values(), default=max(stated, default=0))
+    limit = own if briefing.shares else largest
+    if limit and memory.bytes > limit:
+        lack = f"the largest device has {in_binary_units(largest)}"
+        if memory.bytes <= largest:
+            lack = f"too few devices with that much are left; this one has {in_binary_units(own)}"
+        return _unmet(config, f"{in_binary_units(memory.bytes)} of memory, and {lack}")
+    return plan._replace(memory=memory.of(own or largest) if memory.bytes or largest else None)
+
+
+@cache
+def _sizes(pool: Pool, stated: tuple[int, ...]) -> dict[str, int]:
+    from ..devices.memory import capacities
+
+    return {device: capacity.size for device, capacity in capacities(pool, stated).items()} if pool.ids else {}
 
 
 def _is_debugging(config: pytest.Config) -> bool:
@@ -55,7 +87,7 @@ def _placed(config: pytest.Config, briefing: Briefing, needs: Needs) -> Plan:
     timeout = timeout_of(config, needs)
     if needs.mistake:
         return Plan(refusal=needs.mistake)
-    if briefing.launched and not briefing.devices and (needs.ranks or needs.devices not in (None, 1)):
+    if briefing.launched and not briefing.devices and (needs.ranks or needs.devices not in (None, 0, 1)):
         if refusal := _unmet_under_launcher(briefing.launched, needs):
             return _unmet(config, refusal)
         needs = needs._replace(devices=None, ranks=None)  # the launcher has met them
@@ -80,7 +112,7 @@ def _for_devices(config: pytest.Config, briefing: Briefing, needs: Needs) -> Pla
     assert briefing.host
     need, pool, settings = needs.devices, briefing.host.pool.combinable_ids, settings_of(config)
     is_pinned = bool(briefing.host.pool.ids)
-    if need is None or need == 1 or (need == "all" and not (is_pinned or needs.ranks)):  # it sees all there is
+    if need is None or need in (0, 1) or (need == "all" and not (is_pinned or needs.ranks)):  # it sees all there is
         return Plan()
     wanted = "all devices of a host" if need == "all" else f"{need} devices"
     if not is_pinned:

@@ -44,6 +44,7 @@ def test_a_case_that_cannot_end_in_time_is_not_begun(project, needs):
     outcome = project.record("--ci-devices=0-1", "--ci-deadline=30m", status=2)
     assert (project.results(), len(project.notes("long"))) == ({"test_short": "pass"}, 1)
     assert "1 case did not run before the deadline" in outcome.output
+    assert "test_long takes 3600 s, so it needs a longer deadline" in outcome.output
 
 
 @pytest.mark.parametrize("file", ["conftest", "test_a"])

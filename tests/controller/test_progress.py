@@ -26,13 +26,11 @@ def test_plain_lines_name_a_case_that_is_slow_and_status_tells_the_same(project,
     project.note("quick")
     project.record("--ci-devices=3", status=1)
     process = project.start("--ci-csv=out.csv", "--ci-devices=3", "--ci-progress=0.5", "--ci-logs=logs")
-    slow = (
-        r"1 of 3 done, 1 failed, about 0\.\ds left\n.* device 3: [\d.]+s \(slow: usually 0\.\ds\) test_a.py::test_slow"
-    )
+    slow = r"1 of 3 done, 1 failed\n.* device 3: [\d.]+s \(slow: usually 0\.\ds\) test_a.py::test_slow"
     wait_until(lambda: re.search(slow, process.log.read_text()))
     call = ciresults("status", ".")
     assert (call.status, "out.csv: running for" in call.output) == (0, True)
-    assert re.search(slow + r"\n  log: logs/test_a", call.output)
+    assert re.search(slow + r"\n +log: logs/test_a", call.output)
     project.note("go")
     project.finish(process)
     assert re.search(r"finished .* ago with exit status 1\n  3 of 3 done, 1 failed\n$", ciresults("status", ".").output)

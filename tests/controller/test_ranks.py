@@ -162,3 +162,36 @@ def test_each_rank_can_have_a_golden_of_its_own(project):
     )
     project.record(*FORKED, "--golden-update")
     assert sorted(path.name for path in project.path.glob("golden/*")) == ["r0_expected.json", "r1_expected.json"]
+
+
+@pytest.mark.parametrize("first", ["pytest.xfail('known')", "raise ConnectionResetError"])
+def test_a_rank_that_is_slow_to_fail_is_still_heard(project, first):
+    project.write(
+        test_a=f"""
+        @pytest.mark.ci_needs(devices=2, ranks=True)
+        def test_it(ci_device):
+            if ci_device.rank == 0:
+                {first}
+            time.sleep(4)
+            assert False, "the real fault"
+        """
+    )
+    project.record("--ci-devices=0-1", status=1)
+    assert project.message("test_it").startswith("rank 1: AssertionError: the real fault")
+
+
+@pytest.mark.skipif(pytest.version_tuple < (9,), reason="subtests came with pytest 9")
+def test_a_death_after_a_failed_subtest_ends_the_other_ranks(project):
+    project.write(
+        test_a="""
+        @pytest.mark.ci_needs(devices=2, ranks=True)
+        def test_it(ci_device, subtests):
+            if ci_device.rank == 0:
+                time.sleep(600)
+            with subtests.test():
+                assert False
+            die()
+        """
+    )
+    project.record("--ci-devices=0-1", status=1)
+    assert project.results() == {"test_it": "crash"}

@@ -68,8 +68,9 @@ def test_a_case_with_two_devices_is_retried_on_two_others(project):
     assert sorted(first + second) == ["0", "1", "2", "3"]
 
 
-def test_a_skip_on_the_retry_does_not_hide_the_failure(project):
-    project.write(test_a="def test_it():\n note('ran')\n assert noted('ran') > 1\n pytest.skip('no such card')")
+@pytest.mark.parametrize("way_out", ["skip", "xfail"])
+def test_a_skip_on_the_retry_does_not_hide_the_failure(project, way_out):
+    project.write(test_a=f"def test_it():\n note('ran')\n assert noted('ran') > 1\n pytest.{way_out}('no such card')")
     project.record("--ci-retries=1", status=1)
     assert "its retry was skipped: no such card" in project.message("test_it")
 
@@ -159,3 +160,47 @@ def test_a_failure_neither_splits_a_chain_nor_is_retried_out_of_it(project):
 def test_xdists_scheduler_is_refused(project):
     outcome = project.run("-n2", "--dist=load", "--ci-retries=1")
     assert (outcome.status, "--ci-retries needs our own scheduler" in outcome.output) == (4, True)
+
+
+def test_a_case_on_all_devices_is_not_retried_on_fewer(project):
+    project.write(
+        conftest="def pytest_ciresults_device_healthy(device): return device != '1'",
+        test_a="""
+        @pytest.mark.ci_needs(devices="all")
+        def test_all(): note("all"); assert noted("all") > 1
+        @pytest.mark.parametrize("n", range(6))
+        def test_one(n): time.sleep(0.2)
+        """,
+    )
+    project.record("--ci-devices=0-2", "--ci-retries=2", status=1)
+    assert len(project.notes("all")) == 1
+
+
+def test_a_retry_does_not_wait_for_a_device_that_another_run_has(project):
+    project.write(
+        test_a=FAILS_ONCE.format(marker="", failure="assert False"), hold="def test_it(): note('held'); time.sleep(600)"
+    )
+    locking = ("--ci-lock-devices", "--ci-lock-dir=locks")
+    project.start("hold.py", "--ci-devices=1", *locking)
+    project.wait_for("held")
+    project.record("--ci-devices=0-1", "--ci-retries=1", *locking)
+    assert attempts(project, "test_flaky") == [("fail", ["0"]), ("pass", ["0"])]
+
+
+@pytest.mark.parametrize("option", ["--ci-retries=1", "--ci-resume", "--ci-quarantine=list.txt"])
+def test_the_error_of_a_shared_fixture_is_not_put_down_to_the_last_case(project, option):
+    project.write_file("list.txt", "test_a.py::test_unrelated")
+    project.write(
+        test_a="""
+        @pytest.fixture(scope="module")
+        def pool():
+            yield
+            raise RuntimeError("leaked 3 buffers")
+
+        def test_uses(pool): pass
+        def test_unrelated(): pass
+        """
+    )
+    for _ in range(2):
+        project.record("--ci-devices=0", option, status=1)
+        assert summary_of(project).status == "failure"

@@ -175,3 +175,13 @@ def test_the_launcher_meets_the_needs_of_cases_and_shares_out_the_devices(projec
     assert "--ci-devices is not used" in torchrun(project, "01", "--ci-devices=0-1", "--ci-skip-unmet").output
     assert project.results() == {"test_two": "pass", "test_four": "skip"}
     assert [note["worker"] for note in project.notes("ran")] == [None, None]
+
+
+def test_a_rank_that_collects_nothing_fails_the_run(project):
+    project.write(
+        conftest="def pytest_collection_modifyitems(items): os.environ['RANK'] == '1' and items.clear()",
+        test_a="def test_it(): time.sleep(1)",
+    )
+    launch(project)
+    assert project.journal("finish")[-1]["exit_status"] == 1
+    assert [line["message"] for line in project.journal("warning")] == ["rank 1 collected no case"]

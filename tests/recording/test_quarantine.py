@@ -71,3 +71,17 @@ def test_what_an_entry_covers(tmp_path, line, covers, encoding, ending):
     (tmp_path / "list").write_bytes(f"{line}{ending}{ending}".encode(encoding))
     quarantine = Quarantine(read_quarantine(tmp_path / "list"))
     assert quarantine.covers("tests/ops/test_a.py::TestAdd::test_it[fp16 #2]") == covers
+
+
+def test_what_depends_on_a_quarantined_case_still_runs(project):
+    project.plugins = ["dependency"]
+    project.write_file("quarantine.txt", "*::test_a")
+    project.write(
+        test_a="""
+        @pytest.mark.dependency()
+        def test_a(): pass
+        @pytest.mark.dependency(depends=["test_a"])
+        def test_b(): assert False
+        """
+    )
+    project.record("--ci-quarantine=quarantine.txt", status=1)

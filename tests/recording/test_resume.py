@@ -64,7 +64,7 @@ def test_only_cases_without_a_good_row_run_again(project, mode):
     assert [each["result"] for each in project.ending("test_long")["attempts"]] == ["interrupted", "pass"]
     assert [each.findings for each in validate(project.path / "out.csv")] == [()]
 
-    assert "0 cases to run; 5 are done" in project.record("--ci-resume", *mode).output
+    assert "0 cases to run; 5 done" in project.record("--ci-resume", *mode).output
     assert (len(project.rows()), len(project.notes("last")), summary_of(project).status) == (6, 1, "success")
 
 
@@ -140,7 +140,7 @@ def test_a_copy_from_before_the_resume_does_not_count_beside_it(project):
         (lambda project: project.env.update(GITHUB_JOB="other"), "of another CI run or job"),
         (lambda project: project.env.update(PYTEST_ADDOPTS="--ci-label=other"), "of another label"),
         (lambda project: project.env.update(PYTEST_ADDOPTS="--ci-shard=1/1"), "of another shard"),
-        (lambda project: (project.path / "out.journal.jsonl").unlink(), "without a journal"),
+        (lambda project: (project.path / "out.journal.jsonl").unlink(), "without their journal"),
     ],
 )
 def test_rows_of_something_else_are_not_taken(repository, change, reason):
@@ -191,3 +191,49 @@ def test_a_journal_with_only_the_keys_of_the_first_release_resumes(repository):
 def test_it_needs_a_file_of_its_own(project, arguments):
     outcome = project.run("--ci-resume", *arguments)
     assert (outcome.status, "--ci-resume needs a file of its own" in outcome.output) == (4, True)
+
+
+@pytest.mark.parametrize("mode", [[], ["-n1"]])
+def test_a_skip_in_the_resumed_run_does_not_hide_the_failure(project, mode):
+    project.write(test_a="def test_it(): noted('no driver') and pytest.skip('no driver'); assert False")
+    project.record(status=1)
+    project.note("no driver")
+    project.record("--ci-resume", *mode, status=1)
+    assert summary_of(project).status == "failure"
+
+
+def test_a_run_that_failed_outside_its_cases_is_run_again_whole(project):
+    project.write(
+        conftest="def pytest_sessionfinish(session): session.exitstatus = session.testscollected",
+        test_a="def test_it(): pass",
+    )
+    project.record(status=1)
+    assert "failed outside any case" in project.record("--ci-resume", status=1).output
+
+
+def test_a_typo_that_selects_nothing_costs_no_row_and_passes_no_gate(project):
+    project.write(
+        test_a="def test_a(): note('a')\ndef test_b(): noted('go') or pytest.exit('stop')\ndef test_c(): pass"
+    )
+    project.record(status=2)
+    project.record("--ci-resume", "-k", "tset", status=5)
+    assert (project.results()["test_a"], summary_of(project).status) == ("pass", "failure")
+    project.note("go")
+    project.record("--ci-resume")
+    assert (len(project.rows()), len(project.notes("a"))) == (3, 1)
+
+
+@pytest.mark.parametrize(
+    ("variables", "option", "reason"),
+    [
+        ({}, "--ci-platform=cuda", "of another platform (cpu)"),
+        ({"CI": "true"}, "-q", "this CI does not tell"),
+        ({"RANK": "0", "WORLD_SIZE": "2"}, "-q", "ranks cannot resume"),
+    ],
+)
+def test_other_reasons_to_start_afresh(project, variables, option, reason):
+    project.write(test_a="def test_it(): note('ran')")
+    project.record("--ci-devices=0", "--ci-platform=cpu")
+    project.env = variables
+    assert reason in project.record("--ci-devices=0", "--ci-platform=cpu", "--ci-resume", option).output
+    assert len(project.notes("ran")) == 2

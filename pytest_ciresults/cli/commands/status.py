@@ -6,7 +6,6 @@ It reads only journals, so it works from another shell while pytest runs. It exi
 from __future__ import annotations
 
 import argparse
-import os
 import time
 from collections.abc import Iterator
 
@@ -57,6 +56,5 @@ def _details(run: Run, state: State, now: float, folder: str) -> Iterator[str]:
         left = max(run.pulse.seconds_left - (now - run.pulse.time), 0.0)
     done, failed = sum(bool(case.name) for case in run.cases), sum(case.fails_gate for case in run.cases)
     total = run.selected if run.selected is not None or state == "running" else 0
-    yield from progress_lines(Progress(done, total, failed, left, running), run.last_heard if state == "dead" else now)
-    for start in running:
-        yield from (one_line(f"log: {os.path.normpath(os.path.join(folder, each))}") for each in start.logs)
+    time = run.last_heard if state == "dead" else now
+    yield from progress_lines(Progress(done, total, failed, left, running), time, folder)

@@ -11,6 +11,7 @@ from ...protocol.briefing import Address
 from ...protocol.messages import Leave, RunFresh, Started
 from ...util.clock import now
 from ..fleet import Fleet
+from ..numbering import Numbering
 from ..workers import ExecutorEvent, State, Worker
 
 TIME_TO_GIVE_UP = 2.0  # for a worker that is no longer needed to finish starting, and so leave in good order
@@ -27,6 +28,9 @@ class Executor(ABC):
     """The process whose host, devices and name go into the rows."""
     caller: tuple[Executor, RunFresh] | None = None
     """The warm executor that this one stands in for, and its request."""
+
+    numbering: Numbering | None = None
+    """Set where its worker counts the cases otherwise than the run."""
 
     def __init__(self, fleet: Fleet, tell: Callable[[Executor, ExecutorEvent], None]) -> None:
         self._fleet = fleet

@@ -39,8 +39,12 @@ class Outcome:
 
     def note_end(self, gone: Gone, was_ended_by_us: bool) -> None:
         self.gone = gone
-        if not (self.ended or was_ended_by_us) and not self.failure:
+        if not (self.ended or was_ended_by_us) and self.trouble_at is None:
             self.has_died, self.trouble_at = True, now()
+
+    @property
+    def has_failed_by_itself(self) -> bool:
+        return self.has_died or bool(self.failure and not is_echo(crash_message(self.failure)))
 
     @property
     def has_left_body(self) -> bool:
@@ -106,6 +110,8 @@ def as_one_report_list(leader: Outcome, outcomes: Sequence[Outcome], seconds: fl
         path, line, name = failure.location
         failure.location = (path, line, f"{name}: rank {leader.rank} failed first")
         sections[:0] = _accounts_of(others)
+    elif hasattr(last, "wasxfail") and (cut_short := [each.rank for each in others if not each.has_left_body]):
+        vars(last)["wasxfail"] += f" ({name_ranks(cut_short)} had not finished, and had to be ended)"
     for report in reports[reports.index(last) :]:
         report.sections = [*report.sections, *sections]
     return reports

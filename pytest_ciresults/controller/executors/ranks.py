@@ -21,6 +21,7 @@ from .fresh import FreshExecutor
 from .rank_outcomes import Outcome, as_one_death, as_one_report_list, leader_of
 
 TIME_TO_CATCH_UP = 2.0  # for the other ranks, once one has left the test's body
+TIME_TO_SHOW_A_CAUSE = 10.0  # on top, after an xfail or a lost connection: another rank may yet fail for real
 TIME_TO_TEAR_DOWN = 10.0  # after a failure, when a teardown may wait for a rank that is gone
 
 
@@ -150,7 +151,8 @@ class RanksExecutor(Executor):
         unfinished = [rank for rank in self._ranks if not (rank.outcome.ended or rank.outcome.gone)]
         in_body = [rank for rank in unfinished if not rank.outcome.has_left_body]
         if self._trouble_at is not None:
-            waited = now() - self._trouble_at
+            is_certain = any(rank.outcome.has_failed_by_itself for rank in self._ranks)
+            waited = now() - self._trouble_at - (0.0 if is_certain else TIME_TO_SHOW_A_CAUSE)
             if waited > TIME_TO_CATCH_UP:
                 self._dismiss(unfinished if waited > TIME_TO_CATCH_UP + TIME_TO_TEAR_DOWN else in_body)
         for rank in self._ranks:
@@ -179,7 +181,12 @@ class RanksExecutor(Executor):
             self._tell(self, Relayed("pytest_runtest_logreport", {"report": report}))
         self._tell(self, self._logstart._replace(hook="pytest_runtest_logfinish"))
         self.worker.heard_at = max(rank.worker.heard_at for rank in self._ranks)
-        self._tell(self, messages.Ended(seconds))
+        self._tell(
+            self,
+            messages.Ended(
+                seconds, max((each.ended.peak_memory or 0 for each in outcomes if each.ended), default=0) or None
+            ),
+        )
 
     def _finish(self, outcomes: Sequence[Outcome]) -> None:
         with suppress(ValueError):  # the run's end has cleared the list

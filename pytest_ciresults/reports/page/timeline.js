@@ -49,7 +49,7 @@ function intoBars(row, zero, least) {
 function tell({ items, start, end }) {
   const [item] = items;
   if (items.length > 1) return [`${items.length} short cases${item.look === "bad" ? ", all failing" : ""}`, `from ${duration(start)} to ${duration(end)}`];
-  const facts = [verdict(item), duration(item.seconds), `from ${duration(start)}`, `device ${item.devices.join(" + ")}`, item.level];
+  const facts = [verdict(item), duration(item.seconds), `from ${duration(start)}`, `device ${item.devices.join(" + ")}`, item.peak && bytes(item.peak), item.level];
   return [item.test, facts.filter(Boolean).join(" · "), item.message.slice(0, 300)].filter(Boolean);
 }
 
@@ -91,7 +91,7 @@ function drawLane(leg, index, width) {
   if (track.firstChild) track.firstChild.tabIndex = 0;
   track.appendChild(element("div", { className: "bound" })).style.left = percent(leg.first - zero + leg.bound - view.from);
   const label = element("span", { title: `${host}, device ${device}` }, `${host} · `, element("b", {}, `device ${device}`));
-  const share = `${Math.round((100 * busy) / (leg.last - leg.first || 1))}%`;
+  const share = `${Math.round(100 * Math.min(busy / (leg.last - leg.first || 1), 1))}%`;
   return element("div", { className: "lane" }, label, track, element("span", { className: "number" }, share));
 }
 
@@ -99,7 +99,7 @@ function drawTimeline() {
   const width = Math.max(byId("timeline").clientWidth - 274, 120);
   const parts = busyLegs.flatMap((leg) => [
     ...(legs.length > 1 ? [element("h3", {}, leg.name)] : []),
-    ...leg.lanes.map((_, index) => drawLane(leg, index, width)),
+    ...leg.lanes.flatMap((_, index) => [drawLane(leg, index, width), ...drawMemory(leg, index, aligned ? leg.first : 0, view)]),
   ]);
   byId("timeline").replaceChildren(drawAxis(width), ...parts);
   tooltip.hidden = true;

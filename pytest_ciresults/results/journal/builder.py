@@ -41,8 +41,8 @@ class RunBuilder:
             state.starts[line["case"]] = Start(
                 line["case"], before.time if before else line["time"], line["nodeid"], line["file"],
                 line["line"], line["level"], line["ip"], line["env_type"], tuple(line["devices"]),
-                line["worker"], line.get("quarantined", False), line.get("usual"), tuple(line.get("logs", ())),
-                before.earlier if before else (), line.get("since"),
+                line["worker"], line.get("quarantined", False), line.get("declared_memory"), line.get("usual"),
+                tuple(line.get("logs", ())), before.earlier if before else (), line.get("since"),
             )  # fmt: skip
             return state.starts[line["case"]]
         if event == "end":
@@ -61,7 +61,8 @@ class RunBuilder:
                 RunWarning(line["category"], line["message"], line["file"], line["line"], line["nodeid"])
             )
         elif event == "host":
-            host = Host(line["name"], line["ip"], line["env_type"], line["platform"], tuple(line["devices"]))
+            sharing = (tuple(line.get("memory", ())), line.get("share", 1), line.get("cpu_workers", 0))
+            host = Host(line["name"], line["ip"], line["env_type"], line["platform"], tuple(line["devices"]), *sharing)
             state.run = replace(state.run, hosts=(*state.run.hosts, host))
         elif event == "selected":
             part = line["shard"]
@@ -116,6 +117,7 @@ def _case_from(line: Mapping[str, Any], start: Start, run: Run) -> Case:
         line.get("module_fixture_seconds", 0.0),
         line.get("session_fixture_seconds", 0.0),
         tuple(FixtureUse(each["key"], each["phase"], each["seconds"]) for each in uses) if uses else (),
+        line.get("peak_memory"),
     )
 
 
@@ -129,4 +131,6 @@ def _attempt_from(fields: Mapping[str, Any]) -> Attempt:
         fields.get("message", ""),
         stay and Stay(stay["ip"], tuple(stay["devices"]), stay["start"], stay["end"]),
         tuple(fields.get("logs", ())),
+        fields.get("crowded_out", False),
+        tuple(fields.get("shared_teardowns", ())),
     )

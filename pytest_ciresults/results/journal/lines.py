@@ -90,6 +90,8 @@ class JournalLines:
 
     def start(self, start: Start) -> str:
         extras = ',"quarantined":true' if start.quarantined else ""
+        if start.declared_memory is not None:
+            extras += f',"declared_memory":{start.declared_memory}'
         if start.usual is not None:
             extras += f',"usual":{start.usual:.3f}'
         if start.logs:
@@ -110,6 +112,8 @@ class JournalLines:
             extras += f',"module_fixture_seconds":{case.module_fixture_seconds:.3f}'
         if case.session_fixture_seconds:
             extras += f',"session_fixture_seconds":{case.session_fixture_seconds:.3f}'
+        if case.peak_memory is not None:
+            extras += f',"peak_memory":{case.peak_memory}'
         if case.fixtures:
             uses = [{"key": key, "phase": phase, "seconds": round(seconds, 4)} for key, phase, seconds in case.fixtures]
             extras += f',"fixtures":{json.dumps(uses, separators=(",", ":"))}'
@@ -135,6 +139,10 @@ def _logs(paths: tuple[str, ...]) -> str:
 
 def _attempt(attempt: Attempt) -> str:
     extras = f',"message":{_string(attempt.message)}' if attempt.message else ""
+    if attempt.shared_teardowns:
+        extras += f',"shared_teardowns":{json.dumps(attempt.shared_teardowns)}'
+    if attempt.crowded_out:
+        extras += ',"crowded_out":true'
     if attempt.logs:
         extras += _logs(attempt.logs)
     if attempt.stay:

@@ -1,0 +1,40 @@
+"""The executor of ``--ci-cpu-workers``: a warm worker that sees no device."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Callable
+
+from ...protocol import messages
+from ..fleet import Fleet
+from ..numbering import Numbering
+from ..workers import ExecutorEvent, Worker
+from .base import Executor
+from .warm import WarmExecutor
+
+
+class CpuExecutor(WarmExecutor):
+    """Without a device, a suite may collect other cases, or fail to. The run's own collection stays what it is."""
+
+    def __init__(
+        self,
+        fleet: Fleet,
+        tell: Callable[[Executor, ExecutorEvent], None],
+        slot: int,
+        nodeids: Sequence[str],
+        lacks: Callable[[Sequence[int]], None],
+        tells_failures: bool,
+    ) -> None:
+        """``lacks`` is told which of the run's cases, ``nodeids``, the worker has not collected."""
+        super().__init__(fleet, tell, slot, asks=True, tells_failures=tells_failures)
+        self._nodeids, self._lacks = nodeids, lacks
+
+    def _receive(self, worker: Worker, event: ExecutorEvent) -> None:
+        if isinstance(event, messages.Collected):
+            self.numbering = Numbering.between(event.nodeids, self._nodeids)
+            self._lacks([case for case in range(len(self._nodeids)) if case not in self.numbering.to_worker])
+        elif isinstance(event, messages.Started):
+            assert self.numbering
+            self._tell(self, event._replace(case=self.numbering.to_run[event.case]))
+        elif not (isinstance(event, messages.NotCollected) or getattr(event, "hook", "") == "pytest_collectreport"):
+            self._tell(self, event)

@@ -1,0 +1,115 @@
+"""How much memory a device has, and how much of it some processes use."""
+
+from __future__ import annotations
+
+import glob
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cache
+from typing import Any, NamedTuple
+
+from ..util.errors import CiResultsError
+from .pool import Pool
+
+
+class Capacity(NamedTuple):
+    size: int
+    free: int
+    """What others have left of it."""
+
+
+def capacities(pool: Pool, stated: Sequence[int]) -> dict[str, Capacity]:
+    """By device id, for the devices whose size is known. ``stated`` is one size for all, or one for each."""
+    if len(stated) not in (0, 1, len(pool.ids)):
+        raise CiResultsError(
+            f"--ci-device-memory has {len(stated)} sizes for {len(pool.ids)} devices; give one, or one each"
+        )
+    known = {}
+    for number, device in enumerate(pool.ids):
+        told = NvidiaDevice(pool, device).capacity() if pool.platform == "cuda" else None
+        if stated:
+            size = stated[number % len(stated)]
+            known[device] = Capacity(size, min(size, told.free) if told else size)
+        elif told:
+            known[device] = told
+    return known
+
+
+@cache
+def _nvml() -> Any:
+    """NVML opens no CUDA context."""
+    with suppress(ImportError):
+        import pynvml
+
+        with suppress(pynvml.NVMLError):
+            pynvml.nvmlInit()
+            return pynvml
+    return None
+
+
+class NvidiaDevice:
+    """Each answer is None where the library is absent or the driver does not tell."""
+
+    def __init__(self, pool: Pool, device: str) -> None:
+        self._nvml, self._handle = _nvml(), None
+        own = pool.devices[pool.ids.index(device)]
+        names = (own.selector,) if own.is_slice else (own.identity.removeprefix("cuda-"), own.selector)
+        uuid = next((name for name in names if name.startswith(("GPU-", "MIG-"))), None)
+        if self._nvml:
+            with suppress(self._nvml.NVMLError):
+                if uuid:
+                    self._handle = self._nvml.nvmlDeviceGetHandleByUUID(uuid)
+                elif own.selector.isdigit():
+                    self._handle = self._nvml.nvmlDeviceGetHandleByIndex(int(own.selector))
+
+    def capacity(self) -> Capacity | None:
+        if self._handle is not None:
+            with suppress(self._nvml.NVMLError):
+                memory = self._nvml.nvmlDeviceGetMemoryInfo(self._handle)
+                return Capacity(memory.total, memory.free)
+        return None
+
+    def used_by(self, pids: Sequence[int]) -> int | None:
+        """In a container, a driver may list the host's pids, or ours with no figure."""
+        if self._handle is not None:
+            with suppress(self._nvml.NVMLError):
+                listed = self._nvml.nvmlDeviceGetComputeRunningProcesses(self._handle)
+                used = sum(each.usedGpuMemory or 0 for each in listed if each.pid in pids)
+                return used if used or not any(map(_has_started_cuda, pids)) else None
+        return None
+
+
+def _has_started_cuda(pid: int) -> bool:
+    files = map(os.path.realpath, glob.glob(f"/proc/{pid}/fd/*"))
+    return any(path in ("/dev/nvidia-uvm", "/dev/dxg") for path in files)
+
+
+def family_of(pid: int) -> list[int]:
+    """The process and its descendants. psutil would read the state of every process on the host to tell."""
+    family = [pid]
+    for parent in family:
+        for path in glob.glob(f"/proc/{parent}/task/*/children"):
+            with suppress(OSError), open(path, "rb") as file:
+                family += map(int, file.read().split())
+    return family
+
+
+def resident(pids: Sequence[int]) -> int:
+    import psutil
+
+    total = 0
+    for pid in pids:
+        with suppress(psutil.Error):
+            total += psutil.Process(pid).memory_info().rss
+    return total
+
+
+def take_resident_peak() -> int:
+    """This process's highest resident memory since the last call, which Linux knows exactly. Elsewhere 0."""
+    with suppress(OSError, IndexError), open("/proc/self/status", "rb") as status:
+        peak = int(status.read().split(b"VmHWM:")[1].split()[0]) * 1024
+        with open("/proc/self/clear_refs", "wb", buffering=0) as reset:
+            reset.write(b"5")
+        return peak
+    return 0

@@ -1,0 +1,32 @@
+// Below a device's bars: how much of its memory the running cases took, by their peaks or what they declared.
+const MEMORY_HEIGHT = 30;
+
+function bytes(count) {
+  const power = Math.min(Math.floor(Math.log2(Math.max(count, 1)) / 10), 4);
+  return `${+(count / 1024 ** power).toFixed(1)} ${["bytes", "KiB", "MiB", "GiB", "TiB"][power]}`;
+}
+
+function memorySteps(items, size) {
+  const taken = (item) => (item.lanes.length > 1 ? size : Math.max(item.peak ?? 0, item.declared ?? 0));
+  const changes = items.flatMap((item) => [[item.start, taken(item)], [item.end, -taken(item)]]);
+  let total = 0;
+  return changes.sort((a, b) => a[0] - b[0] || a[1] - b[1]).map(([time, change]) => [time, (total += change)]);
+}
+
+function drawMemory(leg, index, zero, view) {
+  const size = leg.lanes[index][3];
+  const steps = size ? ((leg.steps ??= [])[index] ??= memorySteps(leg.cases[index], size)) : [];
+  const most = steps.reduce((highest, [, total]) => Math.max(highest, total), 0);
+  if (!most) return [];
+  const across = (time) => Math.min(Math.max((1000 * (time - zero - view.from)) / view.span, 0), 1000).toFixed(1);
+  const outline = steps.map(([time, total]) => `H${across(time)}V${(100 - 100 * Math.min(total / size, 1)).toFixed(1)}`);
+  const svg = (tag) => document.createElementNS("http://www.w3.org/2000/svg", tag);
+  const [chart, area] = [svg("svg"), svg("path")];
+  const attributes = { class: "memory", height: MEMORY_HEIGHT, viewBox: "0 0 1000 100", preserveAspectRatio: "none", role: "img" };
+  for (const [name, value] of Object.entries(attributes)) chart.setAttribute(name, value);
+  chart.setAttribute("aria-label", `Memory: at most ${bytes(most)} of ${bytes(size)}`);
+  area.setAttribute("d", `M0 100${outline.join("")}Z`);
+  chart.append(area);
+  const highest = element("span", { className: "number quiet", title: bytes(most) }, `${Math.round(100 * Math.min(most / size, 1))}%`);
+  return [element("div", { className: "lane" }, element("span", { className: "quiet" }, `memory, of ${bytes(size)}`), chart, highest)];
+}

@@ -1,0 +1,322 @@
+"""--ci-share and --ci-cpu-workers, with real memory on the cpu platform."""
+
+import json
+import shutil
+
+import pytest
+
+from pytest_ciresults import load_results, summarize
+from pytest_ciresults.util.amounts import Amount, amount
+
+MIB = 2**20
+ONE_DEVICE = ("--ci-devices=0", "--ci-device-memory=1GiB")
+TIMED = """
+    def take(mib): return b"x" * (mib * 2**20)
+
+    @pytest.fixture(autouse=True)
+    def timed(request):
+        note("begin", case=request.node.name)
+        yield
+        note("end", case=request.node.name)
+"""
+# What nvidia-ml-py offers, for one card of 1 GiB. A process "allocates" by writing a file named after its pid.
+NVML = """
+    from types import SimpleNamespace as Record
+
+    class NVMLError(Exception): pass
+    def nvmlInit(): pass
+    def nvmlDeviceGetHandleByUUID(uuid): return uuid
+    def allocate(mib): (HERE / f"{os.getpid()}.used").write_text(str(mib * 2**20))
+
+    def nvmlDeviceGetComputeRunningProcesses(handle):
+        files = [path for path in HERE.glob("*.used") if os.path.exists(f"/proc/{path.stem}")]
+        return [Record(pid=int(path.stem), usedGpuMemory=int(path.read_text() or 0)) for path in files]
+
+    def nvmlDeviceGetMemoryInfo(handle):
+        used = sum(each.usedGpuMemory for each in nvmlDeviceGetComputeRunningProcesses(handle))
+        return Record(total=2**30, free=2**30 - used - int(os.environ.get("STRANGERS", 0)) * 2**20)
+"""
+
+
+def companies(project):
+    """The sets of cases that ran at the same moment."""
+    running, seen = set(), []
+    for note in project.notes("begin|end"):
+        (running.add if note["name"] == "begin" else running.discard)(note["case"])
+        seen.append(frozenset(running))
+    return seen
+
+
+def peaks(project):
+    return {case.name: case.peak_memory / MIB for case in load_results(project.path / "out.csv").cases}
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        ("6GiB", Amount(6 * 2**30)),
+        ("500 MB", Amount(500_000_000)),
+        ("1.5g", Amount(3 * 2**29)),
+        ("25%", Amount(share=0.25)),
+        (4096, Amount(4096)),
+        *((bad, None) for bad in ("6 gigs", "120%", "-1GiB", "1,5GiB", 0.25, True, float("nan"))),
+    ],
+)
+def test_amounts_as_people_write_them(given, expected):
+    assert amount(given) == expected
+
+
+def test_cases_share_a_device_as_far_as_their_declared_memory_fits(project):
+    project.write(
+        test_a=TIMED
+        + """
+    @pytest.mark.ci_needs(memory="25%")
+    @pytest.mark.parametrize("n", range(3))
+    def test_small(n): note("small"); wait_for("small", 3)
+
+    @pytest.mark.ci_needs(memory="900MiB")
+    def test_large(): time.sleep(0.3)
+
+    def test_unknown(): time.sleep(0.3)
+
+    @pytest.mark.ci_needs(memory="2GiB")
+    def test_huge(): pass
+    """
+    )
+    project.record(*ONE_DEVICE, "--ci-share=4", status=1)
+    assert all(len(each) == 1 for each in companies(project) if each & {"test_large", "test_unknown"})
+    assert list(project.results().values()).count("pass") == 5
+    assert "needs 2 GiB of memory, and the largest device has 1 GiB" in project.message("test_huge")
+    leg = summarize(load_results(project.path / "out.csv")).legs[0]
+    assert max(leg.devices[0].busy_seconds, leg.lower_bound_seconds) <= leg.wall_seconds
+    project.record(*ONE_DEVICE, "--ci-skip-unmet", "-n0", "-k", "huge")
+    assert project.results() == {"test_huge": "skip"}
+
+
+def test_the_second_run_packs_by_what_the_first_has_measured(project):
+    project.write(
+        test_a=TIMED
+        + """
+    @pytest.mark.parametrize("n", range(2))
+    def test_small(n):
+        kept = take(100)
+        noted("second") and (note("small"), wait_for("small", 2))
+
+    @pytest.mark.parametrize("n", range(2))
+    def test_large(n): kept = take(600); time.sleep(0.2)
+    """
+    )
+    project.record(*ONE_DEVICE, "--ci-share=3")
+    assert max(map(len, companies(project))) == 1
+    project.note("second")
+    project.record(*ONE_DEVICE, "--ci-share=3")
+    assert not any(each >= {"test_large[0]", "test_large[1]"} for each in companies(project))
+
+
+def test_a_peak_has_the_children_and_the_cases_own_fixtures_but_nothing_of_earlier_cases(project):
+    project.write(
+        test_a=TIMED
+        + """
+    leaked = []
+
+    @pytest.fixture(scope="module")
+    def model(): return take(150)
+
+    def test_lean(): pass
+    def test_spike(): take(300)
+    def test_leak(): leaked.append(take(200))
+    def test_loads(model): pass
+    def test_after(): pass
+    def test_uses(model): pass
+    @pytest.mark.ci_needs(memory="50MiB")
+    def test_child():
+        subprocess.run([sys.executable, "-c", "import time; kept = b'x' * 250 * 2**20; time.sleep(1)"])
+    """
+    )
+    outcome = project.record(*ONE_DEVICE)
+    lean, *others = peaks(project).values()
+    assert [each - lean for each in others] == pytest.approx([300, 200, 150, 0, 150, 260], abs=25)
+    summary = summarize(load_results(project.path / "out.csv"))
+    assert (summary.hungriest[0].test, summary.over_declared[0].test) == (
+        "test_a.py::test_spike",
+        "test_a.py::test_child",
+    )
+    assert "but declares 50 MiB: test_a.py::test_child" in outcome.output
+
+
+def test_a_worker_that_keeps_memory_makes_way(project):
+    project.write(
+        test_a=TIMED
+        + """
+    leaked = []
+
+    @pytest.mark.ci_needs(memory="700MiB")
+    @pytest.mark.parametrize("n", range(2))
+    def test_it(n): note("ran", leaked=len(leaked)); leaked.append(take(400))
+    """
+    )
+    project.record(*ONE_DEVICE, "--ci-share=2")
+    assert [note["leaked"] for note in project.notes("ran")] == [0, 0]
+
+
+@pytest.mark.parametrize("failure", ["raise RuntimeError('CUDA out of memory. Tried to allocate 2 GiB')", "die()"])
+def test_a_case_that_is_crowded_out_runs_again_alone_and_its_estimate_rises(project, failure):
+    project.write(
+        test_a=TIMED
+        + f"""
+    @pytest.mark.ci_needs(memory="100MiB")
+    def test_neighbour(): note("here"); wait_for("failing"); time.sleep(0.5)
+
+    @pytest.mark.ci_needs(memory="100MiB")
+    def test_greedy():
+        wait_for("here")
+        if not noted("failing"):
+            note("failing")
+            {failure}
+        note("again", beside=noted("begin") - noted("end"))
+    """
+    )
+    project.record(*ONE_DEVICE, "--ci-share=2", "-x")
+    assert [each.get("crowded_out") for each in project.ending("test_greedy")["attempts"]] == [True, None]
+    ends = [note for note in project.notes("end") if note["case"] == "test_neighbour"]
+    assert ends[0]["time"] < project.notes("again")[0]["time"]
+    assert summarize(load_results(project.path / "out.csv")).flaky == ()
+    (cached,) = json.loads((project.path / ".pytest_cache/d/ciresults/timings.json").read_text())["env_types"].values()
+    assert cached["peaks"]["test_a.py::test_greedy"] > 1.2 * peaks(project)["test_greedy"] * MIB
+
+
+def test_a_case_that_runs_out_of_memory_alone_fails(project):
+    project.write(test_a="def test_it(): note('ran'); raise MemoryError")
+    project.record(*ONE_DEVICE, "--ci-share=2", status=1)
+    assert len(project.notes("ran")) == 1
+
+
+def test_a_session_fixture_that_fails_after_a_wait_fails_the_run(project):
+    project.write(
+        conftest="@pytest.fixture(scope='session')\ndef bad():\n yield\n raise RuntimeError('leak check')",
+        test_a="""
+        @pytest.mark.ci_needs(memory="10%")
+        def test_short(bad): note("short")
+        @pytest.mark.ci_needs(memory="40%")
+        def test_long(): wait_for("short"); time.sleep(1)
+        """,
+        test_b="@pytest.mark.ci_needs(memory='99%')\ndef test_whole(): pass",
+    )
+    cache = {
+        "cases": {"test_a.py::test_long": 90, "test_a.py::test_short": 30, "test_b.py::test_whole": 1},
+        "modules": {},
+    }
+    project.write_file(".pytest_cache/d/ciresults/timings.json", json.dumps({"version": 1, "env_types": {"X": cache}}))
+    assert "leak check" in project.record(*ONE_DEVICE, "--ci-share=2", status=1).output
+
+
+def test_devices_of_different_sizes_and_cases_with_several(project):
+    project.write(
+        test_a="""
+        @pytest.mark.ci_needs(memory="2GiB")
+        @pytest.mark.parametrize("n", range(3))
+        def test_large(n): pass
+        @pytest.mark.ci_needs(devices=2, memory="2GiB")
+        def test_wide(): pass
+        """
+    )
+    project.record(
+        "--ci-devices=0-2",
+        "--ci-device-memory=1GiB,4GiB,4GiB",
+        "--ci-share=2",
+        "--ci-lock-devices",
+        "--ci-lock-dir=locks",
+    )
+    assert set(project.column("Device ID").values()) <= {"1", "2", "1+2"}
+
+
+@pytest.mark.parametrize("options", [[], ["--ci-widen"], ["--ci-shard=1/1", "--ci-retries=1"]])
+def test_cases_without_a_device_run_beside_the_others_in_workers_that_see_none(project, options):
+    project.env = {"CUDA_VISIBLE_DEVICES": "0,1"}
+    project.write(
+        conftest="def pytest_ciresults_needs(item): return {'devices': 0} if item.path.parent.name == 'unit' else None",
+        test_gpu="""
+        assert os.environ["CUDA_VISIBLE_DEVICES"], "this file needs a device to be imported"
+        def test_gpu(): note("gpu"); wait_for("cpu")
+        @pytest.mark.ci_needs(devices=0)
+        def test_stranded(): pass
+        """,
+        unit__test_cpu="def test_cpu(): note('cpu', mask=os.environ['CUDA_VISIBLE_DEVICES']); wait_for('gpu')",
+    )
+    project.record("--ci-devices=auto", "--ci-platform=cuda", "--ci-cpu-workers=2", *options)
+    devices = project.column("Device ID")
+    assert (devices["test_cpu"], project.notes("cpu")[0]["mask"], devices["test_stranded"] in "01") == ("cpu", "", True)
+
+
+def test_a_suite_that_cannot_start_without_a_device_runs_all_on_devices(project):
+    project.write(
+        conftest="assert os.environ.get('DEVICE_ID') != 'cpu'",
+        test_a="@pytest.mark.ci_needs(devices=0)\ndef test_it(): pass",
+    )
+    assert "--ci-cpu-workers is not used" in project.record("--ci-devices=0", "--ci-cpu-workers=1").output
+    assert project.column("Device ID") == {"test_it": "0"}
+
+
+def test_nvml_tells_the_size_what_others_use_and_each_peak(project):
+    project.install_program("nvidia-smi", "echo 'GPU 0: NVIDIA H100 (UUID: GPU-4e95022b)'")
+    project.write(
+        pynvml=NVML,
+        test_a=TIMED
+        + """
+    from pynvml import allocate
+
+    @pytest.mark.ci_needs(memory="400MiB")
+    @pytest.mark.parametrize("n", range(4))
+    def test_it(n): allocate(300); time.sleep(0.7); allocate(0)
+    """,
+    )
+    project.env = {"STRANGERS": "500"}
+    project.record("--ci-devices=auto", "--ci-share=4")
+    assert (max(map(len, companies(project))), set(peaks(project).values())) == (1, {300})
+    assert project.journal("host")[0]["memory"] == [1024 * MIB]
+
+
+def test_a_hook_measures_for_another_vendor(project):
+    project.write(
+        conftest="def pytest_ciresults_memory_used(devices, pids): return 2**20 * noted('used') * (os.getpid() in pids)",
+        test_a="def test_it(): note('used'); note('used')",
+    )
+    project.record(*ONE_DEVICE, "--ci-share=2")
+    assert peaks(project) == {"test_it": 2}
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--ci-devices=0", "--ci-share=2"], "cannot tell how much memory device 0"),
+        (["--ci-share=2"], "--ci-share needs our own scheduler"),
+        (["--ci-devices=0-2", "--ci-device-memory=1G,2G"], "2 sizes for 3 devices"),
+        (["--ci-devices=0", "--ci-device-memory=24"], "give a size with its unit"),
+    ],
+)
+def test_what_cannot_work_is_refused_in_one_line(project, options, message):
+    outcome = project.run(*options)
+    assert (outcome.status, message in outcome.output, "Traceback" in outcome.output) == (4, True, False)
+
+
+@pytest.mark.skipif(not shutil.which("nvidia-smi"), reason="there is no NVIDIA GPU")
+def test_a_real_gpu_is_measured_and_shared(project):
+    pytest.importorskip("pynvml")
+    (project.path / "bin" / "nvidia-smi").symlink_to(shutil.which("nvidia-smi"))
+    project.write(
+        test_gpu="""
+        @pytest.mark.parametrize("n", range(2))
+        def test_it(n):
+            cuda, context, block = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p(), ctypes.c_void_p()
+            assert cuda.cuInit(0) == cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0) == 0
+            assert cuda.cuCtxSetCurrent(context) == 0
+            assert cuda.cuMemAlloc_v2(ctypes.byref(block), ctypes.c_size_t(2**30)) == 0
+            noted("second") and (note("here"), wait_for("here", 2))
+            time.sleep(1)
+            assert cuda.cuMemFree_v2(block) == 0
+        """
+    )
+    project.record("--ci-devices=0", "--ci-share=2")
+    assert all(1024 <= each < 2560 for each in peaks(project).values())
+    project.note("second")
+    project.record("--ci-devices=0", "--ci-share=2")
