@@ -37,4 +37,4 @@ jobs:
           python-version: "3.15"
       - run: pip install -e ".[test]"
       - run: pip install --upgrade --pre pytest pytest-xdist execnet
-      - run: pytest -n 4
+      - run: pytest -n 4 --every-variant

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Callable, Protocol
 
@@ -15,15 +14,16 @@ from ..compat.xdist import Relayed
 from ..config.settings import settings_of
 from ..protocol import messages
 from ..recording.execution import QUARANTINED, Execution
-from ..recording.recorder import RESULT_OF_DEATH
 from ..recording.run_record import RunRecord
 from ..recording.second_attempts import NoSkipAfterFailure
-from ..results.records import Attempt, Host
+from ..results.records import Host
 from ..util.clock import wall_time
-from ..util.text import counted, inert, one_line
+from ..util.text import counted, one_line
+from .deaths import offer_to_plugins, report_of_death, warn_of_death
 from .executors.base import Executor
 from .fleet import Fleet
 from .logs import bring_home, tell_of_death
+from .next_attempts import NextAttempts
 from .postmortem import Postmortem
 from .retries import Retries
 from .terminal import say
@@ -39,16 +39,6 @@ class Scheduling(Protocol):
 
     def run_again(self, executor: Executor, started: messages.Started) -> None:
         """The executor has died in this case. Raises NotImplementedError if the case cannot be handed out again."""
-
-
-class Planning(Scheduling, Protocol):
-    """What only our planner can do: take a failed case to another device."""
-
-    def can_retry(self, started: messages.Started) -> bool: ...
-
-    def after_attempt(self, executor: Executor, started: messages.Started, last: Attempt, retry: bool) -> None: ...
-
-    def is_crowded_out(self, executor: Executor, report: pytest.TestReport) -> bool: ...
 
 
 class Dispatcher:
@@ -70,7 +60,8 @@ class Dispatcher:
         self.record = record
         self.scheduling: Scheduling | None = None
         """None in a run without workers."""
-        self.planning: Planning | None = None
+        self.next_attempts: NextAttempts | None = None
+        """Set where our planner schedules, which alone can take a failed case to another device."""
         self.tell: Callable[[Executor, ExecutorEvent], None] = self.handle
         """What executors call. ``--ci-widen`` puts itself in between."""
         self.is_ending = False
@@ -116,7 +107,7 @@ class Dispatcher:
                 memory = tuple(worker.host.sizes.get(each, 0) for each in devices)
                 host = replace(host, memory=memory, share=settings.ci_share, cpu_workers=settings.ci_cpu_workers)
             self._recorder.saw_host(host)
-            self.record.tally.may_overlap = len({each.device for each in self.fleet.slots}) < len(self.fleet.slots)
+            self.record.tally.may_overlap = self.fleet.slots.devices < len(self.fleet.slots)
             if settings.ci_preload and settings.ci_isolate and hasattr(self.config.option, "dist"):
                 self.fleet.start_template_for(worker)
             if not settings.ci_widen:
@@ -153,11 +144,11 @@ class Dispatcher:
             self._on_logging(executor, messages.Logging([started.log]))
 
     def _watch(self, owner: Executor) -> None:
-        if owner.running and (self.planning is None or self.planning.can_retry(owner.running)):
+        if owner.running and (self.next_attempts is None or self.next_attempts.can_retry(owner.running)):
             self._retries.watch(owner, owner.running, owner.worker.briefing.shares)
 
     def _is_crowded_out(self, owner: Executor, report: pytest.TestReport) -> bool:
-        return self.planning is not None and self.planning.is_crowded_out(owner, report)
+        return self.next_attempts is not None and self.next_attempts.is_crowded_out(owner, report)
 
     def _on_restarted(self, executor: Executor, _: messages.Restarted) -> None:
         self._retries.release(executor.owner)
@@ -187,18 +178,17 @@ class Dispatcher:
         if started and not executor.caller:
             self._conclude(executor, started, executor.worker.heard_at, ended.seconds)
 
-    def _conclude(self, owner: Executor, started: messages.Started, time: float, seconds: float | None = None) -> bool:
-        """Give the case its row, or have it wait for a retry. Returns whether it waits."""
+    def _conclude(self, owner: Executor, started: messages.Started, time: float, seconds: float | None = None) -> None:
+        """Give the case its row, or have it wait for a retry."""
         execution = self._recorder.running(owner.node)
-        retry = bool(self.planning and self._retries.is_due(owner, started))
+        retry = bool(self.next_attempts and self._retries.settle(owner, started))
         if retry and execution:
             self._recorder.await_retry(owner.node, started.case, time, seconds)
             self._announce_retry(execution)
         else:
             self._recorder.end(owner.node, time, seconds)
-        if self.planning and execution and not self.is_ending:
-            self.planning.after_attempt(owner, started, execution.last_attempt, retry)
-        return retry
+        if self.next_attempts and execution and not self.is_ending:
+            self.next_attempts.after_attempt(owner, started, execution.last_attempt, retry)
 
     def _announce_retry(self, execution: Execution) -> None:
         NoSkipAfterFailure.register(self.config, self._recorder)
@@ -261,7 +251,9 @@ class Dispatcher:
         caller, request = fresh.caller
         if self._stand_ins.pop(caller, None) is None:
             return  # the caller has died meanwhile
-        is_ours = not (self.planning or run_again) and caller.running and self._retries.is_due(caller, caller.running)
+        is_ours = (
+            not (self.next_attempts or run_again) and caller.running and self._retries.settle(caller, caller.running)
+        )
         if (run_again or is_ours) and (execution := self._recorder.running(caller.node)):
             execution.retry(wall_time(), execution.start if is_ours else None)
             if is_ours:
@@ -287,63 +279,46 @@ class Dispatcher:
 
     def _account_for(self, executor: Executor, gone: Gone) -> bool:
         """Give a process's end its row or its warning. Returns whether its case will run again."""
-        worker, postmortem, caller = executor.worker, gone.postmortem, _caller_of(executor)
+        worker, postmortem = executor.worker, gone.postmortem
         ends_run = ("exit", "interrupt") if worker.briefing.only else ("exit", "interrupt", "usage error")
         was_interrupted = worker.finishing and worker.finishing.cause in ends_run
-        if was_interrupted or (caller and caller not in self._stand_ins):
+        if was_interrupted or (executor.caller and executor.owner not in self._stand_ins):
             return False  # the run, or the caller's own death, gives the case its row
         execution = self._recorder.running(executor.node)
         if executor.running and execution:
             if self.is_ending:
                 return False
             if not (execution.is_complete and postmortem.timed_out and postmortem.findings.state != "in a case"):
-                return self._report_death(executor, executor.running, postmortem)
+                return self._report_death(executor, execution, postmortem)
             self._on_ended(executor, messages.Ended(wall_time() - execution.start.time))  # it hung only afterwards
         elif postmortem.is_clean_exit if worker.finishing else worker.leave_by is not None or gone.unreachable:
             return False
-        self._warn_of(executor, postmortem)
+        warn_of_death(self.config, worker, postmortem)
         return False
 
-    def _warn_of(self, executor: Executor, postmortem: Postmortem) -> None:
-        worker = executor.worker
-        if worker.briefing.only:
-            who = f"after {worker.briefing.only[-1].nodeid} had ended"
-        else:
-            who = f"worker {worker.name}, {'after its last case' if worker.finishing else 'outside any case'}"
-        warn(self.config, f"{who}: {postmortem.cause}")
-        if not worker.finishing or postmortem.timed_out:
-            say(self.config, inert(f"[{worker.name}] {postmortem.describe()}"))
+    def _report_death(self, executor: Executor, execution: Execution, postmortem: Postmortem) -> bool:
+        """Returns whether another plugin has its case run again."""
+        started, caller = executor.running, executor.caller
+        assert started
 
-    def _report_death(self, executor: Executor, started: messages.Started, postmortem: Postmortem) -> bool:
-        """Returns whether the case will run again."""
-        execution, caller = self._recorder.running(executor.node), _caller_of(executor)
-        assert execution
-        nodeid, name = execution.start.nodeid, execution.start.nodeid.partition("::")[2].replace("::", ".")
-        location = (execution.start.file, started.line and started.line - 1, name or nodeid)
-        where = "" if caller else f"worker {executor.worker.name!r}"
-        if where and not postmortem.timed_out:
-            where += f" crashed while running {nodeid!r}"  # xdist's words, which people search their logs for
-        when: Any = "???"  # as in xdist's own report of a crash
-        seconds = execution.unreported_seconds(wall_time())
-        report = pytest.TestReport(nodeid, location, {}, "failed", postmortem.describe(where), when, duration=seconds)
-        setattr(report, RESULT_OF_DEATH, postmortem.result)
-        if executor.node is not None:
-            vars(report)["node"] = executor.node
-        request = _RetryRequest(self.config, None if caller else self.scheduling, executor, started)
-        request.is_refused = self._retries.is_ours(executor.owner, started)
-        self.config.hook.pytest_handlecrashitem(crashitem=nodeid, report=report, sched=request)
-        if report.outcome == "rerun" and not request.was_made:  # type: ignore[comparison-overlap]
-            report.outcome = "failed"
+        def run_again() -> None:
+            if self.scheduling and not caller:
+                self.scheduling.run_again(executor, started)
+
+        report = report_of_death(executor, execution, postmortem)
+        is_ours = self._retries.is_ours(executor.owner, started)
+        runs_again = offer_to_plugins(self.config, report, None if is_ours else run_again)
+        where = {"nodeid": report.nodeid, "location": report.location}
         self._on_relayed(executor, Relayed("pytest_runtest_logreport", {"report": report}))
-        self._on_relayed(executor, Relayed("pytest_runtest_logfinish", {"nodeid": nodeid, "location": location}))
+        self._on_relayed(executor, Relayed("pytest_runtest_logfinish", where))
         tell_of_death(executor.worker.host, executor.logs, postmortem)
         self._fetch_logs(executor, executor.logs)
         executor.running, executor.saw_failure = None, True
-        if caller is None and request.was_made:
+        if caller is None and runs_again:
             self._recorder.await_retry(executor.node, started.case, wall_time())
         elif caller is None:
             self._conclude(executor, started, wall_time())
-        return request.was_made
+        return runs_again
 
     # ---- The session ----
 
@@ -365,24 +340,3 @@ class Dispatcher:
         self._retries.publish_the_rest()
         self.record.tally.advice += self.fleet.startups.advice(max(len(self.fleet.slots), 1))
         return (yield)
-
-
-def _caller_of(executor: Executor) -> Executor | None:
-    return executor.caller[0] if executor.caller else None
-
-
-class _RetryRequest:
-    """What ``pytest_handlecrashitem`` takes for a scheduler. pytest-rerunfailures asks it for a crashed case again."""
-
-    def __init__(
-        self, config: pytest.Config, scheduling: Scheduling | None, executor: Executor, started: messages.Started
-    ) -> None:
-        self.config = config
-        self.was_made = self.is_refused = False
-        self._scheduling, self._executor, self._started = scheduling, executor, started
-
-    def mark_test_pending(self, nodeid: str) -> None:
-        with suppress(NotImplementedError):  # older releases of pytest-rerunfailures let it end the run
-            if self._scheduling and not self.is_refused:
-                self._scheduling.run_again(self._executor, self._started)
-            self.was_made = not self.is_refused

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import pickle
-from collections import Counter
 from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, Callable
@@ -15,7 +14,6 @@ from ..compat import execnet
 from ..compat.plugins import coverage_allows_fresh_processes, coverage_takes_data_of, measures_coverage
 from ..compat.xdist import Down, Nodes, Relayed, disconnect
 from ..config.settings import settings_of
-from ..planning.jobs import Slot
 from ..protocol import scratch
 from ..protocol.briefing import Briefing
 from ..protocol.guardian import Findings
@@ -28,8 +26,9 @@ from ..util.open_files import allow_open_files
 from .hosts import HostLink, Hosts, connect, why_unreachable
 from .inbox import Inbox
 from .launch import Launch, Mode
-from .pinning import describe_devices, variables_for
+from .pinning import variables_for
 from .postmortem import Postmortem
+from .slots import Slots
 from .startups import Startups
 from .terminal import say
 from .workers import ExecutorEvent, Gone, State, Worker
@@ -48,7 +47,6 @@ class Fleet:
         self._launch = launch
         self.briefing = briefing
         """What all workers are told alike."""
-        self._specs: list[execnet.Spec] = []
         self._hosts_checked_at = now()
         self._used_slots: set[int] = set()
         self._known_lost: set[HostLink] = set()
@@ -58,8 +56,8 @@ class Fleet:
         self._lingering: set[str] = set()
         self.inbox = Inbox()
         self.locks = launch.locks
-        self.hosts: list[HostLink] = []
-        self.slots: list[Slot] = []
+        self.slots = Slots(config)
+        self.hosts = self.slots.hosts
         self.workers: list[Worker] = []
         """Those that are not gone."""
         self.startup: float | None = None
@@ -75,7 +73,7 @@ class Fleet:
             config.add_cleanup(self._templates.stop_all)
         if launch.mode is Mode.SERIAL:
             assert launch.local
-            self._add_slot(launch.local, None)
+            self.slots.add(launch.local, None)
 
     # ---- Slots ----
 
@@ -107,48 +105,15 @@ class Fleet:
         with usage_errors(pytest.UsageError):
             allow_open_files(len(specs))
             for spec in specs:
-                self._add_slot(hosts.behind(spec, self._group()), spec)
+                self.slots.add(hosts.behind(spec, self._group()), spec)
             if self.locks and any(spec.socket for spec in specs):
                 raise CiResultsError("--ci-lock-devices cannot lock behind a bare socket=; use --px with popen//via=")
-
-    def _add_slot(self, host: HostLink, spec: execnet.Spec) -> None:
-        ids = host.facts.pool.ids
-        if host not in self.hosts:
-            self.hosts.append(host)
-            if ids and not host.is_local:
-                for line in (describe_devices(self._config, host.facts.pool, ids), *host.facts.pool.notices):
-                    say(self._config, f"ciresults: {host.facts.name}: {line}")
-        number = self.hosts.index(host)
-        earlier = sum(slot.device[0] == number for slot in self.slots)
-        self.slots.append(Slot((number, ids[earlier % len(ids)] if ids else str(earlier)), host.runs_errands))
-        self._specs.append(spec)
-
-    def add_slots_for_sharing(self, each: int, without_device: int) -> list[execnet.Spec]:
-        """Give each device that has a slot ``each`` of them, and each host some without. Returns all slots' specs."""
-        counts = Counter(slot.device for slot in self.slots)
-        ways = {slot.device: spec for slot, spec in zip(self.slots, self._specs) if not spec.socket}
-        wanted = [(device, spec) for number in range(each) for device, spec in ways.items() if number >= counts[device]]
-        wanted += list({(host, NO_DEVICE): spec for (host, _), spec in ways.items()}.items()) * without_device
-        allow_open_files(len(self.slots) + len(wanted))
-        for device, spec in wanted:
-            self.slots.append(Slot(device))
-            self._specs.append(copy.copy(spec))
-            self._specs[-1].id = None
-            self._group().allocate_id(self._specs[-1])
-        return list(self._specs)
-
-    def slot_of(self, spec: execnet.Spec) -> int:
-        return next(slot for slot, each in enumerate(self._specs) if each is spec)
-
-    def slot_on(self, host: int) -> int:
-        """A slot whose way of reaching ``host`` can start more processes there."""
-        return next(n for n, slot in enumerate(self.slots) if slot.device[0] == host and not self._specs[n].socket)
 
     # ---- Starting ----
 
     def new_worker(self, slot: int, receive: Callable[[Worker, ExecutorEvent], None], **told: Any) -> Worker:
         """``told`` are the fields of the briefing in which this worker differs from the slot's usual one."""
-        (number, device), spec = self.slots[slot].device, self._specs[slot]
+        (number, device), spec = self.slots[slot].device, self.slots.specs[slot]
         host, is_server = self.hosts[number], bool(spec and spec.socket and not told.get("only"))
         facts, position = host.facts, sum(each.device[0] == number for each in self.slots[:slot])
         devices = told.pop("devices", None) or ((device,) if device in facts.pool.ids else ())
@@ -173,7 +138,7 @@ class Fleet:
         return Worker(slot, host, briefing, receive, placed)
 
     def start(self, worker: Worker, standing_in_for: tuple[Worker, RunFresh] | None = None) -> None:
-        spec = copy.copy(self._specs[worker.slot] or self.nodes().specs[0])
+        spec = copy.copy(self.slots.specs[worker.slot] or self.nodes().specs[0])
         is_first = not worker.briefing.only and (worker.briefing.view == "whole" or worker.slot not in self._used_slots)
         # A template's imports are not measured, so under pytest-cov the first workers make them again.
         may_fork = not spec.socket and not (is_first and measures_coverage(self._config))
@@ -199,7 +164,7 @@ class Fleet:
 
     def start_template_for(self, worker: Worker) -> None:
         """For a worker that is sure to need fresh processes. Their template loads while it collects."""
-        spec = self._specs[worker.slot] or self.nodes().specs[0]
+        spec = self.slots.specs[worker.slot] or self.nodes().specs[0]
         if self._templates and not spec.socket:
             self._templates.start(worker.host, spec, self._pinning(worker))
 

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Generator, Mapping, Sequence
-from itertools import chain
 from typing import TYPE_CHECKING, Any, Callable
 
 import pytest
@@ -16,10 +14,9 @@ from ..config.settings import settings_of
 from ..planning import events
 from ..planning.estimates import Timings, for_env_type, with_timings
 from ..planning.forecast import Forecast
-from ..planning.jobs import Device, NextAttempt
 from ..planning.planner import Planner
 from ..protocol import messages, scratch
-from ..results.records import NO_DEVICE, Attempt
+from ..results.records import NO_DEVICE
 from ..util.clock import now
 from ..util.errors import usage_errors
 from ..util.text import counted, one_line
@@ -29,9 +26,9 @@ from .executors.cpu import CpuExecutor
 from .executors.fresh import FreshExecutor
 from .executors.ranks import RanksExecutor
 from .executors.warm import WarmExecutor
-from .health import can_check_health, complaint_about
-from .hosts import HostLink
+from .health import DeviceHealth
 from .launch import RESTARTS_PER_WORKER
+from .next_attempts import NextAttempts
 from .terminal import say
 from .widening import Widening
 from .workers import ExecutorEvent, Gone, State
@@ -71,15 +68,10 @@ class PlannedRun:
         self._first_collected_at = 0.0
         self._is_planned = self._is_stopped = False
         self._interruption: str | None = None
-        self._next_attempts: dict[Executor, NextAttempt] = {}
-        """By the executor whose attempt failed, until the planner hears of that."""
-        self._retried: set[int] = set()
-        """The cases whose next attempts are retries of ours."""
-        self._failed_on: defaultdict[int, list[list[Device]]] = defaultdict(list)
-        """For each case, the devices of each attempt that has failed."""
+        self._attempts = NextAttempts(self._tell)
+        self._health = DeviceHealth(dispatcher, lambda device: self._tell(events.Retire(device)))
         self._to_check: set[Executor] = set()
         """Those whose devices must be checked once they are gone."""
-        self._retired: set[Device] = set()
         self._crashes = 0
         self._followers: dict[type, Callable[[Any, Any], None]] = {
             messages.Collected: self._on_collected,
@@ -91,7 +83,7 @@ class PlannedRun:
             messages.Finishing: self._on_finishing,
             Gone: self._on_gone,
         }
-        dispatcher.scheduling = dispatcher.planning = self
+        dispatcher.scheduling, dispatcher.next_attempts = self, self._attempts
 
     # ---- The loop ----
 
@@ -103,19 +95,19 @@ class PlannedRun:
     def pytest_xdist_setupnodes(self, specs: list[Spec]) -> Generator[None, None, None]:
         """xdist starts a worker for each spec that is left in the list. We start them when the planner says so."""
         yield
-        self._specs, specs[:] = list(specs), []
+        specs.clear()
         if self._fleet.briefing.shares:
             from .sharing import find_sizes
 
             settings = settings_of(self._config)
             with usage_errors(pytest.UsageError):
                 self._sizes = find_sizes(self._config, self._fleet)
-                self._specs = self._fleet.add_slots_for_sharing(settings.ci_share, settings.ci_cpu_workers)
+                self._fleet.slots.add_for_sharing(settings.ci_share, settings.ci_cpu_workers)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
         fleet, self._session = self._fleet, session
-        fleet.nodes().specs[:] = self._specs
+        fleet.nodes().specs[:] = fleet.slots.specs
         # A bare socket server cannot give a case a process on other devices.
         pools = [host.facts.pool.combinable_ids if host.runs_errands else () for host in fleet.hosts]
         census, largest = None, max(pools, key=len)
@@ -130,6 +122,7 @@ class PlannedRun:
 
             places = settings_of(self._config).ci_share
             self._sharing = SharingPlanner(pools, fleet.slots, bool(fleet.locks), census, self._sizes, places)
+            self._attempts.has_shared = self._has_shared
         self._planner = self._sharing or Planner(pools, fleet.slots, bool(fleet.locks), census)
         fleet.inbox.tickers.append(self._on_tick)
         self._tell(events.Tick())
@@ -156,7 +149,9 @@ class PlannedRun:
 
     def _on_tick(self) -> None:
         for host in self._fleet.newly_lost_hosts():
-            self._on_host_lost(host)
+            self._health.lose(host)
+            if self._widening and self._collection is None and not self._reservations:  # the census was to run there
+                self._stop()
         if not self._dispatcher.is_ending:
             self._plan_when_ready()
             self._stop_if_asked()
@@ -186,13 +181,17 @@ class PlannedRun:
                 granted = fleet.locks.try_take((fleet.hosts[host], name) for host, name in command.devices)
             self._tell(events.Locked(command.devices, granted))
         elif isinstance(command, events.Condemn):
-            self._tell_of_bad_card(command)
+            assert self._collection
+            self._health.tell_of_bad_card(command.device, [self._collection.nodeids[case] for case in command.cases])
         elif fleet.locks:
             fleet.locks.release([(fleet.hosts[host], name) for host, name in command.devices])
 
     def _give(self, command: events.Give) -> None:
         executor, cases = self._warm[command.slot], command.cases
-        worker, retried = executor.worker, [case for case in cases if case in self._retried] if self._retried else []
+        worker, retried = (
+            executor.worker,
+            [case for case in cases if case in self._attempts.retried] if self._attempts.retried else [],
+        )
         issued = command.recallable and worker.host.run(scratch.issue_tickets, worker.scratch, len(cases))
         if numbering := executor.numbering:
             cases, retried = ([numbering.to_worker[case] for case in each] for each in (cases, retried))
@@ -200,7 +199,7 @@ class PlannedRun:
 
     def _start_worker(self, slot: int) -> None:
         fleet, tell = self._fleet, self._dispatcher.tell
-        tells_failures = self._restarts_on_failure or can_check_health(self._config)
+        tells_failures = self._restarts_on_failure or self._health.has_hook
         if self._sharing and fleet.slots[slot].device[1] == NO_DEVICE:
             assert self._collection
             self._warm[slot] = CpuExecutor(
@@ -220,11 +219,13 @@ class PlannedRun:
             self._tell(events.NeedDevices(cases))
 
     def _start_fresh(self, reservation: events.Reservation) -> None:
-        fleet, tell, slot = self._fleet, self._dispatcher.tell, self._fleet.slot_on(reservation.host)
+        fleet, tell, slot = self._fleet, self._dispatcher.tell, self._fleet.slots.on(reservation.host)
         executor: Executor
         if self._collection:
             addresses = self._collection.addresses
-            cases = {case: addresses[case]._replace(is_retry=case in self._retried) for case in reservation.cases}
+            cases = {
+                case: addresses[case]._replace(is_retry=case in self._attempts.retried) for case in reservation.cases
+            }
             if len(cases) == 1 and cases[reservation.cases[0]].ranks:
                 executor = RanksExecutor(fleet, tell, slot, reservation.devices, cases)
             else:
@@ -274,7 +275,7 @@ class PlannedRun:
         patience = max(TIME_FOR_STRAGGLERS, fleet.startup or 0.0)
         if any(each.state is State.STARTING for each in fleet.workers) and now() < self._first_collected_at + patience:
             return
-        self._is_planned = True
+        self._is_planned, self._attempts.jobs = True, collection.jobs
         for notice in collection.notices if len(fleet.slots) > 1 else ():
             say(config, f"ciresults: {notice}")
         if config.get_verbosity() >= 0 and not config.getoption("no_header", False):
@@ -286,7 +287,7 @@ class PlannedRun:
             from .sharing import with_peaks
 
             jobs = with_peaks(collection.nodeids, jobs, timings.peaks)
-        elif len({slot.device for slot in fleet.slots}) == len(fleet.slots):
+        elif fleet.slots.devices == len(fleet.slots):
             for case in collection.addresses:  # a worker with a device to itself is all that such a case asks for
                 if jobs[case].devices == 1 and not jobs[case].shares_process:
                     jobs[case] = jobs[case]._replace(devices=0)
@@ -304,7 +305,7 @@ class PlannedRun:
         if must_leave:
             self._to_check.add(executor)  # its devices are checked once it is off them
         elif ask.after_failure:
-            self._check_health(executor)
+            self._health.check(executor)
         self._stop_if_asked()
         self._tell(events.Asked(executor.worker.slot, not must_leave, ask.after_failure, ask.can_wait))
 
@@ -322,7 +323,7 @@ class PlannedRun:
 
     def _on_ended(self, executor: Executor, _: messages.Ended) -> None:
         self._stop_if_asked()
-        if self._next_attempts and (retry := self._next_attempts.pop(executor, None)):
+        if retry := self._attempts.take(executor):
             self._tell(events.Retry(retry))
 
     def _on_finishing(self, executor: Executor, finishing: messages.Finishing) -> None:
@@ -342,50 +343,26 @@ class PlannedRun:
             self._stop(f"worker {name} received keyboard-interrupt")
 
     def run_again(self, executor: Executor, started: messages.Started) -> None:
-        if self._is_in_a_chain(started):  # alone in a new process it would skip, and so hide its crash
+        if not self._attempts.can_retry(started):
             raise NotImplementedError
-        earlier = self._failed_on[started.case]
-        earlier.append(self._devices_of(executor))
-        self._next_attempts[executor] = NextAttempt(started.case, len(earlier) + 1, frozenset(chain(*earlier)))
+        self._attempts.run_again(executor, started)
 
-    def can_retry(self, started: messages.Started) -> bool:
-        return started.case >= 0 and not self._is_in_a_chain(started)
-
-    def is_crowded_out(self, executor: Executor, report: pytest.TestReport) -> bool:
-        from .sharing import shows_lack_of_memory
-
-        if self._sharing is None or executor in self._reservations or not executor.worker.briefing.devices:
-            return False
-        return self._sharing.has_shared(executor.worker.slot) and shows_lack_of_memory(report)
-
-    def after_attempt(self, executor: Executor, started: messages.Started, last: Attempt, retry: bool) -> None:
-        passed = last.result in ("pass", "xpass")
-        if retry and last.crowded_out:  # no device is to blame
-            self._retried.add(started.case)
-            self._next_attempts[executor] = NextAttempt(started.case, 2, alone=True)
-            return
-        if retry:
-            self._retried.add(started.case)
-            self.run_again(executor, started)
-        if self._retried and len(executor.worker.briefing.devices) == 1:
-            outcome: Any = "passed" if passed else "will be retried" if retry else "other"
-            self._tell(events.Tried(started.case, self._devices_of(executor)[0], executor.worker.name, outcome))
-
-    def _is_in_a_chain(self, started: messages.Started | None) -> bool:
-        return bool(started and self._collection and self._collection.jobs[started.case].shares_process)
+    def _has_shared(self, executor: Executor) -> bool:
+        is_a_tenant = executor not in self._reservations and executor.worker.briefing.devices
+        return bool(is_a_tenant and self._sharing and self._sharing.has_shared(executor.worker.slot))
 
     def _on_gone(self, executor: Executor, gone: Gone) -> None:
-        worker, retry = executor.worker, self._next_attempts.pop(executor, None)
+        worker, retry = executor.worker, self._attempts.take(executor)
         died = worker.finishing is None and worker.leave_by is None and not gone.unreachable
         if died or executor in self._to_check or (executor in self._reservations and executor.saw_failure):
             self._to_check.discard(executor)
-            self._check_health(executor)
-        if died and not executor.saw_failure and self._is_in_a_chain(executor.latest):
+            self._health.check(executor)
+        if died and not executor.saw_failure and self._attempts.is_in_a_chain(executor.latest):
             self._dispatcher.record.remark(f"worker {worker.name} died among cases that depend on each other")
             self._session.testsfailed += 1  # the rest of them may skip for want of the earlier ones
         self._stop_if_asked()
         if reservation := self._reservations.pop(executor, None):
-            for device in self._devices_of(executor) if gone.unreachable else ():
+            for device in executor.devices if gone.unreachable else ():
                 self._tell(events.Retire(device))
             if self._collection is None:  # the census has died, and the dispatcher has said how
                 self._stop()
@@ -394,7 +371,7 @@ class PlannedRun:
         # A case that times out is the case's own fault. Any other end that we did not ask for could repeat for ever.
         is_timeout = gone.postmortem.timed_out and gone.postmortem.findings.state == "in a case"
         latest = executor.latest if executor.saw_failure else None
-        is_excused = latest and (latest.quarantined or (retry and latest.case in self._retried))
+        is_excused = latest and (latest.quarantined or (retry and latest.case in self._attempts.retried))
         if isinstance(executor, CpuExecutor) and not (executor.latest or executor.was_sent_away):
             warn(self._config, "the suite does not start without a device, so --ci-cpu-workers is not used")
             self._need_devices(None)
@@ -412,7 +389,7 @@ class PlannedRun:
             self._dispatcher.record.tally.remarks.append(remark)
             self._stop()
 
-    # ---- Stopping, and losing devices ----
+    # ---- Stopping ----
 
     def _stop_if_asked(self) -> None:
         if reason := self._session.shouldfail or self._session.shouldstop:
@@ -426,37 +403,3 @@ class PlannedRun:
             self._tell(events.Stop())
             for fresh in self._reservations:
                 fresh.send_away()
-
-    def _devices_of(self, executor: Executor) -> list[Device]:
-        worker = executor.worker
-        host, own = self._fleet.slots[worker.slot].device
-        return [(host, name) for name in worker.briefing.devices or (own,)]
-
-    def _check_health(self, executor: Executor) -> None:
-        name = executor.worker.host.facts.name
-        for device in self._devices_of(executor) if executor.worker.briefing.devices else ():
-            if device not in self._retired and (complaint := complaint_about(self._config, name, device[1])):
-                self._retire([device], f"device {device[1]} on {name} {complaint}, and was retired")
-
-    def _tell_of_bad_card(self, condemned: events.Condemn) -> None:
-        assert self._collection
-        (host, device), names = condemned.device, [self._collection.nodeids[case] for case in condemned.cases]
-        self._retired.add(condemned.device)
-        where = f"device {device} on {self._fleet.hosts[host].facts.name}"
-        evidence = f"{len(names)} cases in a row failed there and passed elsewhere ({', '.join(names[:5])})"
-        self._dispatcher.record.remark(one_line(f"{where} was retired: {evidence}"))
-
-    def _on_host_lost(self, host: HostLink) -> None:
-        """Without its agent, a host's locks are gone and nobody can tell how its workers end."""
-        number = self._fleet.hosts.index(host)
-        devices = {slot.device for slot in self._fleet.slots if slot.device[0] == number}
-        devices.update((number, name) for name in host.facts.pool.ids)
-        self._retire(sorted(devices), f"lost the connection to {host.facts.name}; its devices are no longer used")
-        if self._widening and self._collection is None and not self._reservations:  # the census was to run there
-            self._stop()
-
-    def _retire(self, devices: Sequence[Device], remark: str) -> None:
-        self._dispatcher.record.remark(remark)
-        self._retired.update(devices)
-        for device in devices if not self._dispatcher.is_ending else ():
-            self._tell(events.Retire(device))

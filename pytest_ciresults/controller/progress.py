@@ -86,8 +86,7 @@ class ProgressWatch:
             rest = max((start.usual or 0.0) - age_of(start, time), 0.0)
             work, longest = work + rest * len(start.devices), max(longest, rest)
         # On shared devices, memory decides how many slots are in use.
-        devices = {slot.device for slot in self._dispatcher.fleet.slots}
-        return round(max(work / max(len(devices), len(self._recorder.under_way)), longest), 1)
+        return round(max(work / max(self._dispatcher.fleet.slots.devices, len(self._recorder.under_way)), longest), 1)
 
 
 class _LiveStatus:

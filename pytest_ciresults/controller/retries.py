@@ -110,8 +110,8 @@ class Retries:
         for event in attempt.events if attempt and not attempt.has_failed else ():
             self._publish(event)
 
-    def is_due(self, owner: Executor, started: Started) -> bool:
-        """The attempt has ended. Whether the case must run again."""
+    def settle(self, owner: Executor, started: Started) -> bool:
+        """The attempt has ended. Returns whether the case must run again."""
         attempt = self._held.get(owner)
         self.release(owner)
         self._owed.pop(started.case, None)

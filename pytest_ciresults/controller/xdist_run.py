@@ -91,7 +91,7 @@ class XdistRun:
             self._fleet.inbox.wake()
 
     def pytest_xdist_newgateway(self, gateway: Gateway) -> None:
-        followed = _Followed(self, self._dispatcher, self._fleet.slot_of(gateway.spec))
+        followed = _Followed(self, self._dispatcher, self._fleet.slots.of(gateway.spec))
         self._followed[gateway.id], followed.worker.name = followed, gateway.id
         self._fleet.workers.append(followed.worker)
         self._fleet.brief(followed.worker, gateway, followed.on_message)

@@ -12,20 +12,18 @@ import pytest
 
 from ..compat.plugins import cancel_pytest_timeout
 from ..compat.pytest import crash_message, run_only_once, skip_reason, tear_down_for, warn
-from ..config.markers import Needs
 from ..config.settings import settings_of
 from ..protocol import messages
-from ..protocol.briefing import Address, Briefing, Connection
+from ..protocol.briefing import Briefing, Connection
 from ..protocol.guardian import FAMILY_VARIABLE
 from ..protocol.messages import SHARED_TEARDOWNS
 from ..util.clock import now
 from .catalog import Catalog
 from .fixtures import WORTH_TELLING, FixtureTimer
 from .placement import place
-from .plans import Plan, Refusals, plan_for
+from .plans import Plan, Plans, Refusals
 
 if TYPE_CHECKING:
-    from ..config.quarantine import Entry
     from .clocks import Clocks
     from .logs import Logs
     from .memory import MemoryMeter
@@ -99,16 +97,14 @@ class Cases:
         self._pid = self._pid_of_case = os.getpid()
         self._as_collected: list[pytest.Item] = []
         self._catalog = Catalog(config, ())
-        self._plans: dict[pytest.Item, Plan] = {}
-        self._plan = self._usual_plan = Plan()
+        self.plans: Plans
+        """Set once the cases are collected."""
+        self._plan = Plan()
         self._attempts = 0
         self._is_used = False
         self._set_up_here: set[str] = set()
         self._torn_down_for_others: list[str] = []
         """The keys of the shared fixtures that the running case has torn down, and that earlier cases have used."""
-        self.has_retries = False
-        self.retried: set[pytest.Item] = set()
-        """The cases that are here because they have failed."""
         self.running: pytest.Item | None = None
         self.after_fresh: Callable[[pytest.Item, pytest.Item | None, bool], None] = _tear_down
         """Leaves this process's own fixtures ready for the next case. It is told whether the case failed."""
@@ -147,45 +143,23 @@ class Cases:
                 file,
             )
         catalog = self._catalog = Catalog(config, items)
-        self._usual_plan = plan_for(config, briefing, Needs())
-        self._plans = {item: plan_for(config, briefing, needs) for item, needs in catalog.needs.items()}
-        unmatched = self._apply_quarantine(items) if briefing.quarantine else []
-        if not briefing.asks and any(plan.retries or plan.quarantined for plan in self._plans.values()):
-            self._keep_chains_here()
-        self.has_retries = briefing.shares or any(plan.retries for plan in (self._usual_plan, *self._plans.values()))
-        self.retried = {item for item, address in zip(items, briefing.only) if address.is_retry}
-        if any(plan.refusal for plan in (self._usual_plan, *self._plans.values())):
-            config.pluginmanager.register(Refusals(self._plan_of))
+        plans = self.plans = Plans(config, briefing, catalog, items)
+        if any(plan.refusal for plan in plans.all):
+            config.pluginmanager.register(Refusals(plans.of))
         shard = self._sharding.shard if self._sharding else None
         if briefing.asks and not briefing.only:
-            collected = catalog.for_planner(briefing, shard, self._as_collected, self._address)
+            collected = catalog.for_planner(briefing, shard, self._as_collected, plans.address)
         else:
             collected = messages.Collected(len(items), shard)
         resumed = self._resuming.resumed if self._resuming else None
+        unmatched = plans.unmatched(self._as_collected)
         self._link.send(collected._replace(imports=self._imports(), resumed=resumed, unmatched=unmatched))
         if self.meter:
             self._link.send(self.meter.first_holding(collected))
         if not (briefing.asks and briefing.devices) and config.pluginmanager.has_plugin("dependency"):
-            self._warn_of_isolated_dependents()
+            plans.warn_of_isolated_dependents()
         if self._clocks:
             self._clocks.end_attempt()
-
-    def _keep_chains_here(self) -> None:
-        """The cases that depend on one in a fresh process would skip, which is worse than no retry or a crash."""
-        for item in self._catalog.order().chains.keys() & self._plans.keys():
-            needs = self._catalog.needs.get(item, Needs())._replace(retries=0)
-            plan = plan_for(self._config, self._briefing, needs)
-            self._plans[item] = plan._replace(quarantined=self._plans[item].quarantined)
-
-    def _apply_quarantine(self, items: list[pytest.Item]) -> list[Entry]:
-        """Returns the entries that name no case, whether selected or not."""
-        from ..config.quarantine import Quarantine
-
-        quarantine, catalog = Quarantine(self._briefing.quarantine), self._catalog
-        for item in items:
-            if quarantine.covers(catalog.nodeid(item)):
-                self._plans[item] = plan_for(self._config, self._briefing, catalog.needs.get(item, Needs()), True)
-        return quarantine.unmatched(map(catalog.nodeid, self._as_collected))
 
     @pytest.hookimpl(trylast=True, wrapper=True)
     def pytest_runtestloop(self) -> Generator[None, object, object]:
@@ -197,23 +171,6 @@ class Cases:
         if self._clocks and not self._briefing.asks:
             self._clocks.wait()
 
-    def _plan_of(self, item: pytest.Item) -> Plan:
-        return self._plans.get(item, self._usual_plan)
-
-    def _address(self, item: pytest.Item) -> Address:
-        plan, address = self._plan_of(item), self._catalog.address(item)
-        return address._replace(retries=plan.retries, quarantined=plan.quarantined, is_retry=item in self.retried)
-
-    def _warn_of_isolated_dependents(self) -> None:
-        """Only our planner, with devices to give, can put such cases into one fresh process together."""
-        if not any(plan.fresh for plan in (self._usual_plan, *self._plans.values())):
-            return
-        order = self._catalog.order()
-        chains = {order.chains[item] for item in order.dependent}
-        if any(chain in chains and self._plan_of(item).fresh for item, chain in order.chains.items()):
-            text = "pytest-dependency cannot see the result of a case in another process, and skips what depends on it"
-            warn(self._config, f"{text}; with --ci-devices and no --dist=load, such cases share a fresh process")
-
     # ---- One case ----
 
     # Not logstart and logfinish, which come once for each attempt that another plugin makes.
@@ -223,8 +180,8 @@ class Cases:
             return (yield)
         if os.getpid() != self._pid:  # a fork that has strayed into pytest, as from an import
             os._exit(0)
-        plan = self._plan_of(item)
-        if item in self.retried and self._is_used and not (self._briefing.only or plan.refusal):
+        plan = self.plans.of(item)
+        if item in self.plans.retried and self._is_used and not (self._briefing.only or plan.refusal):
             plan = plan._replace(fresh=True)
         self.running, self._plan, self._attempts, began = item, plan, 0, now()
         self._is_used, self._set_up_here, self._torn_down_for_others = True, set(), []
@@ -311,11 +268,15 @@ class Cases:
     def pytest_runtest_protocol_elsewhere(self, item: pytest.Item, nextitem: pytest.Item | None) -> bool | None:
         if not self._plan.fresh:
             # A rank that went on to a second attempt would be alone there, and retries must not multiply.
-            return run_only_once(item, nextitem) if self._briefing.rank is not None or item in self.retried else None
+            return (
+                run_only_once(item, nextitem) if self._briefing.rank is not None or item in self.plans.retried else None
+            )
         cancel_pytest_timeout(item)  # the fresh process keeps that time itself
         environment = {**dict.fromkeys(os.environ), **(self._environment or {})}
         environment.pop(FAMILY_VARIABLE, None)  # or our guardian would take that process's guardian for one of ours
-        self._link.send(messages.RunFresh(self._address(item), environment, str(self._config.invocation_params.dir)))
+        self._link.send(
+            messages.RunFresh(self.plans.address(item), environment, str(self._config.invocation_params.dir))
+        )
         with self.waiting():
             while not isinstance(answer := self._link.receive(), messages.FreshEnded):
                 pass  # `Leave` takes effect after this case

@@ -44,7 +44,9 @@ class AskingLoop:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
         config, self._items = session.config, session.items
-        if self._cases.has_retries:  # only the controller knows which failures count for -x
+        if self._shares or any(
+            plan.retries for plan in self._cases.plans.all
+        ):  # only the controller knows which failures count for -x
             self._tells_failures, config.option.maxfail = True, 0
         if self._tells_failures:
             config.pluginmanager.register(_FailureWatch(self))
@@ -96,7 +98,7 @@ class AskingLoop:
                 self._batch.extend(answer.cases)
                 self._needs_tickets, self._is_paused = answer.with_tickets, not answer.cases
                 self._is_alone = answer.alone
-                self._cases.retried.update(self._items[case] for case in answer.retried)
+                self._cases.plans.retried.update(self._items[case] for case in answer.retried)
 
     def _expected_item(self) -> pytest.Item | None:
         case = self._expected()

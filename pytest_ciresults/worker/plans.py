@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from functools import cache
-from typing import Callable, NamedTuple
+from typing import TYPE_CHECKING, Callable, NamedTuple
 
 import pytest
 
+from ..compat.pytest import warn
 from ..compat.table import Use, complaint
 from ..config.markers import Needs
 from ..config.settings import settings_of
 from ..devices.launchers import Rank
 from ..devices.pool import Pool
-from ..protocol.briefing import Briefing
+from ..protocol.briefing import Address, Briefing
 from ..util.amounts import Amount, in_binary_units
 from ..util.text import counted
+
+if TYPE_CHECKING:
+    from ..config.quarantine import Entry, Quarantine
+    from .catalog import Catalog
 
 
 class Plan(NamedTuple):
@@ -143,6 +148,56 @@ def _unmet(config: pytest.Config, what: str) -> Plan:
     skip = settings_of(config).ci_skip_unmet
     advice = "" if skip else ". To skip such cases, pass --ci-skip-unmet"
     return Plan(refusal=f"this case needs {what}{advice}", skip=skip)
+
+
+class Plans:
+    """The plans of all cases that this process has collected."""
+
+    def __init__(
+        self, config: pytest.Config, briefing: Briefing, catalog: Catalog, items: Sequence[pytest.Item]
+    ) -> None:
+        self._config, self._catalog = config, catalog
+        self._usual = plan_for(config, briefing, Needs())
+        self._own = {item: plan_for(config, briefing, needs) for item, needs in catalog.needs.items()}
+        self._quarantine: Quarantine | None = None
+        self.retried = {item for item, address in zip(items, briefing.only) if address.is_retry}
+        """The cases that are here because they have failed."""
+        if briefing.quarantine:
+            from ..config.quarantine import Quarantine
+
+            self._quarantine = Quarantine(briefing.quarantine)
+            for item in (item for item in items if self._quarantine.covers(catalog.nodeid(item))):
+                self._own[item] = plan_for(config, briefing, catalog.needs.get(item, Needs()), quarantined=True)
+        if not briefing.asks and any(plan.retries or plan.quarantined for plan in self._own.values()):
+            # What depends on a case in a fresh process would skip, which is worse than no retry, or than a crash.
+            for item in catalog.order().chains.keys() & self._own.keys():
+                plan = plan_for(config, briefing, catalog.needs.get(item, Needs())._replace(retries=0))
+                self._own[item] = plan._replace(quarantined=self._own[item].quarantined)
+
+    def of(self, item: pytest.Item) -> Plan:
+        return self._own.get(item, self._usual)
+
+    @property
+    def all(self) -> list[Plan]:
+        return [self._usual, *self._own.values()]
+
+    def address(self, item: pytest.Item) -> Address:
+        plan, address = self.of(item), self._catalog.address(item)
+        return address._replace(retries=plan.retries, quarantined=plan.quarantined, is_retry=item in self.retried)
+
+    def unmatched(self, collected: Sequence[pytest.Item]) -> list[Entry]:
+        """The entries of the quarantine that name none of the cases, whether selected or not."""
+        return self._quarantine.unmatched(map(self._catalog.nodeid, collected)) if self._quarantine else []
+
+    def warn_of_isolated_dependents(self) -> None:
+        """Only our planner, with devices to give, can put such cases into one fresh process together."""
+        if not any(plan.fresh for plan in self.all):
+            return
+        order = self._catalog.order()
+        chains = {order.chains[item] for item in order.dependent}
+        if any(chain in chains and self.of(item).fresh for item, chain in order.chains.items()):
+            text = "pytest-dependency cannot see the result of a case in another process, and skips what depends on it"
+            warn(self._config, f"{text}; with --ci-devices and no --dist=load, such cases share a fresh process")
 
 
 class Refusals:

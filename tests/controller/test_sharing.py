@@ -278,7 +278,7 @@ def test_nvml_tells_the_size_what_others_use_and_each_peak(project):
 
 def test_a_hook_measures_for_another_vendor(project):
     project.write(
-        conftest="def pytest_ciresults_memory_used(devices, pids): return 2**20 * noted('used') * (os.getpid() in pids)",
+        conftest="def pytest_ciresults_memory_used(devices, pids): return (os.getpid() in pids) * noted('used') << 20",
         test_a="def test_it(): note('used'); note('used')",
     )
     project.record(*ONE_DEVICE, "--ci-share=2")

@@ -30,11 +30,13 @@ CASES = 33
 SUITE = """
     from pytest_ciresults import Hit
 
+    @pytest.mark.ci_needs(memory="30%")
     @pytest.mark.parametrize("n", range(30))
     def test_case(n, golden_watchpoints):
         time.sleep(0.04 * (n % 3))
         golden_watchpoints.check([Hit(f"node{n}", slot, 3, 1) for slot in range(50)])
 
+    @pytest.mark.ci_needs(devices=0)
     def test_with_a_child():
         subprocess.run(["/bin/sleep", "0.2"], start_new_session=True)
 
@@ -58,7 +60,7 @@ MODES = [
     "--ci-devices=0 -n0",
 ]
 EXTRAS = ["--ci-csv-append", "--ci-lock-devices", "--reruns=1", "--ci-logs=logs", "--ci-deadline=1h"]
-FOR_THE_PLANNER = ["--ci-retries=1", "--ci-preload=json"]
+FOR_THE_PLANNER = ["--ci-retries=1", "--ci-preload=json", "--ci-share=2", "--ci-cpu-workers=1"]
 BLOWS = (
     [("worker", signal.SIGKILL)] * 3
     + [("main", signal.SIGKILL)] * 2
@@ -138,6 +140,7 @@ def soak(seed):
     mode = chance.choice(MODES)
     options = [*mode.split(), *(extra for extra in EXTRAS if chance.random() < 0.4)]
     options += [extra for extra in FOR_THE_PLANNER if mode in MODES[:4] and chance.random() < 0.4]
+    options += ["--ci-device-memory=1GiB"] * ("--ci-share=2" in options)
     options += ["--ci-csv=out.csv", "--golden-update", "--ci-lock-dir=locks"]
     with tempfile.TemporaryDirectory() as folder:
         project = Project(Path(folder))

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Callable
 
 from ...compat.xdist import Node
+from ...planning.jobs import Device
 from ...protocol.briefing import Address
 from ...protocol.messages import Leave, RunFresh, Started
 from ...util.clock import now
@@ -49,6 +50,12 @@ class Executor(ABC):
     def node(self) -> Node:
         """What the reports of its cases carry as their ``node``."""
         return self.worker.node
+
+    @property
+    def devices(self) -> list[Device]:
+        """As the planner names them."""
+        host, own = self._fleet.slots[self.worker.slot].device
+        return [(host, name) for name in self.worker.briefing.devices or (own,)]
 
     @property
     def owner(self) -> Executor:
