@@ -49,7 +49,7 @@ def judged(folder, cases):
     area, work = sum(need[row] * row.seconds for row in rows), sum(row.seconds for row in rows)
     bound = max(area / SIZE / DEVICES, work / PLACES / DEVICES, *(row.seconds for row in rows))
     beside = ([x for x in rows if x.devices == row.devices and x.start <= row.start < x.end - 0.01] for row in rows)
-    crowded = sum(sum(map(need.get, each)) > SIZE for each in beside)
+    crowded = sum(sum(map(need.get, each)) > SIZE + 1e-6 for each in beside)
     return (max(row.end for row in rows) - min(row.start for row in rows)) / bound, crowded / len(rows)
 
 

@@ -17,13 +17,15 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
 
     from .devices.assignment import CiDevice
-    from .reports.outputs import export_results, render_summary, write_report
+    from .reports.outputs import export_results, render_summary, render_trends, write_report, write_trends
     from .reports.summary import Summary, summarize
     from .results.difference import Difference, diff_results
     from .results.findings import Finding
     from .results.legs import Leg, Results, load_results
     from .results.merging import merge_results
     from .results.records import Attempt, Case, Run
+    from .results.trends.analysis import find_trends
+    from .results.trends.records import Trends
     from .results.validation import Validation, validate
     from .util.errors import CiResultsError
     from .watchpoints.compare.comparison import Comparison, compare_hits
@@ -66,6 +68,7 @@ __all__ = [
     "Results",
     "Run",
     "Summary",
+    "Trends",
     "Validation",
     "Watchpoint",
     "compare_hits",
@@ -74,13 +77,16 @@ __all__ = [
     "evaluate_dump",
     "evaluate_watchpoints",
     "export_results",
+    "find_trends",
     "load_hits",
     "load_results",
     "merge_results",
     "render_summary",
+    "render_trends",
     "summarize",
     "validate",
     "write_report",
+    "write_trends",
 ]
 
 _HOMES = {
@@ -98,6 +104,7 @@ _HOMES = {
     "Results": "results.legs",
     "Run": "results.records",
     "Summary": "reports.summary",
+    "Trends": "results.trends.records",
     "Validation": "results.validation",
     "Watchpoint": "watchpoints.evaluate.watchpoint",
     "compare_hits": "watchpoints.compare.comparison",
@@ -106,13 +113,16 @@ _HOMES = {
     "evaluate_dump": "watchpoints.evaluate.evaluation",
     "evaluate_watchpoints": "watchpoints.evaluate.evaluation",
     "export_results": "reports.outputs",
+    "find_trends": "results.trends.analysis",
     "load_hits": "watchpoints.files",
     "load_results": "results.legs",
     "merge_results": "results.merging",
     "render_summary": "reports.outputs",
+    "render_trends": "reports.outputs",
     "summarize": "reports.summary",
     "validate": "results.validation",
     "write_report": "reports.outputs",
+    "write_trends": "reports.outputs",
 }
 
 

@@ -15,13 +15,13 @@ jobs:
   timings:
     runs-on: ubuntu-latest
     steps:
-      - uses: actions/cache/restore@v4
+      - uses: actions/cache/restore@v5
         with:
           path: history
           key: timings-${{ github.run_id }}
           restore-keys: timings-
       - run: mkdir -p history && touch history/keep
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with:
           name: history
           path: history
@@ -35,10 +35,10 @@ jobs:
       matrix:
         shard: [1, 2, 3, 4]
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
         with:
           submodules: true
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v7
         with:
           name: history
           path: history
@@ -48,7 +48,7 @@ jobs:
           --ci-history=history --ci-shard=${{ matrix.shard }}/4
           --ci-label=cuda --ci-csv=results/shard${{ matrix.shard }}.csv
       - if: always()
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v7
         with:
           name: results-${{ matrix.shard }}
           path: results
@@ -59,14 +59,14 @@ jobs:
     if: always()
     runs-on: ubuntu-latest
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
         with:
           submodules: true
-      - uses: actions/setup-python@v5
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.13"
       - run: pip install "$CIRESULTS" && mkdir results
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v7
         with:
           pattern: results-*
           path: results
@@ -74,13 +74,13 @@ jobs:
       - if: always()
         run: ciresults report results --expect cuda -o report.html
       - if: always()
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v7
         with:
           name: report
           path: report.html
           overwrite: true
       - run: ciresults merge results -o history/all.csv
-      - uses: actions/cache/save@v4
+      - uses: actions/cache/save@v5
         with:
           path: history
           key: timings-${{ github.run_id }}-${{ github.run_attempt }}

@@ -56,7 +56,7 @@ def add_format(parser: argparse.ArgumentParser, *choices: str) -> None:
 
 def add_gate(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--min-passed", metavar="N", type=int, default=1, help="require this many passed cases (default: 1)")
+    add("--min-passed", metavar="N", type=int, help="require this many passed cases (default: 1)")
     add("--max-skipped", metavar="N", help="allow each leg this many skipped cases, or a share such as 10%%")
     add("--expect", metavar="LABEL", action="append", default=[], help="require this leg; repeatable")
     add(
@@ -75,7 +75,7 @@ def summary_of(results: Results, arguments: argparse.Namespace) -> Summary:
     return summarize(
         results,
         artifacts=arguments.artifact,
-        min_passed=arguments.min_passed,
+        min_passed=1 if arguments.min_passed is None else arguments.min_passed,
         expect=arguments.expect,
         max_skipped=arguments.max_skipped,
     )

@@ -140,6 +140,10 @@ def modules(text: str) -> tuple[str, ...]:
 
 
 def shard(text: str) -> tuple[int, int]:
+    if text.strip() == "auto":
+        from .parallel_jobs import own_part
+
+        text = own_part(os.environ)
     match = re.fullmatch(r"([0-9]{1,9})/([0-9]{1,9})", text.strip())
     if not match or not 1 <= int(match[1]) <= int(match[2]) <= MAX_SHARDS:
         raise ValueError(f"give PART/PARTS, such as 2/4, with PART from 1 to PARTS and PARTS up to {MAX_SHARDS}")

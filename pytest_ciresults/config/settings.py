@@ -38,10 +38,10 @@ class Settings:
         passive=True,
     )
     ci_history: Option[tuple[Path, ...]] = Option(
-        (), "PATH", "Take timings from a result file or a folder of them. Repeatable.", "paths"
+        (), "PATH", "Take timings from results, JUnit XML or .test_durations. Repeatable.", "paths"
     )
     ci_shard: Option[tuple[int, int] | None] = Option(
-        None, "PART/PARTS", "Run one of PARTS parts, balanced by --ci-history.", parse=shard
+        None, "PART/PARTS", "Run one of PARTS parts, balanced by --ci-history. auto asks the CI.", parse=shard
     )
     ci_share = Option(1, "N", "Run up to N cases on a device at once, as long as their memory fits.", parse=workers)
     ci_device_memory: Option[tuple[int, ...]] = Option(

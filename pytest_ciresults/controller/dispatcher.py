@@ -194,6 +194,10 @@ class Dispatcher:
         NoSkipAfterFailure.register(self.config, self._recorder)
         start, attempt = execution.start, execution.last_attempt
         self._recorder.saw_rerun |= not attempt.crowded_out
+        if attempt.crowded_out:
+            warn(
+                self.config, one_line(f"{start.nodeid} seems to have run out of memory beside others, so it runs alone")
+            )
         why = attempt.message.strip().partition("\n")[0][:200]
         where = f"{attempt.result} on device {'+'.join(start.devices)}"
         say(

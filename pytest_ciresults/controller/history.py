@@ -23,19 +23,28 @@ CACHE_VERSION = 1
 
 def read_history(paths: Sequence[Path]) -> tuple[dict[str, Timings], list[str]]:
     """The timings by Env Type, and notices for the header."""
+    from ..results.foreign_timings import foreign_timings
     from ..results.legs import load_results
 
     absent = [path for path in paths if not os.path.exists(path)]
     notices = [f"no history at {path} yet; going on without it" for path in absent]
     try:
+        foreign = {path: foreign_timings(path) for path in paths if os.path.isfile(path)}
         # Dates do not matter here, so either order will do.
-        results = load_results([path for path in paths if path not in absent], date_order="dmy")
+        results = load_results(
+            [path for path in paths if path not in absent and foreign.get(path) is None], date_order="dmy"
+        )
     except CiResultsError as error:
         raise CiResultsError(f"--ci-history: {error}") from error
     notices += [f"history: {each}" for each in results.findings if each.kind == "foreign-journal"]
-    if not results.cases and len(absent) < len(paths):
+    timings = timings_from(results.cases)
+    if seconds := {name: each for own in foreign.values() for name, each in (own or {}).items()}:
+        # They tell no Env Type, so they fill the gaps of every one.
+        timings = {name: own._replace(cases={**seconds, **own.cases}) for name, own in timings.items()}
+        timings = timings or {"": Timings(seconds, {}, {}, {})}
+    if not timings and len(absent) < len(paths):
         notices.append("the history holds no results yet; going on without it")
-    return timings_from(results.cases), notices
+    return timings, notices
 
 
 class TimingCache:

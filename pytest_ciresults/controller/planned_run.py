@@ -72,6 +72,8 @@ class PlannedRun:
         self._health = DeviceHealth(dispatcher, lambda device: self._tell(events.Retire(device)))
         self._to_check: set[Executor] = set()
         """Those whose devices must be checked once they are gone."""
+        self._unfit: set[Executor] = set()
+        """Optional workers that have collected other cases than the run's."""
         self._crashes = 0
         self._followers: dict[type, Callable[[Any, Any], None]] = {
             messages.Collected: self._on_collected,
@@ -207,6 +209,10 @@ class PlannedRun:
             )
         else:
             self._warm[slot] = WarmExecutor(fleet, tell, slot, asks=True, tells_failures=tells_failures)
+            # A worker that starts beside running cases may find no memory for its imports.
+            beside = (each.worker.slot for each in self._warm.values() if each.worker.state is State.WORKING)
+            device = fleet.slots[slot].device
+            self._warm[slot].is_optional = bool(self._sharing) and any(fleet.slots[n].device == device for n in beside)
         if self._sharing:
             from .sharing import measure_if_empty
 
@@ -253,6 +259,10 @@ class PlannedRun:
         elif self._widening.accepts(executor, collected) if self._widening else self._is_the_same(collected):
             if self._env_type is None:
                 self._first_collected_at, self._env_type = now(), worker.placed.env_type
+        elif executor.is_optional:
+            self._unfit.add(executor)
+            executor.send_away()
+            return
         else:
             assert self._collection
             report = collection_difference(self._collection.nodeids, collected.nodeids, worker.name)
@@ -299,7 +309,7 @@ class PlannedRun:
         self._tell(events.Planned(jobs, fixtures, fleet.startup or 0.0, self._deadline))
 
     def _on_ask(self, executor: Executor, ask: messages.Ask) -> None:
-        if executor in self._reservations:
+        if executor in self._reservations or executor in self._unfit:
             return
         must_leave = ask.after_failure and self._restarts_on_failure
         if must_leave:
@@ -307,6 +317,9 @@ class PlannedRun:
         elif ask.after_failure:
             self._health.check(executor)
         self._stop_if_asked()
+        # pytest would raise the error of a fixture that found no memory again for each later case.
+        execution = self._dispatcher.record.recorder.running(executor.node) if ask.after_failure else None
+        must_leave |= bool(execution and execution.is_crowded_out)
         self._tell(events.Asked(executor.worker.slot, not must_leave, ask.after_failure, ask.can_wait))
 
     def _on_holding(self, executor: Executor, holding: messages.Holding) -> None:
@@ -329,8 +342,8 @@ class PlannedRun:
     def _on_finishing(self, executor: Executor, finishing: messages.Finishing) -> None:
         name = executor.worker.name
         is_fresh = bool(executor.worker.briefing.only)  # there, an error costs only its case
-        if isinstance(executor, CpuExecutor) and not executor.latest and finishing.cause not in ("done", "interrupt"):
-            return  # the suite cannot start without a device, which its end will tell
+        if executor.is_optional and not executor.latest and finishing.cause not in ("done", "interrupt"):
+            return  # it could not start, which its end will tell
         if finishing.cause == "usage error" and not is_fresh:
             raise pytest.UsageError(finishing.details)
         if finishing.cause == "internal error" and not is_fresh:
@@ -372,13 +385,18 @@ class PlannedRun:
         is_timeout = gone.postmortem.timed_out and gone.postmortem.findings.state == "in a case"
         latest = executor.latest if executor.saw_failure else None
         is_excused = latest and (latest.quarantined or (retry and latest.case in self._attempts.retried))
-        if isinstance(executor, CpuExecutor) and not (executor.latest or executor.was_sent_away):
+        is_unfit = executor in self._unfit or (executor.is_optional and not (executor.latest or executor.was_sent_away))
+        if is_unfit and isinstance(executor, CpuExecutor):
             warn(self._config, "the suite does not start without a device, so --ci-cpu-workers is not used")
             self._need_devices(None)
+        elif is_unfit:
+            warn(
+                self._config, f"worker {worker.name} could not start beside running cases, so its device has one fewer"
+            )
         elif (died and not (is_timeout or is_excused)) or (worker.finishing and not executor.was_sent_away):
             self._count_crash(worker.name)
         del self._warm[worker.slot]
-        self._tell(events.WorkerGone(worker.slot, replaceable=not gone.unreachable, retry=retry))
+        self._tell(events.WorkerGone(worker.slot, replaceable=not (gone.unreachable or is_unfit), retry=retry))
 
     def _count_crash(self, worker: str) -> None:
         given = self._config.getoption("maxworkerrestart")

@@ -26,6 +26,7 @@ class _Attempt:
     has_retries: bool
     events: list[Relayed] = field(default_factory=list)
     has_failed: bool = False
+    is_crowded_out: bool = False
 
 
 class Retries:
@@ -93,10 +94,11 @@ class Retries:
                 self._recorder.add_ahead_of_pytest(report)
 
     def _grants_another(self, owner: Executor, attempt: _Attempt, report: pytest.TestReport) -> bool:
-        if hasattr(report, SHARED_TEARDOWNS):  # the case alone would pass, and the fixture's error be gone
-            return False
-        attempt.execution.is_crowded_out = self._is_crowded_out(owner, report)
-        return attempt.execution.is_crowded_out or (attempt.has_retries and self._grants_more())
+        if self._is_crowded_out(owner, report):
+            attempt.is_crowded_out = attempt.execution.is_crowded_out = True
+            return True
+        # If a fixture of earlier cases is to blame, the case alone would pass, and the fixture's error be gone.
+        return attempt.has_retries and not hasattr(report, SHARED_TEARDOWNS) and self._grants_more()
 
     def _grants_more(self) -> bool:
         limit = max(LEAST_FAILURES_TO_GIVE_UP, SHARE_TO_GIVE_UP * (self._recorder.selected or 0))
@@ -124,7 +126,8 @@ class Retries:
         held, self._held = self._held, {}
         failed = {each.started.case: each for each in held.values() if each.has_failed}
         owed, self._owed = {**self._owed, **failed}, {}
-        for attempt in (*(each for each in held.values() if not each.has_failed), *owed.values()):
+        real = (each for each in owed.values() if not each.is_crowded_out)
+        for attempt in (*(each for each in held.values() if not each.has_failed), *real):
             for event in attempt.events:
                 self._publish(event)
 

@@ -7,25 +7,30 @@ from collections.abc import Mapping, Sequence
 
 import pytest
 
+from ..compat.pytest import messages_of_chain, warn
 from ..config.settings import settings_of
 from ..devices.memory import capacities
 from ..planning import events
 from ..planning.jobs import Device, Job
 from ..planning.room import ALL
+from ..util.amounts import in_binary_units
 from ..util.errors import CiResultsError
 from .fleet import Fleet
 
 _OUT_OF_MEMORY = re.compile(
     r"out of memory|OutOfMemoryError|\bMemoryError\b|bad_alloc|_STATUS_ALLOC_FAILED|OUT_OF_(RESOURCES|DEVICE_MEMORY)"
     r"|can(no|')t allocate memory|RESOURCE_EXHAUSTED|memory (isn't|not) enough"
-    r"|No available memory|Free memory on device|died of SIGKILL",  # the kernel's way of saying it
+    r"|No available memory|Free memory on device"
+    r"|died of SIGKILL|died with <Signals.SIGKILL|exit status 137",  # the kernel's way of saying it
     re.IGNORECASE,
 )
 
 
 def shows_lack_of_memory(report: pytest.TestReport) -> bool:
-    """A child process may have said it in the output."""
-    return any(map(_OUT_OF_MEMORY.search, [report.longreprtext, *(text for _, text in report.sections)]))
+    """A child process says it on stderr. The traceback does not count, as it may show ``except MemoryError``."""
+    raised = (message for message in messages_of_chain(report) if "DID NOT RAISE" not in message)
+    of_children = (text for title, text in report.sections if "stderr" in title)
+    return any(map(_OUT_OF_MEMORY.search, [*raised, *of_children]))
 
 
 def find_sizes(config: pytest.Config, fleet: Fleet) -> dict[Device, int]:
@@ -52,7 +57,10 @@ def measure_if_empty(config: pytest.Config, fleet: Fleet, slot: int) -> events.M
     ):
         return None
     known = host.run(capacities, host.facts.pool, settings_of(config).ci_device_memory) or {}
-    return events.Measured(device, known[device[1]].free) if device[1] in known else None
+    if (capacity := known.get(device[1])) and capacity.free < capacity.size / 2:
+        free = f"{in_binary_units(capacity.free)} of {in_binary_units(capacity.size)}"
+        warn(config, f"other programs have left only {free} on device {device[1]} of {host.facts.name}")
+    return events.Measured(device, capacity.free) if capacity else None
 
 
 def with_peaks(nodeids: Sequence[str], jobs: Sequence[Job], peaks: Mapping[str, float]) -> list[Job]:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import glob
+import mmap
 import os
+import sys
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 from ..util.errors import CiResultsError
@@ -80,36 +81,61 @@ class NvidiaDevice:
         return None
 
 
+# What follows runs in a thread beside the test, which may have mocked `open` or `os`. A partial is out of its reach.
+_open, _read, _write, _close = partial(os.open), partial(os.read), partial(os.write), partial(os.close)
+_list, _read_link = partial(os.listdir), partial(os.readlink)
+
+
+def _contents(path: str) -> bytes:
+    """Of a small file in /proc. Empty if it is gone."""
+    with suppress(OSError):
+        fd = _open(path, os.O_RDONLY)
+        try:
+            return _read(fd, 65536)
+        finally:
+            _close(fd)
+    return b""
+
+
+def _entries(folder: str) -> list[str]:
+    with suppress(OSError):
+        return [f"{folder}/{name}" for name in _list(folder)]
+    return []
+
+
 def _has_started_cuda(pid: int) -> bool:
-    files = map(os.path.realpath, glob.glob(f"/proc/{pid}/fd/*"))
-    return any(path in ("/dev/nvidia-uvm", "/dev/dxg") for path in files)
+    for path in _entries(f"/proc/{pid}/fd"):
+        with suppress(OSError):
+            if _read_link(path) in ("/dev/nvidia-uvm", "/dev/dxg"):
+                return True
+    return False
 
 
 def family_of(pid: int) -> list[int]:
     """The process and its descendants. psutil would read the state of every process on the host to tell."""
     family = [pid]
     for parent in family:
-        for path in glob.glob(f"/proc/{parent}/task/*/children"):
-            with suppress(OSError), open(path, "rb") as file:
-                family += map(int, file.read().split())
+        for thread in _entries(f"/proc/{parent}/task"):
+            family += map(int, _contents(f"{thread}/children").split())
     return family
 
 
 def resident(pids: Sequence[int]) -> int:
-    import psutil
+    if sys.platform != "linux":
+        import psutil
 
-    total = 0
-    for pid in pids:
-        with suppress(psutil.Error):
-            total += psutil.Process(pid).memory_info().rss
-    return total
+        return psutil.Process().memory_info().rss
+    return sum(int(pages) for pid in pids for pages in _contents(f"/proc/{pid}/statm").split()[1:2]) * mmap.PAGESIZE
 
 
 def take_resident_peak() -> int:
     """This process's highest resident memory since the last call, which Linux knows exactly. Elsewhere 0."""
-    with suppress(OSError, IndexError), open("/proc/self/status", "rb") as status:
-        peak = int(status.read().split(b"VmHWM:")[1].split()[0]) * 1024
-        with open("/proc/self/clear_refs", "wb", buffering=0) as reset:
-            reset.write(b"5")
+    with suppress(OSError, IndexError):
+        peak = int(_contents("/proc/self/status").split(b"VmHWM:")[1].split()[0]) * 1024
+        fd = _open("/proc/self/clear_refs", os.O_WRONLY)
+        try:
+            _write(fd, b"5")
+        finally:
+            _close(fd)
         return peak
     return 0

@@ -82,7 +82,7 @@ class _Families:
     def __init__(self, costs: Costs, workers: int) -> None:
         self._costs = costs
         self._parent = list(range(len(costs.fixtures)))
-        self._ignored = _needed_everywhere(costs, workers)
+        self._ignored = needed_everywhere(costs, workers)
         self._first_tie: dict[int, int] = {}
         for case, job in enumerate(costs.jobs):
             if job.fixtures and not job.devices and job.group is None and (ties := self._ties(case)):
@@ -108,7 +108,7 @@ class _Families:
         return fixture
 
 
-def _needed_everywhere(costs: Costs, workers: int) -> set[int]:
+def needed_everywhere(costs: Costs, workers: int) -> set[int]:
     """The lasting fixtures whose cases are so much of the run that every worker must set them up anyway."""
     lasting = {number for number, each in enumerate(costs.fixtures) if each.lasting}
     work: defaultdict[int, float] = defaultdict(float)

@@ -36,15 +36,6 @@ def median(values: Sequence[float]) -> float:
     return statistics.median(values)
 
 
-def own_seconds(case: Case) -> float:
-    """One attempt, without the shared fixtures that happened to be charged to the case."""
-    shared = case.module_fixture_seconds + case.session_fixture_seconds
-    if len(case.attempts) > 1:
-        last = case.attempts[-1]
-        return last.call if shared else last.seconds
-    return max(case.seconds - shared, 0.0)
-
-
 class Samples:
     """The timings that the results of one Env Type show."""
 
@@ -60,7 +51,7 @@ class Samples:
         if case.result in _COMPLETE or case.result == "fail":
             samples = self._failed if case.result == "fail" else self._complete
             for name in names:
-                samples[name].append(own_seconds(case))
+                samples[name].append(case.own_seconds)
         if case.peak_memory is not None and case.result in _COMPLETE:
             self._peaks[case.test] = max(self._peaks.get(case.test, 0), case.peak_memory)
             self._crowded_out.update(case.test for attempt in case.attempts if attempt.crowded_out)
@@ -140,7 +131,7 @@ def estimate(nodeids: Sequence[str], timings: Timings) -> list[float | None]:
     known = timings.cases
     if not known:
         return [None] * len(nodeids)
-    costs = [known[each] if each in known else known.get("::".join(stem_and_name(each))) for each in nodeids]
+    costs = [known[each] if each in known else by_other_name(each, known) for each in nodeids]
     if None not in costs:
         return costs
     samples = defaultdict(list)
@@ -153,6 +144,16 @@ def estimate(nodeids: Sequence[str], timings: Timings) -> list[float | None]:
         next((typical[circle] for circle in _circles(nodeid) if circle in typical), None) if cost is None else cost
         for nodeid, cost in zip(nodeids, costs)
     ]
+
+
+def by_other_name(nodeid: str, known: Mapping[str, float]) -> float | None:
+    """A case's timing under the name that a bare CSV has for it, or JUnit XML."""
+    if (short := "::".join(stem_and_name(nodeid))) in known:
+        return known[short]
+    plain, bracket, parameters = nodeid.partition("[")
+    path, *classes, function = plain.split("::") if "::" in plain else (plain, "")
+    dotted = ".".join([path.removesuffix(".py").replace("/", "."), *classes])
+    return known.get(f"{dotted}::{function}{bracket}{parameters}")
 
 
 def _circles(nodeid: str) -> tuple[str, ...]:

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ..results.records import stem_and_name
-from .estimates import Timings
+from .estimates import Timings, by_other_name
 from .jobs import Fixture, Job
 
 
@@ -22,7 +21,7 @@ class Forecast:
         """Returns the case's usual seconds, if it has been timed itself. It may have to set up all its fixtures."""
         self._begun.add(case)
         job, nodeid = self._jobs[case], self._nodeids[case]
-        if job.seconds is None or not (nodeid in self._known or "::".join(stem_and_name(nodeid)) in self._known):
+        if job.seconds is None or (nodeid not in self._known and by_other_name(nodeid, self._known) is None):
             return None
         return self.expected(case)
 

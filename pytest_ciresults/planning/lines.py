@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import count, groupby, islice
 
-from .batches import Batch, batches_of
+from .batches import Batch, batches_of, needed_everywhere
 from .costs import Costs
 from .jobs import Device, Job, NextAttempt
 from .room import ALL, Demand
@@ -22,11 +22,13 @@ Key = tuple[bool, int, bool, float, int]
 
 
 def need_of(job: Job, size: int) -> int:
-    """A declared figure stands until the case is seen to pass it. Cases that depend on each other cannot be retried."""
+    """A declared figure stands until the case is seen to pass it. A case could not be retried out of its group."""
+    if job.group is not None and job.needs_device:
+        return ALL
     if job.memory is None:
         if not job.needs_device:
             return 0
-        return ALL if job.peak is None or job.shares_process else int(job.peak * MARGIN)
+        return ALL if job.peak is None else int(job.peak * MARGIN)
     declared = job.memory.of(size)
     return int(job.peak * MARGIN) if job.peak and job.peak > declared else declared
 
@@ -68,10 +70,14 @@ class Lines:
         self._costs, self._size, self._places = costs, size, places
         self._keeps_order, self._has_cpu_workers = workers == 1, has_cpu_workers
         self._order = count()
+        self._everywhere = needed_everywhere(costs, workers)
         self._by_need: defaultdict[tuple[bool, int], list[Line]] = defaultdict(list)
         """Sorted. The needs in one list are within a fifth of each other."""
         self.owned: dict[int, Line] = {}
         """By slot: the line whose fixtures its worker holds."""
+        self._retries: dict[int, NextAttempt] = {}
+        self._stranded: set[int] = set()
+        """The cases that need no device, but that a worker without one does not collect."""
         self.cases = 0
         for batch in sorted(batches_of(costs, workers), key=lambda batch: min(batch.cases)):
             self.put_back(batch.cases, tied=batch.tied)
@@ -83,18 +89,26 @@ class Lines:
         jobs = self._costs.jobs
         if tied:
             parts: Iterable[list[int]] = [cases] if cases else []
-        elif any(jobs[case].fixtures for case in cases) and not self._keeps_order:
-            parts = (list(same) for _, same in groupby(sorted(cases, key=self._is_for_cpu), key=self._is_for_cpu))
+        elif not (self._keeps_order or all(self._everywhere.issuperset(jobs[case].fixtures) for case in cases)):
+            parts = (list(same) for _, same in groupby(sorted(cases, key=self._kind), key=self._kind))
         else:
             parts = ([case] for case in cases)
         for part in parts:
-            self._add(Line(part[::-1], tied, all(map(self._is_for_cpu, part))))
+            line = Line(part[::-1], tied, all(map(self._is_for_cpu, part)))
+            if len(part) == 1 and (attempt := self._retries.get(part[0])):
+                line.avoid, line.strict = attempt.avoid, attempt.alone
+            self._add(line)
 
     def retry(self, attempt: NextAttempt) -> None:
-        self._add(Line([attempt.case], False, self._is_for_cpu(attempt.case), attempt.avoid, attempt.alone))
+        self._retries[attempt.case] = attempt
+        self.put_back([attempt.case])
+
+    def _kind(self, case: int) -> tuple[bool, bool]:
+        """A large case in a line of small ones would hold them all up."""
+        return self._is_for_cpu(case), need_of(self._costs.jobs[case], self._size) > self._size / 2
 
     def _is_for_cpu(self, case: int) -> bool:
-        return self._has_cpu_workers and not self._costs.jobs[case].needs_device
+        return self._has_cpu_workers and not self._costs.jobs[case].needs_device and case not in self._stranded
 
     def _add(self, line: Line) -> None:
         jobs = [self._costs.jobs[case] for case in line.cases]
@@ -180,6 +194,7 @@ class Lines:
     def need_devices(self, cases: Iterable[int] | None) -> None:
         """The workers without a device cannot run these cases, or with None any."""
         moved = None if cases is None else set(cases)
+        self._stranded.update(moved or ())
         for slot in [slot for slot, line in self.owned.items() if line.for_cpu]:
             self.let_go(slot)
         for line in [line for (for_cpu, _), lines in self._by_need.items() if for_cpu for line in lines]:

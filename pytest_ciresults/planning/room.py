@@ -38,7 +38,7 @@ class Tenant:
     """The promise of its last case, until that has been torn down."""
     until: float = 0.0
     has_shared: bool = False
-    """Whether another tenant had memory while its latest case ran."""
+    """Whether other cases, running or past, had memory on the device while its latest case ran."""
 
     @property
     def is_busy(self) -> bool:
@@ -95,7 +95,7 @@ class Room:
             other.has_shared |= other.is_busy
 
     def begin(self, tenant: Tenant) -> None:
-        tenant.has_shared = any(each.used for each in self.others(tenant))
+        tenant.has_shared = bool(tenant.kept) or any(each.used for each in self.others(tenant))
 
     def opening_for(self, need: int, now: float, without: Tenant | None = None) -> Opening:
         """Idle tenants do not count, since they can be sent away."""

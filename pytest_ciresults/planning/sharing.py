@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 
 from ..results.records import NO_DEVICE
 from . import events as to
@@ -43,11 +44,22 @@ class SharingPlanner(Planner):
         }
         self._sizes, self._places = sizes, places
         self._can_wait: set[int] = set()
+        self._only: Device | None = None
+        self._usable: list[Device] | None = None
         self._footprint = 0
         """What a new worker holds."""
         self._handlers.update(
             {to.Holds: self._on_holds, to.Measured: self._on_measured, to.NeedDevices: self._on_need_devices}
         )
+
+    def handle(self, event: to.Event, now: float) -> list[Command]:
+        """A worker's own news changes little for other devices, which can wait for the next tick."""
+        self._only = self._slots[event.slot].device if isinstance(event, (to.Asked, to.Holds)) else None
+        self._usable = None
+        return super().handle(event, now)
+
+    def _concerned(self, state: SlotState) -> list[int]:
+        return sorted(slot for slot in self._in_state[state] if self._only in (None, self._slots[slot].device))
 
     def has_shared(self, slot: int) -> bool:
         tenant = self._room(slot).tenants.get(slot)
@@ -104,7 +116,8 @@ class SharingPlanner(Planner):
 
     def _places_for(self, line: Line) -> list[Device]:
         """A case that is too large for every device goes to any, whose worker reports that."""
-        usable = [each for each in self._usable_devices(with_cpu=True) if _is_cpu(each) == line.for_cpu]
+        self._usable = self._usable or sorted(self._usable_devices(with_cpu=True))
+        usable = [each for each in self._usable if _is_cpu(each) == line.for_cpu]
         declared = self._lines.declared(line)
         devices = [each for each in usable if self.rooms[each].size >= declared] or usable
         devices = [each for each in devices if each not in self._allocation.suspects] or devices
@@ -144,6 +157,8 @@ class SharingPlanner(Planner):
     def _choose(self, device: Device, tenant: Tenant, others: Sequence[Tenant], own: Line | None = None) -> Line | None:
         """``own`` is the line that the worker has begun."""
         room, lines = self.rooms[device], self._lines
+        if sum(each.is_busy for each in others) >= room.places:
+            return None
         reserved = None if _is_cpu(device) or room.places == 1 else self._reservation(tenant)
 
         def is_admissible(line: Line) -> bool:
@@ -163,9 +178,20 @@ class SharingPlanner(Planner):
 
     def _answer_all(self) -> Iterator[Command]:
         """First the workers that are in a teardown, which still have their fixtures."""
-        for slot in sorted(self._in_state[SlotState.ASKING], key=lambda slot: (slot in self._can_wait, slot)):
+        full: set[Device] = set()
+        for slot in sorted(self._concerned(SlotState.ASKING), key=self._can_wait.__contains__):
+            device, is_lean = self._slots[slot].device, not self._tenant(slot).kept
+            # What did not fit one lean worker fits no other, unless that one is new or has a group to go on with.
+            if (
+                device in full
+                and is_lean
+                and not (self._tenant(slot).is_new or slot in self._busy or slot in self._must_leave)
+            ):
+                continue
             if command := self._answer_or_wait(slot):
                 yield command
+            elif is_lean:
+                full.add(device)
         yield from self._make_room()
 
     def _answer_or_wait(self, slot: int) -> Command | None:
@@ -207,7 +233,7 @@ class SharingPlanner(Planner):
 
     def _has_work_for(self, device: Device) -> bool:
         lines, for_cpu = self._lines, _is_cpu(device)
-        waiting = (*(each for each in lines.owned.values() if each.for_cpu == for_cpu), *lines.in_order(for_cpu))
+        waiting = chain((each for each in lines.owned.values() if each.for_cpu == for_cpu), lines.in_order(for_cpu))
         return any(device in self._places_for(line) for line in waiting)
 
     # ---- Which workers there are ----
@@ -215,7 +241,7 @@ class SharingPlanner(Planner):
     def _make_room(self) -> Iterator[Command]:
         """Send idle workers away whose memory a case needs. Only a reservation is worth the loss of a lean worker."""
         idle = self._in_state[SlotState.ASKING]
-        for device in sorted({self._slots[slot].device for slot in idle}):
+        for device in sorted({self._slots[slot].device for slot in self._concerned(SlotState.ASKING)}):
             room, newcomer = self.rooms[device], Tenant(self._footprint)
             busy = [each for each in room.tenants.values() if each.is_busy]
             if not (line := self._choose(device, newcomer, busy)):
@@ -243,12 +269,12 @@ class SharingPlanner(Planner):
         starting, lines = self._in_state[SlotState.STARTING], self._lines
         if not any(map(_is_cpu, self._usable_devices(with_cpu=True))) and any(map(_is_cpu, self.rooms)):
             lines.need_devices(None)
-        yield from self._send_away(lambda slot: slot in starting and not self._has_work_for(self._slots[slot].device))
-        wanted = {
-            device: self._workers_wanted(device)
-            for device in {self._slots[each].device for each in self._in_state[SlotState.VACANT]}
-        }
-        for slot in sorted(self._in_state[SlotState.VACANT]):
+        devices = {self._slots[slot].device for slot in self._concerned(SlotState.STARTING)}
+        if needless := {device for device in devices if not self._has_work_for(device)}:
+            yield from self._send_away(lambda slot: slot in starting and self._slots[slot].device in needless)
+        vacant = self._concerned(SlotState.VACANT)
+        wanted = {device: self._workers_wanted(device) for device in {self._slots[slot].device for slot in vacant}}
+        for slot in vacant:
             device = self._slots[slot].device
             if wanted[device] > 0 and len(starting) < lines.cases:
                 wanted[device] -= 1
@@ -257,7 +283,7 @@ class SharingPlanner(Planner):
     def _workers_wanted(self, device: Device) -> int:
         room, lines = self.rooms[device], self._lines
         states = [self._states[slot] for slot in room.tenants]
-        if not (self._allocation.is_open(device) and self._has_work_for(device)) or SlotState.ASKING in states:
+        if SlotState.ASKING in states or not (self._allocation.is_open(device) and self._has_work_for(device)):
             return 0
         settled = [each for slot, each in room.tenants.items() if self._states[slot] is not SlotState.STARTING]
         if any(not each.promise for each in settled):  # it is about to ask, or to leave
@@ -265,7 +291,7 @@ class SharingPlanner(Planner):
         newcomer = Tenant(0 if _is_cpu(device) else self._footprint)
         line = self._choose(device, newcomer, settled)
         if line is None and not next(lines.in_order(_is_cpu(device)), None):
-            owned = (each for each in lines.owned.values() if each.for_cpu == _is_cpu(device) and len(each.cases) > 1)
+            owned = (each for each in lines.owned.values() if each.for_cpu == _is_cpu(device))
             line = next((each for each in owned if room.fits(newcomer, lines.demand(each, room.size), settled)), None)
         if line is None:
             return 0

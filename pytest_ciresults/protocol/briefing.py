@@ -31,6 +31,8 @@ class Address(NamedTuple):
     quarantined: bool = False
     """These two are for a process that dies before it can tell them itself."""
     is_retry: bool = False
+    is_alone: bool = True
+    """False if other cases may run on its device meanwhile."""
 
 
 class Briefing(NamedTuple):

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from .briefing import Address
 
 PICKLE_PROTOCOL = 4  # every supported Python has it, and hosts may differ
-# Set on a failed teardown that ended fixtures which earlier cases had used, to their keys. Any of them may be to blame.
+# Set on a failed phase that tore down fixtures which earlier cases had used, to their keys. They may be to blame.
 SHARED_TEARDOWNS = "ciresults_shared_teardowns"
 
 # ---- From a worker ----

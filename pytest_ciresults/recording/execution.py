@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 
 import pytest
@@ -15,6 +16,7 @@ from ..util.secrets import keepable
 from ..util.text import storable
 
 PHASES = ("setup", "call", "teardown")
+MOST_PROPERTIES = 100
 CLOCK_SLACK = 0.05  # seconds by which pytest's duration of a phase may pass our own of the whole case
 QUARANTINED = "ciresults_quarantined"  # set on a report that had failed before the quarantine excused it
 
@@ -53,6 +55,7 @@ class Execution:
         self._message = ""
         self._failure_line: int | None = None
         self._shared_teardowns: tuple[str, ...] = ()
+        self._properties: Sequence[tuple[str, object]] = ()
         self._ended_at: float | None = None
 
     @property
@@ -103,6 +106,8 @@ class Execution:
             if when in self._phases and when != "teardown":  # a retry by a plugin that does not announce it
                 self.retry(wall_time())
             self._phases[when] = self._phases.get(when, 0.0) + report.duration
+        if report.user_properties:
+            self._properties = report.user_properties
         if report.outcome == "passed":
             if when == "call" and not (subtest or self._result):
                 self._result = "xpass" if hasattr(report, "wasxfail") else "pass"
@@ -153,9 +158,19 @@ class Execution:
         if self._record is None:
             self.leave_process(time, seconds)
             attempts = self.attempts if len(self._attempts) > 1 else tuple(self._attempts)
+            properties = tuple(
+                (keepable(str(name)), keepable(str(value))) for name, value in self._properties[:MOST_PROPERTIES]
+            )
             total = round(sum([attempt.seconds for attempt in attempts]), 3)
             self._record = self.start.ended(
-                time, attempts, total, utc_offset, self._failure_line, *self._fixture_fields(), self.peak_memory
+                time,
+                attempts,
+                total,
+                utc_offset,
+                self._failure_line,
+                *self._fixture_fields(),
+                self.peak_memory,
+                properties,
             )
         return self._record
 

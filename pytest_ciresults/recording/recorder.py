@@ -217,9 +217,11 @@ class Recorder:
             self.left_unfinished += 1
             last = execution.attempts[-1]
             assert last.stay
-            if last.result not in FAILING:  # it had skipped on too few devices, which is no verdict
+            if last.crowded_out or last.result not in FAILING:  # a skip on too few devices is no verdict either
                 execution.retry(last.stay.end, execution.start._replace(logs=()))
-                execution.cut("interrupted", f"{why} with all devices", last.stay.end)
+                execution.cut(
+                    "interrupted", f"{why} {'alone' if last.crowded_out else 'with all devices'}", last.stay.end
+                )
             self._emit(execution.record(last.stay.end, self.run.utc_offset))
         while self._reopened:
             for start in self._reopened.popitem()[1]:

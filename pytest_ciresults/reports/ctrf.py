@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import json
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import Any
 
 from .. import __version__
 from ..results.legs import Results
-from ..results.records import Case
+from ..results.records import Attempt, Case
 from ..results.timeline import Timeline
-from .gate import incompleteness
 from .words import in_three_words
 
 _ENVIRONMENT = {
@@ -21,8 +20,8 @@ _ENVIRONMENT = {
 }  # fmt: skip
 
 
-def as_ctrf(results: Results) -> Iterator[str]:
-    runs, cases, problems = [run for leg in results.legs for run in leg.runs], results.cases, incompleteness(results)
+def as_ctrf(results: Results, problems: Sequence[str]) -> Iterator[str]:
+    runs, cases = [run for leg in results.legs for run in leg.runs], results.cases
     timeline = Timeline(runs)
     counts = Counter(chain(map(_status, cases), ["failed"] * len(problems)))
     summary = {
@@ -34,6 +33,8 @@ def as_ctrf(results: Results) -> Iterator[str]:
     }
     ci = next((run.ci for run in runs if run.ci), {})
     environment = {theirs: ci[ours] for ours, theirs in _ENVIRONMENT.items() if ours in ci}
+    if commit := next((run.commit for run in runs if run.commit), None):
+        environment["commit"] = commit
     yield f'{{"reportFormat": "CTRF", "specVersion": "0.0.0", "generatedBy": "pytest-ciresults {__version__}",\n'
     yield f'"results": {{"tool": {{"name": "pytest"}}, "summary": {json.dumps(summary)},\n'
     yield f'"environment": {json.dumps(environment)}, "tests": ['
@@ -52,9 +53,10 @@ def _test(case: Case, leg: str, timeline: Timeline) -> dict[str, Any]:
     optional = {
         "message": case.message,
         "filePath": case.file,
-        "line": case.failure_line or case.line,
+        "line": case.line,
         "tags": [*filter(None, [case.level]), *["quarantined"] * case.quarantined],
         "retries": max(len(case.attempts) - 1, 0),
+        "retryAttempts": [_retry(number, each) for number, each in enumerate(case.attempts[:-1], 1)],
         "flaky": case.flaky,
     }
     return {
@@ -67,9 +69,18 @@ def _test(case: Case, leg: str, timeline: Timeline) -> dict[str, Any]:
         "suite": [leg, case.stem],
         "device": device,
         "threadId": f"{case.ip}/{device}",
-        "extra": {"host": case.ip, "envType": case.env_type},
+        "extra": {
+            "host": case.ip,
+            "envType": case.env_type,
+            **({"properties": dict(case.properties)} if case.properties else {}),
+        },
         **{key: value for key, value in optional.items() if value},
     }
+
+
+def _retry(number: int, attempt: Attempt) -> dict[str, Any]:
+    facts = {"attempt": number, "status": in_three_words(attempt.result), "duration": _milliseconds(attempt.seconds)}
+    return {**facts, "message": attempt.message} if attempt.message else facts
 
 
 def _status(case: Case) -> str:

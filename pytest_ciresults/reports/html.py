@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -22,22 +23,25 @@ _PAGE = Path(__file__).with_name("page")
 
 def as_html(results: Results, summary: Summary, folder: Path) -> str:
     """``folder`` is where the page will lie. Its links to logs start there."""
+    facts = {"summary": summary, "wording": wording, "duration": duration, "data": _data(results, summary, folder)}
+    return render_page("page", ("data", "memory", "timeline", "cases"), **facts)
+
+
+def render_page(template: str, scripts: Sequence[str], **facts: object) -> str:
     import jinja2
 
     environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(_PAGE), autoescape=True, undefined=jinja2.StrictUndefined,
-        trim_blocks=True, lstrip_blocks=True,
-    )  # fmt: skip
+        loader=jinja2.FileSystemLoader(_PAGE),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    page = environment.get_template("page.html").render(
-        summary=summary,
-        wording=wording,
-        duration=duration,
-        data=_data(results, summary, folder),
+    page = environment.get_template(f"{template}.html").render(
         style=(_PAGE / "page.css").read_text(encoding="utf-8"),
-        scripts=[
-            (_PAGE / f"{name}.js").read_text(encoding="utf-8") for name in ("data", "memory", "timeline", "cases")
-        ],
+        scripts=[(_PAGE / f"{name}.js").read_text(encoding="utf-8") for name in ("dom", *scripts)],
+        **facts,
     )
     return storable(page)
 

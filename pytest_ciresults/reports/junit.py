@@ -1,15 +1,18 @@
-"""Results as JUnit XML. A testcase may hold no properties, so each device is a testsuite that has them."""
+"""Results as JUnit XML. Each device is a testsuite, with its host and id as properties.
+
+GitLab and Jenkins key a test's history by the name of its suite, so by default all suites of a leg have the leg's name.
+"""
 
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import timedelta, timezone
 from xml.sax.saxutils import escape, quoteattr
 
 from ..results.legs import Results
 from ..results.records import Case
 from ..util.text import storable
-from .gate import incompleteness
 
 _ELEMENTS = {
     "fail": "failure", "error": "error", "crash": "error", "timeout": "error", "interrupted": "error",
@@ -17,21 +20,20 @@ _ELEMENTS = {
 }  # fmt: skip
 
 
-def as_junit(results: Results) -> Iterator[str]:
+def as_junit(results: Results, problems: Sequence[str], suite_per_device: bool) -> Iterator[str]:
     suites = defaultdict(list)
     for leg in results.legs:
         for case in leg.cases:
             suites[leg.name, case.ip, case.env_type, case.devices].append(case)
-    problems = incompleteness(results)
     totals = _totals(results.cases, len(problems))
     del totals["skipped"]
     yield f'<?xml version="1.0" encoding="utf-8"?>\n<testsuites{_attributes(totals)}>\n'
     for (leg_name, ip, env_type, devices), cases in suites.items():
         properties = {"leg": leg_name, "host": ip, "env_type": env_type, "device": "+".join(devices)}
-        own = {"name": f"{leg_name} on {ip} device {properties['device']}", "hostname": ip, **_totals(cases)}
-        yield f"<testsuite{_attributes({**own, 'timestamp': cases[0].start_time.isoformat('T', 'seconds')})}>\n"
-        listed = "".join(f"<property{_attributes({'name': k, 'value': v})}/>" for k, v in properties.items())
-        yield f"<properties>{listed}</properties>\n"
+        name = f"{leg_name} on {ip} device {properties['device']}" if suite_per_device else leg_name
+        own = {"name": name, "hostname": ip, **_totals(cases)}
+        yield f"<testsuite{_attributes({**own, 'timestamp': _timestamp(cases[0])})}>\n"
+        yield f"{_properties(properties.items())}\n"
         yield from map(_testcase, cases)
         yield "</testsuite>\n"
     if problems:  # or a dashboard would show a killed run as green
@@ -41,6 +43,17 @@ def as_junit(results: Results) -> Iterator[str]:
             yield f'<testcase classname="ciresults" name="results are complete">{error}</testcase>\n'
         yield "</testsuite>\n"
     yield "</testsuites>\n"
+
+
+def _timestamp(case: Case) -> str:
+    """Jenkins takes one without a zone for UTC. A bare CSV has none to give."""
+    zone = None if case.utc_offset is None else timezone(timedelta(seconds=case.utc_offset))
+    return case.start_time.replace(tzinfo=zone).isoformat(timespec="seconds")
+
+
+def _properties(pairs: Iterable[tuple[str, str]]) -> str:
+    listed = "".join(f"<property{_attributes({'name': name, 'value': value})}/>" for name, value in pairs)
+    return f"<properties>{listed}</properties>"
 
 
 def _element(case: Case) -> str | None:
@@ -75,6 +88,8 @@ def _testcase(case: Case) -> str:
     elif case.flaky:
         earlier = ({"type": each.result, "message": each.message} for each in case.attempts if each.is_broken)
         inner = "".join(f"<flakyFailure{_attributes(fields)}/>" for fields in earlier)
+    names += f" file={_quoted(case.file)}" if case.file else ""
+    inner = _properties(case.properties) + inner if case.properties else inner
     return f'<testcase {names} time="{case.seconds:.3f}">{inner}</testcase>\n'
 
 

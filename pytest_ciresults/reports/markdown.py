@@ -21,15 +21,15 @@ def as_markdown(summary: Summary, limit: int = STEP_SUMMARY_BYTES) -> str:
     head = room.take(_head(summary))
     if not head:
         return ""
-    problems = [room.take(f"- {_text(problem)}\n") for problem in summary.problems[:MOST_PROBLEMS]]
+    problems = [room.take(f"- {literally(problem)}\n") for problem in summary.problems[:MOST_PROBLEMS]]
     names = [room.take(_failure(failure, summary)) for failure in summary.failures]
-    legs = room.take(_table(legs_table(summary))) if summary.legs else ""
+    legs = room.take(as_table(legs_table(summary))) if summary.legs else ""
     for index, failure in enumerate(summary.failures[:MESSAGES]):
         if names[index]:
             names[index] += room.take(_message(failure.message)) if failure.message else ""
             names[index] += room.take(_next_steps(failure))
-    details = [room.take(_table(table)) for table in detail_tables(summary)]
-    notes = [room.take(f"\nNote: {_text(note)}\n") for note in summary.notes]
+    details = [room.take(as_table(table)) for table in detail_tables(summary)]
+    notes = [room.take(f"\nNote: {literally(note)}\n") for note in summary.notes]
     parts = [head, *_listed("Problems", problems, len(summary.problems)), *_listed("Failures", names, len(names))]
     return "".join([*parts, legs, *details, *notes, "\n_Cut to fit._\n" * room.ran_out])
 
@@ -55,7 +55,7 @@ def _listed(title: str, entries: list[str], total: int) -> list[str]:
 
 def _head(summary: Summary) -> str:
     mark = "✅" if summary.status == "success" else "❌"
-    title = f"{_text(run_title(summary.ci))}\n\n" if summary.ci else ""
+    title = f"{literally(run_title(summary.ci))}\n\n" if summary.ci else ""
     return (
         f"## {mark} {summary.status.capitalize()}: {headline(summary)}\n\n{title}"
         f"Total duration {duration(summary.duration_seconds)}. "
@@ -65,7 +65,7 @@ def _head(summary: Summary) -> str:
 
 def _failure(failure: Incident, summary: Summary) -> str:
     legs = where(failure, summary)
-    return f"- **{failure.result}** {_text(failure.test)}{legs and f' {_text(legs)}'}\n"
+    return f"- **{failure.result}** {literally(failure.test)}{legs and f' {literally(legs)}'}\n"
 
 
 def _message(message: str) -> str:
@@ -75,18 +75,18 @@ def _message(message: str) -> str:
 
 
 def _next_steps(failure: Incident) -> str:
-    logs = [f"  - Log: {_text(path)}\n" for path in failure.logs]
-    return "".join([*logs, f"  - Rerun: {_text(failure.command)}\n"])
+    logs = [f"  - Log: {literally(path)}\n" for path in failure.logs]
+    return "".join([*logs, f"  - Rerun: {literally(failure.command)}\n"])
 
 
-def _table(table: Table) -> str:
+def as_table(table: Table) -> str:
     rule = ["--:" if column in table.numeric else "---" for column in range(len(table.header))]
-    rows = [table.header, rule, *([_text(c) if isinstance(c, UsersText) else c for c in row] for row in table.rows)]
+    rows = [table.header, rule, *([literally(c) if isinstance(c, UsersText) else c for c in row] for row in table.rows)]
     more = f"\n... and {table.left_out} more\n" if table.left_out else ""
     return f"\n### {table.title}\n\n" + "".join(f"| {' | '.join(row)} |\n" for row in rows) + more
 
 
-def _text(text: str) -> str:
+def literally(text: str) -> str:
     """Shown letter for letter. A code span does that, unless the text could close it or look like a tag."""
     text = one_line(shorten(text, 1000))
     if not re.search(r"[`|]|<[A-Za-z/!?]", text):

@@ -9,14 +9,17 @@ from typing import Literal
 
 from ..results.csv.grid import is_result_file
 from ..results.legs import AnyPath, Results
+from ..results.trends.records import Trends
 from ..util.atomic import replacing, write_errors
 from ..util.errors import CiResultsError
 from .ctrf import as_ctrf
+from .gate import incompleteness
 from .html import as_html
 from .junit import as_junit
 from .markdown import as_markdown
 from .plain import as_json, as_text
 from .summary import Summary, summarize
+from .trends import as_quarantine, trends_as_html, trends_as_json, trends_as_markdown, trends_as_text
 
 
 def render_summary(summary: Summary, format: Literal["text", "markdown", "json"] = "text") -> str:
@@ -30,10 +33,34 @@ def write_report(results: Results, output: AnyPath, summary: Summary | None = No
     _write(output, [as_html(results, summary or summarize(results), Path(output).parent)])
 
 
-def export_results(results: Results, output: AnyPath, to: Literal["junit", "ctrf"]) -> None:
+def render_trends(trends: Trends, format: Literal["text", "markdown", "json"] = "text") -> str:
+    renderers = {"text": trends_as_text, "markdown": trends_as_markdown, "json": trends_as_json}
+    if format not in renderers:
+        raise CiResultsError(f"format={format!r}: choose text, markdown or json")
+    return renderers[format](trends)
+
+
+def write_trends(trends: Trends, output: AnyPath) -> None:
+    _write(output, [trends_as_html(trends)])
+
+
+def write_quarantine(trends: Trends, output: AnyPath) -> None:
+    _write(output, [as_quarantine(trends)])
+
+
+def export_results(
+    results: Results,
+    output: AnyPath,
+    to: Literal["junit", "ctrf"],
+    summary: Summary | None = None,
+    *,
+    suite_per_device: bool = False,
+) -> None:
+    """With a ``summary`` of the same results, each of the gate's problems becomes a failing entry."""
+    problems = incompleteness(results) if summary is None else summary.problems
     if to not in ("junit", "ctrf"):
         raise CiResultsError(f"to={to!r}: choose junit or ctrf")
-    _write(output, as_junit(results) if to == "junit" else as_ctrf(results))
+    _write(output, as_junit(results, problems, suite_per_device) if to == "junit" else as_ctrf(results, problems))
 
 
 def _write(output: AnyPath, parts: Iterable[str]) -> None:

@@ -12,7 +12,8 @@ from .words import duration
 
 JSON_VERSION = 1
 MESSAGE_LINES = 4
-WIDEST_PADDING = 90
+WIDEST_CELL = 90
+WIDEST_NAME = 400
 
 
 def as_json(summary: Summary) -> str:
@@ -34,23 +35,28 @@ def _lines(summary: Summary) -> Iterator[str]:
     if summary.failures:
         yield "\nFailures"
     for failure in summary.failures[:MOST_ROWS]:
-        yield one_line(f"  {failure.result}  {failure.test}  {where(failure, summary)}").rstrip()
+        yield one_line(f"  {failure.result}  {_fitted(failure.test, WIDEST_NAME)}  {where(failure, summary)}").rstrip()
         lines = [line for line in failure.message.splitlines() if line.strip()]
         yield from (f"      {one_line(line)[:200]}" for line in lines[:MESSAGE_LINES])
         yield from (one_line(f"      log: {path}") for path in failure.logs)
-        yield one_line(f"      rerun: {failure.command}")
+        yield from [one_line(f"      rerun: {failure.command}")] * (len(failure.command) < 10 * WIDEST_NAME)
     if len(summary.failures) > MOST_ROWS:
         yield f"  ... and {len(summary.failures) - MOST_ROWS} more"
     for table in (legs_table(summary), *detail_tables(summary)):
-        yield from _table_lines(table) if table.rows else ()
+        yield from table_lines(table) if table.rows else ()
     if summary.notes:
         yield "\nNotes"
         yield from (f"  {note}" for note in summary.notes)
 
 
-def _table_lines(table: Table) -> Iterator[str]:
-    rows = [[one_line(cell) for cell in row] for row in (table.header, *table.rows)]
-    widths = [min(max(map(len, column)), WIDEST_PADDING) for column in zip(*rows)]
+def _fitted(text: str, width: int = WIDEST_CELL) -> str:
+    """The end of a name, with its parameters, says more than its middle."""
+    return text if len(text) <= width else f"{text[: width // 3]}...{text[width // 3 + 3 - width :]}"
+
+
+def table_lines(table: Table) -> Iterator[str]:
+    rows = [[_fitted(one_line(cell)) for cell in row] for row in (table.header, *table.rows)]
+    widths = [max(map(len, column)) for column in zip(*rows)]
     yield f"\n{table.title}"
     for row in rows:
         cells = (

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Callable, Literal
 
 from ..results.legs import Leg, Paths, Results, as_paths
-from ..results.records import RESULTS, Case, Result, Run
+from ..results.records import NO_DEVICE, RESULTS, Case, Result, Run
 from ..results.timeline import Timeline
 from ..util.errors import CiResultsError
 from ..util.text import natural_order, storable
@@ -179,7 +179,7 @@ def summarize_part(results: Results, problems: Sequence[str] = (), artifacts: tu
         wall_seconds=_span(cases, (), timeline),
         lower_bound_seconds=max((leg.lower_bound_seconds for leg in legs), default=0.0),
         duration_seconds=_span(cases, runs, timeline),
-        device_count=len({(use.host, use.device) for leg in legs for use in leg.devices}),
+        device_count=len({(use.host, use.device) for leg in legs for use in leg.devices if use.device != NO_DEVICE}),
         # A re-run keeps the files of the legs that had passed, so the latest run speaks for all.
         ci=next((run.ci for run in sorted(runs, key=lambda run: -run.start) if run.ci), {}),
         problems=tuple(map(storable, problems)),

@@ -53,7 +53,7 @@ class Table(NamedTuple):
     numeric: frozenset[int]
 
 
-def _table(title: str, header: str, rows: Sequence[Sequence[str]], *numeric: int) -> Table:
+def table(title: str, header: str, rows: Sequence[Sequence[str]], *numeric: int) -> Table:
     return Table(title, header.split("|"), rows[:MOST_ROWS], max(len(rows) - MOST_ROWS, 0), frozenset(numeric))
 
 
@@ -63,7 +63,7 @@ def legs_table(summary: Summary) -> Table:
          f"{leg.wall_seconds:.1f} s", f"{leg.lower_bound_seconds:.1f} s")
         for leg in summary.legs
     ]  # fmt: skip
-    return _table("Legs", "Leg|Status|Cases|Devices|Duration|Wall time|Lower bound", rows, 3, 4, 5, 6)
+    return table("Legs", "Leg|Status|Cases|Devices|Duration|Wall time|Lower bound", rows, 3, 4, 5, 6)
 
 
 def detail_tables(summary: Summary) -> Iterator[Table]:
@@ -90,22 +90,22 @@ def detail_tables(summary: Summary) -> Iterator[Table]:
         (UsersText(each.leg), UsersText(each.fixture), str(each.setups), f"{each.seconds:.1f} s")
         for each in summary.fixtures
     ]
-    for table in (
-        _table("Flaky", "Leg|Test|First attempt", flaky),
-        _table("Quarantined", "Leg|Test|Result|Message", quarantined),
-        _table("Skipped", "Leg|Cases|Reason", skips, 1),
-        _table("Slowest", "Leg|Test|Time", slowest, 2),
-        _table("Most memory", "Leg|Test|Peak|Declared", _memory_rows(summary.hungriest), 2, 3),
-        _table("More memory than declared", "Leg|Test|Peak|Declared", _memory_rows(summary.over_declared), 2, 3),
-        _table("Fixtures set up more than once", "Leg|Fixture|Set-ups|Time", fixtures, 2, 3),
-        _table("Devices", "Leg|Host|Device|Cases|Busy|Of wall time", devices, 3, 4, 5),
+    for each_table in (
+        table("Flaky", "Leg|Test|First attempt", flaky),
+        table("Quarantined", "Leg|Test|Result|Message", quarantined),
+        table("Skipped", "Leg|Cases|Reason", skips, 1),
+        table("Slowest", "Leg|Test|Time", slowest, 2),
+        table("Most memory", "Leg|Test|Peak|Declared", _memory_rows(summary.hungriest), 2, 3),
+        table("More memory than declared", "Leg|Test|Peak|Declared", _memory_rows(summary.over_declared), 2, 3),
+        table("Fixtures set up more than once", "Leg|Fixture|Set-ups|Time", fixtures, 2, 3),
+        table("Devices", "Leg|Host|Device|Cases|Busy|Of wall time", devices, 3, 4, 5),
     ):
-        if table.rows:
-            yield table if len(summary.legs) > 1 else _without_first_column(table)
+        if each_table.rows:
+            yield each_table if len(summary.legs) > 1 else _without_first_column(each_table)
     if warnings := [(first_line(f"{w.category}: {w.message}"), UsersText("; ".join(w.legs))) for w in summary.warnings]:
-        yield _table("Warnings", "Warning|Legs", warnings)
+        yield table("Warnings", "Warning|Legs", warnings)
     if artifacts := [(UsersText(each.name), size(each.size), UsersText(each.digest)) for each in summary.artifacts]:
-        yield _table("Artifacts", "Name|Size|Digest", artifacts, 1)
+        yield table("Artifacts", "Name|Size|Digest", artifacts, 1)
 
 
 def _memory_rows(uses: Sequence[MemoryUse]) -> list[Sequence[str]]:

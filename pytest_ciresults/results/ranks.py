@@ -69,7 +69,16 @@ class JointCase:
         if case.failed and names_ranks:
             attempts[-1] = replace(attempts[-1], message=_naming_ranks(leader, ends))
         fixtures = (case.module_fixture_seconds, case.session_fixture_seconds, case.fixtures)
-        return start.ended(max(end, start.time), tuple(attempts), seconds, utc_offset, case.failure_line, *fixtures)
+        return start.ended(
+            max(end, start.time),
+            tuple(attempts),
+            seconds,
+            utc_offset,
+            case.failure_line,
+            *fixtures,
+            case.peak_memory,
+            case.properties,
+        )
 
 
 def _badness(case: Case) -> int:

@@ -105,6 +105,8 @@ class Case:
     declared_memory: int | None = None
     peak_memory: int | None = None
     """The bytes that it would take of a device in a process of its own, with its children."""
+    properties: tuple[tuple[str, str], ...] = ()
+    """What it passed to ``record_property``."""
 
     def beginning(self) -> Start:
         place = (self.level, self.ip, self.env_type, self.devices, self.worker)
@@ -130,6 +132,14 @@ class Case:
             for device in stay.devices:
                 spent[stay.ip, device] = spent.get((stay.ip, device), 0.0) + attempt.seconds
         return spent
+
+    @property
+    def own_seconds(self) -> float:
+        """One attempt, without the shared fixtures that happened to be charged to the case."""
+        shared = self.module_fixture_seconds + self.session_fixture_seconds
+        if len(self.attempts) > 1:
+            return self.attempts[-1].call if shared else self.attempts[-1].seconds
+        return max(self.seconds - shared, 0.0)
 
     @property
     def start_time(self) -> datetime:
@@ -217,13 +227,14 @@ class Start(NamedTuple):
         session_fixture_seconds: float = 0.0,
         fixtures: tuple[FixtureUse, ...] = (),
         peak_memory: int | None = None,
+        properties: tuple[tuple[str, str], ...] = (),
     ) -> Case:
         stem, name = stem_and_name(self.nodeid, self.file)
         return Case(
             self.ip, self.env_type, self.devices, stem, name, self.sequence, attempts[-1].result, seconds,
             self.time, time, self.level, utc_offset, self.nodeid, self.file, self.line, attempts,
             failure_line, module_fixture_seconds, session_fixture_seconds, fixtures, self.worker, self.quarantined,
-            self.declared_memory, peak_memory,
+            self.declared_memory, peak_memory, properties,
         )  # fmt: skip
 
     def cut_short(self, time: float, utc_offset: int, message: str) -> Case:
@@ -358,6 +369,11 @@ class Run:
     """The latest."""
     folder: str = ""
     """Where its file was read from. The paths of logs start there."""
+
+    @property
+    def commit(self) -> str | None:
+        """As the CI tells it, or else git."""
+        return self.ci.get("sha") or (self.code.commit if self.code else None)
 
     @property
     def last_heard(self) -> float:

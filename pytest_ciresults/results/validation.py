@@ -24,13 +24,14 @@ from .legs import Paths, walk
 from .records import Run
 from .result_file import describe_unfinished, report_unfinished, with_journal
 
-Kind = Literal["results", "journal", "golden", "summary", "watchpoints", "timings"]
+Kind = Literal["results", "journal", "golden", "summary", "watchpoints", "timings", "trends"]
 
 _SIGNS: tuple[tuple[Kind, str], ...] = (
     ("journal", r'\s*\{[^\n]*"event"\s*:'),
     ("golden", r'\s*\[\s*(\]\s*$|\{\s*"(watchpoint_hit|name"))'),
     ("watchpoints", r'\s*\{.*"watchpoints"\s*:'),
     ("timings", r'\s*\{.*"env_types"\s*:'),
+    ("trends", r'\s*\{.*"legs"\s*:\s*\[\s*\{\s*"name"[^{]*"runs"\s*:'),
     ("summary", r'\s*\{.*"(wall_seconds|counts|legs)"\s*:'),
 )
 

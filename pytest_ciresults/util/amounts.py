@@ -26,7 +26,7 @@ class Amount(NamedTuple):
 def amount(given: object) -> Amount | None:
     """None if it is no amount."""
     if type(given) is int or type(given) is float:
-        return Amount(int(given)) if given == 0 or 1 <= given < 2**59 else None
+        return Amount(int(given)) if given == 0 or (1 if type(given) is int else 1024) <= given < 2**59 else None
     match = (
         re.fullmatch(r"([0-9]{1,18}(?:\.[0-9]+)?) ?([a-z]*|%)", given.strip().lower())
         if isinstance(given, str)

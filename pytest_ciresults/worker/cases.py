@@ -198,7 +198,7 @@ class Cases:
         if self._clocks:
             self._clocks.begin_attempt(0.0 if self._plan.fresh else self._plan.timeout)
         if self.meter and not plan.fresh:
-            self.meter.begin(case)
+            self.meter.begin(case, nodeid)
         handled = yield
         self.running = None
         if self._clocks:
@@ -239,7 +239,7 @@ class Cases:
         return self._with_shared_teardowns((yield))
 
     def _with_shared_teardowns(self, report: pytest.TestReport) -> pytest.TestReport:
-        if self._torn_down_for_others and report.failed and report.when == "teardown":
+        if self._torn_down_for_others and report.failed and report.when != "call":
             setattr(report, SHARED_TEARDOWNS, list(self._torn_down_for_others))
         return report
 
@@ -273,10 +273,9 @@ class Cases:
             )
         cancel_pytest_timeout(item)  # the fresh process keeps that time itself
         environment = {**dict.fromkeys(os.environ), **(self._environment or {})}
+        address = self.plans.address(item)._replace(is_alone=self.meter is None or self.meter.is_alone)
         environment.pop(FAMILY_VARIABLE, None)  # or our guardian would take that process's guardian for one of ours
-        self._link.send(
-            messages.RunFresh(self.plans.address(item), environment, str(self._config.invocation_params.dir))
-        )
+        self._link.send(messages.RunFresh(address, environment, str(self._config.invocation_params.dir)))
         with self.waiting():
             while not isinstance(answer := self._link.receive(), messages.FreshEnded):
                 pass  # `Leave` takes effect after this case

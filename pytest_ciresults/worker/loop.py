@@ -14,7 +14,7 @@ from collections.abc import Generator
 import pytest
 
 from ..compat.plugins import cancel_pytest_timeout
-from ..compat.pytest import has_fixtures_up, late_nextitem, tear_down_for
+from ..compat.pytest import has_fixtures_up, late_nextitem, tear_down_for, warn
 from ..compat.xdist import announce_case, interactor_of
 from ..protocol.briefing import Connection
 from ..protocol.messages import Ask, RunCases
@@ -62,7 +62,7 @@ class AskingLoop:
                 # Until its teardown, any item will do as the next.
                 self._last = self._items[case]
                 protocol(item=self._last, nextitem=self._items[self._batch[0] if self._batch else case])
-                if self._cases.meter and self._cases.meter.has_grown:  # the next case was chosen without knowing that
+                if self._shares and self._cases.meter and self._cases.meter.has_grown:  # the planner did not know that
                     self._batch.clear()
                     self._claimed = None
         self._tear_down_the_rest()
@@ -74,6 +74,7 @@ class AskingLoop:
             call = pytest.CallInfo.from_call(lambda: tear_down_for(item, None), "teardown", reraise=KeyboardInterrupt)
             if call.excinfo:
                 item.ihook.pytest_runtest_logreport(report=pytest.TestReport.from_item_and_call(item, call))
+                warn(item.config, f"a session fixture failed in its teardown: {call.excinfo.exconly()}")
 
     def _expected(self, can_wait: bool = False) -> int | None:
         """The case that comes next, unless the controller takes it back first."""

@@ -6,6 +6,7 @@ import gc
 import os
 import sys
 import threading
+from collections import Counter
 from collections.abc import Generator
 from contextlib import suppress
 from time import thread_time
@@ -38,8 +39,10 @@ class MemoryMeter:
         self._hook = config.hook.pytest_ciresults_memory_used
         self._is_resident = pool.platform == "cpu" and not self._hook.get_hookimpls()
         self._cards = [NvidiaDevice(pool, each) for each in self._devices] if pool.platform == "cuda" else []
-        self._free_at_first = [card.capacity() for card in self._cards]
-        self.is_alone = bool(briefing.only)
+        self._free_at_first: list[int | None] = [None] * len(self._cards)
+        """What each card would have free without this process, as of the start of a case that has it to itself."""
+        self._pid = os.getpid()
+        self.is_alone = all(each.is_alone for each in briefing.only) and not (briefing.shares and not briefing.only)
         """Whether no other case runs on the device."""
         self._collected = Collected(0, None)
         self._lock = threading.Lock()
@@ -51,12 +54,14 @@ class MemoryMeter:
         """The rest of the total, by the key of its fixture, or under "" where none explains it."""
         self._new_fixtures: list[str] = []
         self._foreign = 0
+        self._function = ""
+        self._left_by: Counter[str] = Counter()
         self.has_grown = False
         """Whether the last case has left memory behind that the planner has not allowed for."""
         threading.Thread(target=self._keep_sampling, name="ciresults-memory", daemon=True).start()
 
     def _sample(self) -> int | None:
-        pids = family_of(os.getpid())
+        pids = family_of(self._pid)
         if self._hook.get_hookimpls() and not self._is_broken:
             try:
                 if (used := self._hook(config=self._config, devices=self._devices, pids=pids)) is not None:
@@ -72,15 +77,16 @@ class MemoryMeter:
     def _used_on(self, number: int, pids: list[int]) -> int | None:
         card, before = self._cards[number], self._free_at_first[number]
         used = card.used_by(pids)
-        if used is None and self.is_alone and before and (capacity := card.capacity()):
-            return max(before.free - capacity.free, 0)  # all that has gone is ours
+        if used is None and before and (capacity := card.capacity()):
+            return max(before - capacity.free, 0)  # all that has gone is ours
         return used
 
     def _keep_sampling(self) -> None:
         pause, seconds = threading.Event(), SHORTEST_PAUSE
         while not pause.wait(seconds):
             began = thread_time()
-            self._note_peak()
+            with suppress(Exception):  # a test may have replaced something that the vendor's library needs
+                self._note_peak()
             seconds = max(SHORTEST_PAUSE, PAUSE_PER_COST * (thread_time() - began))
 
     def _note_peak(self) -> None:
@@ -93,11 +99,16 @@ class MemoryMeter:
         self._base = self._total = self._sample() or 0
         return Holding(self._total, {})
 
-    def begin(self, case: int) -> None:
+    def begin(self, case: int, nodeid: str) -> None:
         jobs, fixtures = self._collected.jobs, self._collected.fixtures
         own = {fixtures[each].key for each in jobs[case].fixtures} if jobs else self._kept.keys() - {""}
         self._foreign = sum(size for key, size in self._kept.items() if key not in own)
+        # What another parameter of the same test has left may be a cache, which this one uses too.
+        self._function = nodeid.partition("[")[0]
+        self._foreign -= min(self._left_by[self._function], self._kept.get("", 0))
         self._new_fixtures.clear()
+        now = [card.capacity() if self.is_alone else None for card in self._cards]
+        self._free_at_first = [each.free + self._total if each else None for each in now]
         if self._is_resident:
             take_resident_peak()
         self._peak, self._is_measuring = None, True
@@ -115,7 +126,7 @@ class MemoryMeter:
         try:
             return (yield)
         finally:
-            if not self._is_resident:
+            if not self._is_resident and os.getpid() == self._pid:  # in a fork, the lock may be held for ever
                 self._note_peak()
 
     def end(self) -> tuple[int | None, Holding]:
@@ -143,6 +154,7 @@ class MemoryMeter:
             unexplained = unexplained_before
         if unexplained > NOTABLE:
             self._kept[""] = unexplained
+            self._left_by[self._function] += max(unexplained - unexplained_before, 0)
         self.has_grown, self._total = total > self._total + NOTABLE and bool(self._kept), total
 
 

@@ -54,7 +54,7 @@ def plan_for(config: pytest.Config, briefing: Briefing, needs: Needs, quarantine
     if must_be_apart and hasattr(config.option, "dist"):
         needs = needs._replace(isolate=True)
     plan = _placed(config, briefing, needs)
-    if needs.memory and not plan.refusal:
+    if needs.memory and needs.devices != 0 and not plan.refusal:
         plan = _with_memory(config, briefing, plan, needs.memory)
     return plan._replace(retries=0 if plan.refusal else retries, quarantined=quarantined)
 
@@ -62,8 +62,6 @@ def plan_for(config: pytest.Config, briefing: Briefing, needs: Needs, quarantine
 def _with_memory(config: pytest.Config, briefing: Briefing, plan: Plan, memory: Amount) -> Plan:
     """The planner of shared devices gives a case a device that is too small only if it has no other."""
     assert briefing.host
-    if briefing.view == "no device":
-        return plan
     stated = settings_of(config).ci_device_memory
     sizes = _sizes(briefing.host.pool, stated)
     own = min((sizes[each] for each in plan.devices or briefing.devices if each in sizes), default=0)

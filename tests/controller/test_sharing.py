@@ -59,7 +59,7 @@ def peaks(project):
         ("1.5g", Amount(3 * 2**29)),
         ("25%", Amount(share=0.25)),
         (4096, Amount(4096)),
-        *((bad, None) for bad in ("6 gigs", "120%", "-1GiB", "1,5GiB", 0.25, True, float("nan"))),
+        *((bad, None) for bad in ("6 gigs", "120%", "-1GiB", "1,5GiB", 0.25, 1.5, True, float("nan"))),
     ],
 )
 def test_amounts_as_people_write_them(given, expected):
@@ -320,3 +320,109 @@ def test_a_real_gpu_is_measured_and_shared(project):
     assert all(1024 <= each < 2560 for each in peaks(project).values())
     project.note("second")
     project.record("--ci-devices=0", "--ci-share=2")
+
+
+SMALL = '@pytest.mark.ci_needs(memory="10%")\n'
+NEIGHBOUR = f"{SMALL}def test_neighbour(): note('here'); wait_for('tried'); time.sleep(0.5)\n"
+
+
+def test_source_that_mentions_memory_is_no_sign(project):
+    body = (
+        "def test_it():\n wait_for('here')\n try: note('tried')\n except MemoryError: pass\n assert noted('tried') > 1"
+    )
+    project.write(test_a=NEIGHBOUR + SMALL + body)
+    project.record(*ONE_DEVICE, "--ci-share=2", status=1)
+
+
+def test_a_fixture_that_found_no_memory_does_not_fail_its_other_cases(project):
+    project.write(
+        test_a=NEIGHBOUR,
+        test_b="""
+        pytestmark = pytest.mark.ci_needs(memory="10%")
+
+        @pytest.fixture(scope="module")
+        def model():
+            wait_for("here")
+            if not noted("tried"):
+                note("tried")
+                raise MemoryError
+
+        @pytest.mark.parametrize("n", range(3))
+        def test_it(model, n): time.sleep(0.4)
+        """,
+    )
+    project.record(*ONE_DEVICE, "--ci-share=2")
+
+
+def test_a_worker_that_cannot_collect_beside_running_cases_is_done_without(project):
+    cases = f"{SMALL}@pytest.mark.parametrize('n', range(2))\ndef test_it(n): wait_for('imported', 2); time.sleep(1)"
+    project.write(test_a=f"note('imported')\nif noted('imported') > 1: raise MemoryError\n{cases}")
+    assert "could not start beside running cases" in project.record(*ONE_DEVICE, "--ci-share=2").output
+    assert project.results() == {"test_it[0]": "pass", "test_it[1]": "pass"}
+
+
+def test_a_chain_is_not_cut_by_a_case_that_keeps_memory(project):
+    project.plugins = ["dependency"]
+    project.write(
+        test_a="""
+        pytestmark, kept = pytest.mark.ci_needs(devices=2), []
+        @pytest.mark.dependency()
+        def test_first(): kept.append(b"x" * 64 * 2**20)
+        @pytest.mark.dependency(depends=["test_first"])
+        def test_second(): assert False
+        """
+    )
+    project.record("--ci-devices=0-1", "--ci-device-memory=1GiB", status=1)
+
+
+def test_measuring_does_not_touch_a_tests_mocks(project):
+    project.write(
+        test_a="""
+        from unittest import mock
+
+        def test_it():
+            with mock.patch("builtins.open") as opening, mock.patch("os.listdir") as listing:
+                time.sleep(0.5)
+            assert not (opening.called or listing.called)
+        """
+    )
+    project.record(*ONE_DEVICE)
+
+
+def test_a_retry_does_not_go_to_a_cpu_worker_that_lacks_the_case(project):
+    project.write(
+        test_a="""
+        if os.environ["DEVICE_ID"] != "cpu":
+            @pytest.mark.ci_needs(devices=0)
+            def test_it(): note("ran"); assert noted("ran") > 1
+        """
+    )
+    project.record("--ci-devices=0", "--ci-cpu-workers=1", "--ci-retries=1")
+
+
+def test_a_case_that_runs_out_of_memory_after_a_leak_gets_a_fresh_process(project):
+    project.write(
+        test_a="""
+        kept = []
+        @pytest.mark.parametrize("n", range(2))
+        def test_it(n):
+            if kept:
+                raise MemoryError
+            kept.append(b"x" * 100 * 2**20)
+        """
+    )
+    assert "seems to have run out of memory" in project.record(*ONE_DEVICE, "--ci-share=2").output
+
+
+def test_a_cache_that_parameters_share_counts_for_each(project):
+    project.write(
+        test_a="""
+        import functools
+        @functools.cache
+        def model(): return b"x" * 200 * 2**20
+        @pytest.mark.parametrize("n", range(3))
+        def test_it(n): model()
+        """
+    )
+    project.record(*ONE_DEVICE)
+    assert min(peaks(project).values()) > 200

@@ -98,6 +98,16 @@ def test_cases_stay_with_their_costly_fixtures():
     assert shared(jobs, [24], 4, fixtures=fixtures, fixture_seconds=costs).play().setups == Counter(costs.keys())
 
 
+def test_a_fixture_that_all_cases_use_does_not_keep_them_from_sharing():
+    jobs = [declaring(gib, None, fixtures=(0,)) for gib in (4, 4, 4, 23, 23)]
+    options = {"fixtures": [Fixture("setup", "setup", lasting=True)], "fixture_seconds": {"setup": 0.0}}
+    assert shared(jobs, [24], 3, seconds=[3, 3, 3, 1, 1], **options).play().now == 5
+
+
+def test_a_group_has_its_device_to_itself():
+    assert shared([declaring(1, 1, group="g"), declaring(1, 1, group="g"), declaring(1, 1)], [24], 3).play().now == 3
+
+
 def mixed_needs(seed):
     """(GiB, seconds) of 240 cases: 70% small, 20% middling and 10% large."""
     chance = random.Random(seed)
@@ -111,5 +121,4 @@ def test_a_mix_of_needs_ends_near_its_bound():
     for cases in map(mixed_needs, range(5)):
         bound = max(sum(gib * seconds for gib, seconds in cases) / 48, sum(seconds for _, seconds in cases) / 16)
         ratios.append(shared([declaring(*case) for case in cases], [24, 24], 8).play().now / bound)
-    print(ratios)
     assert statistics.median(ratios) < 1.08

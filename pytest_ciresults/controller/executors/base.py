@@ -30,6 +30,8 @@ class Executor(ABC):
     caller: tuple[Executor, RunFresh] | None = None
     """The warm executor that this one stands in for, and its request."""
 
+    is_optional = False
+    """Whether the run can do without its worker, so that a failure to start or to collect is no failure of the run."""
     numbering: Numbering | None = None
     """Set where its worker counts the cases otherwise than the run."""
 

@@ -16,6 +16,8 @@ from .warm import WarmExecutor
 class CpuExecutor(WarmExecutor):
     """Without a device, a suite may collect other cases, or fail to. The run's own collection stays what it is."""
 
+    is_optional = True
+
     def __init__(
         self,
         fleet: Fleet,
@@ -36,5 +38,5 @@ class CpuExecutor(WarmExecutor):
         elif isinstance(event, messages.Started):
             assert self.numbering
             self._tell(self, event._replace(case=self.numbering.to_run[event.case]))
-        elif not (isinstance(event, messages.NotCollected) or getattr(event, "hook", "") == "pytest_collectreport"):
-            self._tell(self, event)
+        else:
+            super()._receive(worker, event)

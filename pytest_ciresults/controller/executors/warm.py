@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Callable
 
+from ...protocol.messages import NotCollected
 from ..fleet import Fleet
 from ..workers import ExecutorEvent, Worker
 from .base import Executor
@@ -18,4 +19,6 @@ class WarmExecutor(Executor):
         self._fleet.start(self.worker)
 
     def _receive(self, worker: Worker, event: ExecutorEvent) -> None:
-        self._tell(self, event)
+        is_of_collection = isinstance(event, NotCollected) or getattr(event, "hook", "") == "pytest_collectreport"
+        if not (self.is_optional and is_of_collection):
+            self._tell(self, event)

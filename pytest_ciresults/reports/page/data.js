@@ -1,6 +1,4 @@
-// The cases, and what the timeline and the table share. Users' text only ever enters the page as text nodes.
-const byId = (id) => document.getElementById(id);
-const data = JSON.parse(byId("data").textContent);
+// The cases, and what the timeline and the table share.
 const legs = data.legs;
 const severalHosts = new Set(legs.flatMap((leg) => leg.lanes.map(([host]) => host))).size > 1;
 const deviceName = ([host, device]) => (severalHosts ? `${host} / ${device}` : device);
@@ -15,12 +13,6 @@ const cases = data.cases.map(([test, code, leg, lanes, start, end, seconds, leve
 
 const MARKS = { pass: "✓", bad: "✕", odd: "↻", idle: "–" };
 const verdict = (item) => `${MARKS[item.look]} ${item.flaky ? "flaky" : item.result}${item.quarantined ? " (quarantined)" : ""}`;
-
-function element(tag, properties = {}, ...children) {
-  const made = Object.assign(document.createElement(tag), properties);
-  made.append(...children);
-  return made;
-}
 
 function duration(seconds) {
   if (seconds < 60) return `${+seconds.toFixed(3)}s`;

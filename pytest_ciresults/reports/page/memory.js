@@ -20,13 +20,9 @@ function drawMemory(leg, index, zero, view) {
   if (!most) return [];
   const across = (time) => Math.min(Math.max((1000 * (time - zero - view.from)) / view.span, 0), 1000).toFixed(1);
   const outline = steps.map(([time, total]) => `H${across(time)}V${(100 - 100 * Math.min(total / size, 1)).toFixed(1)}`);
-  const svg = (tag) => document.createElementNS("http://www.w3.org/2000/svg", tag);
-  const [chart, area] = [svg("svg"), svg("path")];
-  const attributes = { class: "memory", height: MEMORY_HEIGHT, viewBox: "0 0 1000 100", preserveAspectRatio: "none", role: "img" };
-  for (const [name, value] of Object.entries(attributes)) chart.setAttribute(name, value);
-  chart.setAttribute("aria-label", `Memory: at most ${bytes(most)} of ${bytes(size)}`);
-  area.setAttribute("d", `M0 100${outline.join("")}Z`);
-  chart.append(area);
-  const highest = element("span", { className: "number quiet", title: bytes(most) }, `${Math.round(100 * Math.min(most / size, 1))}%`);
-  return [element("div", { className: "lane" }, element("span", { className: "quiet" }, `memory, of ${bytes(size)}`), chart, highest)];
+  const frame = { class: "memory", height: MEMORY_HEIGHT, viewBox: "0 0 1000 100", preserveAspectRatio: "none", role: "img" };
+  const area = shape("path", { d: `M0 100${outline.join("")}Z` });
+  const chart = shape("svg", { ...frame, "aria-label": `Memory: at most ${bytes(most)} of ${bytes(size)}` }, area);
+  const highest = element("span", { className: "number quiet", title: bytes(most) }, `≤ ${Math.round(100 * Math.min(most / size, 1))}%`);
+  return [element("div", { className: "lane" }, element("span", { className: "quiet" }, `cases' memory, of ${bytes(size)}`), chart, highest)];
 }

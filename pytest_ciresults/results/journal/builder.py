@@ -118,6 +118,7 @@ def _case_from(line: Mapping[str, Any], start: Start, run: Run) -> Case:
         line.get("session_fixture_seconds", 0.0),
         tuple(FixtureUse(each["key"], each["phase"], each["seconds"]) for each in uses) if uses else (),
         line.get("peak_memory"),
+        tuple(map(tuple, line.get("properties", ()))),
     )
 
 

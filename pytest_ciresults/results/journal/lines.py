@@ -114,6 +114,8 @@ class JournalLines:
             extras += f',"session_fixture_seconds":{case.session_fixture_seconds:.3f}'
         if case.peak_memory is not None:
             extras += f',"peak_memory":{case.peak_memory}'
+        if case.properties:
+            extras += f',"properties":{json.dumps(case.properties)}'
         if case.fixtures:
             uses = [{"key": key, "phase": phase, "seconds": round(seconds, 4)} for key, phase, seconds in case.fixtures]
             extras += f',"fixtures":{json.dumps(uses, separators=(",", ":"))}'

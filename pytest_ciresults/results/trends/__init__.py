@@ -1,0 +1,1 @@
+"""What many runs show that one cannot: flaky, broken and slower cases, and sick devices."""

@@ -1,0 +1,79 @@
+"""Starting from what a team has: its timings, and its CI's variables."""
+
+import json
+
+import pytest
+
+from pytest_ciresults.config.parallel_jobs import own_part
+from pytest_ciresults.results.ci_identity import ci_identity
+
+SUITE = """
+    class TestIt:
+        @pytest.mark.parametrize("n", ["a.b", "c::d", "e", "f"])
+        def test_it(self, n): time.sleep(0.6 if n == "e" else 0.05)
+"""
+
+
+@pytest.mark.parametrize("name", ["junit.xml", ".test_durations", "old_durations"])
+def test_timings_of_other_tools_put_the_long_case_in_a_shard_of_its_own(project, name):
+    project.write(sub__test_a=SUITE)
+    project.run("--junitxml=junit.xml")
+    seconds = {f"sub/test_a.py::TestIt::test_it[{n}]": 0.6 if n == "e" else 0.05 for n in ("a.b", "c::d", "e", "f")}
+    project.write_file(".test_durations", json.dumps(seconds))
+    project.write_file("old_durations", json.dumps(list(seconds.items())))
+    project.env = {"BUILDKITE_PARALLEL_JOB": "0", "BUILDKITE_PARALLEL_JOB_COUNT": "2"}
+    project.record(f"--ci-history={name}", "--ci-shard=auto")
+    assert list(project.results()) == ["TestIt::test_it[e]"]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"), [("<a><b></a>", "broken XML"), ("<html/>", "not JUnit's"), ('{"a": []}', "not pytest-split's")]
+)
+def test_a_file_of_another_kind_is_refused(project, text, cause):
+    project.write_file("history", text)
+    outcome = project.run("--ci-history=history")
+    assert (outcome.status, cause in outcome.output) == (4, True)
+
+
+def slurm(task, least, most, step, count):
+    names = ("ID", "MIN", "MAX", "STEP", "COUNT")
+    return {f"SLURM_ARRAY_TASK_{name}": str(value) for name, value in zip(names, (task, least, most, step, count))}
+
+
+@pytest.mark.parametrize(
+    ("variables", "part"),
+    [
+        ({"CI_NODE_INDEX": "2", "CI_NODE_TOTAL": "3"}, "2/3"),
+        ({"CI_NODE_TOTAL": "1"}, "1/1"),
+        ({"SYSTEM_JOBPOSITIONINPHASE": "1", "SYSTEM_TOTALJOBSINPHASE": "4"}, "1/4"),
+        (slurm(14, 10, 16, 2, 4), "3/4"),
+    ],
+)
+def test_the_part_of_a_parallel_job(variables, part):
+    assert own_part(variables) == part
+
+
+@pytest.mark.parametrize("variables", [{}, slurm(6, 0, 32, 1, 19)])
+def test_a_part_is_never_guessed(variables):
+    with pytest.raises(ValueError, match=r"give PART/PARTS|not evenly spaced"):
+        own_part(variables)
+
+
+@pytest.mark.parametrize(
+    ("variables", "expected"),
+    [
+        (
+            {"GITLAB_CI": "true", "CI_COMMIT_SHA": "abc", "CI_JOB_URL": "u"},
+            {"provider": "gitlab", "sha": "abc", "url": "u"},
+        ),
+        ({"JENKINS_URL": "j", "GIT_BRANCH": "main"}, {"provider": "jenkins", "branch": "main"}),
+        (
+            {"BUILDKITE": "true", "BUILDKITE_COMMIT": "HEAD", "BUILDKITE_LABEL": "a"},
+            {"provider": "buildkite", "job": "a"},
+        ),
+        ({"TF_BUILD": "True", "BUILD_SOURCEBRANCH": "refs/heads/x"}, {"provider": "azure", "branch": "x"}),
+        ({"BUILD_NUMBER": "7"}, {}),
+    ],
+)
+def test_the_identity_of_a_run(variables, expected):
+    assert ci_identity(variables) == expected

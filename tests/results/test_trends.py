@@ -1,0 +1,124 @@
+"""ciresults trends, and ciresults plan."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from pytest_ciresults import find_trends, validate
+from pytest_ciresults.config.quarantine import Quarantine, read_quarantine
+from pytest_ciresults.results.records import Shard
+from tests.harness import SHARED, needs_shared, validator
+from tests.made import case, write_run
+from tests.results.months import DAY, PLANTED, accused, name_of, write_month
+
+
+def nights(folder, *results, **options):
+    """One case, with a letter for each night, beside one that always passes."""
+    for night, letters in enumerate(zip(*results)):
+        rows = [case(f"t{n}", {"f": "fail"}.get(x, "pass"), retried=x == "r") for n, x in enumerate(letters)]
+        write_run(folder / f"{options.get('label')}{night}.csv", case("good"), *rows, at=night * DAY, **options)
+    return find_trends(folder)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_planted_faults_are_found_and_nothing_else(tmp_path, seed):
+    for planted in (True, False):
+        write_month(tmp_path / str(planted), seed, planted)
+        assert accused(find_trends(tmp_path / str(planted))) == (PLANTED if planted else set())
+
+
+def test_a_break_has_its_date_and_commits_and_every_format_tells_it(ciresults, tmp_path):
+    write_month(tmp_path / "nights", 0, planted=True)
+    call = ciresults("trends", "nights", "--format=json", "-o", "trends.html")
+    validator("trends").validate(told := json.loads(call.output))
+    (broken,) = told["broken"]
+    assert (broken["first_bad"]["date"][:10], broken["first_bad"]["commit"]) == ("2025-01-29", "commit22")
+    assert (told["slower"][0]["since"]["commit"], told["by_level"][0]["name"]) == ("commit17", "level0")
+    Path("trends.json").write_text(call.output)
+    assert [(each.kind, each.findings) for each in validate("trends.json")] == [("trends", ())]
+    outputs = [ciresults("trends", "nights", f"--format={each}").output for each in ("text", "markdown")]
+    assert all(name_of(3) in each and "commit22" in each for each in (*outputs, Path("trends.html").read_text()))
+
+
+@pytest.mark.parametrize("bare", [False, True])
+def test_the_quarantine_file_names_exactly_the_flaky_cases(ciresults, tmp_path, bare):
+    write_month(tmp_path / "nights", 0, planted=True, bare=bare)
+    ciresults("trends", "nights", "--quarantine-file", "flaky.txt")
+    quarantine = Quarantine(read_quarantine(Path("flaky.txt")))
+    assert [number for number in range(80) if quarantine.covers(name_of(number))] == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("results", "kind"),
+    [
+        ("pprpp", "flaky"),
+        ("pfpfp", "flaky"),
+        ("ppfpp", None),
+        ("pfffp", None),
+        ("pppff", "broken"),
+        ("fffff", "broken"),
+        ("pfpfpf", "flaky"),
+        ("pfpfpfffff", "broken"),
+    ],
+)
+def test_what_is_flaky_and_what_is_broken(tmp_path, results, kind):
+    assert accused(nights(tmp_path, results)) == ({(kind, "tests/test_a.py::t0")} if kind else set())
+
+
+def test_one_failure_is_flaky_if_the_same_commit_has_passed(tmp_path):
+    assert len(nights(tmp_path, "ppfpp", ci={"sha": "same"}).flaky) == 1
+
+
+def test_legs_are_kept_apart(tmp_path):
+    nights(tmp_path, "ppppp", label="cpu")
+    trends = nights(tmp_path, "fffff", label="gpu")
+    assert (trends.flaky, [(each.leg, each.last_good) for each in trends.broken]) == ((), [("gpu, CPU_X86", None)])
+
+
+def test_shards_and_copies_are_one_run_and_a_killed_run_stops_no_case(tmp_path):
+    for night in range(8):
+        for part in (1, 2)[: 1 if night > 4 else 2]:
+            options = {
+                "shard": Shard(part, 2, "x"),
+                "label": f"nightly-2025-01-{night + 10}",
+                "status": None if night > 4 else 0,
+            }
+            write_run(tmp_path / f"a/{night}-{part}.csv", case(f"t{part}"), at=night * DAY + part, **options)
+    shutil.copytree(tmp_path / "a", tmp_path / "b")
+    trends = find_trends(tmp_path)
+    assert ([len(leg.runs) for leg in trends.legs], trends.lapsed) == ([8], ())
+
+
+def test_a_device_that_merely_gets_the_bad_cases_is_not_accused(tmp_path):
+    for night in range(20):
+        bad = [case(f"b{n}.py::t", "fail" if (night + n) % 3 == 0 else "pass", 9, "1") for n in range(10)]
+        write_run(tmp_path / f"{night}.csv", *bad, *(case(f"t{n}") for n in range(30)), at=night * DAY)
+    trends = find_trends(tmp_path)
+    assert (trends.devices, len(trends.flaky)) == ((), 10)
+
+
+def test_a_file_that_cannot_be_read_is_named_and_left_out(ciresults):
+    write_run(Path("a.csv"), case("a"))
+    Path("b.csv").write_text("not,results\n1,2\n")
+    call = ciresults("trends", ".")
+    assert (call.status, "left out: b.csv" in call.output, "1 run of 1 leg" in call.output) == (0, True, True)
+
+
+def test_plan_tells_the_wall_time_the_idle_share_and_the_limit(ciresults):
+    write_run(
+        Path("out.csv"),
+        case("long", seconds=40),
+        case("wide", seconds=5, device="0+1"),
+        *(case(f"t{n}", seconds=10) for n in range(7)),
+    )
+    plans = json.loads(ciresults("plan", "out.csv", "--devices=1,2,8", "--format=json").output)["plans"]
+    assert [(each["wall_seconds"], each["idle_share"]) for each in plans] == [(115, 0), (65, 0.0769), (40, 0.625)]
+    assert "tests/test_a.py::long (40s)" in ciresults("plan", "out.csv", "--devices=4", "--shards=1,2").output
+
+
+@needs_shared
+def test_plan_takes_mindspores_own_file(ciresults):
+    output = ciresults("plan", SHARED / "public/ascend910b_level0.csv", "--devices=8", "--format=json").output
+    assert json.loads(output)["plans"][0]["idle_share"] < 0.02
