@@ -113,7 +113,7 @@ def check(project, status, log):
     assert is_green or status != 0, "a good run fails the gate"
     if project.journal("finish"):
         assert [row["Sequence"] for row in project.rows()] == list(map(str, range(len(results)))), "a gap in Sequence"
-    assert "INTERNALERROR" not in log.read_text()
+    assert not (lines := [line for line in log.read_text().splitlines() if "INTERNALERROR" in line]), lines
 
 
 def resume_until_green(project, options, chance):

@@ -30,16 +30,17 @@ def find_trends(
     with collector_paused():
         for leg in archive.legs():
             legs.append(LegRuns(leg.name, tuple(leg.rounds)))
-            accusations = [*failing_devices(leg), *slow_devices(leg)]
+            outages = _outages(leg)
+            accusations = [*failing_devices(leg, outages), *slow_devices(leg)]
             devices += [
                 SickDevice(
                     *places[each.place], each.symptom, len(each.tests), round(each.factor, 2), tuple(each.tests[:3])
                 )
                 for each in accusations
             ]
-            outages = _outages(leg)
             archive.notes += (
-                f"{leg.name}: most cases failed on {leg.rounds[n].date}, which counts for none" for n in outages
+                f"{leg.name}: most cases failed on {leg.rounds[n].date}, so that run is held against no case"
+                for n in outages
             )
             own = _findings(leg, accusations, outages)
             findings += own

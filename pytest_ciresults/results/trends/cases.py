@@ -29,7 +29,9 @@ def stability(test: str, leg: LegSeries, points: Sequence[Point]) -> Flaky | Bro
         is_flaky = bool(commits[0] & commits[1] - {None})
     if streak and points[-1].outcome == FAILED and (streak >= BROKEN_THOUGH_FLAKY or not is_flaky):
         last_good = leg.rounds[before[-1].round] if before else None
-        return Broken(test, leg.name, streak, leg.rounds[verdicts[-streak].round], last_good)
+        first = verdicts[-streak].round
+        runs = sum(point.round >= first and point.outcome == FAILED for point in leg.series[test])
+        return Broken(test, leg.name, runs, leg.rounds[first], last_good)
     return Flaky(test, leg.name, len(verdicts), failures, retried) if is_flaky else None
 
 

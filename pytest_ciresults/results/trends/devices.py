@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import groupby
 from statistics import median
 from typing import Literal, NamedTuple
@@ -28,9 +28,10 @@ class Accusation(NamedTuple):
     tests: Sequence[str]
 
 
-def failing_devices(leg: LegSeries) -> Iterator[Accusation]:
+def failing_devices(leg: LegSeries, outages: Collection[int]) -> Iterator[Accusation]:
     """Sets the failures on a device against those that it would have got if each case's fell at random."""
-    series = {test: _without_breaks(points) for test, points in leg.series.items() if any(x.failed_at for x in points)}
+    failed = ((test, points) for test, points in leg.series.items() if any(point.failed_at for point in points))
+    series = {test: _without_breaks([x for x in points if x.round not in outages]) for test, points in failed}
     # The cases of a file that fail together, as through a fixture, count as one failure.
     together = Counter(
         (_file(test), point.round, place)
