@@ -28,15 +28,14 @@ DAMAGE = {"Result": "fine", "TimeCost": "-1.000", "Start Time": "noon", "Sequenc
 def write_run(path, rows):
     chance, free = random.Random(0), [1736251200.0] * 8
     files = LiveFiles(path, Run("bench", free[0], 0))
-    files.open()
     for number in range(rows):
         device, seconds = free.index(min(free)), round(chance.lognormvariate(0, 1), 3)
         file = f"tests/test_{number // 100}.py"
         place = ("10_0_0_1", "GPU_X86_UBUNTU", (str(device),), "gw0")
         start = Start(number, free[device], f"{file}::test_op[{number}]", file, 1, "level0", *place)
         free[device] = round(free[device] + seconds, 3)
-        files.note(files.lines.start(start))
-        files.add(start.ended(free[device], (Attempt("pass", call=seconds),), seconds, 0))
+        files.started(start)
+        files.ended(start.ended(free[device], (Attempt("pass", call=seconds),), seconds, 0))
     files.note(files.lines.finish(max(free), 0, 0))
     files.close()
 

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from .results.legs import Leg, Results, load_results
     from .results.merging import merge_results
     from .results.records import Attempt, Case, Run
+    from .results.repeats import only_last
     from .results.trends.analysis import find_trends
     from .results.trends.records import Trends
     from .results.validation import Validation, validate
@@ -81,6 +82,7 @@ __all__ = [
     "load_hits",
     "load_results",
     "merge_results",
+    "only_last",
     "render_summary",
     "render_trends",
     "summarize",
@@ -117,6 +119,7 @@ _HOMES = {
     "load_hits": "watchpoints.files",
     "load_results": "results.legs",
     "merge_results": "results.merging",
+    "only_last": "results.repeats",
     "render_summary": "reports.outputs",
     "render_trends": "reports.outputs",
     "summarize": "reports.summary",

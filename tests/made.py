@@ -27,11 +27,11 @@ def write_run(path, *cases, at=0.0, label=None, shard=None, status="as pytest", 
     free, failed = {}, False
     for number, (name, result, seconds, devices, message, level, retried) in enumerate(cases):
         began = max(free.get(device, run.start) for device in devices)
-        free.update(dict.fromkeys(devices, began + seconds))
+        free.update(dict.fromkeys(devices, ended := round(began + seconds, 3)))
         nodeid = storable(name if ".py::" in name else f"tests/test_a.py::{name}")
         start = Start(number, began, nodeid, nodeid.partition("::")[0], 3, level, ip, "CPU_X86", devices, "gw0")
         attempts = (Attempt("fail", message="first try"),) * retried + (Attempt(result, 0, seconds, 0, message),)
-        record = start.ended(began + seconds, attempts, seconds, run.utc_offset)
+        record = start.ended(ended, attempts, seconds, run.utc_offset)
         files.started(start)
         files.ended(record)
         failed |= record.failed

@@ -40,10 +40,15 @@ def add_spelling(parser: argparse.ArgumentParser) -> None:
         "--date-order", choices=("dmy", "mdy", "ymd"), help="the order of day, month and year in 01/07/25"
     )
     group.add_argument("--decimal-mark", choices=(".", ","), metavar="MARK", help="whether 1,234 is a fraction: . or ,")
+    add_encoding(group)
+
+
+def add_encoding(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument("--encoding", metavar="NAME", help="read the files as gbk, cp1252 or the like")
 
 
 def spelling(arguments: argparse.Namespace) -> dict[str, Any]:
-    return {"date_order": arguments.date_order, "decimal_mark": arguments.decimal_mark}
+    return {"date_order": arguments.date_order, "decimal_mark": arguments.decimal_mark, "encoding": arguments.encoding}
 
 
 def add_output(parser: argparse.ArgumentParser, what: str) -> None:
@@ -58,6 +63,7 @@ def add_gate(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--min-passed", metavar="N", type=int, help="require this many passed cases (default: 1)")
     add("--max-skipped", metavar="N", help="allow each leg this many skipped cases, or a share such as 10%%")
+    add("--only-last", action="store_true", help="where a later run did a case again, count only the last")
     add("--expect", metavar="LABEL", action="append", default=[], help="require this leg; repeatable")
     add(
         "--artifact",
@@ -81,11 +87,17 @@ def summary_of(results: Results, arguments: argparse.Namespace) -> Summary:
     )
 
 
-def some_results(paths: Any, arguments: argparse.Namespace) -> Results:
-    """For the commands that have nothing to say without a result file."""
+def results_at(paths: Any, arguments: argparse.Namespace) -> Results:
     from ..results.legs import load_results
+    from ..results.repeats import only_last
 
     results = load_results(paths, **spelling(arguments))
+    return only_last(results) if getattr(arguments, "only_last", False) else results
+
+
+def some_results(paths: Any, arguments: argparse.Namespace) -> Results:
+    """For the commands that have nothing to say without a result file."""
+    results = results_at(paths, arguments)
     if not results.legs:
         raise CiResultsError(f"there is no result file in {', '.join(map(str, paths))}; check the path")
     tell(results.findings)

@@ -21,6 +21,10 @@ class Settings:
         None, "PATH", "Write one row per case to PATH, and a journal beside it.", "file"
     )
     ci_csv_append = switch("Add to the result file, which other pytest calls may share.")
+    ci_csv_first_device = Option(
+        False, None, "Write only the first device of a multi-device case, so that Device ID stays a number.", "switch",
+        passive=True,
+    )  # fmt: skip
     ci_label: Option[str | None] = Option(None, "TEXT", "Name this run, such as the leg of a CI matrix.")
     ci_env_ip: Option[str | None] = Option(
         None, "ADDRESS", "Record ADDRESS as Environment IP (default: the host's own).", passive=True

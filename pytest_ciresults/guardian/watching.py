@@ -69,14 +69,15 @@ class Watch:
                 if chunk:
                     continue
                 self._poll.unregister(self._messages)
-                ended = self._pidfd is None or select.select([self._pidfd], [], [], 0)[0]
-                yield Sign.DIED if ended else Sign.SILENT
             for fd in ready.keys() & self._readable.keys():
                 self.last_input = os.read(fd, 65536)
                 if self.last_input:
                     yield self._readable[fd]
                 else:
                     self._poll.unregister(fd)
+            if self._messages in ready:  # only now, as the dump of a crash is among the inputs
+                ended = self._pidfd is None or select.select([self._pidfd], [], [], 0)[0]
+                yield Sign.DIED if ended else Sign.SILENT
             if self._pidfd in ready:
                 yield Sign.DIED
             for fd in ready.keys() & self._hang_ups.keys():

@@ -10,7 +10,7 @@ import pytest
 
 from ..compat.pytest import crash_message, is_subtest, skip_reason, subtest_name, traceback_places
 from ..protocol.messages import SHARED_TEARDOWNS, FixtureTimed
-from ..results.records import BROKEN, FAILING, Attempt, Case, FixtureUse, Result, Start, Stay
+from ..results.records import BROKEN, FAILING, Attempt, Case, FixtureUse, Result, Start, Stay, make_attempt
 from ..util.clock import wall_time
 from ..util.secrets import keepable
 from ..util.text import storable
@@ -54,6 +54,7 @@ class Execution:
         self._result: Result | None = None
         self._message = ""
         self._failure_line: int | None = None
+        self._place = ""
         self._shared_teardowns: tuple[str, ...] = ()
         self._properties: Sequence[tuple[str, object]] = ()
         self._ended_at: float | None = None
@@ -129,8 +130,12 @@ class Execution:
             self._result = "fail" if report.when == "call" else "error"
         self._message = keepable(prefix + message)
         name = self.start.file.rpartition("/")[2]
-        lines = [line for path, line in traceback_places(report) if path.rpartition("/")[2] == name]
+        places = list(traceback_places(report))
+        lines = [line for path, line in places if path.rpartition("/")[2] == name]
         self._failure_line = lines[-1] if lines else None
+        # pytest names the last place twice, the first time by a shorter path.
+        last = next((f", {path}:{line}" for path, line in places[-2:] if line == places[-1][1]), "")
+        self._place = keepable(f"{report.when}{last}")
 
     def add_fixture(self, timed: FixtureTimed) -> None:
         self._fixtures.append(timed)
@@ -153,6 +158,7 @@ class Execution:
         self._phases[phase] = self._phases.get(phase, 0.0) + unreported
         earlier = f"\n\nBefore that: {self._message}" if self._result in FAILING else ""
         self._result, self._message, self._ended_at = result, keepable(message + earlier), time
+        self._place = phase if self._phases[phase] and result in FAILING else ""
 
     def record(self, time: float, utc_offset: int, seconds: float | None = None) -> Case:
         if self._record is None:
@@ -192,7 +198,7 @@ class Execution:
         # A case whose body never ran has not passed.
         logs = self.start.logs if self._keeps_all_logs or self._result in FAILING else ()
         self._attempts.append(
-            Attempt(
+            make_attempt(
                 self._result or "skip",
                 setup,
                 call,
@@ -202,6 +208,7 @@ class Execution:
                 logs,
                 self.is_crowded_out,
                 self._shared_teardowns,
+                self._place,
             )
         )
         self.failures += self._attempts[-1].is_broken

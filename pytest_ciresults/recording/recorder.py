@@ -15,6 +15,7 @@ from ..util.text import storable
 from .execution import PHASES, Execution, has_failed
 
 if TYPE_CHECKING:
+    from ..config.settings import Settings
     from .resumption import Resumption
 
 # Set on a report that stands for the death of a process: "crash" or "timeout".
@@ -38,7 +39,7 @@ class Recorder:
     """
 
     def __init__(
-        self, run: Run, output: Output | None, resumption: Resumption | None, log_folder: str, keeps_all_logs: bool
+        self, run: Run, output: Output | None, resumption: Resumption | None, log_folder: str, settings: Settings
     ) -> None:
         """``log_folder`` is as the journal should name it."""
         self.run = run
@@ -55,7 +56,8 @@ class Recorder:
         self._output = output
         self.resumption = resumption
         """Set until the selection tells what to take over."""
-        self._log_folder, self._keeps_all_logs = log_folder, keeps_all_logs
+        self._log_folder, self._keeps_all_logs = log_folder, settings.ci_logs_keep == "all"
+        self._lists_first_device = settings.ci_csv_first_device
         self._begun = 0
         self._next_sequence = 0
         self._latest_start = 0.0
@@ -137,7 +139,9 @@ class Recorder:
             started.memory,
             self.usual_seconds(started.case),
             self._in_log_folder([started.log]) if started.log else (),
-            since=time if first else None,
+            (),
+            time if first else None,
+            self._lists_first_device,
         )
 
     def _in_log_folder(self, paths: Sequence[str]) -> tuple[str, ...]:

@@ -82,7 +82,7 @@ class RunRecord:
             self.files.note(self.files.lines.code(run.code))
         home = csv_path.parent if csv_path and settings.ci_csv else config.invocation_params.dir
         log_folder = storable(os.path.relpath(settings.ci_logs, home)) if settings.ci_logs else ""
-        self.recorder = Recorder(run, self.files, self.resumption, log_folder, settings.ci_logs_keep == "all")
+        self.recorder = Recorder(run, self.files, self.resumption, log_folder, settings)
         self.tally = Tally(csv_path and settings.ci_csv, self.recorder, home)
         self.recorder.listeners.append(self.tally.add)
         self.met_deadline = False

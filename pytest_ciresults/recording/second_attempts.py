@@ -31,7 +31,8 @@ class NoSkipAfterFailure:
             # A case that is marked xfail can still crash, or pass when it should not.
             is_marked = failure.result not in ("fail", "error") or failure.message.startswith("[XPASS")
             if not (is_marked and hasattr(report, "wasxfail")):
-                reason = vars(report).pop("wasxfail", None) or skip_reason(report)
+                # Before pytest 8.3, pytest.xfail() puts a word in front.
+                reason = vars(report).pop("wasxfail", "").removeprefix("reason: ") or skip_reason(report)
                 report.outcome = "failed"
                 report.longrepr = f"it had failed, and its retry was skipped: {reason}\nThe failure: {failure.message}"
                 execution.start = execution.start._replace(logs=())  # its worker has not kept that of a skip

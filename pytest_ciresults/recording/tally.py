@@ -112,9 +112,9 @@ class Tally:
     def _device_lines(self) -> list[str]:
         busy = {device: sum(seconds) for device, seconds in self._work.items()}
         if self._all:
-            from ..reports.capacity import busy_seconds
+            from ..reports.capacity import loads_of
 
-            busy = busy_seconds(self._all, self._work, math.inf)
+            busy.update((place, load.busy_seconds(math.inf)) for place, load in loads_of(self._all).items())
         several_hosts = len({ip for ip, _ in self._work}) > 1
         lines = [
             f"{f'{ip} ' * several_hosts}device {device}: {counted(len(seconds), 'case')}, busy {busy[ip, device]:.1f} s"

@@ -2,15 +2,61 @@
 
 from __future__ import annotations
 
+import operator
+from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from itertools import accumulate
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from itertools import chain, count, repeat
+from typing import TYPE_CHECKING
 
-from ..results.legs import Leg
-from ..results.records import NO_DEVICE, Case, Stay
+from ..results.records import NO_DEVICE, Case
+
+if TYPE_CHECKING:
+    from ..results.legs import Leg
 
 Place = tuple[str, str]
 """A host's address, and a device."""
+
+
+@dataclass
+class Load:
+    """The cases of one device."""
+
+    seconds: list[float] = field(default_factory=list)
+    starts: list[float] = field(default_factory=list)
+    """Only a journal's times are fine enough to show that cases overlap, so a bare CSV leaves these empty."""
+    ends: list[float] = field(default_factory=list)
+
+    def busy_seconds(self, wall: float) -> float:
+        """For how long the device had at least one case."""
+        if len(self.starts) < len(self.seconds):
+            return min(sum(self.seconds), wall + 1.0)
+        starts, ends = sorted(self.starts), sorted(self.ends)
+        pauses = list(map(operator.sub, starts[1:], ends))
+        if min(pauses, default=0.0) >= 0:
+            return sum(self.seconds)
+        return min(sum(self.seconds), ends[-1] - starts[0] - sum(each for each in pauses if each > 0))
+
+
+def loads_of(cases: Iterable[Case]) -> dict[Place, Load]:
+    loads: defaultdict[Place, Load] = defaultdict(Load)
+    for case in cases:
+        if case.attempts and case.attempts[0].stay:
+            for place, seconds in case.seconds_by_device().items():
+                loads[place].seconds.append(seconds)
+            for stay in case.stays:
+                for device in stay.devices:
+                    loads[stay.ip, device].starts.append(stay.start)
+                    loads[stay.ip, device].ends.append(stay.end)
+            continue
+        for device in case.devices:
+            load = loads[case.ip, device]
+            load.seconds.append(case.seconds)
+            if case.utc_offset is not None:
+                load.starts.append(case.start)
+                load.ends.append(case.end)
+    return dict(loads)
 
 
 def sizes_of(leg: Leg) -> dict[Place, int]:
@@ -23,51 +69,26 @@ def memory_of(case: Case, size: int) -> int:
     return size if len(case.devices) > 1 else min(max(case.declared_memory or 0, case.peak_memory or 0), size)
 
 
-def busy_seconds(cases: Sequence[Case], seconds: Mapping[Place, Sequence[float]], wall: float) -> dict[Place, float]:
-    """For how long each device had at least one case. ``seconds`` has those of its cases."""
-    stays: defaultdict[Place, list[Stay]] = defaultdict(list)
-    for stay in _exact_stays(cases):
-        for device in stay.devices:
-            stays[stay.ip, device].append(stay)
-    busy = {place: sum(own) for place, own in seconds.items()}
-    for place, own in stays.items():
-        if len(own) >= len(seconds.get(place, ())) and most_at_once(own) > 1:
-            busy[place] = min(busy.get(place, 0.0), _covered(own))
-    # A bare CSV cannot tell overlaps, as its times are whole seconds.
-    return {place: min(each, wall + 1.0) if place not in stays else each for place, each in busy.items()}
+def _most_at_once(loads: list[Load]) -> int:
+    starts = sorted(chain.from_iterable(load.starts for load in loads))
+    ends = sorted(chain.from_iterable(load.ends for load in loads))
+    return max(map(operator.sub, count(1), map(bisect_right, repeat(ends), starts)), default=0)
 
 
-def _exact_stays(cases: Iterable[Case]) -> list[Stay]:
-    """Only a journal's times are fine enough to show that cases overlap."""
-    return [stay for case in cases if case.utc_offset is not None for stay in case.stays]
-
-
-def _covered(stays: Sequence[Stay]) -> float:
-    total, reached = 0.0, 0.0
-    for stay in sorted(stays, key=lambda stay: stay.start):
-        total, reached = total + max(stay.end - max(stay.start, reached), 0.0), max(reached, stay.end)
-    return total
-
-
-def most_at_once(stays: Iterable[Stay]) -> int:
-    steps = [step for stay in stays for step in ((stay.start, 1), (stay.end, -1))]
-    return max(accumulate(change for _, change in sorted(steps)), default=0)
-
-
-def lower_bound(leg: Leg, seconds: Mapping[Place, Sequence[float]], repeated: float) -> float:
+def lower_bound(leg: Leg, loads: Mapping[Place, Load], repeated: float) -> float:
     """No schedule beats the longest case, nor the work over the places, nor memory times seconds over the memory.
 
     ``repeated`` is what shared fixtures cost beyond their first set-up. It counts as distance from the bound.
     """
     hosts = {host.ip: host for run in leg.runs for host in run.hosts}
     cpu_workers = sum(host.cpu_workers for host in hosts.values())
-    on_cpu = {place for place in seconds if cpu_workers and place[1] == NO_DEVICE}
+    on_cpu = [load for (_, device), load in loads.items() if cpu_workers and device == NO_DEVICE]
+    others = [load for (_, device), load in loads.items() if not (cpu_workers and device == NO_DEVICE)]
+    work, cpu_work = (sum(sum(load.seconds) for load in group) for group in (others, on_cpu))
     share = max((host.share for host in hosts.values()), default=1)
-    whole = sum(case.seconds * len(case.devices) for case in leg.cases if len(case.devices) > 1)
-    work = sum(sum(own) for place, own in seconds.items() if place not in on_cpu) + whole * (share - 1)
-    cpu_work = sum(sum(seconds[place]) for place in on_cpu)
-    stays = (stay for stay in _exact_stays(leg.cases) if (stay.ip, *stay.devices) not in on_cpu)
-    places = max((len(seconds) - len(on_cpu)) * share, most_at_once(stays), 1)
+    if share > 1:
+        work += (share - 1) * sum(case.seconds * len(case.devices) for case in leg.cases if len(case.devices) > 1)
+    places = max(len(others) * share, _most_at_once(others), 1)
     bounds = [(work - repeated) / places, (cpu_work - repeated) / max(cpu_workers, 1)]
     if share > 1 and (sizes := sizes_of(leg)):
         uses = (
@@ -75,4 +96,4 @@ def lower_bound(leg: Leg, seconds: Mapping[Place, Sequence[float]], repeated: fl
         )
         area = sum(memory_of(case, size) * each for case, size, each in uses)
         bounds.append((area - repeated * max(sizes.values())) / sum(sizes.values()))
-    return max(*bounds, *(case.seconds for case in leg.cases), 0.0)
+    return max(*bounds, max(map(operator.attrgetter("seconds"), leg.cases), default=0.0))

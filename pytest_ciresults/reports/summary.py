@@ -6,23 +6,26 @@ import hashlib
 import heapq
 import posixpath
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Callable, Literal
 
 from ..results.legs import Leg, Paths, Results, as_paths
 from ..results.records import NO_DEVICE, RESULTS, Case, Result, Run
-from ..results.timeline import Timeline
+from ..results.repeats import notes_on_repeats
+from ..results.timeline import Stretch, Timeline
 from ..util.errors import CiResultsError
 from ..util.text import natural_order, storable
 from . import gate
-from .capacity import busy_seconds, lower_bound
+from .capacity import Load, loads_of, lower_bound
 from .rerun import logs_of, rerun_command
 
 SLOWEST = 10
 NOTABLE = 0.1  # seconds that a fixture must have wasted to be named
 
 Status = Literal["success", "failure"]
+_CasesByLeg = Mapping[str, Sequence[Case]]
 
 
 @dataclass(frozen=True)
@@ -39,7 +42,7 @@ class LegSummary:
     status: Status
     counts: Mapping[Result, int]
     wall_seconds: float
-    """From the first start of a case to the last end."""
+    """From the first start of a case to the last end, without the pauses between pytest calls."""
     lower_bound_seconds: float
     """What no schedule on these devices could beat."""
     duration_seconds: float
@@ -122,6 +125,7 @@ class Summary:
     status: Status
     counts: Mapping[Result, int]
     wall_seconds: float
+    """That of the longest leg, as legs may have run at any time."""
     lower_bound_seconds: float
     duration_seconds: float
     device_count: int
@@ -166,110 +170,117 @@ def summarize(
 def summarize_part(results: Results, problems: Sequence[str] = (), artifacts: tuple[Artifact, ...] = ()) -> Summary:
     """Without the checks that take a whole matrix."""
     runs = [run for leg in results.legs for run in leg.runs]
-    timeline, cases = Timeline(runs), results.cases
-    legs = tuple(_leg_summary(leg, timeline) for leg in results.legs)
+    timeline = Timeline(runs)
+    # Most cases are plain passes, which the lists below need not look at again and again.
+    notable = {leg.name: _notable_cases(leg) for leg in results.legs}
+    fixtures = {leg.name: list(_repeated_fixtures(leg.name, notable[leg.name])) for leg in results.legs}
+    stretches = {leg.name: timeline.stretches(leg.runs, leg.bare) for leg in results.legs}
+    legs = tuple(_leg_summary(leg, notable[leg.name], fixtures[leg.name], stretches[leg.name]) for leg in results.legs)
     problems = (*gate.incompleteness(results), *problems)
-    failures = _incidents(results, lambda case: case.fails_gate)
-    timed = ((case, leg.name) for leg in results.legs for case in leg.cases)
-    repeated = (each for leg in results.legs for each in _repeated_fixtures(leg) if each.repeated_seconds >= NOTABLE)
-    slowest = heapq.nlargest(SLOWEST, timed, key=lambda each: each[0].seconds)
+    failures = _incidents(results, notable, lambda case: case.fails_gate)
+    repeated = (each for own in fixtures.values() for each in own if each.repeated_seconds >= NOTABLE)
+    slowest = (
+        SlowCase(case.test, case.seconds, leg.name)
+        for leg in results.legs
+        for case in heapq.nlargest(SLOWEST, leg.cases, key=attrgetter("seconds"))
+    )
+    warned = (str(finding) for finding in results.findings if finding.severity == "warning")
     return Summary(
         status="failure" if problems or failures else "success",
-        counts=_counts(cases),
-        wall_seconds=_span(cases, (), timeline),
+        counts={result: sum(leg.counts[result] for leg in legs) for result in RESULTS},
+        wall_seconds=max((leg.wall_seconds for leg in legs), default=0.0),
         lower_bound_seconds=max((leg.lower_bound_seconds for leg in legs), default=0.0),
-        duration_seconds=_span(cases, runs, timeline),
+        duration_seconds=_duration([each for own in stretches.values() for each in own], runs),
         device_count=len({(use.host, use.device) for leg in legs for use in leg.devices if use.device != NO_DEVICE}),
         # A re-run keeps the files of the legs that had passed, so the latest run speaks for all.
         ci=next((run.ci for run in sorted(runs, key=lambda run: -run.start) if run.ci), {}),
         problems=tuple(map(storable, problems)),
-        notes=tuple(str(finding) for finding in results.findings if finding.severity == "warning"),
+        notes=(*notes_on_repeats(results), *warned),
         legs=legs,
         failures=failures,
-        flaky=_incidents(results, lambda case: case.flaky),
-        slowest=tuple(SlowCase(case.test, case.seconds, leg) for case, leg in slowest),
+        flaky=_incidents(results, notable, lambda case: case.flaky),
+        slowest=tuple(heapq.nlargest(SLOWEST, slowest, key=attrgetter("seconds"))),
         warnings=_warnings(results),
         artifacts=artifacts,
-        skips=_skip_reasons(results),
+        skips=_skip_reasons(notable),
         fixtures=tuple(heapq.nlargest(SLOWEST, repeated, key=lambda each: each.repeated_seconds)),
-        quarantined=_incidents(results, lambda case: case.quarantined),
-        excused=sum(case.quarantined and case.failed for case in cases),
-        hungriest=_memory_uses(results, lambda case: True, SLOWEST),
-        over_declared=_memory_uses(results, lambda case: case.is_over_declared, len(cases)),
+        quarantined=_incidents(results, notable, lambda case: case.quarantined),
+        excused=sum(case.quarantined and case.failed for own in notable.values() for case in own),
+        hungriest=_memory_uses(notable, lambda case: True)[:SLOWEST],
+        over_declared=_memory_uses(notable, lambda case: case.is_over_declared),
     )
 
 
-def _counts(cases: Iterable[Case]) -> dict[Result, int]:
-    counts = Counter(case.result for case in cases)
-    return {result: counts[result] for result in RESULTS}
+def _notable_cases(leg: Leg) -> list[Case]:
+    return [
+        case
+        for case in leg.cases
+        if case.result != "pass" or len(case.attempts) > 1 or case.quarantined or case.fixtures or case.peak_memory
+    ]
 
 
-def _span(cases: Sequence[Case], runs: Sequence[Run], timeline: Timeline) -> float:
-    starts = [*map(timeline.start, cases), *(run.start for run in runs)]
-    ends = [*map(timeline.end, cases), *(run.end or run.start for run in runs)]
-    return round(max(ends) - min(starts), 3) if starts else 0.0
+def _duration(stretches: Sequence[Stretch], runs: Sequence[Run]) -> float:
+    spans = [*stretches, *((run.start, run.end or run.start) for run in runs)]
+    return round(max(end for _, end in spans) - min(start for start, _ in spans), 3) if spans else 0.0
 
 
-def _leg_summary(leg: Leg, timeline: Timeline) -> LegSummary:
-    busy: dict[tuple[str, str], list[float]] = defaultdict(list)
-    for host in (host for run in leg.runs for host in run.hosts):
-        busy.update({(host.ip, device): [] for device in host.devices})  # an idle device counts too
-    for case in leg.cases:
-        for place, seconds in case.seconds_by_device().items():
-            busy[place].append(seconds)
-    wall = _span(leg.cases, (), timeline)
-    in_use = busy_seconds(leg.cases, busy, wall)
+def _leg_summary(
+    leg: Leg, notable: Sequence[Case], fixtures: Sequence[RepeatedFixture], stretches: Sequence[Stretch]
+) -> LegSummary:
+    idle = {(host.ip, device): Load() for run in leg.runs for host in run.hosts for device in host.devices}
+    loads = idle | loads_of(leg.cases)
+    wall = round(sum(end - start for start, end in stretches), 3)
     devices = tuple(
-        DeviceUse(*key, len(busy[key]), round(in_use[key], 3))
-        for key in sorted(busy, key=lambda key: natural_order(" ".join(key)))
+        DeviceUse(*place, len(loads[place].seconds), round(loads[place].busy_seconds(wall), 3))
+        for place in sorted(loads, key=lambda place: natural_order(" ".join(place)))
     )
-    bound = lower_bound(leg, busy, sum(each.repeated_seconds for each in _repeated_fixtures(leg)))
-    counts = _counts(leg.cases)
-    failed = any(case.fails_gate for case in leg.cases) or any(gate.leg_problems(leg))
+    bound = lower_bound(leg, loads, sum(each.repeated_seconds for each in fixtures))
+    counts = Counter(map(attrgetter("result"), leg.cases))
+    failed = any(case.fails_gate for case in notable) or any(gate.leg_problems(leg))
     return LegSummary(
-        leg.name, "failure" if failed else "success", counts, wall, round(bound, 3),
-        _span(leg.cases, leg.runs, timeline), devices,
+        leg.name, "failure" if failed else "success", {result: counts[result] for result in RESULTS}, wall,
+        round(bound, 3), _duration(stretches, leg.runs), devices,
     )  # fmt: skip
 
 
-def _repeated_fixtures(leg: Leg) -> Iterator[RepeatedFixture]:
+def _repeated_fixtures(leg: str, cases: Sequence[Case]) -> Iterator[RepeatedFixture]:
     uses: defaultdict[str, defaultdict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-    for case in leg.cases:
+    for case in cases:
         for key, phase, seconds in case.fixtures:
             uses[key][phase].append(seconds)
     for key, phases in uses.items():
         if (setups := len(phases.get("setup", ()))) > 1:
             total, once = sum(map(sum, phases.values())), sum(map(min, phases.values()))
-            yield RepeatedFixture(key, leg.name, setups, round(total, 3), round(total - once, 3))
+            yield RepeatedFixture(key, leg, setups, round(total, 3), round(total - once, 3))
 
 
-def _skip_reasons(results: Results) -> tuple[SkipReason, ...]:
+def _skip_reasons(notable: _CasesByLeg) -> tuple[SkipReason, ...]:
     """The commonest first. A bare CSV has no reasons."""
     legs_by_reason: defaultdict[str, Counter[str]] = defaultdict(Counter)
-    for leg in results.legs:
-        for case in leg.cases:
+    for leg, cases in notable.items():
+        for case in cases:
             if case.result == "skip" and case.attempts:
-                legs_by_reason[case.message.strip().partition("\n")[0]][leg.name] += 1
+                legs_by_reason[case.message.strip().partition("\n")[0]][leg] += 1
     reasons = (SkipReason(reason, sum(legs.values()), tuple(legs)) for reason, legs in legs_by_reason.items())
     return tuple(sorted(reasons, key=lambda each: -each.cases))
 
 
-def _memory_uses(results: Results, is_chosen: Callable[[Case], object], most: int) -> tuple[MemoryUse, ...]:
+def _memory_uses(notable: _CasesByLeg, is_chosen: Callable[[Case], object]) -> tuple[MemoryUse, ...]:
     """The highest peaks first."""
     uses = (
-        MemoryUse(case.test, leg.name, case.peak_memory, case.declared_memory)
-        for leg in results.legs
-        for case in leg.cases
+        MemoryUse(case.test, leg, case.peak_memory, case.declared_memory)
+        for leg, cases in notable.items()
+        for case in cases
         if case.peak_memory and is_chosen(case)
     )
-    return tuple(heapq.nlargest(most, uses, key=lambda use: use.peak))
+    return tuple(sorted(uses, key=lambda use: -use.peak))
 
 
-def _incidents(results: Results, is_chosen: Callable[[Case], bool]) -> tuple[Incident, ...]:
+def _incidents(results: Results, notable: _CasesByLeg, is_chosen: Callable[[Case], bool]) -> tuple[Incident, ...]:
     """One for each test, by its first case that fails, or else by its first."""
     found: dict[str, tuple[Case, Run | None, dict[str, None]]] = {}
     for leg in results.legs:
-        chosen = list(filter(is_chosen, leg.cases))
+        chosen = list(filter(is_chosen, notable[leg.name]))
         runs = {id(case): run for run in leg.runs for case in filter(is_chosen, run.cases)} if chosen else {}
         for case in chosen:
             first, _, legs = found.setdefault(case.test, (case, runs.get(id(case)), {}))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ..util.amounts import in_binary_units
 from ..util.text import counted
-from .summary import Incident, LegSummary, MemoryUse, Summary
+from .summary import Incident, MemoryUse, Summary
 from .words import duration, size, tally
 
 MOST_ROWS = 200
@@ -18,9 +18,10 @@ def headline(summary: Summary) -> str:
     return tally(summary.counts) + (f" ({counted(excused, 'failure')} in quarantine)" if excused else "")
 
 
-def against_bound(of: Summary | LegSummary) -> str:
+def against_bound(of: Summary) -> str:
     ratio = f" ({of.wall_seconds / of.lower_bound_seconds:.2f}x)" if of.lower_bound_seconds >= 0.1 else ""
-    return f"wall time {of.wall_seconds:.3f} s, lower bound {of.lower_bound_seconds:.3f} s{ratio}"
+    which = " of the longest leg" * (len(of.legs) > 1)
+    return f"wall time{which} {of.wall_seconds:.3f} s, lower bound {of.lower_bound_seconds:.3f} s{ratio}"
 
 
 def run_title(ci: Mapping[str, str]) -> str:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import csv
 import io
-import json
 import os
 import time
 from collections import Counter, defaultdict
@@ -19,6 +18,7 @@ from ..util.atomic import write_atomically
 from ..util.errors import CiResultsError
 from .csv.layout import COLUMNS, HEADER, SEQUENCE, format_row, join_cells
 from .journal.builder import RunBuilder
+from .journal.decoding import decode_line
 from .journal.lines import JournalLines, journal_path
 from .live import Claim, LiveFiles, count_rows, drop_cut_line
 from .records import Case, Run
@@ -139,8 +139,8 @@ def read_runs(path: Path) -> list[Run]:
     builder = RunBuilder()
     with suppress(FileNotFoundError), path.open("rb") as journal:
         for line in journal:
-            with suppress(LookupError, TypeError, ValueError):
-                builder.add(json.loads(line))
+            with suppress(KeyError, ValueError, RecursionError):
+                builder.add(decode_line(line))
     return builder.runs()
 
 

@@ -3,14 +3,21 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from statistics import median
 
 from .legs import Results
 from .records import Case, Result
 
+KINDS = ("newly_failing", "fixed", "added", "removed", "newly_skipped", "slower")
+LEAST_TIMED = 0.05  # seconds; the time of a quicker case is mostly noise
+FEWEST_FOR_PACE = 8  # cases
+NOTABLE_PACE = 1.2
+
 _ByLeg = Mapping[str, list[Case]]
+_Pair = tuple[list[Case], list[Case], tuple[str, ...]]
+"""A test's cases before and after, and the legs of the latter."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +32,15 @@ class CaseChange:
 
 
 @dataclass(frozen=True)
+class Slowdown:
+    """Most cases became slower alike, as on a busy host."""
+
+    ratio: float
+    """The median over the cases."""
+    legs: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class Difference:
     newly_failing: tuple[CaseChange, ...]
     """Includes added cases that fail."""
@@ -33,24 +49,41 @@ class Difference:
     removed: tuple[CaseChange, ...]
     newly_skipped: tuple[CaseChange, ...]
     slower: tuple[CaseChange, ...]
+    """Beyond the slowdown of their leg."""
+    slowdowns: tuple[Slowdown, ...] = ()
 
 
 def diff_results(base: Results, new: Results, *, slower_ratio: float = 1.5, slower_floor: float = 1.0) -> Difference:
     """A passing case is slower if it takes over ``slower_ratio`` times as long, and ``slower_floor`` seconds more."""
     by_nodeid = all(case.nodeid for results in (base, new) for leg in results.legs for case in leg.cases)
     before, after = _by_test(base, by_nodeid), _by_test(new, by_nodeid)
-    found: dict[str, list[CaseChange]] = {kind: [] for kind in Difference.__dataclass_fields__}
+    paces = _paces(pair for test in before.keys() & after.keys() for pair in _comparable(before[test], after[test]))
+    found: dict[str, list[CaseChange]] = {kind: [] for kind in KINDS}
     for test in sorted({*before, *after}):
         kinds: dict[str, CaseChange] = {}
         for was, now, legs in _comparable(before.get(test, {}), after.get(test, {})):
-            for kind in _changes(was, now, slower_ratio, slower_floor):
+            for kind in _changes(was, now, slower_ratio, slower_floor, paces.get(legs, 1.0)):
                 if kind == "added" and test in before:  # only its leg is new
                     continue
                 first = kinds.get(kind) or CaseChange(test, _worst(was), _worst(now), _seconds(was), _seconds(now))
                 kinds[kind] = replace(first, legs=(*first.legs, *legs)) if len(new.legs) > 1 else first
         for kind, change in kinds.items():
             found[kind].append(change)
-    return Difference(**{kind: tuple(changes) for kind, changes in found.items()})
+    slowdowns = (Slowdown(round(pace, 2), legs * (len(new.legs) > 1)) for legs, pace in sorted(paces.items()))
+    return Difference(**{kind: tuple(changes) for kind, changes in found.items()}, slowdowns=tuple(slowdowns))
+
+
+def _paces(pairs: Iterable[_Pair]) -> dict[tuple[str, ...], float]:
+    """For the legs that were slower as a whole."""
+    ratios = defaultdict(list)
+    for was, now, legs in pairs:
+        if _worst(was) == _worst(now) == "pass" and (earlier := _seconds(was) or 0.0) >= LEAST_TIMED:
+            ratios[legs].append((_seconds(now) or 0.0) / earlier)
+    return {
+        legs: pace
+        for legs, own in ratios.items()
+        if len(own) >= FEWEST_FOR_PACE and (pace := median(own)) > NOTABLE_PACE
+    }
 
 
 def _by_test(results: Results, by_nodeid: bool) -> dict[str, dict[str, list[Case]]]:
@@ -61,16 +94,16 @@ def _by_test(results: Results, by_nodeid: bool) -> dict[str, dict[str, list[Case
     return tests
 
 
-def _comparable(before: _ByLeg, after: _ByLeg) -> Iterator[tuple[list[Case], list[Case], list[str]]]:
+def _comparable(before: _ByLeg, after: _ByLeg) -> Iterator[_Pair]:
     """Leg by leg, so one leg's old failure cannot hide another's new one. Legs without a namesake are pooled."""
-    yield from ((before[leg], after[leg], [leg]) for leg in before if leg in after)
-    new_legs = [leg for leg in after if leg not in before]
+    yield from ((before[leg], after[leg], (leg,)) for leg in before if leg in after)
+    new_legs = tuple(leg for leg in after if leg not in before)
     if new_legs or not after:
         was = [case for leg, own in before.items() if leg not in after for case in own]
         yield was, [case for leg in new_legs for case in after[leg]], new_legs
 
 
-def _changes(was: list[Case], now: list[Case], ratio: float, floor: float) -> Iterator[str]:
+def _changes(was: list[Case], now: list[Case], ratio: float, floor: float, pace: float) -> Iterator[str]:
     failed_before, failed_now = (sum(case.fails_gate for case in side) for side in (was, now))
     # Two files with one stem give two rows of one name, and the second may begin to fail too.
     if failed_now > failed_before and (not failed_before or len(was) == len(now)):
@@ -82,7 +115,7 @@ def _changes(was: list[Case], now: list[Case], ratio: float, floor: float) -> It
     elif failed_before and _worst(now) != "xfail" and not any(case.failed for case in now):
         yield "fixed"
     elif _worst(was) == _worst(now) == "pass":
-        earlier, later = _seconds(was) or 0.0, _seconds(now) or 0.0
+        earlier, later = pace * (_seconds(was) or 0.0), _seconds(now) or 0.0
         if later > earlier * ratio and later - earlier > floor:
             yield "slower"
 

@@ -9,14 +9,14 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from ..util.errors import CiResultsError
-from ..util.reading import MIB, JsonFile, read_text
+from ..util.reading import MIB, JsonFile, read_start, read_text
 
 MAX_BYTES = 512 * MIB
 
 
 def foreign_timings(path: Path) -> dict[str, float] | None:
     """Seconds by node id, or by ``dotted_name``. None for a file of neither kind."""
-    start = read_text(path, 2**40, only_start=4096).lstrip()
+    start = read_start(path, 2**40, 4096).lstrip()
     if start.startswith("<"):
         return _from_junit(path)
     if start.startswith(("{", "[")) and not re.match(r'\{[^\n]*"event"\s*:', start):

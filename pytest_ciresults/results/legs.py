@@ -32,6 +32,12 @@ class Leg:
     runs: tuple[Run, ...]
     """Empty for a bare CSV."""
 
+    @property
+    def bare(self) -> list[Case]:
+        """The cases that no journal tells of."""
+        is_all_told = len(self.cases) == sum(len(run.cases) for run in self.runs)
+        return [] if is_all_told else [case for case in self.cases if case.utc_offset is None]
+
 
 @dataclass(frozen=True)
 class Results:
@@ -45,10 +51,14 @@ class Results:
 
 
 def load_results(
-    paths: Paths, *, date_order: DateOrder | None = None, decimal_mark: DecimalMark | None = None
+    paths: Paths,
+    *,
+    date_order: DateOrder | None = None,
+    decimal_mark: DecimalMark | None = None,
+    encoding: str | None = None,
 ) -> Results:
     """Read result CSVs, or folders of them, with the journals beside them."""
-    return as_results(read_files(paths, Spelling(date_order, decimal_mark)))
+    return as_results(read_files(paths, Spelling(date_order, decimal_mark, encoding)))
 
 
 def as_results(files: Sequence[ResultFile]) -> Results:
@@ -85,7 +95,7 @@ def read_files(paths: Paths, spelling: Spelling) -> list[ResultFile]:
                 files.append(ResultFile(path, (), (), (lost,)))
                 continue
             try:
-                file, table = read_result_file(path, spelling)
+                file = read_result_file(path, spelling)
             except NotAResultFile as error:
                 if named or journal.journal_path(path).exists():
                     raise
@@ -94,7 +104,7 @@ def read_files(paths: Paths, spelling: Spelling) -> list[ResultFile]:
                 skipped = Finding(path, 1, 1, severity, "skipped", f"skipped; {error.cause}")
                 files.append(ResultFile(path, (), (), (skipped,), is_a_leg=False))
                 continue
-            if not table.complete:
+            if not file.is_complete:
                 first = next(each for each in file.findings if each.severity == "error" and each.kind != "torn")
                 raise PlacedError(
                     path, f"{first.message}. `ciresults validate` lists all faults", first.line, first.column

@@ -13,14 +13,14 @@ from typing import Any
 
 from ..util.atomic import replacing, write_errors
 from ..util.errors import CiResultsError
-from ..util.reading import collector_paused
+from ..util.reading import collector_paused, lines_of_json
 from .csv.cells import DateOrder, DecimalMark
 from .csv.grid import is_result_file
 from .csv.layout import HEADER, format_row
 from .csv.table import Spelling
 from .findings import Finding
 from .journal.lines import JournalLines, journal_path
-from .journal.reader import numbered_lines
+from .journal.reader import MAX_BYTES
 from .legs import AnyPath, Paths, file_names, read_files
 from .records import Run
 from .result_file import ResultFile
@@ -28,14 +28,19 @@ from .timeline import Timeline
 
 
 def merge_results(
-    paths: Paths, output: AnyPath, *, date_order: DateOrder | None = None, decimal_mark: DecimalMark | None = None
+    paths: Paths,
+    output: AnyPath,
+    *,
+    date_order: DateOrder | None = None,
+    decimal_mark: DecimalMark | None = None,
+    encoding: str | None = None,
 ) -> list[Finding]:
     """Write all rows to ``output``, renumbered by start time. Returns what was noticed while reading.
 
     ``output`` may be among ``paths``. If this fails, it is left as it was.
     """
     target = Path(output)
-    files = read_files(paths, Spelling(date_order, decimal_mark))
+    files = read_files(paths, Spelling(date_order, decimal_mark, encoding))
     if target.is_file() and not target.stat().st_size and not journal_path(target).exists():  # as from mktemp
         files = [file for file in files if os.path.realpath(file.path) != os.path.realpath(target)]
     _refuse_to_destroy(target, files)
@@ -84,7 +89,7 @@ def _joined_journal(files: Sequence[ResultFile], stand_ins: Sequence[Run], folde
     """The runs' own lines, so that keys from a later release survive."""
     for file, name in zip(files, file_names(files)):
         wanted = {run.id for run in file.runs}
-        for _, text in numbered_lines(journal_path(file.path)) if wanted else ():
+        for text in lines_of_json(journal_path(file.path), MAX_BYTES) if wanted else ():
             try:
                 line = json.loads(text)
                 if line["run"] not in wanted or line["event"] == "foreign":

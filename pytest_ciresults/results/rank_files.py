@@ -26,6 +26,7 @@ from ..util.clock import now
 from ..util.errors import CiResultsError
 from .appending import INTERRUPTED, AppendedFiles, lock_of, read_rows, replace_run
 from .csv.layout import format_row
+from .journal.decoding import decode_line
 from .journal.lines import JournalLines, journal_path
 from .live import Claim, is_at
 from .ranks import JointRun, name_ranks
@@ -127,7 +128,7 @@ class RankFiles(AppendedFiles):
                     self._has_spoken = True
                 else:
                     self._has_spoken &= line["event"] != "run"
-                    self._joint.add(line)
+                    self._joint.add(decode_line(text))
 
     def _add_to_log(self, event: str, **fields: object) -> None:
         self.note(json.dumps({"event": event, **fields}) + "\n")

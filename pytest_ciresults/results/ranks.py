@@ -6,9 +6,9 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 from .journal.builder import RunBuilder
+from .journal.decoding import Line
 from .records import Attempt, Case, Run, RunWarning, Start
 
 _NO_TESTS = 5  # pytest's exit status
@@ -109,16 +109,16 @@ class JointRun:
         self._by_number: dict[tuple[int, int], JointCase] = {}
         self._occurrences: Counter[tuple[int, str]] = Counter()
 
-    def add(self, line: Mapping[str, Any]) -> None:
-        rank, record = int(line["run"]), self._builder.add(line)
+    def add(self, line: Line) -> None:
+        rank, record = int(line.run), self._builder.add(line)
         if not self.joined:
-            self.utc_offset = line["utc_offset"]
+            self.utc_offset = line.utc_offset
         self.joined.add(rank)
         if isinstance(record, Start):
             self._begin(rank, record)
         elif isinstance(record, Case):
             self.case_of(rank, record.sequence).ends[rank] = record
-        elif line["event"] == "finish":
+        elif line.event == "finish":
             self.finished.add(rank)
 
     def case_of(self, rank: int, sequence: int) -> JointCase:

@@ -8,6 +8,7 @@ from datetime import datetime, timedelta
 from functools import lru_cache
 from typing import Literal, NamedTuple, get_args
 
+from ..util.compact import SLOTS, Compact, quick_maker
 from ..util.text import storable
 
 Result = Literal["pass", "fail", "error", "skip", "xfail", "xpass", "crash", "timeout", "interrupted"]
@@ -30,8 +31,8 @@ class Stay(NamedTuple):
     end: float
 
 
-@dataclass(frozen=True)
-class Attempt:
+@dataclass(frozen=True, **SLOTS)
+class Attempt(Compact):
     """One try at a case, with the seconds that each phase took."""
 
     result: Result
@@ -47,6 +48,8 @@ class Attempt:
     """Whether it ran out of memory on a device that it shared, which is not the case's fault."""
     shared_teardowns: tuple[str, ...] = ()
     """If it failed in a teardown that ended fixtures which other cases had used: their keys."""
+    place: str = ""
+    """Where it failed, such as ``setup, tests/helpers.py:12``."""
 
     @property
     def is_broken(self) -> bool:
@@ -65,8 +68,8 @@ class FixtureUse(NamedTuple):
     seconds: float
 
 
-@dataclass(frozen=True)
-class Case:
+@dataclass(frozen=True, **SLOTS)
+class Case(Compact):
     """One execution of a test: a row of the CSV, and what the journal adds to it."""
 
     ip: str
@@ -107,11 +110,22 @@ class Case:
     """The bytes that it would take of a device in a process of its own, with its children."""
     properties: tuple[tuple[str, str], ...] = ()
     """What it passed to ``record_property``."""
+    lists_first_device: bool = False
+    """Whether its row has only the first of its devices."""
 
     def beginning(self) -> Start:
         place = (self.level, self.ip, self.env_type, self.devices, self.worker)
         known = (self.quarantined, self.declared_memory)
-        return Start(self.sequence, self.start, self.test, self.file or "", self.line, *place, *known)
+        return Start(
+            self.sequence,
+            self.start,
+            self.test,
+            self.file or "",
+            self.line,
+            *place,
+            *known,
+            lists_first_device=self.lists_first_device,
+        )
 
     def reopened(self) -> Start:
         """The case as one that waits for another attempt."""
@@ -188,6 +202,9 @@ class Case:
         return self.result == "pass" and any(attempt.is_broken for attempt in self.attempts)
 
 
+make_attempt, _make_case = quick_maker(Attempt), quick_maker(Case)
+
+
 class Start(NamedTuple):
     """What is known of a case when it begins."""
 
@@ -211,6 +228,7 @@ class Start(NamedTuple):
     """The attempts that have ended, each with its stay."""
     since: float | None = None
     """When a later attempt than the first began. None while the case waits for it."""
+    lists_first_device: bool = False
 
     @property
     def is_waiting(self) -> bool:
@@ -230,11 +248,11 @@ class Start(NamedTuple):
         properties: tuple[tuple[str, str], ...] = (),
     ) -> Case:
         stem, name = stem_and_name(self.nodeid, self.file)
-        return Case(
+        return _make_case(
             self.ip, self.env_type, self.devices, stem, name, self.sequence, attempts[-1].result, seconds,
             self.time, time, self.level, utc_offset, self.nodeid, self.file, self.line, attempts,
             failure_line, module_fixture_seconds, session_fixture_seconds, fixtures, self.worker, self.quarantined,
-            self.declared_memory, peak_memory, properties,
+            self.declared_memory, peak_memory, properties, self.lists_first_device,
         )  # fmt: skip
 
     def cut_short(self, time: float, utc_offset: int, message: str) -> Case:

@@ -5,15 +5,20 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 
 from ..util.text import counted
-from .csv.consistency import check_sequence
+from .csv.consistency import check_sequence, check_times
+from .csv.grid import find_header
+from .csv.layout import HEADER, format_row
 from .csv.table import Spelling, Table, read_table
 from .findings import Finding, Findings
 from .journal.lines import journal_path
 from .journal.reader import read_journal
 from .records import Case, Run
+
+_CHUNK = 1000  # rows
 
 
 @dataclass(frozen=True)
@@ -26,28 +31,50 @@ class ResultFile:
     findings: tuple[Finding, ...]
     is_a_leg: bool = True
     """Even without a row. False for a foreign file, and where rows were left out as another file has them."""
+    is_complete: bool = True
+    """False if a row was left out as unreadable."""
 
     @property
     def cases(self) -> list[Case]:
         return [*self.bare, *(case for run in self.runs for case in run.cases)]
 
 
-def read_result_file(path: Path, spelling: Spelling) -> tuple[ResultFile, Table]:
-    findings = Findings(path)
-    table = read_table(path, spelling, findings)
-    check_sequence(table, findings, "warning")
-    journal, bare = journal_path(path), table.cases()
-    runs: list[Run] = []
+def read_result_file(path: Path, spelling: Spelling, strictly: bool = False) -> ResultFile:
+    """``strictly`` also holds the rows to each other, as `ciresults validate` does."""
+    findings, journal = Findings(path), journal_path(path)
     about_journal = Findings(journal)
-    if journal.exists():
-        runs, bare = with_journal(table, bare, journal, about_journal)
-    return ResultFile(path, tuple(runs), tuple(bare), (*findings.folded(), *about_journal.folded())), table
+    find_header(path, spelling.encoding)  # a wrong file is refused before its journal is read
+    numbered = read_journal(journal, about_journal) if journal.exists() else []
+    runs = [replace(run, folder=str(journal.parent)) for _, run in numbered]
+    bare: list[Case] = []
+    is_complete = True
+    if not (runs and _is_as_written(path, runs)):
+        table = read_table(path, spelling, findings)
+        check_sequence(table, findings, "error" if strictly else "warning")
+        runs, bare = _confirmed(runs, table, about_journal)
+        if strictly:
+            check_times(table, findings, {case.sequence for run in runs for case in run.cases})
+        is_complete = table.complete
+    report_unfinished(numbered if runs else (), about_journal)
+    return ResultFile(path, tuple(runs), tuple(bare), (*findings.folded(), *about_journal.folded()), True, is_complete)
 
 
-def with_journal(table: Table, rows: list[Case], journal: Path, findings: Findings) -> tuple[list[Run], list[Case]]:
-    """The journal's runs, and the rows left over. A journal that does not fit gives no runs."""
-    numbered = read_journal(journal, findings)
-    runs = [run for _, run in numbered]
+def _is_as_written(path: Path, runs: Sequence[Run]) -> bool:
+    """Whether the CSV is, byte for byte, what one run left. It then has nothing to add, and needs no parsing."""
+    cases = runs[0].cases
+    if len(runs) > 1 or runs[0].foreign_rows or (cases and cases[-1].sequence != len(cases) - 1):
+        return False
+    chunks = ("".join(map(format_row, cases[first : first + _CHUNK])) for first in range(0, len(cases), _CHUNK))
+    with path.open("rb") as file:
+        wanted = (text.encode(errors="replace") for text in chain([HEADER], chunks))
+        return all(file.read(len(each)) == each for each in wanted) and not file.read(1)
+
+
+def _confirmed(runs: list[Run], table: Table, findings: Findings) -> tuple[list[Run], list[Case]]:
+    """The runs with those of their cases that have a row, and the rows left over. Runs that do not fit give none."""
+    rows = table.cases()
+    if not runs:
+        return [], rows
     unclaimed: defaultdict[Hashable, list[Case]] = defaultdict(list)
     for row in reversed(rows):
         unclaimed[identity(row, table.resolution)].append(row)
@@ -60,17 +87,16 @@ def with_journal(table: Table, rows: list[Case], journal: Path, findings: Findin
                 cases.append(case if case.sequence == sequence else replace(case, sequence=sequence))
         # A kill can come between a case's line in the journal and its row.
         absent += max(len(run.cases) - len(cases) - (run.exit_status is None), 0)
-        confirmed.append(replace(run, cases=tuple(cases), folder=str(journal.parent)))
+        confirmed.append(replace(run, cases=tuple(cases)))
     bare = sorted((row for same in unclaimed.values() for row in same), key=lambda row: row.sequence)
     strangers = abs(len(bare) - sum(run.foreign_rows for run in runs))
-    if (absent or strangers) and runs and table.complete:
+    if (absent or strangers) and table.complete:
         message = (
             f"this journal does not belong to its CSV (cases without a row: {absent}, rows without a case: "
             f"{strangers}), so it is not used; restore the pair, or delete the journal"
         )
         findings.add("error", "foreign-journal", 1, 1, message)
         return [], rows
-    report_unfinished(numbered, findings)
     return confirmed, bare
 
 
@@ -92,4 +118,5 @@ def identity(case: Case, resolution: int = 1) -> Hashable:
     """What a row says, but for its Sequence, in a form that survives a spreadsheet."""
     start = int(case.start + (case.utc_offset or 0)) // resolution
     name = case.name if case.name.isidentifier() else " ".join(case.name.split())
-    return case.ip, case.env_type, case.devices, case.stem.strip(), name, case.result, case.seconds, start, case.level
+    devices = case.devices[:1] if case.lists_first_device else case.devices
+    return case.ip, case.env_type, devices, case.stem.strip(), name, case.result, case.seconds, start, case.level

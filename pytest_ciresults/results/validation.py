@@ -4,25 +4,25 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from ..util.errors import CiResultsError
-from ..util.reading import JsonFile, PlacedError, collector_paused, read_text
+from ..util.reading import JsonFile, PlacedError, collector_paused, read_start, read_text
 from ..util.schemas import load_schema
 from ..watchpoints import files as goldens
 from ..watchpoints.evaluate.settings_file import read_settings
 from .csv import grid
 from .csv.cells import DateOrder, DecimalMark
-from .csv.consistency import check_sequence, check_times
-from .csv.table import AmbiguousFile, Spelling, read_table
+from .csv.table import AmbiguousFile, Spelling
 from .findings import Finding, Findings
 from .journal import lines as journal
 from .journal.reader import read_journal
 from .legs import Paths, walk
 from .records import Run
-from .result_file import describe_unfinished, report_unfinished, with_journal
+from .result_file import describe_unfinished, read_result_file, report_unfinished
 
 Kind = Literal["results", "journal", "golden", "summary", "watchpoints", "timings", "trends"]
 
@@ -50,7 +50,11 @@ class Validation:
 
 
 def validate(
-    paths: Paths, *, date_order: DateOrder | None = None, decimal_mark: DecimalMark | None = None
+    paths: Paths,
+    *,
+    date_order: DateOrder | None = None,
+    decimal_mark: DecimalMark | None = None,
+    encoding: str | None = None,
 ) -> list[Validation]:
     """Check files, or all that are recognised in folders."""
     found = {
@@ -63,7 +67,7 @@ def validate(
         raise CiResultsError("found no result CSV, journal, golden or summary; check the paths")
     with collector_paused():
         return [
-            Validation(path, kind, _check(path, kind, Spelling(date_order, decimal_mark)))
+            Validation(path, kind, _check(path, kind, Spelling(date_order, decimal_mark, encoding)))
             for path, kind in kinds.items()
             if os.path.realpath(path) not in beside_a_csv
         ]
@@ -76,7 +80,7 @@ def _recognise(path: Path, named: bool) -> Kind | None:
     if path.name.endswith(("_expected.json", "_actual.json", ".expected")):
         return "golden"
     try:
-        start = read_text(path, grid.MAX_BYTES, only_start=grid.HEADER_SEARCH_BYTES)
+        start = read_start(path, grid.MAX_BYTES, grid.HEADER_SEARCH_BYTES)
         kind = next((kind for kind, sign in _SIGNS if re.match(sign, start, re.DOTALL)), None)
         if kind or goldens.is_text_form(start) or (named and start.lstrip().startswith("[")):
             return kind or "golden"
@@ -95,8 +99,10 @@ def _check(path: Path, kind: Kind, spelling: Spelling) -> tuple[Finding, ...]:
     findings, about_journal = Findings(path), Findings(journal.journal_path(path))
     try:
         if kind == "results":
-            _check_results(path, spelling, findings, about_journal)
-        elif kind == "journal":
+            file = read_result_file(path, spelling, strictly=True)
+            _report_unreached(file.runs, about_journal)
+            return (*file.findings, *about_journal.folded())
+        if kind == "journal":
             _check_journal(path, findings)
         elif kind == "golden":
             goldens.load_hits(path)
@@ -120,21 +126,11 @@ def _check_journal(path: Path, findings: Findings) -> None:
         findings.add("warning", "no-csv", 1, 1, f"its CSV, {csv_path.name}, is missing")
 
 
-def _report_unreached(runs: list[Run], findings: Findings) -> None:
+def _report_unreached(runs: Iterable[Run], findings: Findings) -> None:
     """Such files are sound, and still fail the gate."""
     for run in runs:
         if run.unreached:
             findings.add("warning", "unreached", 1, 1, describe_unfinished(run))
-
-
-def _check_results(path: Path, spelling: Spelling, findings: Findings, about_journal: Findings) -> None:
-    table, confirmed = read_table(path, spelling, findings), set()
-    check_sequence(table, findings)
-    if journal.journal_path(path).exists():
-        runs, _ = with_journal(table, table.cases(), journal.journal_path(path), about_journal)
-        _report_unreached(runs, about_journal)
-        confirmed = {case.sequence for run in runs for case in run.cases}
-    check_times(table, findings, confirmed)
 
 
 def _check_json(path: Path, kind: Kind, findings: Findings) -> None:

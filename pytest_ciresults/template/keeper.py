@@ -75,8 +75,9 @@ def start(order: Order) -> int | Unfit:
     """Returns the number by which to ask for the template."""
     if sys.platform != "linux":
         return Unfit("forking is safe only on Linux")
+    number = next(_numbers)
     try:
-        _templates[number := next(_numbers)] = _Template(order)
+        _templates[number] = _Template(order)
     except OSError as error:
         return Unfit(f"the template could not start: {error.strerror}")
     return number

@@ -5,11 +5,12 @@ from __future__ import annotations
 import codecs
 import gc
 import json
+import logging
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Union
+from typing import Any, Callable, Union
 
 from .errors import CiResultsError
 
@@ -17,13 +18,7 @@ MIB = 2**20
 
 JsonPath = Sequence[Union[str, int]]
 
-_BOMS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-)
+_GUESSABLE = ["gb18030", "cp1252"]  # what spreadsheets on Windows save
 _SIGNATURES = {
     b"PK\x03\x04": "a zip archive or a workbook; unpack it, or save it as CSV",
     b"\xd0\xcf\x11\xe0": "a workbook; save it as CSV",
@@ -50,40 +45,68 @@ def check_size(path: Path, limit: int) -> None:
         raise CiResultsError(f"{path}: {size // MIB} MiB is over the limit of {limit // MIB} MiB; split the file")
 
 
-def read_text(path: Path, limit: int, *, only_start: int = -1) -> str:
-    """The whole file, or about ``only_start`` bytes of it."""
+def check_encoding(name: str | None) -> None:
+    try:
+        "a".encode(name or "utf-8")
+    except (LookupError, ValueError):
+        raise CiResultsError(f"{name!r} is no encoding; name one such as utf-8, gbk or cp1252") from None
+
+
+def read_text(path: Path, limit: int, encoding: str | None = None, warn: Callable[[str], None] | None = None) -> str:
+    """``warn`` hears of an encoding that had to be guessed. Without it the warning is logged."""
+    check_encoding(encoding)
+    text, guess = _decoded(path, _read_bytes(path, limit, -1), encoding)
+    if guess:
+        warning = f"this is not UTF-8, so it is read as {guess}; if names look wrong,"
+        if warn:
+            warn(f"{warning} pass --encoding")
+        else:
+            logging.getLogger("pytest_ciresults").warning("%s: warning: %s save it as UTF-8", path, warning)
+    return text
+
+
+def read_start(path: Path, limit: int, size: int, encoding: str | None = None) -> str:
+    """About ``size`` bytes, to tell what kind of file it is."""
+    data = _read_bytes(path, limit, size)
+    return _decoded(path, data[: data.rfind(b"\n") + 1 or None] if len(data) == size else data, encoding)[0]
+
+
+def lines_of_json(path: Path, limit: int) -> Iterator[str]:
+    """One at a time. JSON is always in a Unicode encoding."""
+    with path.open(encoding=json.detect_encoding(_read_bytes(path, limit, 4)), errors="replace") as file:
+        yield from file
+
+
+def _read_bytes(path: Path, limit: int, size: int) -> bytes:
     check_size(path, limit)
     try:
         with path.open("rb") as file:
-            data = file.read(only_start)
+            data = file.read(size)
     except OSError as error:
         raise CiResultsError(f"{path}: {error.strerror}") from error
     for signature, kind in _SIGNATURES.items():
         if data.startswith(signature):
             raise PlacedError(path, f"this is {kind}")
-    for encoding in _likely_encodings(data):
-        try:
-            # Not final: a kill, or our own cut, may have torn the last character.
-            return codecs.getincrementaldecoder(encoding)().decode(data).lstrip("\ufeff")
-        except UnicodeError:
-            continue
-    raise PlacedError(path, "this is not text in UTF-8, UTF-16, GBK or Windows-1252; save it as UTF-8")
+    return data
 
 
-def _likely_encodings(data: bytes) -> Iterator[str]:
-    declared = next((encoding for bom, encoding in _BOMS if data.startswith(bom)), None)
-    start = data[:200]
-    if declared:
-        yield declared
-    elif start.count(0) > len(start) // 4:
-        yield "utf-16-le" if start[1::2].count(0) > start[::2].count(0) else "utf-16-be"
-    else:
-        yield "utf-8"
-        # Chinese text is pairs of high bytes. Western text has them one at a time, or two within a word.
-        western = re.findall(rb"(?<![\x80-\xff])[\x80-\xff](?![\x80-\xff])|[a-z][\x80-\xff]{2}(?=[a-z])", data)
-        if len(western) * 2 < len(re.findall(rb"[\x80-\xff]+", data)):
-            yield "gb18030"
-        yield "cp1252"
+def _decoded(path: Path, data: bytes, encoding: str | None) -> tuple[str, str | None]:
+    """The text, and the encoding if it is a guess."""
+    try:
+        # Not final: a kill, or our own cut, may have torn the last character.
+        decoder = codecs.getincrementaldecoder(encoding or json.detect_encoding(data))()
+        return decoder.decode(data).lstrip("\ufeff"), None
+    except UnicodeError as error:
+        if encoding:
+            line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
+            raise PlacedError(path, f"this line is not {encoding}; mend it, or name another encoding", line) from error
+    from charset_normalizer import from_bytes
+
+    # The threshold lets text through however odd its names are.
+    guess = from_bytes(data, cp_isolation=_GUESSABLE, threshold=10).best()
+    if guess is None:
+        raise PlacedError(path, "this is not text in UTF-8, UTF-16, GBK or Windows-1252; save it as UTF-8")
+    return str(guess), guess.encoding
 
 
 class JsonFile:

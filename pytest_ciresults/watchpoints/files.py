@@ -24,7 +24,7 @@ _TEXT_FORM = re.compile(r"\s*(-{10,}\s*)?watchpoint_hit for ")
 _TEXT_FIELD = re.compile(r"(?:parameter\s+(\d{1,4})\s+)?([a-z_ ]*[a-z])\s*=(.*)")
 
 
-def load_hits(source: HitSource) -> list[Hit]:
+def load_hits(source: HitSource, *, encoding: str | None = None) -> list[Hit]:
     """Read hits from a JSON or ``.expected`` file, or check those given as objects or dicts."""
     if not isinstance(source, (str, os.PathLike)):
         try:
@@ -32,7 +32,7 @@ def load_hits(source: HitSource) -> list[Hit]:
         except BadHit as fault:
             raise CiResultsError(describe_fault(fault)) from None
     path = Path(source)
-    text = read_text(path, MAX_BYTES)
+    text = read_text(path, MAX_BYTES, encoding)
     if is_text_form(text):
         return _from_text_form(path, text)
     document = JsonFile(path, text)

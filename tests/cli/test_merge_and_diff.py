@@ -59,7 +59,7 @@ def test_diff_lists_each_kind_of_change(ciresults, bare):
     assert call.status == 1
     assert found == {
         "newly_failing": ["breaks"], "fixed": ["mended"], "added": ["born"], "removed": ["gone"],
-        "newly_skipped": ["hides"], "slower": ["slows"], "problems": [],
+        "newly_skipped": ["hides"], "slower": ["slows"], "slowdowns": [], "problems": [],
     }  # fmt: skip
 
 
@@ -69,6 +69,16 @@ def test_diff_fails_on_slowdowns_only_if_asked_and_always_on_an_unfinished_run(c
     calls = [["new.csv"], ["new.csv", "--fail-on-slower"], ["new.csv", "--fail-on-slower", "--slower-ratio=5"]]
     assert [ciresults("diff", "base.csv", *each).status for each in [*calls, ["killed.csv"]]] == [0, 1, 0, 1]
     assert "1 slower (over 1.5 times, and by over 1 s)" in ciresults("diff", "base.csv", "new.csv").output
+
+
+def test_a_run_that_was_slower_as_a_whole_names_only_the_cases_beyond_that(ciresults):
+    write_run(Path("base.csv"), *(case(f"t{n}", seconds=2 + n) for n in range(12)))
+    write_run(Path("busy.csv"), *(case(f"t{n}", seconds=(2 + n) * (6 if n == 3 else 2)) for n in range(12)))
+    write_run(Path("even.csv"), *(case(f"t{n}", seconds=(2 + n) * 2) for n in range(12)))
+    output = ciresults("diff", "base.csv", "busy.csv").output
+    assert output.startswith("the whole run was 2 times as slow")
+    assert output.endswith("1 slower (over 1.5 times, and by over 1 s)\n  tests/test_a.py::t3: 5.000 s -> 30.000 s\n")
+    assert ciresults("diff", "base.csv", "even.csv", "--fail-on-slower").status == 1
 
 
 def test_one_legs_old_failure_does_not_hide_anothers_new_one(ciresults):

@@ -59,7 +59,7 @@ def test_faults_of_journals_goldens_and_summaries(ciresults):
     for finding in ("out.journal.jsonl:1:1: error: the run did not finish", "summary.json:3:13: error: $.status"):
         assert finding in output
     assert "x_expected.json:1:22: error: hit 1: the field 'name' is missing" in output
-    assert "bad.journal.jsonl:6:1: error: seconds must be bigger than or equal to 0 (and 1 more like it)" in output
+    assert "bad.journal.jsonl:6:1: error: Expected `float` >= 0.0 - at `$.seconds` (and 1 more like it)" in output
 
 
 def test_a_journal_of_a_later_format_is_refused_with_the_next_step(ciresults):

@@ -2,6 +2,7 @@
 
 import pytest
 
+from pytest_ciresults import load_results, merge_results
 from tests.harness import is_alive, start_server, wait_until
 
 WIDE = """
@@ -260,3 +261,15 @@ def test_one_scheduler_spans_hosts_through_crashes_timeouts_and_wide_cases(proje
     assert list(results.values()) == ["pass"] * 7
     assert (project.column("Environment IP")["test_wide"], project.column("Device ID")["test_wide"]) == ("large", "4+5")
     assert "SIGSEGV" in project.message("test_crash")
+
+
+@pytest.mark.parametrize("more", [(), ("--ci-csv-append",)])
+def test_the_csv_can_keep_device_id_a_number(project, more):
+    project.write(test_a="@pytest.mark.ci_needs(devices=2)\ndef test_wide(): pass")
+    project.record("--ci-devices=0-1", "--ci-csv-first-device", *more)
+    assert [row["Device ID"] for row in project.rows()] == ["0"]
+    merge_results(project.path / "out.csv", project.path / "merged.csv")
+    (project.path / "merged.csv").write_bytes((project.path / "merged.csv").read_bytes().replace(b"\n", b"\r\n"))
+    for name in ("out.csv", "merged.csv"):
+        results = load_results(project.path / name)
+        assert (results.cases[0].devices, results.findings) == (("0", "1"), ())

@@ -1,9 +1,12 @@
 """Every state of every process has a clock. Each test leaves a process in one state for ever."""
 
+import itertools
+import os
 import time
 
 import pytest
 
+from pytest_ciresults.guardian.watching import Sign, Watch
 from tests.harness import is_alive, wait_until
 
 TWO = "def test_first(): note('first')\ndef test_second(): pass"
@@ -191,3 +194,13 @@ def test_workers_that_leave_without_running_their_cases_are_not_replaced_for_eve
         deep__conftest="@pytest.hookimpl(tryfirst=True)\ndef pytest_runtestloop(): return True", deep__test_two=TWO
     )
     assert "2 selected cases did not run" in project.record("--ci-devices=0", "--max-worker-restart=1", status=1).output
+
+
+def test_a_guardian_that_is_slow_reads_the_dump_of_a_crash_before_it_hears_of_the_death():
+    (messages, to_guardian), (faults, dump) = os.pipe(), os.pipe()
+    os.write(dump, b"Fatal Python error: Aborted")
+    os.close(to_guardian), os.close(dump)
+    watch = Watch(messages, None)
+    watch.on_input(faults, Sign.FAULT)
+    assert list(itertools.islice(watch, 2)) == [Sign.FAULT, Sign.DIED]
+    os.close(messages), os.close(faults)

@@ -1,35 +1,50 @@
-"""The HTML report, in a real browser."""
+"""The HTML report, in real browsers."""
 
 import os
 import shutil
+import signal
 
 import pytest
 
 from pytest_ciresults import load_results, write_report
+from tests.harness import wait_until
 from tests.made import case, write_run
 
-BROWSER = os.environ.get("CHROMIUM") or next(filter(None, map(shutil.which, ["chromium", "google-chrome"])), None)
-pytestmark = [pytest.mark.skipif(not BROWSER, reason="needs Chromium on PATH"), pytest.mark.xdist_group("browser")]
+pytestmark = pytest.mark.xdist_group("browser")
 
+CHROMIUM = os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("google-chrome")
 HOSTILE = "</script><img src=x onerror=alert(1)>"
+NOWHERE = "127.0.0.1:9"  # a proxy that keeps a browser's own requests on this machine
 
 
-@pytest.fixture(scope="module")
-def browser():
+@pytest.fixture(scope="module", params=["chromium", "firefox"])
+def browser(request):
     with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
-        quiet = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
-        yield playwright.chromium.launch(executable_path=BROWSER, args=quiet)
+        if request.param == "chromium":
+            quiet = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+            path = CHROMIUM or pytest.skip("needs Chromium on PATH")
+            yield playwright.chromium.launch(executable_path=path, args=quiet)
+        else:
+            path = os.environ.get("FIREFOX") or pytest.skip(
+                "needs FIREFOX, and the Playwright that .ci/run pairs with it"
+            )
+            # Playwright does not notice a page that comes back from Firefox's memory.
+            options = {
+                "proxy": {"server": NOWHERE},
+                "firefox_user_prefs": {"browser.sessionhistory.max_total_viewers": 0},
+            }
+            yield playwright.firefox.launch(channel="moz-firefox", executable_path=path, **options)
 
 
 @pytest.fixture
 def open_report(browser, tmp_path):
-    page, surprises = browser.new_context(offline=True).new_page(), []
+    page, surprises = browser.new_context().new_page(), []
     page.on("pageerror", lambda error: surprises.append(error))
     page.on("dialog", lambda dialog: surprises.append(dialog))
-    page.on("request", lambda request: request.url.endswith("report.html") or surprises.append(request.url))
+    page.on("request", lambda request: request.url.startswith("file:") or surprises.append(request.url))
 
-    def open_report():
-        write_report(load_results(tmp_path), tmp_path / "report.html")
+    def open_report(results=tmp_path):
+        write_report(load_results(results), tmp_path / "report.html")
         page.goto((tmp_path / "report.html").as_uri())
         return page
 
@@ -39,7 +54,16 @@ def open_report(browser, tmp_path):
 
 
 def shown(page):
-    return [text.split("::")[1].split("\n")[0] for text in page.locator("#cases .test").all_inner_texts()]
+    return [text.split("::")[1] for text in page.locator("#cases .name").all_inner_texts()]
+
+
+def is_on_screen(locator):
+    box, screen = locator.bounding_box(), locator.page.viewport_size
+    return 0 <= box["x"] <= screen["width"] - box["width"] and 0 <= box["y"] <= screen["height"] - box["height"]
+
+
+def bar_of(page, name):
+    return page.locator(f'.bar[aria-label*="::{name},"]')
 
 
 def test_timeline_and_table(open_report, tmp_path):
@@ -69,19 +93,143 @@ def test_timeline_and_table(open_report, tmp_path):
         page.select_option(control, value)
         assert shown(page) == expected
         page.select_option(control, "")
-    page.fill("#search", "ONERROR")
-    assert shown(page) == ["bad"]
-
-    light = page.evaluate("getComputedStyle(document.body).backgroundColor")
-    page.emulate_media(color_scheme="dark")
-    assert page.evaluate("getComputedStyle(document.body).backgroundColor") != light
+    for words, expected in [("BAD onerror ", ["bad"]), ("cpu", ["elsewhere"]), ("absent", [])]:
+        page.fill("#search", words)
+        assert shown(page) == expected
 
 
-def test_a_page_of_50000_cases_stays_small_in_the_browser_and_shows_its_one_failure(open_report, tmp_path):
-    cases = (case(f"t{n}", "fail" if n == 31337 else "pass", 0.01, str(n % 8)) for n in range(50_000))
-    write_run(tmp_path / "out.csv", *cases, bare=True)
+def test_a_failure_tells_its_place_attempts_log_and_command(open_report, project):
+    project.write(
+        helper="def load():\n    raise KeyError('weights')",
+        test_a="""
+        import helper
+
+        @pytest.fixture
+        def model():
+            if not (HERE / "tried").exists():
+                (HERE / "tried").touch()
+                helper.load()
+
+        def test_bad(model):
+            print("the loss was", 7 * 6)
+            assert False, "later"
+        """,
+    )
+    project.record("--ci-devices=0-1", "--ci-retries=1", "--ci-logs=logs", status=1)
+    page = open_report(project.path / "out.csv")
+    assert "First attempt: KeyError: 'weights'" in page.inner_text("#cases")
+    assert [track.locator(".bar.bad").count() for track in page.locator(".track").all()] == [1, 1]
+    page.click("#cases .name")
+    first, second = page.locator(".attempt").all_text_contents()
+    assert all(text in first for text in ("Attempt 1: error", "in setup, helper.py:", "helper.load()"))
+    assert all(text in second for text in ("Attempt 2: fail", "in call, test_a.py:", "the loss was 42"))
+    assert page.inner_text(".command").endswith(" test_a.py::test_bad")
+
+
+def test_the_case_that_a_killed_run_hung_in_has_a_bar_and_a_row(open_report, project):
+    project.write(test_a="def test_good(): pass\ndef test_hangs():\n    note('hangs')\n    time.sleep(60)")
+    process = project.start("--ci-csv=out.csv", "--ci-devices=3")
+    project.wait_for("hangs")
+    wait_until(lambda: len(project.journal("start")) == 2)
+    os.killpg(process.pid, signal.SIGKILL)
+    process.wait()
+    page = open_report(project.path / "out.csv")
+    page.locator(".bar.bad").click()
+    row = page.locator("tr.chosen").inner_text()
+    assert all(text in row for text in ("unfinished", "test_hangs", "device 3 of"))
+
+
+def test_bad_legs_come_first_and_one_filter_finds_all_that_fails(open_report, tmp_path):
+    for number, result in enumerate(["pass"] * 5 + ["crash", "fail"]):
+        cases = [case("a", result), case("b", "skip", device="1")]
+        write_run(tmp_path / f"{number}.csv", *cases, label=f"leg{number}", at=300 * number, ci={"sha": "c0ffee"})
+    write_run(tmp_path / "7.csv", case("a"), label="leg7", status=None)
+    page = open_report()
+    legs = page.locator("#legs tbody tr").all()
+    assert [leg.inner_text().split()[:3] for leg in legs[:4]] == [
+        ["✕", "failure", "leg5"], ["✕", "failure", "leg6"], ["✕", "unfinished", "leg7"], ["✓", "success", "leg0"],
+    ]  # fmt: skip
+    assert is_on_screen(legs[2])
+    assert page.inner_text("#origin").startswith("2025-01-07 12:00 UTC, on 10_0_0_1 (CPU_X86), commit c0ffee")
+    page.select_option("#result", "failing")
+    assert (shown(page), page.inner_text("#cases").count("Failed in 2 of 8 legs")) == (["a", "a"], 2)
+    assert page.locator("#cases tbody tr").last.locator(".number").first.inner_text() == "0s"
+
+
+def test_a_bar_opens_its_own_case_and_the_address_keeps_the_view(open_report, tmp_path):
+    for leg in "ab":
+        others = [case(f"load_all[{n}]", seconds=0.1) for n in range(60)]
+        write_run(tmp_path / f"{leg}.csv", *others, case("load", seconds=3), label=leg)
+    page = open_report()
+    page.fill("#search", "load_all")
+    bar_of(page, "load").last.focus()
+    page.keyboard.press("Enter")
+    page.select_option("#level", "level0")
+    link = page.url
+    for _ in ("as chosen", "after going back"):
+        assert page.locator("tr.chosen .name").inner_text().endswith("::load")
+        assert (page.inner_text("tr.chosen .leg"), page.input_value("#level")) == ("b", "level0")
+        (tmp_path / "other.html").write_text("<p>Elsewhere")
+        page.goto((tmp_path / "other.html").as_uri())
+        page.evaluate("history.back()")
+        page.wait_for_selector("tr.chosen")
+    page.goto((tmp_path / "other.html").as_uri())
+    page.goto(link)
+    assert is_on_screen(page.locator("tr.chosen .name:focus"))
+    page.click("text=Show in the timeline")
+    assert is_on_screen(page.locator(".bar.chosen:focus"))
+
+
+def test_the_timeline_zooms_at_the_pointer_and_pans_by_drag(open_report, tmp_path):
+    write_run(tmp_path / "out.csv", *(case(f"t{n}", seconds=12) for n in range(10)))
+    page = open_report()
+    before = bar_of(page, "t7").bounding_box()
+    page.mouse.move(x := before["x"] + 1, y := before["y"] + 5)
+    page.keyboard.down("Control")
+    page.mouse.wheel(0, -100)
+    page.wait_for_selector("#zoom-reset:enabled")
+    page.keyboard.up("Control")
+    zoomed = bar_of(page, "t7").bounding_box()
+    assert zoomed["width"] > 1.2 * before["width"]
+    assert zoomed["x"] == pytest.approx(before["x"], abs=3)
+    page.mouse.down()
+    page.mouse.move(x + 60, y, steps=3)
+    page.mouse.up()
+    assert bar_of(page, "t7").bounding_box()["x"] == pytest.approx(zoomed["x"] + 60, abs=3)
+    assert page.locator("tr.chosen").count() == 0
+    assert page.evaluate("[119.9999, 59.9996, 3600].map(duration)") == ["2m", "1m", "1h"]
+
+
+@pytest.mark.parametrize("width", [375, 1280])
+def test_the_device_is_always_readable(open_report, tmp_path, width):
+    for leg in "ab":
+        write_run(tmp_path / f"{leg}.csv", case("x" * 150, "fail", device="7"), label=leg * 200, ip="192_168_100_212")
+    page = open_report()
+    page.set_viewport_size({"width": width, "height": 720})
+    for selector in (".place b", "#cases .device", "#cases td.number:last-child"):
+        page.locator(selector).first.evaluate("each => scrollTo(0, scrollY + each.getBoundingClientRect().y - 99)")
+        assert is_on_screen(page.locator(selector).first)
+        assert page.locator(selector).first.evaluate("each => each.scrollWidth <= each.clientWidth")
+
+
+def test_a_page_of_50000_cases_stays_small_and_its_blocks_show_what_they_hold(open_report, tmp_path):
+    results = ["fail" if n == 31337 else "skip" if n < 3999 else "pass" for n in range(50_000)]
+    write_run(tmp_path / "out.csv", *(case(f"t{n}", each, 0.01, str(n % 8)) for n, each in enumerate(results)))
     page = open_report()
     assert page.evaluate("document.querySelectorAll('*').length") < 5000
     assert (page.locator(".bar.bad").count(), shown(page)[0]) == (1, "t31337")
-    page.locator(".bar.block").first.click()
+    first = page.locator(".bar.block").first
+    assert (first.locator(".idle").count(), first.locator(".pass").count()) == (1, 0)
+    first.focus()
+    page.keyboard.press("Enter")
     assert page.is_enabled("#zoom-reset")
+    assert is_on_screen(page.locator(".bar:focus"))
+
+
+def test_a_block_of_cases_that_took_no_time_opens_in_the_table(open_report, tmp_path):
+    write_run(tmp_path / "out.csv", case("long", device="1"), *(case(f"t{n}", "skip", 0) for n in range(3)))
+    page = open_report()
+    page.locator(".bar.block").click()
+    assert shown(page) == ["t0", "t1", "t2"]
+    page.click("#clear")
+    assert len(shown(page)) == 4

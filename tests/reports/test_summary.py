@@ -159,3 +159,38 @@ def test_skips_are_counted_by_reason_and_can_fail_the_gate_leg_by_leg(ciresults,
     call = ciresults("summary", "out", f"--max-skipped={limit}")
     assert (call.status, "gpu.csv: 40 of 43 cases skipped" in call.output) == (status, status == 1)
     assert status == 2 or re.search(r"39  CUDA not available\n.* 1  \(no reason given\)", call.output)
+
+
+def test_wall_time_leaves_out_the_pauses_between_legs_and_calls(ciresults):
+    write_run(Path("a1.csv"), case("a", seconds=2), label="a")
+    write_run(Path("a2.csv"), case("b", seconds=3), label="a", at=300)
+    write_run(Path("b.csv"), case("a", seconds=4), label="b", at=600)
+    output = ciresults("summary", ".").output
+    assert "total duration 10m 4s\n1 device, wall time of the longest leg 5.000 s, lower bound 5.000 s" in output
+
+
+@pytest.mark.parametrize("how", [{"label": "gpu"}, {}, {"bare": True}], ids=["labelled", "unlabelled", "bare"])
+@pytest.mark.parametrize("again", [("good", "bad"), ("bad",)], ids=["whole", "failures"])
+def test_a_job_that_was_run_again_can_count_once(ciresults, how, again):
+    write_run(Path("1/out.csv"), case("good"), case("bad", "fail"), **how)
+    write_run(Path("2/out.csv"), *map(case, again), at=100, **how)
+    both, last = ciresults("summary", "."), ciresults("summary", ".", "--only-last")
+    assert (both.status, last.status) == (1, 0)
+    assert re.search(f"{len(again)} cases? ran more than once .* pass --only-last", both.output)
+    assert last.output.startswith("Success: 2 passed;")
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ({"label": "a"}, {"label": "b", "at": 100}),
+        ({}, {"at": 0.5}),
+        ({"versions": {"python": "3.9.1"}}, {"versions": {"python": "3.12.1"}, "at": 100}),
+        ({"status": None}, {"at": 100, "status": None}),
+    ],
+    ids=["labels", "at once", "Pythons", "killed twice"],
+)
+def test_only_last_hides_no_failure_of_another_leg(ciresults, first, second):
+    write_run(Path("1/out.csv"), case("a", "fail"), **first)
+    write_run(Path("2/out.csv"), case("a"), **second)
+    assert ciresults("summary", ".", "--only-last").status == 1

@@ -1,8 +1,13 @@
 """A CSV that went through a spreadsheet or an editor reads as the clean one does."""
 
+import copy
 import csv
+import dataclasses
 import io
+import json
 import os
+import pickle
+import re
 from datetime import datetime
 
 import pytest
@@ -12,6 +17,7 @@ from hypothesis import strategies as st
 from pytest_ciresults import CiResultsError, load_results, validate
 from pytest_ciresults.results.csv import grid
 from pytest_ciresults.results.csv.layout import COLUMNS, HEADER, as_text, format_row, from_text
+from pytest_ciresults.results.journal.decoding import decode_line
 from tests.harness import validator
 from tests.made import case, write_run
 
@@ -57,7 +63,7 @@ def full_width(title, value):
 
 
 VARIANTS = {
-    **{name: lambda text, name=name: text.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-le", "gbk")},
+    **{name: lambda text, name=name: text.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-le")},
     "crlf": lambda text: text.replace("\n", "\r\n"),
     "cr": lambda text: text.replace("\n", "\r"),
     "no last line end": str.rstrip,
@@ -122,10 +128,52 @@ def test_a_year_of_two_digits_may_come_first(tmp_path):
         load_results(path, date_order="MDY")
 
 
-def test_two_accents_in_a_row_are_not_chinese(tmp_path):
-    path = write_run(tmp_path / "out.csv", case("test_größe"), bare=True)
-    path.write_bytes(path.read_text(encoding="utf-8").encode("cp1252"))
-    assert load_results(path).cases[0].name == "test_größe"
+@pytest.mark.parametrize(("name", "encoding"), [("test_größe", "cp1252"), ("test_卷积", "gb18030")])
+@pytest.mark.parametrize("rows", [1, 3000])
+def test_a_guessed_encoding_is_named_and_can_be_overridden(tmp_path, name, encoding, rows):
+    path = write_run(tmp_path / "out.csv", *(case(f"{name}{n}") for n in range(rows)), bare=True)
+    path.write_bytes(path.read_text(encoding="utf-8").encode(encoding))
+    guessed, told = load_results(path), load_results(path, encoding=encoding)
+    (warning,) = guessed.findings
+    taken = re.search(r"read as (\w+); if names look wrong, pass --encoding", warning.message)[1]
+    assert (guessed.cases[0].name, len(guessed.cases)) == (f"{name}0".encode(encoding).decode(taken), rows)
+    assert (told.cases[0].name, told.findings) == (f"{name}0", ())
+
+
+def test_one_stray_byte_in_utf8_is_never_passed_over_in_silence(tmp_path):
+    path = write_run(tmp_path / "out.csv", case("test_größe"), case("test_cafX"), bare=True)
+    path.write_bytes(path.read_bytes().replace(b"cafX", b"caf\xe9"))
+    assert [each.kind for each in load_results(path).findings] == ["encoding"]
+    with pytest.raises(CiResultsError, match=r"out\.csv:3: this line is not utf-8"):
+        load_results(tmp_path, encoding="utf-8")
+    with pytest.raises(CiResultsError, match="'klingon' is no encoding"):
+        load_results(path, encoding="klingon")
+
+
+def test_records_stay_frozen_dataclasses(clean):
+    first = load_results(clean).cases[0]
+    assert vars(first)["name"] == dataclasses.asdict(first)["name"] == first.name
+    assert pickle.loads(pickle.dumps(first)) == copy.deepcopy(first) == dataclasses.replace(first) == first
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        first.name = "another"
+
+
+JSON = st.sampled_from([None, True, -1, 0, 1, 0.5, 1e12, 10**19, "", "pass", "\udc80", [], ["a"], [1], {}, {"a": 1}])
+
+
+@given(st.integers(0, 99), st.integers(0, 99), JSON | st.just("no such key"))
+@settings(max_examples=400)
+def test_the_journals_decoder_agrees_with_its_schema(clean, line_number, key_number, value):
+    lines = clean.with_name("out.journal.jsonl").read_text().splitlines()
+    line = json.loads(lines[line_number % len(lines)])
+    keys = [(holder, key) for holder in (line, *line.get("attempts", ())) for key in holder]
+    holder, key = keys[key_number % len(keys)]
+    holder.update({key: value}) if value != "no such key" else holder.pop(key)
+    try:
+        is_taken = bool(decode_line(json.dumps(line)))
+    except (ValueError, CiResultsError):
+        is_taken = False
+    assert is_taken == validator("journal").is_valid(line) or value == 1e12  # which JSON Schema calls an integer
 
 
 def test_an_ambiguous_comma_is_never_guessed(tmp_path):
@@ -148,6 +196,7 @@ def test_a_line_torn_anywhere_is_reported_and_the_rest_is_read(tmp_path):
 
 def test_limits_are_stated_and_refused(clean, monkeypatch):
     monkeypatch.setattr(grid, "MAX_ROWS", 2)
+    clean.with_name("out.journal.jsonl").unlink()
     with pytest.raises(CiResultsError, match="limit of 2 rows"):
         load_results(clean)
     os.truncate(clean, grid.MAX_BYTES + 1)

@@ -198,7 +198,9 @@ def test_no_process_outlives_a_run_that_is_ended(project, where, number):
     wait_until(lambda: not project.leftovers(), "all processes to go")
 
 
-def test_another_host_has_a_template_of_its_own(project):
+def test_another_host_has_a_template_of_its_own(project, request):
+    if "px" not in vars(request.config.option):
+        pytest.skip("--px needs xdist 3.7")
     project.write(heavy=HEAVY, test_three=THREE)
     project.env = {"PYTHONPATH": str(project.path)}
     proxy = ("--px", f"id=far//{start_server(project, 'far')}", "--tx", "popen//via=far")

@@ -34,7 +34,7 @@ root_graph_id =  4
 def load(tmp_path, content, encoding="utf-8"):
     path = tmp_path / "golden.json"
     path.write_bytes(content.encode(encoding))
-    return load_hits(path)
+    return load_hits(path, encoding="gbk" if encoding == "gbk" else None)
 
 
 @pytest.mark.parametrize("root", [DUMPS, pytest.param(SHARED, marks=needs_shared)], ids=["own", "published"])
@@ -120,3 +120,9 @@ def test_parameters_get_distinct_safe_names(ids):
 def test_a_name_cannot_leave_the_folder(name):
     with pytest.raises(CiResultsError, match="plain file name"):
         checked_name(name)
+
+
+def test_a_guessed_encoding_is_named(tmp_path, caplog):
+    (tmp_path / "golden.json").write_bytes(TEXT_FORM.replace("加", "é").encode("cp1252"))
+    assert load_hits(tmp_path / "golden.json")[0].name == "Default/é-op1"
+    assert "golden.json: warning: this is not UTF-8, so it is read as cp1252" in caplog.text

@@ -15,7 +15,7 @@ from ...watchpoints.compare.comparison import Rules, check_rules, compare
 from ...watchpoints.compare.explain import as_json, explain
 from ...watchpoints.files import load_hits
 from ...watchpoints.folders import SUFFIX, Pair, pair_files
-from ..arguments import add_format, path
+from ..arguments import add_encoding, add_format, path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,6 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--ordered", action="store_true", help="require the same order")
     parser.add_argument("--ignore-op-ids", action="store_true", help="ignore the number in names like Add-op369")
+    add_encoding(parser)
     add_format(parser, "json")
 
 
@@ -40,7 +41,7 @@ def run(arguments: argparse.Namespace) -> bool:
     rules = check_rules(Rules(arguments.rtol, arguments.atol, arguments.ordered, arguments.ignore_op_ids))
     if not arguments.golden.exists():
         raise CiResultsError(f"{arguments.golden} does not exist; give a golden, or a folder of them")
-    outcomes = [_judge(pair, rules) for pair in pair_files(arguments.golden, arguments.actual)]
+    outcomes = [_judge(pair, rules, arguments.encoding) for pair in pair_files(arguments.golden, arguments.actual)]
     for folder in sorted({each.parent for each in arguments.golden.glob(f"*/*{SUFFIX}")}):
         print(one_line(f"{folder}: a subfolder, so its goldens are not compared"), file=sys.stderr)
     entries = [entry for entry, _ in outcomes]
@@ -56,14 +57,16 @@ def run(arguments: argparse.Namespace) -> bool:
     return good
 
 
-def _judge(pair: Pair, rules: Rules) -> tuple[dict[str, Any], str]:
+def _judge(pair: Pair, rules: Rules, encoding: str | None) -> tuple[dict[str, Any], str]:
     entry = {"golden": str(pair.golden), "actual": pair.output and str(pair.output)}
     if pair.output is None:
         return {**entry, "status": "no output"}, "there is no output for this golden"
     if not pair.golden.exists():
         return {**entry, "status": "no golden"}, f"there is no golden for {one_line(str(pair.output))}"
     try:
-        comparison = compare(load_hits(pair.golden), load_hits(pair.output), rules)
+        comparison = compare(
+            load_hits(pair.golden, encoding=encoding), load_hits(pair.output, encoding=encoding), rules
+        )
     except CiResultsError as error:
         return {**entry, "status": "unusable", "error": str(error)}, str(error)
     return {**entry, "status": "matched" if comparison else "differing", **as_json(comparison)}, explain(comparison)

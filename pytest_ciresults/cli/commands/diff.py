@@ -9,7 +9,7 @@ import argparse
 from dataclasses import asdict
 
 from ...reports.gate import incompleteness_beside
-from ...results.difference import CaseChange, diff_results
+from ...results.difference import KINDS, CaseChange, diff_results
 from ...util.text import inert, inert_json, one_line
 from ..arguments import add_format, add_spelling, non_negative, path, some_results
 
@@ -32,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=1.0,
         help="count a case as slower only if it takes this much longer (default: 1)",
     )
-    add("--fail-on-slower", action="store_true", help="fail on slower cases too")
+    add("--fail-on-slower", action="store_true", help="fail on slower cases too, and on a whole run that is slower")
     add("--fail-on-skipped", action="store_true", help="fail on newly skipped cases too")
     add("--fail-on-removed", action="store_true", help="fail on cases that the new run lacks too")
     add_format(parser, "json")
@@ -48,14 +48,22 @@ def run(arguments: argparse.Namespace) -> bool:
         print(inert_json({**asdict(difference), "problems": problems}))
     else:
         lines = [f"the new run is incomplete: {one_line(problem)}" for problem in problems]
-        for kind, changes in vars(difference).items():
+        for each in difference.slowdowns:
+            whole = one_line("; ".join(each.legs)) or "the whole run"
+            lines.append(
+                f"{whole} was {each.ratio:g} times as slow, as on a busy host; cases count as slower only beyond that"
+            )
+        for kind in KINDS:
+            changes = getattr(difference, kind)
             rule = f" (over {ratio:g} times, and by over {floor:g} s)" if kind == "slower" else ""
             lines += [f"{len(changes)} {kind.replace('_', ' ')}{rule}", *(_line(each, kind) for each in changes)]
         print(inert("\n".join(lines)))
     return not (
         difference.newly_failing
         or problems
-        or (arguments.fail_on_slower and difference.slower)
+        or (
+            arguments.fail_on_slower and (difference.slower or any(each.ratio > ratio for each in difference.slowdowns))
+        )
         or (arguments.fail_on_skipped and difference.newly_skipped)
         or (arguments.fail_on_removed and difference.removed)
     )

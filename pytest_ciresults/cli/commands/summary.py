@@ -14,9 +14,9 @@ from ...reports.github import publish
 from ...reports.outputs import render_summary
 from ...reports.summary import summarize_part
 from ...results.ci_identity import ci_identity
-from ...results.legs import Results, load_results
+from ...results.legs import Results
 from ...util.errors import CiResultsError
-from ..arguments import add_format, add_gate, add_paths, spelling, summary_of
+from ..arguments import add_format, add_gate, add_paths, results_at, summary_of
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> bool:
     log = sys.stdout if arguments.format == "text" else sys.stderr  # the runner reads both; stdout may be a file
     try:
-        summary = summary_of(load_results(arguments.paths, **spelling(arguments)), arguments)
+        summary = summary_of(results_at(arguments.paths, arguments), arguments)
     except CiResultsError as error:
         if arguments.github:  # a later step that reads the status must find one
             publish(summarize_part(Results((), ()), [str(error)]), log, os.environ)

@@ -1,21 +1,45 @@
-// The cases, and what the timeline and the table share.
+// The cases, and what the timeline and the table share. Every time is on its leg's own clock.
 const legs = data.legs;
 const severalHosts = new Set(legs.flatMap((leg) => leg.lanes.map(([host]) => host))).size > 1;
-const deviceName = ([host, device]) => (severalHosts ? `${host} / ${device}` : device);
+const deviceNames = (leg, lanes) => lanes.map((lane) => leg.lanes[lane]).map(([host, device]) => (severalHosts ? `${host} / ${device}` : device));
 
-const cases = data.cases.map(([test, code, leg, lanes, start, end, seconds, level, message, flaky, details = {}]) => {
-  const result = data.results[code];
-  const failed = data.failing.includes(result);
-  const look = failed && !details.quarantined ? "bad" : failed || flaky || result === "xpass" ? "odd" : result === "pass" ? "pass" : "idle";
-  const devices = lanes.map((lane) => deviceName(legs[leg].lanes[lane]));
-  return { test, result, leg, lanes, devices, start, end, seconds, level, message, flaky, look, ...details };
-});
+// From the worst to the least notable.
+const MARKS = { bad: "✕", odd: "↻", pass: "✓", idle: "–" };
 
-const MARKS = { pass: "✓", bad: "✕", odd: "↻", idle: "–" };
-const verdict = (item) => `${MARKS[item.look]} ${item.flaky ? "flaky" : item.result}${item.quarantined ? " (quarantined)" : ""}`;
+function lookOf(result, isExcused) {
+  if (data.failing.includes(result)) return isExcused ? "odd" : "bad";
+  return result === "pass" ? "pass" : result === "xpass" ? "odd" : "idle";
+}
+
+const cases = legs.flatMap((leg) =>
+  leg.cases.map(([test, code, lanes, start, end, seconds, level, details = {}]) => {
+    const result = data.results[code];
+    const look = details.flaky ? "odd" : lookOf(result, details.quarantined);
+    return { test, result, leg, lanes, devices: deviceNames(leg, lanes), start, end, seconds, level, message: "", look, ...details };
+  }),
+);
+
+const hasFailed = (item) => data.failing.includes(item.result);
+const verdict = (item) =>
+  `${MARKS[item.look]} ${item.unfinished ? "unfinished" : item.flaky ? "flaky" : item.result}${item.quarantined ? " (quarantined)" : ""}`;
+
+// Each test that failed anywhere, with its cases in all legs.
+const namesakes = new Map(cases.filter(hasFailed).map((item) => [item.test, []]));
+for (const item of cases) namesakes.get(item.test)?.push(item);
+
+function acrossLegs(item) {
+  const all = namesakes.get(item.test) ?? [];
+  const legsOf = (items) => new Set(items.map((each) => each.leg)).size;
+  return legs.length > 1 && all.length ? `Failed in ${legsOf(all.filter(hasFailed))} of ${legsOf(all)} ${legsOf(all) > 1 ? "legs" : "leg"}` : "";
+}
 
 function duration(seconds) {
-  if (seconds < 60) return `${+seconds.toFixed(3)}s`;
-  const [hours, minutes, rest] = [Math.floor(seconds / 3600), Math.floor(seconds / 60) % 60, +(seconds % 60).toFixed(2)];
-  return [hours && `${hours}h`, minutes && `${minutes}m`, rest && `${rest}s`].filter(Boolean).join(" ");
+  const milliseconds = Math.round(seconds * 1000);
+  const [hours, minutes, rest] = [Math.floor(milliseconds / 3600000), Math.floor(milliseconds / 60000) % 60, (milliseconds % 60000) / 1000];
+  return [hours && `${hours}h`, minutes && `${minutes}m`, rest && `${rest}s`].filter(Boolean).join(" ") || "0s";
 }
+
+const roughly = (seconds) => duration(+seconds.toFixed(seconds < 1 ? 2 : seconds < 60 ? 1 : 0));
+
+// What the user has picked. The table and the timeline both show it.
+const picked = { case: null, matches: () => true };

@@ -6,19 +6,19 @@ function bytes(count) {
   return `${+(count / 1024 ** power).toFixed(1)} ${["bytes", "KiB", "MiB", "GiB", "TiB"][power]}`;
 }
 
-function memorySteps(items, size) {
-  const taken = (item) => (item.lanes.length > 1 ? size : Math.max(item.peak ?? 0, item.declared ?? 0));
-  const changes = items.flatMap((item) => [[item.start, taken(item)], [item.end, -taken(item)]]);
+function memorySteps(stays, size) {
+  const taken = ({ lanes, item }) => (lanes.length > 1 ? size : Math.max(item.peak ?? 0, item.declared ?? 0));
+  const changes = stays.flatMap((stay) => [[stay.start, taken(stay)], [stay.end, -taken(stay)]]);
   let total = 0;
   return changes.sort((a, b) => a[0] - b[0] || a[1] - b[1]).map(([time, change]) => [time, (total += change)]);
 }
 
-function drawMemory(leg, index, zero, view) {
+function drawMemory(leg, index, view) {
   const size = leg.lanes[index][3];
-  const steps = size ? ((leg.steps ??= [])[index] ??= memorySteps(leg.cases[index], size)) : [];
+  const steps = size ? ((leg.steps ??= [])[index] ??= memorySteps(leg.stays[index], size)) : [];
   const most = steps.reduce((highest, [, total]) => Math.max(highest, total), 0);
   if (!most) return [];
-  const across = (time) => Math.min(Math.max((1000 * (time - zero - view.from)) / view.span, 0), 1000).toFixed(1);
+  const across = (time) => Math.min(Math.max((1000 * (time - view.from)) / view.span, 0), 1000).toFixed(1);
   const outline = steps.map(([time, total]) => `H${across(time)}V${(100 - 100 * Math.min(total / size, 1)).toFixed(1)}`);
   const frame = { class: "memory", height: MEMORY_HEIGHT, viewBox: "0 0 1000 100", preserveAspectRatio: "none", role: "img" };
   const area = shape("path", { d: `M0 100${outline.join("")}Z` });

@@ -6,12 +6,13 @@ import csv
 import io
 import re
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from unicodedata import normalize
 
 from ...util.errors import CiResultsError
-from ...util.reading import MIB, PlacedError, read_text
+from ...util.reading import MIB, PlacedError, read_start, read_text
 from ..findings import Findings
 from .layout import COLUMNS, HEADER, LEVEL, NAME, RESULT, SEQUENCE, STEM
 
@@ -60,12 +61,12 @@ def _simplified(title: str) -> str:
 _TITLES = [_simplified(title) for title in COLUMNS]
 
 
-def find_header(path: Path) -> tuple[int, str, list[str]]:
+def find_header(path: Path, encoding: str | None = None) -> tuple[int, str, list[str]]:
     """How many lines the header and all before it take, the delimiter, and the titles."""
     try:
-        start = read_text(path, MAX_BYTES, only_start=HEADER_SEARCH_BYTES)
+        start = read_start(path, MAX_BYTES, HEADER_SEARCH_BYTES, encoding)
     except PlacedError as error:
-        raise NotAResultFile(path, error.cause) from error
+        raise (BadHeader if error.line else NotAResultFile)(path, error.cause, error.line) from error
     best: tuple[int, int, str, list[str]] = (0, 0, ",", [])
     for number, line in enumerate(islice(io.StringIO(start, newline=""), 100), 1):
         for delimiter in _DELIMITERS:
@@ -93,10 +94,10 @@ def is_result_file(path: Path) -> bool:
         return isinstance(error, BadHeader)
 
 
-def read_grid(path: Path, findings: Findings) -> Grid:
+def read_grid(path: Path, encoding: str | None, findings: Findings) -> Grid:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL))
-    skipped, delimiter, titles = find_header(path)
-    text = read_text(path, MAX_BYTES)
+    skipped, delimiter, titles = find_header(path, encoding)
+    text = read_text(path, MAX_BYTES, encoding, partial(findings.add, "warning", "encoding", 1, 1))
     if text.count("\n") > MAX_ROWS + skipped:
         raise CiResultsError(f"{path}: over the limit of {MAX_ROWS:,} rows; split the file")
     if "\0" in text:  # a power cut leaves these at the end, and csv refuses them before Python 3.11

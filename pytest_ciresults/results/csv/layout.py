@@ -24,8 +24,9 @@ _NEEDS_QUOTES = re.compile(r'[,"\r\n]')
 def format_row(case: Case, sequence: int | None = None) -> str:
     """The case's line of the CSV, under its own Sequence or another."""
     offset, sequence = case.utc_offset or 0, case.sequence if sequence is None else sequence
+    devices = case.devices[:1] if case.lists_first_device else case.devices
     return (
-        f"{_leading_cells(case.ip, case.env_type, case.devices, case.stem)},{_text_cell(case.name)},"
+        f"{_leading_cells(case.ip, case.env_type, devices, case.stem)},{_text_cell(case.name)},"
         f"{sequence},{case.result},{case.seconds:.3f},{_time_cell(int(case.start + offset))},"
         f"{_time_cell(int(case.end + offset))},{case.level and _text_cell(case.level)}\n"
     )

@@ -15,7 +15,7 @@ from typing import Any, Callable, get_args
 from unicodedata import normalize
 
 from ...util.errors import CiResultsError
-from ...util.reading import PlacedError
+from ...util.reading import PlacedError, check_encoding
 from ..findings import Findings
 from ..records import Case
 from . import cells
@@ -33,11 +33,13 @@ class Spelling:
 
     date_order: cells.DateOrder | None = None
     decimal_mark: cells.DecimalMark | None = None
+    encoding: str | None = None
 
     def __post_init__(self) -> None:
         for name, kind in (("date_order", cells.DateOrder), ("decimal_mark", cells.DecimalMark)):
             if (value := getattr(self, name)) not in (None, *get_args(kind)):
                 raise CiResultsError(f"{name}={value!r}: choose from {get_args(kind)}")
+        check_encoding(self.encoding)
 
 
 @dataclass
@@ -57,7 +59,7 @@ class Table:
 
 
 def read_table(path: Path, spelling: Spelling, findings: Findings) -> Table:
-    grid = read_grid(path, findings)
+    grid = read_grid(path, spelling.encoding, findings)
     distinct = [known.keys() for known in grid.distinct]
     try:
         moments = cells.Moments(distinct[START] | distinct[END], spelling.date_order)
@@ -77,7 +79,7 @@ def read_table(path: Path, spelling: Spelling, findings: Findings) -> Table:
     if grid.ends_abruptly and grid.lines and (columns[last_column][-1] is None or _ends_mid_level(grid)):
         report_torn(findings, grid.lines[-1])
         unreadable.add(len(grid.lines) - 1)
-    complete = not any(finding.kind != "torn" for finding in findings.folded())
+    complete = not any(finding.is_damage and finding.kind != "torn" for finding in findings.folded())
     lines = grid.lines
     if unreadable:
         keep = [row not in unreadable for row in range(len(lines))]

@@ -2,13 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Any
 
-from ...util.errors import CiResultsError
-from ..records import Attempt, Case, Code, FixtureUse, Host, Process, Pulse, Run, RunWarning, Shard, Start, Stay
-from .lines import VERSION
+from ..records import (
+    Attempt,
+    Case,
+    Code,
+    FixtureUse,
+    Host,
+    Process,
+    Pulse,
+    Run,
+    RunWarning,
+    Shard,
+    Start,
+    Stay,
+    make_attempt,
+)
+from .decoding import Line
 
 
 @dataclass
@@ -25,62 +38,37 @@ class RunBuilder:
     def __init__(self) -> None:
         self._runs: dict[str, _OpenRun] = {}
 
-    def add(self, line: Mapping[str, Any]) -> Start | Case | None:
-        """Take one parsed line, and return the record of a case that it tells of.
-
-        A malformed line raises KeyError, IndexError, TypeError or ValueError.
-        """
-        event = line["event"]
+    def add(self, line: Line) -> Start | Case | None:
+        """Returns the record of the case that the line tells of. Raises KeyError if its run or case never began."""
+        event = line.event
         if event == "run":
-            self._runs[line["run"]] = _OpenRun(_run_from(line))
+            self._runs[line.run] = _OpenRun(_run_from(line))
             return None
-        state = self._runs[line["run"]]
+        state = self._runs[line.run]
         if event == "start":
             # A case that is retried in another process starts again, perhaps on another device.
-            before = state.starts.get(line["case"])
-            state.starts[line["case"]] = Start(
-                line["case"], before.time if before else line["time"], line["nodeid"], line["file"],
-                line["line"], line["level"], line["ip"], line["env_type"], tuple(line["devices"]),
-                line["worker"], line.get("quarantined", False), line.get("declared_memory"), line.get("usual"),
-                tuple(line.get("logs", ())), before.earlier if before else (), line.get("since"),
-            )  # fmt: skip
-            return state.starts[line["case"]]
+            start = state.starts[line.case] = _start_from(line, state.starts.get(line.case))
+            return start
         if event == "end":
-            if line["case"] not in state.cases:  # an interrupt between two writes repeats the line
-                state.cases[line["case"]] = _case_from(line, state.starts.pop(line["case"]), state.run)
-            return state.cases[line["case"]]
+            case = state.cases.get(line.case)
+            if case is None:  # an interrupt between two writes repeats the line
+                start = state.starts.pop(line.case)
+                case = state.cases[start.sequence] = _case_from(line, start, state.run)
+            return case
         if event == "retry":
-            earlier = tuple(map(_attempt_from, line["attempts"]))
-            state.starts[line["case"]] = state.starts[line["case"]]._replace(earlier=earlier, since=None, logs=())
-        elif event == "pulse":
-            state.run = replace(state.run, pulse=Pulse(line["time"], line["seconds_left"]))
-        elif event == "code":
-            state.run = replace(state.run, code=Code(line["commit"], line["changes"]))
+            earlier = _attempts_from(line.attempts)
+            state.starts[line.case] = state.starts[line.case]._replace(earlier=earlier, since=None, logs=())
         elif event == "warning":
-            state.warnings.append(
-                RunWarning(line["category"], line["message"], line["file"], line["line"], line["nodeid"])
-            )
-        elif event == "host":
-            sharing = (tuple(line.get("memory", ())), line.get("share", 1), line.get("cpu_workers", 0))
-            host = Host(line["name"], line["ip"], line["env_type"], line["platform"], tuple(line["devices"]), *sharing)
-            state.run = replace(state.run, hosts=(*state.run.hosts, host))
-        elif event == "selected":
-            part = line["shard"]
-            shard = part and Shard(part["part"], part["parts"], part["digest"])
-            state.run = replace(state.run, selected=line["count"], shard=shard)
-        elif event == "foreign":
-            state.run = replace(state.run, foreign_rows=state.run.foreign_rows + line["rows"])
-        elif event == "finish":
-            state.run = replace(
-                state.run, end=line["time"], exit_status=line["exit_status"], unreached=line["unreached"]
-            )
+            state.warnings.append(RunWarning(line.category, line.message, line.file, line.line, line.nodeid))
+        else:
+            state.run = replace(state.run, **_news_of_run(line, state.run))
         return None
 
     def runs(self) -> list[Run]:
         return [
             replace(
                 state.run,
-                cases=tuple(state.cases[number] for number in sorted(state.cases)),
+                cases=tuple(map(state.cases.__getitem__, sorted(state.cases))),
                 running=tuple(state.starts.values()),
                 warnings=tuple(state.warnings),
             )
@@ -88,50 +76,64 @@ class RunBuilder:
         ]
 
 
-def check_version(version: object) -> None:
-    if isinstance(version, int) and version > VERSION:
-        raise CiResultsError(
-            f"the journal has format version {version}, and this release reads up to {VERSION}; "
-            "upgrade pytest-ciresults"
-        )
-
-
-def _run_from(line: Mapping[str, Any]) -> Run:
-    check_version(line["version"])
-    process = line.get("process")
+def _run_from(line: Line) -> Run:
     return Run(
-        line["run"], line["time"], line["utc_offset"], line["timezone"], line["label"], line["rootdir"],
-        line["versions"], line["ci"], process=process and Process(process["machine"], process["pid"]),
-        command=tuple(line.get("command", Run.command)), resumes=tuple(line.get("resumes", ())),
+        line.run, line.time, line.utc_offset, line.timezone, line.label, line.rootdir, line.versions, line.ci,
+        process=line.process and Process(line.process.machine, line.process.pid),
+        command=line.command or Run.command, resumes=line.resumes,
     )  # fmt: skip
 
 
-def _case_from(line: Mapping[str, Any], start: Start, run: Run) -> Case:
-    uses = line.get("fixtures")
+def _news_of_run(line: Line, run: Run) -> dict[str, Any]:
+    if line.event == "pulse":
+        return {"pulse": Pulse(line.time, line.seconds_left)}
+    if line.event == "code":
+        return {"code": Code(line.commit, line.changes)}
+    if line.event == "host":
+        sharing = (line.memory, line.share, line.cpu_workers)
+        return {"hosts": (*run.hosts, Host(line.name, line.ip, line.env_type, line.platform, line.devices, *sharing))}
+    if line.event == "selected":
+        shard = line.shard and Shard(line.shard.part, line.shard.parts, line.shard.digest)
+        return {"selected": line.count, "shard": shard}
+    if line.event == "foreign":
+        return {"foreign_rows": run.foreign_rows + line.rows}
+    if line.event == "finish":
+        return {"end": line.time, "exit_status": line.exit_status, "unreached": line.unreached}
+    return {}
+
+
+@lru_cache(maxsize=4096)
+def _shared(*values: Any) -> tuple[Any, ...]:
+    """The first copies of values that many cases have alike. Their own would double the memory of a large run."""
+    return values
+
+
+def _start_from(line: Line, before: Start | None) -> Start:
+    file, level, ip, env_type, devices, worker = _shared(
+        line.file, line.level, line.ip, line.env_type, line.devices, line.worker
+    )
+    return Start(
+        line.case, before.time if before else line.time, line.nodeid, file, line.line, level, ip, env_type, devices,
+        worker, line.quarantined, line.declared_memory, line.usual, line.logs, before.earlier if before else (),
+        line.since, line.lists_first_device,
+    )  # fmt: skip
+
+
+def _case_from(line: Line, start: Start, run: Run) -> Case:
+    fixtures = line.fixtures and tuple(FixtureUse(each.key, each.phase, each.seconds) for each in line.fixtures)
     return start.ended(
-        line["time"],
-        tuple(map(_attempt_from, line["attempts"])),
-        line["seconds"],
-        run.utc_offset,
-        line.get("failure_line"),
-        line.get("module_fixture_seconds", 0.0),
-        line.get("session_fixture_seconds", 0.0),
-        tuple(FixtureUse(each["key"], each["phase"], each["seconds"]) for each in uses) if uses else (),
-        line.get("peak_memory"),
-        tuple(map(tuple, line.get("properties", ()))),
-    )
+        line.time, _attempts_from(line.attempts), line.seconds, run.utc_offset, line.failure_line,
+        line.module_fixture_seconds, line.session_fixture_seconds, fixtures, line.peak_memory, line.properties,
+    )  # fmt: skip
 
 
-def _attempt_from(fields: Mapping[str, Any]) -> Attempt:
-    stay = fields.get("stay")
-    return Attempt(
-        fields["result"],
-        fields["setup"],
-        fields["call"],
-        fields["teardown"],
-        fields.get("message", ""),
-        stay and Stay(stay["ip"], tuple(stay["devices"]), stay["start"], stay["end"]),
-        tuple(fields.get("logs", ())),
-        fields.get("crowded_out", False),
-        tuple(fields.get("shared_teardowns", ())),
-    )
+@lru_cache(maxsize=2**14)  # quick cases, of which large runs are made, often take the same times
+def _attempts_from(attempts: tuple[Line, ...]) -> tuple[Attempt, ...]:
+    return tuple([
+        make_attempt(
+            each.result, each.setup, each.call, each.teardown, each.message,
+            each.stay and Stay(each.stay.ip, each.stay.devices, each.stay.start, each.stay.end),
+            each.logs, each.crowded_out, each.shared_teardowns, each.place,
+        )
+        for each in attempts
+    ])  # fmt: skip

@@ -96,6 +96,8 @@ class JournalLines:
             extras += f',"usual":{start.usual:.3f}'
         if start.logs:
             extras += _logs(start.logs)
+        if start.lists_first_device:
+            extras += ',"lists_first_device":true'
         if start.since:
             extras += f',"since":{start.since:.3f}'
         return (
@@ -141,6 +143,8 @@ def _logs(paths: tuple[str, ...]) -> str:
 
 def _attempt(attempt: Attempt) -> str:
     extras = f',"message":{_string(attempt.message)}' if attempt.message else ""
+    if attempt.place:
+        extras += f',"place":{_string(attempt.place)}'
     if attempt.shared_teardowns:
         extras += f',"shared_teardowns":{json.dumps(attempt.shared_teardowns)}'
     if attempt.crowded_out:

@@ -20,10 +20,14 @@ MOST_HISTORIES = 2000  # of each leg; those of the longest cases fill what the n
 
 
 def find_trends(
-    paths: Paths, *, date_order: DateOrder | None = None, decimal_mark: DecimalMark | None = None
+    paths: Paths,
+    *,
+    date_order: DateOrder | None = None,
+    decimal_mark: DecimalMark | None = None,
+    encoding: str | None = None,
 ) -> Trends:
     """Read many runs, ours or bare CSVs, and tell what has changed over them."""
-    archive = Archive(paths, Spelling(date_order, decimal_mark))
+    archive = Archive(paths, Spelling(date_order, decimal_mark, encoding))
     places = list(archive.places)
     legs, devices, histories = [], [], []
     findings: list[Flaky | Broken | Slower | Lapsed] = []
