@@ -2,6 +2,7 @@
 
 import argparse
 import csv
+import os
 import random
 import sys
 
@@ -30,12 +31,13 @@ def write_run(path, rows):
     files = LiveFiles(path, Run("bench", free[0], 0))
     for number in range(rows):
         device, seconds = free.index(min(free)), round(chance.lognormvariate(0, 1), 3)
+        setup, teardown = (chance.randint(1, 9) / 10_000 for _ in range(2))
         file = f"tests/test_{number // 100}.py"
         place = ("10_0_0_1", "GPU_X86_UBUNTU", (str(device),), "gw0")
         start = Start(number, free[device], f"{file}::test_op[{number}]", file, 1, "level0", *place)
         free[device] = round(free[device] + seconds, 3)
         files.started(start)
-        files.ended(start.ended(free[device], (Attempt("pass", call=seconds),), seconds, 0))
+        files.ended(start.ended(free[device], (Attempt("pass", setup, seconds, teardown),), seconds, 0))
     files.note(files.lines.finish(max(free), 0, 0))
     files.close()
 
@@ -70,21 +72,35 @@ def against_jsonschema(folder, rows):
     )
 
 
+def beside_a_release(source, rows):
+    with suite({}) as folder:
+        write_apart(folder, rows)
+        for command in ("summary", "validate"):
+            call = (sys.executable, "-m", "pytest_ciresults", command, "out.csv")
+            theirs, ours = measure("env", f"PYTHONPATH={source}", *call, cwd=folder), measure(*call, cwd=folder)
+            show(f"{command}: {ours.wall:.1f} s over {theirs.wall:.1f}", f"{ours.wall / theirs.wall:.2f}", "0.25")
+            memory = f"{command}: {ours.peak_mib:.0f} MiB over {theirs.peak_mib:.0f}"
+            show(memory, f"{ours.peak_mib / theirs.peak_mib:.2f}", "0.33")
+
+
+def write_apart(folder, rows):
+    """In a process of its own: a child's peak memory starts at its parent's."""
+    script = f"import commands as c, pathlib; c.write_run(pathlib.Path('{folder}/out.csv'), {rows})"
+    measure(sys.executable, "-c", script, cwd=sys.path[0])
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=100_000, help="the smaller size; the larger is ten times it")
     parser.add_argument("--journal", action="store_true", help="keep the journal beside the CSV")
+    parser.add_argument("--beside", metavar="FOLDER", help="only compare with the release checked out in this folder")
     arguments = parser.parse_args()
+    if arguments.beside:
+        return beside_a_release(os.path.abspath(arguments.beside), 10 * arguments.rows)
     costs = []
     for rows in (arguments.rows, 10 * arguments.rows):
         with suite({}) as folder:
-            # In a process of its own: a child's peak memory starts at its parent's.
-            measure(
-                sys.executable,
-                "-c",
-                f"import commands as c, pathlib; c.write_run(pathlib.Path('{folder}/out.csv'), {rows})",
-                cwd=sys.path[0],
-            )
+            write_apart(folder, rows)
             if not arguments.journal:
                 (folder / "out.journal.jsonl").unlink()
             costs.append(
@@ -96,7 +112,7 @@ def main():
         show(what, f"{large.wall / small.wall:.1f}", "near 10")
     with suite({}) as folder:
         write_run(folder / "out.csv", arguments.rows)
-        against_jsonschema(folder, arguments.rows)
+        return against_jsonschema(folder, arguments.rows)
 
 
 if __name__ == "__main__":

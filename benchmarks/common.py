@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 # Installed plugins that are not under test would add the same seconds to every run, and flatter each ratio.
-_BYSTANDERS = (
+BYSTANDERS = (
     "hypothesispytest",
     "pytest_cov",
     "rerunfailures",
@@ -44,8 +44,8 @@ def measure(*command, cwd=None, good=(0,)):
 
 def pytest(folder, *arguments, good=(0,), python=(sys.executable,)):
     """A bystander that ``arguments`` ask for with ``-pNAME`` is left to load by itself."""
-    asked = {each for each in arguments if str(each).removeprefix("-p") in _BYSTANDERS}
-    options = ["-q", *(f"-pno:{name}" for name in _BYSTANDERS if f"-p{name}" not in asked)]
+    asked = {each for each in arguments if str(each).removeprefix("-p") in BYSTANDERS}
+    options = ["-q", *(f"-pno:{name}" for name in BYSTANDERS if f"-p{name}" not in asked)]
     others = [each for each in arguments if each not in asked]
     return measure(*python, "-m", "pytest", *options, *others, cwd=folder, good=good)
 

@@ -4,12 +4,15 @@ Each round runs every variant once, in a shuffled order. A figure is the median 
 """
 
 import argparse
+import os
 import random
+import re
 import statistics
+import subprocess
 import sys
 from importlib.util import find_spec
 
-from common import empty_tests, pytest, show, suite
+from common import BYSTANDERS, empty_tests, pytest, show, suite
 
 OFF = ["-pno:ciresults", "-pno:csv", "-pno:pytest_csv", "-pno:pytest_reportlog", "-pno:split", "-pno:pytest-split"]
 
@@ -40,11 +43,32 @@ def median_of(costs, name, compare):
     return statistics.median(map(compare, costs[name], costs["plain"]))
 
 
+def instructions(folder, arguments):
+    """Of pytest's own process, which unlike its time is the same in every run."""
+    valgrind = ["valgrind", "--tool=cachegrind", "--cache-sim=no", "--cachegrind-out-file=/dev/null"]
+    command = [*valgrind, sys.executable, "-m", "pytest", "-q", *arguments]
+    environment = {**os.environ, "PYTHONHASHSEED": "0", "PYTEST_ADDOPTS": " ".join(f"-pno:{x}" for x in BYSTANDERS)}
+    told = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, check=True).stderr
+    return int(re.findall(r"I\s+refs:\s+([\d,]+)", told)[-1].replace(",", ""))
+
+
+def count_instructions():
+    with suite(empty_tests(5000)) as folder:
+        pytest(folder, *VARIANTS["--ci-csv"])  # compiles the files
+        plain, ours, junit = (instructions(folder, VARIANTS[name]) for name in ("plain", "--ci-csv", "--junitxml"))
+    extra = f"extra instructions: {ours / plain - 1:.1%}, --junitxml {junit / plain - 1:.1%}"
+    show(extra, f"{(ours - plain) / (junit - plain):.2f}", "0.5")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sizes", type=int, nargs="*", default=[5000, 50000])
     parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--instructions", action="store_true", help="only count instructions, with valgrind")
     arguments = parser.parse_args()
+    if arguments.instructions:
+        count_instructions()
+        return
     if not (find_spec("pytest_csv") and find_spec("pytest_reportlog")):
         sys.exit("install the rivals first: pip install -e '.[bench]'")
     for size in arguments.sizes:

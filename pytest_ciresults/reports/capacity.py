@@ -7,6 +7,7 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import chain, count, repeat
 from typing import TYPE_CHECKING
 
@@ -28,14 +29,18 @@ class Load:
     """Only a journal's times are fine enough to show that cases overlap, so a bare CSV leaves these empty."""
     ends: list[float] = field(default_factory=list)
 
+    @cached_property
+    def has_overlaps(self) -> bool:
+        return any(map(operator.lt, sorted(self.starts)[1:], sorted(self.ends)))
+
     def busy_seconds(self, wall: float) -> float:
         """For how long the device had at least one case."""
         if len(self.starts) < len(self.seconds):
             return min(sum(self.seconds), wall + 1.0)
-        starts, ends = sorted(self.starts), sorted(self.ends)
-        pauses = list(map(operator.sub, starts[1:], ends))
-        if min(pauses, default=0.0) >= 0:
+        if not self.has_overlaps:
             return sum(self.seconds)
+        starts, ends = sorted(self.starts), sorted(self.ends)
+        pauses = map(operator.sub, starts[1:], ends)
         return min(sum(self.seconds), ends[-1] - starts[0] - sum(each for each in pauses if each > 0))
 
 
@@ -88,7 +93,7 @@ def lower_bound(leg: Leg, loads: Mapping[Place, Load], repeated: float) -> float
     share = max((host.share for host in hosts.values()), default=1)
     if share > 1:
         work += (share - 1) * sum(case.seconds * len(case.devices) for case in leg.cases if len(case.devices) > 1)
-    places = max(len(others) * share, _most_at_once(others), 1)
+    places = max(len(others) * share, _most_at_once(others) if any(load.has_overlaps for load in others) else 1)
     bounds = [(work - repeated) / places, (cpu_work - repeated) / max(cpu_workers, 1)]
     if share > 1 and (sizes := sizes_of(leg)):
         uses = (

@@ -56,7 +56,7 @@ class RunBuilder:
                 case = state.cases[start.sequence] = _case_from(line, start, state.run)
             return case
         if event == "retry":
-            earlier = _attempts_from(line.attempts)
+            earlier = tuple(map(_attempt_from, line.attempts))
             state.starts[line.case] = state.starts[line.case]._replace(earlier=earlier, since=None, logs=())
         elif event == "warning":
             state.warnings.append(RunWarning(line.category, line.message, line.file, line.line, line.nodeid))
@@ -102,14 +102,13 @@ def _news_of_run(line: Line, run: Run) -> dict[str, Any]:
     return {}
 
 
-@lru_cache(maxsize=4096)
-def _shared(*values: Any) -> tuple[Any, ...]:
-    """The first copies of values that many cases have alike. Their own would double the memory of a large run."""
-    return values
+# These return the first copy of what many cases have alike. Their own would double the memory of a large run.
+_shared_place = lru_cache(maxsize=4096)(lambda *values: values)
+_shared_time = lru_cache(maxsize=2**16)(float)
 
 
 def _start_from(line: Line, before: Start | None) -> Start:
-    file, level, ip, env_type, devices, worker = _shared(
+    file, level, ip, env_type, devices, worker = _shared_place(
         line.file, line.level, line.ip, line.env_type, line.devices, line.worker
     )
     return Start(
@@ -122,18 +121,15 @@ def _start_from(line: Line, before: Start | None) -> Start:
 def _case_from(line: Line, start: Start, run: Run) -> Case:
     fixtures = line.fixtures and tuple(FixtureUse(each.key, each.phase, each.seconds) for each in line.fixtures)
     return start.ended(
-        line.time, _attempts_from(line.attempts), line.seconds, run.utc_offset, line.failure_line,
-        line.module_fixture_seconds, line.session_fixture_seconds, fixtures, line.peak_memory, line.properties,
+        line.time, tuple(map(_attempt_from, line.attempts)), _shared_time(line.seconds), run.utc_offset,
+        line.failure_line, line.module_fixture_seconds, line.session_fixture_seconds, fixtures, line.peak_memory,
+        line.properties,
     )  # fmt: skip
 
 
-@lru_cache(maxsize=2**14)  # quick cases, of which large runs are made, often take the same times
-def _attempts_from(attempts: tuple[Line, ...]) -> tuple[Attempt, ...]:
-    return tuple([
-        make_attempt(
-            each.result, each.setup, each.call, each.teardown, each.message,
-            each.stay and Stay(each.stay.ip, each.stay.devices, each.stay.start, each.stay.end),
-            each.logs, each.crowded_out, each.shared_teardowns, each.place,
-        )
-        for each in attempts
-    ])  # fmt: skip
+def _attempt_from(fields: Line) -> Attempt:
+    stay = fields.stay and Stay(fields.stay.ip, fields.stay.devices, fields.stay.start, fields.stay.end)
+    return make_attempt(
+        fields.result, _shared_time(fields.setup), _shared_time(fields.call), _shared_time(fields.teardown),
+        fields.message, stay, fields.logs, fields.crowded_out, fields.shared_teardowns, fields.place,
+    )  # fmt: skip
