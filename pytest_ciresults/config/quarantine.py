@@ -17,6 +17,14 @@ class Entry(NamedTuple):
     line: int
     text: str
 
+    @property
+    def is_quoted(self) -> bool:
+        return len(self.text) > 1 and self.text[0] == self.text[-1] == '"'
+
+    @property
+    def name(self) -> str:
+        return (self.text[1:-1].removeprefix("./") if self.is_quoted else self.text).rstrip("/")
+
 
 def read_quarantine(path: Path) -> tuple[Entry, ...]:
     lines = re.split(r"\r\n?|\n", read_text(path, MAX_BYTES))
@@ -25,6 +33,8 @@ def read_quarantine(path: Path) -> tuple[Entry, ...]:
 
 def _without_comment(line: str) -> str:
     """A comment begins with a word that begins with #, but not within a parameter's brackets."""
+    if quoted := re.match(r'\s*(".*?")\s*(\s#.*)?$', line):
+        return quoted[1]
     starts = (match.start() for match in re.finditer(r"(^|\s)#", line))
     end = next((each for each in starts if "[" not in line[:each] or line[:each].rstrip().endswith(("]", "*"))), None)
     return line[:end].strip().removeprefix("./")
@@ -34,21 +44,21 @@ class Quarantine:
     """An entry names a case, or a function, class, file or folder with all its cases.
 
     ``*`` and ``?`` are wildcards. Brackets are not, since node ids are full of them.
+    An entry in double quotes has no wildcards.
     """
 
     def __init__(self, entries: Sequence[Entry]) -> None:
         self._entries = entries
-        self._names = {entry.text.rstrip("/") for entry in entries}
-        self._patterns = {
-            name: re.compile(translate(name.replace("[", "[[]"))) for name in self._names if "*" in name or "?" in name
-        }
+        self._names = {entry.name for entry in entries}
+        patterns = {entry.name for entry in entries if not entry.is_quoted and re.search(r"[*?]", entry.text)}
+        self._patterns = {name: re.compile(translate(name.replace("[", "[[]"))) for name in patterns}
 
     def covers(self, nodeid: str) -> bool:
         return any(True for _ in self._matches(nodeid))
 
     def unmatched(self, nodeids: Iterable[str]) -> list[Entry]:
         used = {name for nodeid in nodeids for name in self._matches(nodeid)}
-        return [entry for entry in self._entries if entry.text.rstrip("/") not in used]
+        return [entry for entry in self._entries if entry.name not in used]
 
     def _matches(self, nodeid: str) -> Iterator[str]:
         path, separator, name = nodeid.partition("::")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import heapq
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from functools import partial
 from itertools import count
 from typing import Callable, NamedTuple
@@ -30,10 +30,10 @@ class Forecasted(NamedTuple):
 
 
 class Suite:
-    """The cases of some results, with the median of each one's timings."""
+    """Some tests, with the median of each one's timings."""
 
-    def __init__(self, cases: Sequence[Case]) -> None:
-        widths = {case.test: len(case.devices) for case in cases if case.name}
+    def __init__(self, cases: Sequence[Case], tests: Container[str]) -> None:
+        widths = {case.test: len(case.devices) for case in cases if case.name and case.test in tests}
         self.nodeids, timings = list(widths), for_env_type(timings_from(cases), None)
         # Results tell only which case paid for a fixture. So it is taken to serve its whole scope, or its parameter.
         scopes = {key: key.partition("[")[0].rpartition("::")[0] for key in timings.fixtures}

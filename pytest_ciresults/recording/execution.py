@@ -131,7 +131,7 @@ class Execution:
         self._message = keepable(prefix + message)
         name = self.start.file.rpartition("/")[2]
         places = list(traceback_places(report))
-        lines = [line for path, line in places if path.rpartition("/")[2] == name]
+        lines = [line for path, line in places if path.rpartition("/")[2] == name and line > 0]
         self._failure_line = lines[-1] if lines else None
         # pytest names the last place twice, the first time by a shorter path.
         last = next((f", {path}:{line}" for path, line in places[-2:] if line == places[-1][1]), "")

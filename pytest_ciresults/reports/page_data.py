@@ -80,14 +80,16 @@ class _Logs:
             {
                 "name": os.path.basename(path),
                 "href": f"./{quote(os.fsencode(os.path.relpath(path, self._folder)))}",
-                "text": self._tail(path) if attempt.result in FAILING else "",
+                "text": self._tail(path, run.folder) if attempt.result in FAILING else "",
             }
             for path in paths_of(attempt.logs, run.folder)
         ]
 
-    def _tail(self, path: str) -> str:
+    def _tail(self, path: str, results: str) -> str:
         # A journal may come from anyone's job, and must not pull other files into a page.
-        if self._room > 0 and os.path.isfile(path) and os.path.realpath(path).endswith(".log"):
+        real = Path(os.path.realpath(path))
+        is_near = any(real.is_relative_to(os.path.realpath(folder)) for folder in (results, self._folder))
+        if self._room > 0 and is_near and real.suffix == ".log" and os.path.isfile(real):
             with suppress(OSError), open(path, "rb") as file:
                 skipped = file.seek(max(file.seek(0, os.SEEK_END) - LOG_TAIL, 0))
                 tail = file.read(LOG_TAIL)

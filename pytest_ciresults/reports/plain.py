@@ -37,7 +37,9 @@ def _lines(summary: Summary) -> Iterator[str]:
     for failure in summary.failures[:MOST_ROWS]:
         yield one_line(f"  {failure.result}  {_fitted(failure.test, WIDEST_NAME)}  {where(failure, summary)}").rstrip()
         lines = [line for line in failure.message.splitlines() if line.strip()]
-        yield from (f"      {one_line(line)[:200]}" for line in lines[:MESSAGE_LINES])
+        if len(lines) > MESSAGE_LINES:
+            lines[MESSAGE_LINES - lines[MESSAGE_LINES - 1].endswith(":") :] = ["..."]  # no heading without its text
+        yield from (f"      {one_line(line)[:200]}" for line in lines)
         yield from (one_line(f"      log: {path}") for path in failure.logs)
         yield from [one_line(f"      rerun: {failure.command}")] * (len(failure.command) < 10 * WIDEST_NAME)
     if len(summary.failures) > MOST_ROWS:

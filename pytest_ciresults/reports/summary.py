@@ -195,7 +195,7 @@ def summarize_part(results: Results, problems: Sequence[str] = (), artifacts: tu
         # A re-run keeps the files of the legs that had passed, so the latest run speaks for all.
         ci=next((run.ci for run in sorted(runs, key=lambda run: -run.start) if run.ci), {}),
         problems=tuple(map(storable, problems)),
-        notes=(*notes_on_repeats(results), *warned),
+        notes=(*results.notes, *notes_on_repeats(results), *warned),
         legs=legs,
         failures=failures,
         flaky=_incidents(results, notable, lambda case: case.flaky),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 
@@ -100,10 +101,19 @@ def _compact(history: History) -> list[object]:
 
 
 def as_quarantine(trends: Trends) -> str:
-    """A bare CSV has only the stem of a case's file, so its entry is a pattern."""
-    lines = {}
-    for each in reversed(trends.flaky):
-        file, separator, name = each.test.partition("::")
-        entry = each.test if "." in file else f"*{file}.py{separator}{name}"
-        lines[one_line(entry)] = f"failed first in {each.failures + each.passed_on_retry} of {each.runs} runs"
+    lines = {
+        entry: f"failed first in {each.failures + each.passed_on_retry} of {each.runs} runs"
+        for each in reversed(trends.flaky)
+        for entry in _quarantine_entries(one_line(each.test))
+    }
     return f"# Flaky in {_headline(trends)}\n" + "".join(f"{entry}  # {why}\n" for entry, why in sorted(lines.items()))
+
+
+def _quarantine_entries(test: str) -> list[str]:
+    """No entry may excuse another case. A bare CSV has only the stem of a case's file, which may lie in any folder."""
+    file, separator, name = test.partition("::")
+    if not separator:
+        return []  # a file that could not be collected; its name would excuse all its cases
+    if "." in file:
+        return [f'"{test}"' if re.search(r"[*?#]", test) else test]
+    return [f"{folder}{file}.py::{name.replace('*', '?')}" for folder in ("", "*/")]

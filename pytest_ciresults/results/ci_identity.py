@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from ..util.secrets import masked
 from ..util.text import storable
 
 # By provider: the variable that shows it, and our keys. A `run_id` stays the same when a job is retried.
@@ -87,4 +88,4 @@ def ci_identity(environ: Mapping[str, str]) -> dict[str, str]:
     known["branch"] = known.get("branch", "").removeprefix("refs/heads/").removeprefix("refs/tags/")
     if known.get("sha") == "HEAD":  # Buildkite's word for a commit that it has not resolved
         del known["sha"]
-    return {"provider": provider, **{key: storable(value) for key, value in known.items() if value}}
+    return {"provider": provider, **{key: masked(storable(value), ()) for key, value in known.items() if value}}

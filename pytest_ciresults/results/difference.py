@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from statistics import median
+from statistics import median, quantiles
 
 from .legs import Results
 from .records import Case, Result
@@ -14,6 +14,7 @@ KINDS = ("newly_failing", "fixed", "added", "removed", "newly_skipped", "slower"
 LEAST_TIMED = 0.05  # seconds; the time of a quicker case is mostly noise
 FEWEST_FOR_PACE = 8  # cases
 NOTABLE_PACE = 1.2
+WIDEST_SPREAD = 1.5  # the median ratio over the lower quartile
 
 _ByLeg = Mapping[str, list[Case]]
 _Pair = tuple[list[Case], list[Case], tuple[str, ...]]
@@ -38,6 +39,8 @@ class Slowdown:
     ratio: float
     """The median over the cases."""
     legs: tuple[str, ...] = ()
+    explains: int = 0
+    """How many cases would count as slower without it."""
 
 
 @dataclass(frozen=True)
@@ -59,30 +62,35 @@ def diff_results(base: Results, new: Results, *, slower_ratio: float = 1.5, slow
     before, after = _by_test(base, by_nodeid), _by_test(new, by_nodeid)
     paces = _paces(pair for test in before.keys() & after.keys() for pair in _comparable(before[test], after[test]))
     found: dict[str, list[CaseChange]] = {kind: [] for kind in KINDS}
+    explained: Counter[tuple[str, ...]] = Counter()
     for test in sorted({*before, *after}):
         kinds: dict[str, CaseChange] = {}
         for was, now, legs in _comparable(before.get(test, {}), after.get(test, {})):
-            for kind in _changes(was, now, slower_ratio, slower_floor, paces.get(legs, 1.0)):
+            changes = list(_changes(was, now, slower_ratio, slower_floor, paces.get(legs, 1.0)))
+            if legs in paces and not changes:
+                explained[legs] += "slower" in _changes(was, now, slower_ratio, slower_floor, 1.0)
+            for kind in changes:
                 if kind == "added" and test in before:  # only its leg is new
                     continue
                 first = kinds.get(kind) or CaseChange(test, _worst(was), _worst(now), _seconds(was), _seconds(now))
                 kinds[kind] = replace(first, legs=(*first.legs, *legs)) if len(new.legs) > 1 else first
         for kind, change in kinds.items():
             found[kind].append(change)
-    slowdowns = (Slowdown(round(pace, 2), legs * (len(new.legs) > 1)) for legs, pace in sorted(paces.items()))
+    slowdowns = (
+        Slowdown(round(pace, 2), legs * (len(new.legs) > 1), explained[legs]) for legs, pace in sorted(paces.items())
+    )
     return Difference(**{kind: tuple(changes) for kind, changes in found.items()}, slowdowns=tuple(slowdowns))
 
 
 def _paces(pairs: Iterable[_Pair]) -> dict[tuple[str, ...], float]:
-    """For the legs that were slower as a whole."""
+    """For the legs that were slower as a whole. If only half of the cases were, those cases are at fault."""
     ratios = defaultdict(list)
     for was, now, legs in pairs:
         if _worst(was) == _worst(now) == "pass" and (earlier := _seconds(was) or 0.0) >= LEAST_TIMED:
             ratios[legs].append((_seconds(now) or 0.0) / earlier)
+    quartiles = {legs: quantiles(own) for legs, own in ratios.items() if len(own) >= FEWEST_FOR_PACE}
     return {
-        legs: pace
-        for legs, own in ratios.items()
-        if len(own) >= FEWEST_FOR_PACE and (pace := median(own)) > NOTABLE_PACE
+        legs: pace for legs, (low, pace, _) in quartiles.items() if low > NOTABLE_PACE and pace <= WIDEST_SPREAD * low
     }
 
 

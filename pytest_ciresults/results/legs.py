@@ -44,6 +44,8 @@ class Results:
     legs: tuple[Leg, ...]
     findings: tuple[Finding, ...]
     """What was noticed while reading. An error among them means that the results are not whole."""
+    notes: tuple[str, ...] = ()
+    """What has been left out on purpose."""
 
     @property
     def cases(self) -> list[Case]:

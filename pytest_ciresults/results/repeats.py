@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from ..util.text import counted, one_line
@@ -21,10 +21,20 @@ class _Call:
     cases: Sequence[Case]
     start: float
     end: float
-    repeated: set[str] = field(default_factory=set)
-    """Those of its tests that a later call has too."""
-    later_legs: dict[str, None] = field(default_factory=dict)
-    later_selected: int = 0
+    replaced: set[int] = field(default_factory=set)
+    """The positions of those cases that a later call did again."""
+    later: list[_Call] = field(default_factory=list)
+    """The calls of the same job that began after its end."""
+
+    @property
+    def job(self) -> Hashable:
+        if (run := self.run) is None:
+            return None
+        return run.label, run.rootdir, run.versions.get("python", "").rpartition(".")[0], run.ci.get("job")
+
+    @property
+    def is_cut_short(self) -> bool:
+        return self.run is not None and (self.run.exit_status not in (0, 1) or bool(self.run.unreached))
 
 
 def _calls(results: Results) -> Iterator[_Call]:
@@ -36,58 +46,94 @@ def _calls(results: Results) -> Iterator[_Call]:
 
 
 def _with_repeats(results: Results) -> list[_Call]:
-    """A call repeats one that had ended before it began, and had the same label, Env Type and Python."""
-    if len(results.legs) == 1 and len(results.legs[0].runs) + bool(results.legs[0].bare) < 2:
+    if sum(len(leg.runs) + bool(leg.bare) for leg in results.legs) < 2:
         return []
-    calls, alike = list(_calls(results)), defaultdict(list)
-    for call in filter(lambda call: call.cases, calls):
-        python = call.run and call.run.versions.get("python", "").rpartition(".")[0]
-        alike[call.run and call.run.label, call.cases[0].env_type, python].append(call)
-    for group in filter(lambda group: len(group) > 1, alike.values()):
-        last_with: dict[str, _Call] = {}
+    calls, by_job = list(_calls(results)), defaultdict(list)
+    for call in calls:
+        by_job[call.job].append(call)
+    for group in filter(lambda group: len(group) > 1, by_job.values()):
+        last_seen: dict[tuple[str, str], _Call] = {}
+        last_judged: dict[tuple[str, str], _Call] = {}
         for call in sorted(group, key=lambda call: -call.start):
-            for case in call.cases:
-                later = last_with.setdefault(case.test, call)
-                if later is not call and later.start >= call.end:
-                    call.repeated.add(case.test)
-                    call.later_legs[later.leg.name] = None
-                    call.later_selected = max(call.later_selected, (later.run and later.run.selected) or 0)
+            call.later = [each for each in group if each is not call and each.start >= call.end]
+            for position, case in enumerate(call.cases):
+                # A skip says nothing of whether a failure has gone.
+                later = (last_judged if case.failed else last_seen).get((case.env_type, case.test))
+                if later and later.start >= call.end:
+                    call.replaced.add(position)
+            for case in filter(lambda case: case.result != "interrupted", call.cases):
+                # Any case of a file shows that the file can be collected again.
+                for name in (case.test, case.test.partition("::")[0]):
+                    last_seen.setdefault((case.env_type, name), call)
+                    if case.result != "skip":
+                        last_judged.setdefault((case.env_type, name), call)
     return calls
 
 
 def notes_on_repeats(results: Results) -> Iterator[str]:
-    if calls := [call for call in _with_repeats(results) if call.repeated]:
-        tests = set[str]().union(*(call.repeated for call in calls))
-        legs = list(dict.fromkeys(name for call in calls for name in (call.leg.name, *call.later_legs)))
+    if calls := [call for call in _with_repeats(results) if call.replaced]:
+        tests = {call.cases[position].test for call in calls for position in call.replaced}
         yield one_line(
-            f"{counted(len(tests), 'case')} ran more than once (in {'; '.join(legs[:4])}{'; ...' * (len(legs) > 4)}), "
+            f"{counted(len(tests), 'case')} ran more than once (first in {_legs_of(calls)}), "
             "and every time counts. If the later runs replace the earlier ones, pass --only-last"
         )
 
 
+def _legs_of(calls: Sequence[_Call]) -> str:
+    legs = list(dict.fromkeys(call.leg.name for call in calls))
+    return "; ".join(legs[:4]) + "; ..." * (len(legs) > 4)
+
+
 def only_last(results: Results) -> Results:
-    calls = _with_repeats(results)
-    if not any(call.repeated for call in calls):
+    """Without the rows, and the unfinished runs, that a later run of the same job has done again."""
+    outcomes = [(call, _what_stands(call)) for call in _with_repeats(results)]
+    changed = [call for call, kept in outcomes if kept is not call]
+    if not changed:
         return results
     legs = []
     for leg in results.legs:
-        own = [call for call in calls if call.leg is leg]
-        kept = [each for each in map(_what_stands, own) if each]
-        cases = tuple(case for call in kept for case in call.cases)
-        if kept or not own:
-            legs.append(Leg(leg.name, cases, tuple(call.run for call in kept if call.run)))
-    return replace(results, legs=tuple(legs))
+        own = [kept for call, kept in outcomes if call.leg is leg]
+        if (standing := list(filter(None, own))) or not own:
+            cases = tuple(case for call in standing for case in call.cases)
+            legs.append(Leg(leg.name, cases, tuple(call.run for call in standing if call.run)))
+    rows = [call.cases[position] for call in changed for position in call.replaced]
+    unfinished = sum(call.is_cut_short and kept is None for call, kept in outcomes)
+    note = one_line(
+        f"later runs replace {counted(len(rows), 'row')} ({sum(row.failed for row in rows)} failed)"
+        + f" and {counted(unfinished, 'unfinished run')}" * bool(unfinished)
+        + f" in {_legs_of(changed)}"
+    )
+    return replace(results, legs=tuple(legs), notes=(*results.notes, note))
 
 
 def _what_stands(call: _Call) -> _Call | None:
-    """A run that was cut short goes only if a later one set out to do as much."""
-    if not call.repeated:
-        return call
-    cases, run = tuple(case for case in call.cases if case.test not in call.repeated), call.run
-    if not cases and (run is None or call.later_selected >= (run.selected or 0)):
+    cases, run = tuple(case for position, case in enumerate(call.cases) if position not in call.replaced), call.run
+    if not cases and (_is_done_again(run, call.later) if run and call.is_cut_short else call.replaced):
         return None
+    if not call.replaced:
+        return call
     if run:
         had_failures = run.exit_status == 1 and any(case.fails_gate for case in call.cases)
         is_mended = had_failures and not any(case.fails_gate for case in cases)
         run = replace(run, cases=cases, exit_status=0 if is_mended else run.exit_status)
     return replace(call, cases=cases, run=run)
+
+
+def _is_done_again(run: Run, later: Sequence[_Call]) -> bool:
+    """A journal does not name the cases that never began, so finished runs must have done at least as many."""
+    if not (run.cases or run.running or run.label):
+        return False  # nothing tells which job it was
+    env_types = {host.env_type for host in run.hosts}
+    done = {
+        case.test
+        for call in later
+        if call.run and not call.is_cut_short and (not run.shard or _part(call.run) == _part(run))
+        for case in call.cases
+        if case.result != "skip" or all(each.nodeid != case.test for each in run.running)
+        if not env_types or case.env_type in env_types
+    }
+    return len(done) >= (run.selected or 1) and all(each.nodeid in done for each in run.running)
+
+
+def _part(run: Run) -> tuple[int, int] | None:
+    return (run.shard.part, run.shard.parts) if run.shard else None

@@ -47,7 +47,7 @@ class Timeline:
             # When the earlier calls began and ended is not kept, only when their cases did.
             spans += [(stay.start, stay.end) for stay in stays if stay.end < run.start]
         joined: list[Stretch] = []
-        for start, end in sorted(spans):
+        for start, end in sorted((start, max(start, end)) for start, end in spans):
             if joined and start <= joined[-1][1]:
                 start, end = joined[-1][0], max(joined.pop()[1], end)
             joined.append((start, end))

@@ -14,6 +14,7 @@ from ..util.reading import JsonFile, PlacedError, collector_paused, read_start, 
 from ..util.schemas import load_schema
 from ..watchpoints import files as goldens
 from ..watchpoints.evaluate.settings_file import read_settings
+from ..watchpoints.folders import lists_tensors
 from .csv import grid
 from .csv.cells import DateOrder, DecimalMark
 from .csv.table import AmbiguousFile, Spelling
@@ -78,7 +79,7 @@ def _recognise(path: Path, named: bool) -> Kind | None:
     if path.name.endswith(journal.SUFFIX):
         return "journal"
     if path.name.endswith(("_expected.json", "_actual.json", ".expected")):
-        return "golden"
+        return None if lists_tensors(path) and not named else "golden"
     try:
         start = read_start(path, grid.MAX_BYTES, grid.HEADER_SEARCH_BYTES)
         kind = next((kind for kind, sign in _SIGNS if re.match(sign, start, re.DOTALL)), None)

@@ -15,7 +15,7 @@ class Compact:
     """A base for dataclasses with ``SLOTS``, on which ``vars()`` goes on working."""
 
     if SLOTS:
-        __slots__ = ()
+        __slots__ = ("__weakref__",)
 
         @property
         def __dict__(self: Any) -> dict[str, Any]:  # type: ignore[override]

@@ -18,7 +18,8 @@ MIB = 2**20
 
 JsonPath = Sequence[Union[str, int]]
 
-_GUESSABLE = ["gb18030", "cp1252"]  # what spreadsheets on Windows save
+# What spreadsheets on Windows save, the strictest first.
+_GUESSABLE = ["gb2312", "cp1252", "gb18030"]
 _SIGNATURES = {
     b"PK\x03\x04": "a zip archive or a workbook; unpack it, or save it as CSV",
     b"\xd0\xcf\x11\xe0": "a workbook; save it as CSV",
@@ -103,7 +104,8 @@ def _decoded(path: Path, data: bytes, encoding: str | None) -> tuple[str, str | 
     from charset_normalizer import from_bytes
 
     # The threshold lets text through however odd its names are.
-    guess = from_bytes(data, cp_isolation=_GUESSABLE, threshold=10).best()
+    guesses = from_bytes(data, cp_isolation=_GUESSABLE, threshold=10)
+    guess = min(guesses, key=lambda each: min(map(_GUESSABLE.index, each.could_be_from_charset)), default=None)
     if guess is None:
         raise PlacedError(path, "this is not text in UTF-8, UTF-16, GBK or Windows-1252; save it as UTF-8")
     return str(guess), guess.encoding

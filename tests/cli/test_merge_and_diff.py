@@ -150,3 +150,12 @@ def test_diff_can_fail_on_cases_that_are_newly_skipped_or_removed(ciresults):
     for new, option in [("skips.csv", "--fail-on-skipped"), ("lacks.csv", "--fail-on-removed")]:
         options = ["--fail-on-slower", "--fail-on-skipped", "--fail-on-removed"]
         assert [each for each in options if ciresults("diff", "base.csv", new, each).status] == [option]
+
+
+def test_a_slow_host_excuses_no_case_from_the_gate_and_half_a_suite_is_no_slow_host(ciresults):
+    write_run(Path("base.csv"), *(case(f"t{n}", seconds=10) for n in range(12)))
+    write_run(Path("half.csv"), *(case(f"t{n}", seconds=30 if n < 7 else 10) for n in range(12)))
+    write_run(Path("host.csv"), *(case(f"t{n}", seconds=14 if n else 20) for n in range(12)))
+    assert "7 slower (" in ciresults("diff", "base.csv", "half.csv").output
+    call = ciresults("diff", "base.csv", "host.csv", "--fail-on-slower")
+    assert (call.status, "that explains 1 slower case," in call.output) == (1, True)

@@ -187,10 +187,37 @@ def test_a_job_that_was_run_again_can_count_once(ciresults, how, again):
         ({}, {"at": 0.5}),
         ({"versions": {"python": "3.9.1"}}, {"versions": {"python": "3.12.1"}, "at": 100}),
         ({"status": None}, {"at": 100, "status": None}),
+        ({"rootdir": "client"}, {"rootdir": "server", "at": 100}),
+        ({"ci": {"job": "cuda"}}, {"ci": {"job": "rocm"}, "at": 100}),
     ],
-    ids=["labels", "at once", "Pythons", "killed twice"],
+    ids=["labels", "at once", "Pythons", "killed twice", "rootdirs", "jobs"],
 )
 def test_only_last_hides_no_failure_of_another_leg(ciresults, first, second):
     write_run(Path("1/out.csv"), case("a", "fail"), **first)
     write_run(Path("2/out.csv"), case("a"), **second)
     assert ciresults("summary", ".", "--only-last").status == 1
+
+
+def test_a_later_skip_does_not_replace_a_failure(ciresults):
+    write_run(Path("1/out.csv"), case("a", "fail"), case("b"))
+    write_run(Path("2/out.csv"), case("a", "skip"), case("b"), at=100)
+    assert ciresults("summary", ".", "--only-last").status == 1
+
+
+def test_only_last_clears_a_file_that_can_be_collected_again_and_says_so(ciresults):
+    path = write_run(Path("1/out.csv"), case("tests/test_a.py::", "error"))
+    journal = path.with_suffix(".journal.jsonl")
+    journal.write_text(journal.read_text().replace("test_a.py::", "test_a.py"))
+    write_run(Path("2/out.csv"), case("a"), at=100)
+    call = ciresults("summary", ".", "--only-last")
+    assert (call.status, "later runs replace 1 row (1 failed) in 1/out.csv" in call.output) == (0, True)
+
+
+@pytest.mark.parametrize(("again", "status"), [("abc", 0), ("ab", 1), ("axy", 1)])
+def test_a_killed_run_goes_only_if_its_work_was_done_later(ciresults, again, status):
+    path = write_run(Path("1/out.csv"), *map(case, "abc"), status=None)
+    journal = path.with_suffix(".journal.jsonl")
+    for file, lost in ((path, 2), (journal, 3)):  # killed while b ran
+        file.write_text("".join(file.read_text().splitlines(keepends=True)[:-lost]))
+    write_run(Path("2/out.csv"), *map(case, again), at=100)
+    assert ciresults("summary", ".", "--only-last").status == status

@@ -122,3 +122,45 @@ def test_plan_tells_the_wall_time_the_idle_share_and_the_limit(ciresults):
 def test_plan_takes_mindspores_own_file(ciresults):
     output = ciresults("plan", SHARED / "public/ascend910b_level0.csv", "--devices=8", "--format=json").output
     assert json.loads(output)["plans"][0]["idle_share"] < 0.02
+
+
+def test_a_date_in_a_label_goes_and_the_rest_stays(tmp_path):
+    for night in range(2):
+        for card in ("a100", "4090"):
+            write_run(tmp_path / f"{card}{night}.csv", case("a"), at=night * DAY, label=f"2025011{night}T0300-{card}")
+    assert [(leg.name, len(leg.runs)) for leg in find_trends(tmp_path).legs] == [
+        ("4090, CPU_X86", 2),
+        ("a100, CPU_X86", 2),
+    ]
+
+
+@pytest.mark.parametrize(("pythons", "legs"), [("919191", 2), ("999111", 1)], ids=["matrix", "upgrade"])
+def test_pythons_side_by_side_are_legs_of_their_own(tmp_path, pythons, legs):
+    for number, minor in enumerate(pythons):
+        result, versions = "fail" if minor == "1" else "pass", {"python": f"3.{minor}.0"}
+        write_run(tmp_path / f"{number}.csv", case("a", result), at=number * 100, versions=versions)
+    trends = find_trends(tmp_path)
+    assert (len(trends.legs), len(trends.broken), trends.flaky) == (legs, 1, ())
+
+
+def test_a_night_that_was_killed_is_named_and_is_a_round_of_its_own(tmp_path):
+    write_run(tmp_path / "0.csv", case("a"), status=None)
+    write_run(tmp_path / "1.csv", case("b"), at=DAY)
+    trends = find_trends(tmp_path)
+    assert (len(trends.legs[0].runs), trends.notes) == (2, (f"{tmp_path}/0.csv: the run did not finish",))
+
+
+@pytest.mark.parametrize(("bare", "other"), [(False, "tests/test_a.py::t[a+b]"), (True, "tests/my_test_a.py::t[a*b]")])
+def test_the_quarantine_file_excuses_no_namesake(ciresults, bare, other):
+    for night, result in enumerate(["pass", "fail"] * 2 + ["pass"]):
+        write_run(Path(f"{night}.csv"), case("t[a*b]", result), at=night * DAY, bare=bare)
+    ciresults("trends", ".", "--quarantine-file", "flaky.txt")
+    quarantine = Quarantine(read_quarantine(Path("flaky.txt")))
+    assert (quarantine.covers("tests/test_a.py::t[a*b]"), quarantine.covers(other)) == (True, False)
+
+
+def test_plan_takes_the_suite_as_it_is_now_and_each_case_once(ciresults):
+    write_run(Path("0.csv"), case("kept", seconds=10), case("gone", seconds=99), bare=True)
+    write_run(Path("1.csv"), case("kept", seconds=10), at=DAY)
+    told = json.loads(ciresults("plan", ".", "--devices=1", "--format=json").output)
+    assert (told["cases"], told["plans"][0]["wall_seconds"]) == (1, 10)

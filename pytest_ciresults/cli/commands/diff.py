@@ -10,7 +10,7 @@ from dataclasses import asdict
 
 from ...reports.gate import incompleteness_beside
 from ...results.difference import KINDS, CaseChange, diff_results
-from ...util.text import inert, inert_json, one_line
+from ...util.text import counted, inert, inert_json, one_line
 from ..arguments import add_format, add_spelling, non_negative, path, some_results
 
 
@@ -32,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=1.0,
         help="count a case as slower only if it takes this much longer (default: 1)",
     )
-    add("--fail-on-slower", action="store_true", help="fail on slower cases too, and on a whole run that is slower")
+    add("--fail-on-slower", action="store_true", help="fail on slower cases too, even if the whole run was slower")
     add("--fail-on-skipped", action="store_true", help="fail on newly skipped cases too")
     add("--fail-on-removed", action="store_true", help="fail on cases that the new run lacks too")
     add_format(parser, "json")
@@ -51,7 +51,8 @@ def run(arguments: argparse.Namespace) -> bool:
         for each in difference.slowdowns:
             whole = one_line("; ".join(each.legs)) or "the whole run"
             lines.append(
-                f"{whole} was {each.ratio:g} times as slow, as on a busy host; cases count as slower only beyond that"
+                f"{whole} was {each.ratio:g} times as slow, as on a busy host; "
+                f"that explains {counted(each.explains, 'slower case')}, not listed below"
             )
         for kind in KINDS:
             changes = getattr(difference, kind)
@@ -61,9 +62,7 @@ def run(arguments: argparse.Namespace) -> bool:
     return not (
         difference.newly_failing
         or problems
-        or (
-            arguments.fail_on_slower and (difference.slower or any(each.ratio > ratio for each in difference.slowdowns))
-        )
+        or (arguments.fail_on_slower and (difference.slower or any(each.explains for each in difference.slowdowns)))
         or (arguments.fail_on_skipped and difference.newly_skipped)
         or (arguments.fail_on_removed and difference.removed)
     )

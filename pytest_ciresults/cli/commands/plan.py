@@ -12,9 +12,11 @@ from ...planning.rehearsal import Suite
 from ...reports.plain import table_lines
 from ...reports.wording import UsersText, table
 from ...reports.words import duration
+from ...results.csv.table import Spelling
+from ...results.trends.series import Archive
 from ...util.errors import CiResultsError
 from ...util.text import counted, inert, inert_json
-from ..arguments import add_format, add_paths, some_results
+from ..arguments import add_format, add_paths, some_results, spelling
 
 MOST = 1024
 
@@ -36,7 +38,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> bool:
-    suite = Suite(some_results(arguments.paths, arguments).cases)
+    cases = some_results(arguments.paths, arguments).cases
+    suite = Suite(cases, Archive(arguments.paths, Spelling(**spelling(arguments))).latest_tests() if cases else ())
     if not suite.nodeids:
         raise CiResultsError("these results have no case to plan; check the paths")
     plans = [suite.on(devices, shards) for shards in arguments.shards for devices in arguments.devices]

@@ -77,13 +77,17 @@ def decode_line(text: str | bytes) -> Line:
     """Raises ValueError, or CiResultsError for a later format."""
     try:
         return _decode_known(text)
-    except ValueError:
+    except (ValueError, msgspec.DecodeError):
+        pass
+    try:
         return _decode_unusual(text)
+    except msgspec.DecodeError as error:  # no ValueError before msgspec 0.21
+        raise ValueError(str(error)) from None
 
 
 def _decode_unusual(text: str | bytes) -> Line:
     """The standard parser tells the column of a fault, and takes the lone surrogates of an undecodable path."""
-    fields = json.loads(text, parse_constant=_refuse_constant)
+    fields = json.loads(text, parse_constant=_refuse_constant, parse_float=_number)
     line: Line = msgspec.convert(fields, _ANY_EVENT)
     if line.event == "run" and isinstance(version := fields.get("version"), int) and version > VERSION:
         raise CiResultsError(
@@ -91,6 +95,11 @@ def _decode_unusual(text: str | bytes) -> Line:
             "upgrade pytest-ciresults"
         )
     return msgspec.convert(fields, _EVENTS[line.event]) if line.event in _EVENTS else line
+
+
+def _number(text: str) -> float:
+    """To the schema, 3.0 is an integer."""
+    return int(number) if (number := float(text)).is_integer() and abs(number) < 2**53 else number
 
 
 def _refuse_constant(name: str) -> None:

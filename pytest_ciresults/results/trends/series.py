@@ -10,20 +10,23 @@ from array import array
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import combinations
 from typing import NamedTuple
 
 from ...util.errors import CiResultsError
 from ..csv.table import AmbiguousFile, Spelling
 from ..legs import Paths, find_csvs, read_files
 from ..records import Case, Run
-from ..result_file import identity
+from ..result_file import describe_unfinished, identity
 from .records import Moment
 
 PASSED, RETRIED, FAILED, SKIPPED = b"prfs"
 SEVERAL = 0
 """The place of a case with several devices, which says nothing of any one of them."""
 
-_DATE = re.compile(r"[-_ ]?20\d\d[-_.]?[01]\d[-_.]?[0-3]\d(\S*)")
+_DATE = re.compile(r"[-_ ]?20\d\d[-_.]?[01]\d[-_.]?[0-3]\d([-_T ]?[0-2]\d([-:.]?[0-5]\d){1,2}Z?)?(?!\d)")
+LONGEST_PAUSE = 12 * 3600  # seconds between the starts of two calls of one round
+MOST_NOTES = 20
 
 
 class Point(NamedTuple):
@@ -45,6 +48,8 @@ class _Part:
     start: float
     moment: Moment
     is_whole: bool
+    variant: str
+    """Its Python and rootdir, which tell the unlabelled legs of a matrix apart."""
     tests: array[int] = field(default_factory=lambda: array("I"))
     outcomes: bytearray = field(default_factory=bytearray)
     seconds: array[float] = field(default_factory=lambda: array("f"))
@@ -72,6 +77,7 @@ class Archive:
         """By the short name that a bare CSV has for them."""
         self._parts: defaultdict[str, dict[Hashable, _Part]] = defaultdict(dict)
         self._resumed: set[str] = set()
+        unfinished = {}
         for path, named in find_csvs(paths):
             try:
                 (file,) = read_files([path], spelling)
@@ -80,14 +86,22 @@ class Archive:
                     raise
                 self.notes.append(f"left out: {error}")
                 continue
+            self.notes += (f"{each.path}:{each.line}: {each.message}" for each in file.findings if each.is_damage)
             self._add(str(path), file.bare, None)
             for run in file.runs:
                 self._add(str(path), run.cases, run)
+                if run.exit_status is None:
+                    unfinished[run.id] = f"{path}: {describe_unfinished(run)}"
+        self.notes += (note for key, note in unfinished.items() if key not in self._resumed)
+        if len(self.notes) > MOST_NOTES:
+            self.notes[:-MOST_NOTES] = [f"{len(self.notes) - MOST_NOTES} more notes on files are not shown"]
         if not self._parts:
             raise CiResultsError("there are no results to find trends in; check the paths")
+        for leg in list(self._parts):
+            self._split_matrix(leg)
 
     def _add(self, source: str, cases: Sequence[Case], run: Run | None) -> None:
-        label = _DATE.sub("", run.label) if run and run.label and not run.label.endswith(".csv") else ""
+        label = _DATE.sub("", run.label).strip("-_ ") if run and run.label and not run.label.endswith(".csv") else ""
         self._resumed.update(run.resumes if run else ())
         by_leg = defaultdict(list)
         for case in cases:
@@ -97,7 +111,7 @@ class Archive:
             moment = Moment(first.start_time.isoformat(timespec="seconds"), source, run.commit if run else None)
             key = run.id if run else hash(frozenset(map(identity, own)))
             is_whole = run is None or (run.exit_status in (0, 1) and not run.unreached)
-            part = _Part(key, first.start, moment, is_whole)
+            part = _Part(key, first.start, moment, is_whole, _variant(run) if run else "")
             for case in own:
                 self._add_case(part, case)
             if key not in self._parts[leg] or len(part.tests) > len(self._parts[leg][key].tests):  # a later copy
@@ -125,6 +139,22 @@ class Archive:
     def _place(self, ip: str, devices: tuple[str, ...]) -> int:
         return self.places.setdefault((ip, devices[0]), len(self.places)) if len(devices) == 1 else SEVERAL
 
+    def _split_matrix(self, leg: str) -> None:
+        """Variants that ran side by side are legs of their own. One that followed another is an upgrade."""
+        variants = defaultdict(list)
+        for part in self._counted_parts(leg):
+            variants[part.variant].append(part)
+        if any(
+            later[0].start < earlier[-1].start
+            or (later[0].moment.commit and later[0].moment.commit == earlier[-1].moment.commit)
+            for earlier, later in combinations([own for name, own in variants.items() if name], 2)
+        ):
+            del self._parts[leg]
+            for name, own in variants.items():
+                self._parts[f"{leg}, {name}" if name else leg] = {part.key: part for part in own}
+        elif not variants:  # its only run was resumed under another name
+            del self._parts[leg]
+
     def _counted_parts(self, leg: str) -> list[_Part]:
         return sorted(
             (each for each in self._parts[leg].values() if each.key not in self._resumed), key=lambda x: x.start
@@ -144,11 +174,14 @@ class Archive:
         names = [next(iter(ids)) if len(ids := self._nodeids.get(name, ())) == 1 else name for name in self._tests]
         for name in sorted(self._parts):
             leg, seen, cut_short = LegSeries(name, [], [], defaultdict(list)), set[str](), set()
+            previous = None
             for part in self._counted_parts(name):
                 tests = [names[each] for each in part.tests]
-                if not leg.rounds or 2 * len(seen.intersection(tests)) > min(len(tests), len(seen)):
+                repeats = 2 * len(seen.intersection(tests)) >= max(min(len(tests), len(seen)), 1)
+                if previous is None or repeats or _are_apart(previous, part):
                     leg.rounds.append(part.moment)
                     seen = set()
+                previous = part
                 seen.update(tests)
                 number = len(leg.rounds) - 1
                 cut_short.update([] if part.is_whole else [number])
@@ -156,3 +189,22 @@ class Archive:
                     leg.series[test].append(Point._make((number, *facts, part.failed_at.get(index, ()))))
             leg.whole.extend(number for number in range(len(leg.rounds)) if number not in cut_short)
             yield leg
+
+    def latest_tests(self) -> set[str]:
+        """The suite as it is now: what each leg has run since the start of its last whole round."""
+        return {
+            test
+            for leg in self.legs()
+            for test, points in leg.series.items()
+            if points[-1].round >= max(leg.whole, default=0)
+        }
+
+
+def _variant(run: Run) -> str:
+    python = run.versions.get("python", "").rpartition(".")[0]
+    return ", ".join(filter(None, [python and f"Python {python}", run.rootdir.strip(".") and run.rootdir]))
+
+
+def _are_apart(earlier: _Part, later: _Part) -> bool:
+    commits = {earlier.moment.commit, later.moment.commit} - {None}
+    return len(commits) > 1 or later.start - earlier.start > LONGEST_PAUSE
