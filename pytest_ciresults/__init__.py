@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from .watchpoints.evaluate.watchpoint import Watchpoint
     from .watchpoints.files import dump_hits, load_hits
     from .watchpoints.hits import Hit, HitParameter
+    from .watchpoints.model.watch import ModelWatch, watch_model
     from .watchpoints.plugin.fixture import GoldenWatchpoints
 
 __version__ = "0.1.0"
@@ -66,6 +67,7 @@ __all__ = [
     "Hit",
     "HitParameter",
     "Leg",
+    "ModelWatch",
     "Results",
     "Run",
     "Summary",
@@ -87,6 +89,7 @@ __all__ = [
     "render_trends",
     "summarize",
     "validate",
+    "watch_model",
     "write_report",
     "write_trends",
 ]
@@ -103,6 +106,7 @@ _HOMES = {
     "Hit": "watchpoints.hits",
     "HitParameter": "watchpoints.hits",
     "Leg": "results.legs",
+    "ModelWatch": "watchpoints.model.watch",
     "Results": "results.legs",
     "Run": "results.records",
     "Summary": "reports.summary",
@@ -124,6 +128,7 @@ _HOMES = {
     "render_trends": "reports.outputs",
     "summarize": "reports.summary",
     "validate": "results.validation",
+    "watch_model": "watchpoints.model.watch",
     "write_report": "reports.outputs",
     "write_trends": "reports.outputs",
 }

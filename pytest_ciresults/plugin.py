@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import pytest
 
 from . import hookspec
-from .config.settings import OPTIONS, settings_of
+from .config.settings import declare_options, settings_of
 
 if TYPE_CHECKING:
     from .controller.main_process import MainProcess
@@ -38,9 +38,7 @@ def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    group = parser.getgroup("ciresults", "devices, result files and golden watchpoints (ciresults)")
-    for option in OPTIONS:
-        option.declare(parser, group)
+    declare_options(parser)
 
 
 def _main_process(config: pytest.Config) -> MainProcess | None:

@@ -48,6 +48,15 @@ def test_every_command_and_its_options_are_documented():
     assert {word for word in words if word not in manual} <= {"--help"}
 
 
+def test_every_command_is_listed_and_has_an_example_that_parses():
+    parser = build_parser()
+    (commands,) = parser._subparsers._group_actions
+    assert set(commands.choices) == {path.stem for path in REPOSITORY.glob("pytest_ciresults/cli/commands/[a-z]*.py")}
+    for name, command in commands.choices.items():
+        words = command.format_help().rpartition("example:")[2].partition(">")[0].split()
+        assert (words[:2], callable(parser.parse_args(words[1:]).run)) == (["ciresults", name], True)
+
+
 def test_every_public_name_exists_and_is_documented():
     for name in pytest_ciresults.__all__:
         assert getattr(pytest_ciresults, name).__name__ == name

@@ -1,7 +1,7 @@
 """The ``ciresults`` command: argument parsing and exit codes.
 
-Each module in ``commands`` is one command. The first line of its docstring is its help, and it has
-``add_arguments(parser)`` and ``run(arguments) -> bool``, which says whether all was good.
+Each module in ``commands`` is one command, and is listed in ``BY_TASK``. Its docstring is its help, and it has an
+``EXAMPLE``, ``add_arguments(parser)`` and ``run(arguments) -> bool``, which says whether all was good.
 """
 
 from __future__ import annotations
@@ -9,8 +9,8 @@ from __future__ import annotations
 import argparse
 import io
 import os
-import pkgutil
 import sys
+import textwrap
 from collections.abc import Sequence
 from importlib import import_module
 
@@ -21,24 +21,44 @@ from ..util.text import inert, storable
 from . import commands
 
 GOOD, FINDING, UNUSABLE, INTERRUPTED = 0, 1, 2, 130
+HELP_WIDTH = 79
+
+BY_TASK = {
+    "look at a run": ("summary", "report", "status"),
+    "compare runs": ("diff", "trends", "plan"),
+    "check and convert files": ("validate", "merge", "export", "schema"),
+    "watchpoints": ("watch", "compare"),
+}
 
 
 def build_parser() -> argparse.ArgumentParser:
+    layout = argparse.RawDescriptionHelpFormatter
     parser = argparse.ArgumentParser(
         prog="ciresults",
-        description="Check, join and explain test results and watchpoint hits.",
-        epilog="Exit status: 0 good, 1 a finding or a failed gate, 2 a wrong call or unusable input.",
+        usage="ciresults COMMAND [options]",
+        epilog="Exit status: 0 good, 1 a finding or a failed gate, 2 a wrong call or unusable input.\n"
+        "ciresults COMMAND --help has a command's options and an example.",
+        formatter_class=layout,
     )
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
-    subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for found in pkgutil.iter_modules(commands.__path__):
-        command = import_module(f"{commands.__name__}.{found.name}")
-        description = command.__doc__ or ""
-        subparser = subparsers.add_parser(
-            found.name, help=description.partition("\n")[0], description=description, allow_abbrev=False
-        )
-        command.add_arguments(subparser)
-        subparser.set_defaults(run=command.run)
+    subparsers = parser.add_subparsers(prog="ciresults", metavar="COMMAND", required=True, help=argparse.SUPPRESS)
+    lines = ["Check, join and explain test results and watchpoint hits."]
+    for task, names in BY_TASK.items():
+        lines += ["", f"{task}:"]
+        for name in names:
+            command = import_module(f"{commands.__name__}.{name}")
+            paragraphs = (command.__doc__ or "").strip().split("\n\n")
+            lines.append(f"  {name:<10}{paragraphs[0]}")
+            subparser = subparsers.add_parser(
+                name,
+                description="\n\n".join(textwrap.fill(each, HELP_WIDTH) for each in paragraphs),
+                epilog=f"example:\n  {command.EXAMPLE}",
+                formatter_class=layout,
+                allow_abbrev=False,
+            )
+            command.add_arguments(subparser)
+            subparser.set_defaults(run=command.run)
+    parser.description = "\n".join(lines)
     return parser
 
 

@@ -60,12 +60,12 @@ def add_format(parser: argparse.ArgumentParser, *choices: str) -> None:
 
 
 def add_gate(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
+    add = parser.add_argument_group("what a good run must have").add_argument
     add("--min-passed", metavar="N", type=int, help="require this many passed cases (default: 1)")
     add("--max-skipped", metavar="N", help="allow each leg this many skipped cases, or a share such as 10%%")
     add("--only-last", action="store_true", help="where a later run did a case again, count only the last")
     add("--expect", metavar="LABEL", action="append", default=[], help="require this leg; repeatable")
-    add(
+    parser.add_argument(
         "--artifact",
         metavar="PATH",
         action="append",

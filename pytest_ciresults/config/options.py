@@ -6,7 +6,7 @@ import math
 import os
 import re
 from pathlib import Path
-from typing import Any, Callable, Generic, Literal, TypeVar
+from typing import Any, Callable, Generic, Literal, NamedTuple, TypeVar
 
 import pytest
 
@@ -16,6 +16,12 @@ MAX_WORKERS = 256
 
 Kind = Literal["switch", "value", "file", "path", "paths", "switch or path"]
 T = TypeVar("T")
+
+
+class Heading(NamedTuple):
+    """In ``Settings``, it begins the next group of ``pytest --help``."""
+
+    task: str
 
 
 class Option(Generic[T]):

@@ -10,13 +10,14 @@ from typing import Any
 
 import pytest
 
-from .options import PLATFORMS, Option, count, duration, modules, number, one_of, shard, sizes, switch, workers
+from .options import PLATFORMS, Heading, Option, count, duration, modules, number, one_of, shard, sizes, switch, workers
 
 # A run sets this for everything that its tests start.
 PARENT_VARIABLE = "PYTEST_CIRESULTS_PARENT"
 
 
 class Settings:
+    _recording = Heading("record results")
     ci_csv: Option[Path | None] = Option(
         None, "PATH", "Write one row per case to PATH, and a journal beside it.", "file"
     )
@@ -33,6 +34,8 @@ class Settings:
         None, "TEXT", "Record TEXT as Env Type (default: detected, such as CPU_X86_DEBIAN).", passive=True
     )
     ci_github = switch("Write GitHub's step summary, annotations and step outputs.")
+
+    _devices = Heading("run on devices")
     ci_devices: Option[str | None] = Option(None, "LIST", "Start a worker on each device: 0-7, 0,2,5, UUIDs, or auto.")
     ci_platform = Option(
         "auto",
@@ -41,33 +44,48 @@ class Settings:
         parse=one_of(*PLATFORMS),
         passive=True,
     )
+    ci_widen = switch("Run with all devices the cases that would skip, or not exist, on one.")
+    ci_skip_unmet = switch("Skip a case that needs more devices than there are.")
+    ci_lock_devices = switch("Take turns on each device with other runs on its host.")
+    ci_lock_dir = Option(
+        Path("/tmp/ciresults-locks"),
+        "PATH",
+        "Keep device locks in PATH (default: /tmp/ciresults-locks).",
+        "path",
+        passive=True,
+    )
+
+    _sharing = Heading("share devices by memory")
+    ci_share = Option(1, "N", "Run up to N cases on a device at once, as long as their memory fits.", parse=workers)
+    ci_device_memory: Option[tuple[int, ...]] = Option(
+        (), "SIZE", "Take each device to have this much memory, such as 24GiB (default: ask its vendor).", parse=sizes
+    )
+    ci_cpu_workers = Option(0, "N", "Run the cases that need no device in N more workers, which see none.", parse=count)
+
+    _scheduling = Heading("schedule and isolate cases")
     ci_history: Option[tuple[Path, ...]] = Option(
         (), "PATH", "Take timings from results, JUnit XML or .test_durations. Repeatable.", "paths"
     )
     ci_shard: Option[tuple[int, int] | None] = Option(
         None, "PART/PARTS", "Run one of PARTS parts, balanced by --ci-history. auto asks the CI.", parse=shard
     )
-    ci_share = Option(1, "N", "Run up to N cases on a device at once, as long as their memory fits.", parse=workers)
-    ci_device_memory: Option[tuple[int, ...]] = Option(
-        (), "SIZE", "Take each device to have this much memory, such as 24GiB (default: ask its vendor).", parse=sizes
-    )
-    ci_cpu_workers = Option(0, "N", "Run the cases that need no device in N more workers, which see none.", parse=count)
-    ci_widen = switch("Run with all devices the cases that would skip, or not exist, on one.")
     ci_isolate = switch("Run each case in a fresh process.")
     ci_preload: Option[tuple[str, ...]] = Option(
         (), "MODULES", "Import MODULES once, such as torch, and fork fresh processes from there.", parse=modules
     )
+    ci_restart_on_failure = switch("Give a device a fresh worker after a failure.")
+
+    _long_runs = Heading("get through a long run")
     ci_timeout = Option(
         0.0, "SECONDS", "Kill a case that runs longer, and all that it started (default: no limit).", parse=number
     )
-    ci_restart_on_failure = switch("Give a device a fresh worker after a failure.")
-    ci_resume = switch("Run only the cases that have no good row in the result file yet.")
     ci_retries = Option(
         0, "N", "Run a failed case up to N more times, in a fresh process on another device.", parse=count
     )
     ci_quarantine: Option[Path | None] = Option(
         None, "FILE", "Run and record the cases listed in FILE, but let none of them fail the run.", "file"
     )
+    ci_resume = switch("Run only the cases that have no good row in the result file yet.")
     ci_deadline = Option(0.0, "TIME", "End the run in good order after TIME, such as 90m or 1h30m.", parse=duration)
     ci_logs: Option[Path | None] = Option(None, "DIR", "Write each attempt's output to a file in DIR.", "path")
     ci_logs_keep = Option(
@@ -84,15 +102,8 @@ class Settings:
         parse=duration,
         passive=True,
     )
-    ci_skip_unmet = switch("Skip a case that needs more devices than there are.")
-    ci_lock_devices = switch("Take turns on each device with other runs on its host.")
-    ci_lock_dir = Option(
-        Path("/tmp/ciresults-locks"),
-        "PATH",
-        "Keep device locks in PATH (default: /tmp/ciresults-locks).",
-        "path",
-        passive=True,
-    )
+
+    _goldens = Heading("compare watchpoint hits with goldens")
     golden_watchpoints: Option[Path | bool] = Option(
         False, "PATH", "Report on all goldens. PATH is the golden folder, or one golden.", "switch or path"
     )
@@ -100,12 +111,15 @@ class Settings:
         None, "PATH", "Compare each golden with its output in PATH, as a case of its own.", "path"
     )
     golden_update = switch("Write goldens that are missing or differ.")
-    golden_rtol = Option(
-        1e-6, "NUMBER", "Allow actual_value this relative error (default: 1e-6).", parse=number, passive=True
-    )
-    golden_atol = Option(
-        0.0, "NUMBER", "Allow actual_value this absolute error (default: 0).", parse=number, passive=True
-    )
+    golden_per_env_type = switch("With --golden-update, write to golden/<Env Type>/ and keep the shared golden.")
+    golden_rtol: Option[float | None] = Option(
+        None, "NUMBER", "Allow actual_value this relative error (default: 1e-6, and 1e-4 in a fingerprint).",
+        parse=number, passive=True,
+    )  # fmt: skip
+    golden_atol: Option[float | None] = Option(
+        None, "NUMBER", "Allow actual_value this absolute error (default: 0, and 1e-7 in a fingerprint).",
+        parse=number, passive=True,
+    )  # fmt: skip
 
     def __init__(self) -> None:
         self.given: set[str] = set()
@@ -163,6 +177,14 @@ class _PortablePath(str):
 OPTIONS: tuple[Option[Any], ...] = tuple(each for each in vars(Settings).values() if isinstance(each, Option))
 _PASSIVE = frozenset(option.key for option in OPTIONS if option.passive)
 _KEY = pytest.StashKey[Settings]()
+
+
+def declare_options(parser: pytest.Parser) -> None:
+    for name, each in vars(Settings).items():
+        if isinstance(each, Heading):
+            group = parser.getgroup(f"ciresults{name}", f"ciresults: {each.task}")
+        elif isinstance(each, Option):
+            each.declare(parser, group)
 
 
 def settings_of(config: pytest.Config) -> Settings:

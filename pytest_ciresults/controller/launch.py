@@ -89,10 +89,12 @@ class Launch:
         if self.locks and not self.request.pin:
             raise CiResultsError("--ci-lock-devices has no devices to lock; also pass --ci-devices")
         if self._settings.ci_restart_on_failure and self.mode is not Mode.PLANNED:
-            raise CiResultsError("--ci-restart-on-failure needs our own workers; leave out --dist, -n0 and --pdb")
+            raise CiResultsError(
+                "--ci-restart-on-failure needs this plugin's scheduler; leave out --dist, -n0 and --pdb"
+            )
         if self._settings.ci_widen and not (self.request.pin and self.mode is Mode.PLANNED):
             raise CiResultsError(
-                "--ci-widen needs our own workers; pass --ci-devices, and no -n0, --pdb or --dist=load"
+                "--ci-widen needs this plugin's scheduler; pass --ci-devices, and no -n0, --pdb or --dist=load"
             )
         if self._settings.ci_widen and (lacking := complaint(Use.MARKS)):
             raise CiResultsError(lacking)
@@ -111,15 +113,15 @@ class Launch:
         ]
         self.shares = settings.shares_devices and self.mode is Mode.PLANNED and self.request.pin
         if asked and (self._launcher or self._wants_no_workers):
-            self.notices.append(f"{asked[0]} is not used without workers of our own")
+            self.notices.append(f"{asked[0]} is not used without this plugin's workers")
         elif asked and not self.shares:
-            raise CiResultsError(f"{asked[0]} needs our own scheduler; pass --ci-devices, and no --dist=load")
+            raise CiResultsError(f"{asked[0]} needs this plugin's scheduler; pass --ci-devices, and no --dist=load")
 
     def _check_recovery(self) -> None:
         """These options often stand in an ini file. So where they cannot work, most say so and let the run go on."""
         settings, option = self._settings, self._config.option
         if settings.ci_retries and self.mode is Mode.XDIST and not self._launcher:
-            raise CiResultsError("--ci-retries needs our own scheduler; leave --dist out")
+            raise CiResultsError(f"--ci-retries needs this plugin's scheduler; leave out --dist={option.dist}")
         if settings.ci_retries and (self._launcher or self.mode is Mode.SERIAL):
             self.notices.append(
                 f"--ci-retries is not used {f'under {self._launcher}' if self._launcher else 'without workers'}"
@@ -141,7 +143,8 @@ class Launch:
         other_schedulers = self._config.hook.pytest_xdist_make_scheduler.get_hookimpls()
         dist_chosen = option.dist != "no" or option.distload
         # The ranks of a launcher must all run the same cases, so none may retry or leave one out by itself.
-        steers = not self._launcher and (settings.ci_retries or settings.ci_deadline or settings.ci_progress)
+        shows_progress = settings.ci_progress and not settings.parent  # a nested pytest has merely inherited it
+        steers = not self._launcher and (settings.ci_retries or settings.ci_deadline or shows_progress)
         wants_planner = self.request.pin or settings.ci_history or settings.ci_restart_on_failure or steers
         needs_worker = settings.ci_timeout or settings.ci_restart_on_failure or steers
         only_tx = option.tx and not option.numprocesses

@@ -39,7 +39,7 @@ class DeviceLocks:
                 self.release(taken)
                 if holder and (host, device) not in self._announced:
                     self._announced.add((host, device))
-                    self._say(f"ciresults: waiting for device {device} on {host.facts.name}, in use by {holder}")
+                    self._say(f"ciresults: waiting for device {device} on host {host.facts.name}, in use by {holder}")
                 return False
             self._held.add((host, device))
             taken.append((host, device))

@@ -41,4 +41,4 @@ class Startups:
         ]
         if heavy:
             return [f"{line}; --ci-preload={','.join([*self._preloaded, *heavy])} imports the heaviest modules once"]
-        return [] if self._preloaded else [f"{line}; --ci-preload=pytest forks them from one that has pytest loaded"]
+        return [] if self._preloaded else [f"{line}; --ci-preload=pytest makes them start faster, by forking"]

@@ -5,10 +5,12 @@ from __future__ import annotations
 import hashlib
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Callable, NamedTuple
 
 from ..util.errors import CiResultsError
+from ..util.reading import read_start
 
 SUFFIX = "_expected.json"
 TEXT_SUFFIX = ".expected"
@@ -60,7 +62,16 @@ class Pair(NamedTuple):
     output: Path | None
 
 
-def pair_files(goldens: Path, outputs: Path, env_type: str | None = None) -> list[Pair]:
+def lists_tensors(path: Path) -> bool:
+    """MindSpore keeps the goldens of its tensor reader beside those of watchpoints, under the same kind of name."""
+    with suppress(CiResultsError):
+        return bool(re.match(r'\s*\[\s*\{\s*"tensor', read_start(path, 2**40, 4096)))
+    return False
+
+
+def pair_files(
+    goldens: Path, outputs: Path, env_type: str | None = None, warn: Callable[[str], object] = lambda text: None
+) -> list[Pair]:
     """Each may be a file or a folder. A single file is paired alone."""
     if not outputs.exists():
         raise CiResultsError(f"{outputs} does not exist; give the debugger's output file, or a folder of them")
@@ -78,9 +89,16 @@ def pair_files(goldens: Path, outputs: Path, env_type: str | None = None) -> lis
     found = _outputs(outputs, set(known))
     if not (known or found):
         raise CiResultsError(f"{goldens} holds no golden and {outputs} no output; check both paths")
-    return [
-        Pair(name, find_golden(goldens, name, env_type), found.get(name)) for name in sorted({*known.values(), *found})
-    ]
+    pairs = []
+    for name in sorted({*known.values(), *found}):
+        golden = find_golden(goldens, name, env_type)
+        if lists_tensors(telling := golden if golden.exists() else found.get(name, golden)):
+            warn(f"{telling}: skipped, as it lists tensors and is no watchpoint golden")
+        else:
+            pairs.append(Pair(name, golden, found.get(name)))
+    if not pairs:
+        raise CiResultsError(f"{goldens} holds no watchpoint golden; check the path")
+    return pairs
 
 
 def _outputs(folder: Path, goldens: set[Path]) -> dict[str, Path]:

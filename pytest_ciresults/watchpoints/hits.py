@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, field
 from enum import IntEnum, IntFlag
 
 
@@ -44,6 +45,13 @@ class ErrorFlag(IntFlag):
     EMPTY_TENSOR = 32
 
 
+# Thresholds that every tensor meets. The first statistic gives the tensor's scale.
+FINGERPRINT = {"abs_mean_ge": 0.0, "norm_ge": 0.0, "max_ge": -1e300, "min_le": 1e300}
+NOT_STORED = frozenset({"step", "origin"})
+"""The fields of a hit that no file has."""
+_OVERFLOWS = (Condition.HAS_NAN, Condition.HAS_INF, Condition.GENERAL_OVERFLOW)
+
+
 @dataclass(frozen=True)
 class HitParameter:
     name: str
@@ -65,6 +73,21 @@ class Hit:
     error_code: int = 0
     rank_id: int = 0
     root_graph_id: int = 0
+    step: int | None = field(default=None, compare=False)
+    """Counted from 0, in a hit of ``watch_model``. A golden does not keep it."""
+    origin: Hit | None = field(default=None, compare=False, repr=False)
+    """The first NaN or infinity of an earlier step, if every step since has had one. Nor does a golden keep this."""
+
+    @property
+    def is_fingerprint(self) -> bool:
+        return tuple(each.name for each in self.parameters) == tuple(FINGERPRINT)
+
+    @property
+    def tells_of_overflow(self) -> bool:
+        """Whether the tensor held a NaN or an infinity."""
+        has_flag = self.error_code > 0 and self.error_code & (ErrorFlag.NAN | ErrorFlag.INF)
+        has_fired = self.condition in _OVERFLOWS and not (self.error_code or any(each.hit for each in self.parameters))
+        return bool(has_flag or has_fired) or not all(math.isfinite(each.actual_value) for each in self.parameters)
 
 
 def condition_name(number: int) -> str:

@@ -5,12 +5,13 @@ from __future__ import annotations
 import re
 import reprlib
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from functools import partial
 from numbers import Integral, Real
 from operator import attrgetter, itemgetter
 from typing import Any, Callable, Union
 
-from .hits import Hit, HitParameter
+from .hits import NOT_STORED, Hit, HitParameter
 
 Step = Union[str, int]
 
@@ -58,7 +59,7 @@ class _Shape:
             raise BadHit(f"expected a {self._noun}, found {reprlib.repr(source)}")
         keys = [self._key_of(name, source) for name in self._fields]
         if isinstance(source, Mapping):
-            for key in source.keys() - keys:
+            for key in source.keys() - keys - NOT_STORED:
                 raise BadHit(f"{key!r} is not a field of a {self._noun}, or repeats one; remove it", key)
         get = source.__getitem__ if isinstance(source, Mapping) else partial(getattr, source)
         return tuple(_as(kind, get(key), key) for key, kind in zip(keys, self._types))
@@ -98,13 +99,15 @@ def _each(sources: Iterable[Any], shape: _Shape, make: Callable[..., Any], *wher
     made: list[Any] = []
     try:
         for source in sources:
-            made.append(shape.build(source, make))
+            record = shape.build(source, make)
+            is_of_a_model = type(source) is Hit and source.step is not None
+            made.append(replace(record, step=source.step, origin=source.origin) if is_of_a_model else record)
     except BadHit as fault:
         raise BadHit(fault.cause, *where, len(made), *fault.where) from None
     return made
 
 
-def _make_hit(name: str, slot: int, condition: int, watchpoint_id: int, parameters: Any, *rest: int) -> Hit:
+def _make_hit(name: str, slot: int, condition: int, watchpoint_id: int, parameters: Any, *rest: Any) -> Hit:
     checked = tuple(_each(parameters, _PARAMETER, HitParameter, "parameter"))
     return Hit(name, slot, condition, watchpoint_id, checked, *rest)
 

@@ -159,7 +159,7 @@ def test_a_failure_neither_splits_a_chain_nor_is_retried_out_of_it(project):
 
 def test_xdists_scheduler_is_refused(project):
     outcome = project.run("-n2", "--dist=load", "--ci-retries=1")
-    assert (outcome.status, "--ci-retries needs our own scheduler" in outcome.output) == (4, True)
+    assert (outcome.status, "--ci-retries needs this plugin's scheduler" in outcome.output) == (4, True)
 
 
 def test_a_case_on_all_devices_is_not_retried_on_fewer(project):

@@ -289,7 +289,7 @@ def test_a_hook_measures_for_another_vendor(project):
     ("options", "message"),
     [
         (["--ci-devices=0", "--ci-share=2"], "cannot tell how much memory device 0"),
-        (["--ci-share=2"], "--ci-share needs our own scheduler"),
+        (["--ci-share=2"], "--ci-share needs this plugin's scheduler"),
         (["--ci-devices=0-2", "--ci-device-memory=1G,2G"], "2 sizes for 3 devices"),
         (["--ci-devices=0", "--ci-device-memory=24"], "give a size with its unit"),
     ],

@@ -112,7 +112,7 @@ def test_without_the_option_one_line_says_what_the_skipped_cases_saw(host):
 
 def test_the_option_is_refused_where_it_could_not_work(host):
     outcome = host.run(*WIDEN, "-n0")
-    assert (outcome.status, "--ci-widen needs our own workers" in outcome.output) == (4, True)
+    assert (outcome.status, "--ci-widen needs this plugin's scheduler" in outcome.output) == (4, True)
 
 
 def test_a_hook_translates_a_projects_own_markers(project):

@@ -11,11 +11,14 @@ from typing import Any
 
 from ...util.errors import CiResultsError
 from ...util.text import inert_json, one_line
-from ...watchpoints.compare.comparison import Rules, check_rules, compare
+from ...watchpoints.compare.comparison import compare
 from ...watchpoints.compare.explain import as_json, explain
+from ...watchpoints.compare.rules import Rules, check_rules
 from ...watchpoints.files import load_hits
 from ...watchpoints.folders import SUFFIX, Pair, pair_files
 from ..arguments import add_encoding, add_format, path
+
+EXAMPLE = "ciresults compare tests/golden outputs --rtol 1e-5"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,11 +28,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--rtol",
         metavar="NUMBER",
         type=float,
-        default=1e-6,
-        help="allow actual_value this relative error (default: 1e-6)",
+        help="allow actual_value this relative error (default: 1e-6, and 1e-4 in a fingerprint)",
     )
     parser.add_argument(
-        "--atol", metavar="NUMBER", type=float, default=0.0, help="allow actual_value this absolute error (default: 0)"
+        "--atol",
+        metavar="NUMBER",
+        type=float,
+        help="allow actual_value this absolute error (default: 0, and 1e-7 in a fingerprint)",
     )
     parser.add_argument("--ordered", action="store_true", help="require the same order")
     parser.add_argument("--ignore-op-ids", action="store_true", help="ignore the number in names like Add-op369")
@@ -41,7 +46,8 @@ def run(arguments: argparse.Namespace) -> bool:
     rules = check_rules(Rules(arguments.rtol, arguments.atol, arguments.ordered, arguments.ignore_op_ids))
     if not arguments.golden.exists():
         raise CiResultsError(f"{arguments.golden} does not exist; give a golden, or a folder of them")
-    outcomes = [_judge(pair, rules, arguments.encoding) for pair in pair_files(arguments.golden, arguments.actual)]
+    pairs = pair_files(arguments.golden, arguments.actual, warn=lambda text: print(one_line(text), file=sys.stderr))
+    outcomes = [_judge(pair, rules, arguments.encoding) for pair in pairs]
     for folder in sorted({each.parent for each in arguments.golden.glob(f"*/*{SUFFIX}")}):
         print(one_line(f"{folder}: a subfolder, so its goldens are not compared"), file=sys.stderr)
     entries = [entry for entry, _ in outcomes]

@@ -13,11 +13,14 @@ from ...results.difference import KINDS, CaseChange, diff_results
 from ...util.text import counted, inert, inert_json, one_line
 from ..arguments import add_format, add_spelling, non_negative, path, some_results
 
+EXAMPLE = "ciresults diff last-night tonight --fail-on-slower"
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("base", metavar="BASE", type=path, help="the earlier result CSV, or a folder of them")
     add("new", metavar="NEW", type=path, help="the later one")
+    add = parser.add_argument_group("what counts as slower").add_argument
     add(
         "--slower-ratio",
         metavar="RATIO",
@@ -32,6 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=1.0,
         help="count a case as slower only if it takes this much longer (default: 1)",
     )
+    add = parser.add_argument_group("what fails, besides new failures").add_argument
     add("--fail-on-slower", action="store_true", help="fail on slower cases too, even if the whole run was slower")
     add("--fail-on-skipped", action="store_true", help="fail on newly skipped cases too")
     add("--fail-on-removed", action="store_true", help="fail on cases that the new run lacks too")

@@ -10,6 +10,8 @@ import argparse
 from ...reports.outputs import export_results
 from ..arguments import add_gate, add_output, add_paths, some_results, summary_of
 
+EXAMPLE = "ciresults export out --to junit -o junit.xml"
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_paths(parser)

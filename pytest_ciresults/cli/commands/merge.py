@@ -10,6 +10,8 @@ import argparse
 from ...results.merging import merge_results
 from ..arguments import add_output, add_paths, spelling, tell
 
+EXAMPLE = "ciresults merge shard1.csv shard2.csv -o all.csv"
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_paths(parser)

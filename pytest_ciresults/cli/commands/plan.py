@@ -18,6 +18,7 @@ from ...util.errors import CiResultsError
 from ...util.text import counted, inert, inert_json
 from ..arguments import add_format, add_paths, some_results, spelling
 
+EXAMPLE = "ciresults plan nights --devices 4,8,16 --shards 1,2"
 MOST = 1024
 
 

@@ -10,6 +10,8 @@ import argparse
 from ...reports.outputs import write_report
 from ..arguments import add_gate, add_output, add_paths, some_results, summary_of
 
+EXAMPLE = "ciresults report out -o report.html"
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_paths(parser)

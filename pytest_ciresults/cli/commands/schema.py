@@ -6,6 +6,8 @@ import argparse
 
 from ...util.schemas import schema_names, schema_text
 
+EXAMPLE = "ciresults schema journal > journal.schema.json"
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("name", metavar="NAME", choices=schema_names(), help=f"one of {', '.join(schema_names())}")

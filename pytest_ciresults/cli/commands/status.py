@@ -20,6 +20,8 @@ from ...util.errors import CiResultsError
 from ...util.text import one_line
 from ..arguments import path
 
+EXAMPLE = "ciresults status out/results.csv"
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("paths", metavar="PATH", nargs="+", type=path, help="a result CSV, or a folder of them")

@@ -18,6 +18,8 @@ from ...results.legs import Results
 from ...util.errors import CiResultsError
 from ..arguments import add_format, add_gate, add_paths, results_at, summary_of
 
+EXAMPLE = "ciresults summary out --expect gpu --expect npu --format markdown"
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_paths(parser)

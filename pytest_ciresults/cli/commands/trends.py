@@ -11,6 +11,8 @@ from ...reports.outputs import render_trends, write_quarantine, write_trends
 from ...results.trends.analysis import find_trends
 from ..arguments import add_format, add_paths, output_path, spelling
 
+EXAMPLE = "ciresults trends nights -o trends.html --quarantine-file flaky.txt"
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_paths(parser, "a folder of results, such as one for each night")

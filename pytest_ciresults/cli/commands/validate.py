@@ -11,6 +11,8 @@ from ...results.validation import validate
 from ...util.text import counted, one_line
 from ..arguments import add_paths, spelling
 
+EXAMPLE = "ciresults validate out --strict"
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_paths(parser, "a file, or a folder to search")

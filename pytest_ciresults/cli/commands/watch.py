@@ -19,6 +19,8 @@ from ...watchpoints.evaluate.evaluation import evaluate_dump
 from ...watchpoints.files import dump_hits
 from ..arguments import output_path, path
 
+EXAMPLE = "ciresults watch dump --watchpoints watchpoints.json --iteration 0 -o hits.json"
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument

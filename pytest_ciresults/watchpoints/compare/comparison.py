@@ -9,11 +9,11 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from ...util.errors import CiResultsError
 from ...util.reading import collector_paused
 from ..files import HitSource, load_hits
 from ..hits import Hit
 from .pairing import Box, holds, pair_up
+from .rules import Limit, Rules, Tolerance, check_rules
 
 _OP_ID = re.compile(r"-op\d+(?![A-Za-z0-9])")
 _HIT_FIELDS = ("name", "slot", "condition", "watchpoint_id", "error_code", "rank_id", "root_graph_id")
@@ -52,6 +52,10 @@ class Comparison:
     """Position, golden hit and actual hit, where order counts and nothing else differs."""
     partners: Mapping[int, int] = field(default_factory=dict, repr=False)
     """From golden position to actual position, for matched and changed hits."""
+    earliest: Hit | None = None
+    """The first hit that differs, in the order of the actual ones."""
+    first_overflow: Hit | None = None
+    """The first hit that tells of a NaN or an infinity where the golden does not."""
 
     @property
     def ok(self) -> bool:
@@ -67,39 +71,25 @@ class Comparison:
         return explain(self)
 
 
-class Rules(NamedTuple):
-    rtol: float = 1e-6
-    atol: float = 0.0
-    ordered: bool = False
-    ignore_op_ids: bool = False
-
-    def allowed(self, golden_value: float) -> float:
-        return self.atol + self.rtol * abs(golden_value) if math.isfinite(golden_value) else 0.0
-
-
 def compare_hits(
     golden: HitSource,
     actual: HitSource,
     *,
-    rtol: float = 1e-6,
-    atol: float = 0.0,
+    rtol: Limit = None,
+    atol: Limit = None,
     ordered: bool = False,
     ignore_op_ids: bool = False,
 ) -> Comparison:
-    """An ``actual_value`` may be off by ``atol + rtol * abs(golden value)``. All else must be equal."""
+    """An ``actual_value`` may be off by ``atol + rtol * abs(golden value)``. All else must be equal.
+
+    The defaults are 1e-6 and 0, and wider for a fingerprint. Each may be a dict by pattern of node names.
+    """
     with collector_paused():
         return compare(load_hits(golden), load_hits(actual), Rules(rtol, atol, ordered, ignore_op_ids))
 
 
-def check_rules(rules: Rules) -> Rules:
-    for name, value in (("rtol", rules.rtol), ("atol", rules.atol)):
-        if isinstance(value, (bool, str)) or not 0 <= value < math.inf:
-            raise CiResultsError(f"{name}={value!r}: give a number that is 0 or more")
-    return rules
-
-
 def compare(golden: Sequence[Hit], actual: Sequence[Hit], rules: Rules) -> Comparison:
-    check_rules(rules)
+    rules = check_rules(rules)
     sides = _Sides(golden, actual, rules)
     if rules.ordered:
         in_place = {n: n for n in range(min(len(golden), len(actual))) if sides.agree(n, n)}
@@ -112,6 +102,12 @@ def compare(golden: Sequence[Hit], actual: Sequence[Hit], rules: Rules) -> Compa
     misplaced: tuple[tuple[int, Hit, Hit], ...] = ()
     if rules.ordered and len(matched) == len(golden) == len(actual):
         misplaced = tuple((n, golden[n], actual[n]) for n in range(len(golden)) if n not in in_place)
+    partners = {**matched, **changed}
+    counterparts = {**dict.fromkeys(sides.actual_left), **{a: golden[g] for g, a in changed.items()}}
+    overflows = (
+        a for a, was in counterparts.items() if actual[a].tells_of_overflow and not (was and was.tells_of_overflow)
+    )
+    first_overflow = min(overflows, default=None)
     return Comparison(
         matched=len(matched),
         missing=tuple(golden[n] for n in sides.golden_left),
@@ -121,8 +117,25 @@ def compare(golden: Sequence[Hit], actual: Sequence[Hit], rules: Rules) -> Compa
             for g, a in sorted(changed.items())
         ),
         misplaced=misplaced,
-        partners={**matched, **changed},
+        partners=partners,
+        earliest=_earliest(
+            golden, actual, min(sides.golden_left, default=None), min(counterparts, default=None), partners
+        ),
+        first_overflow=None if first_overflow is None else actual[first_overflow],
     )
+
+
+def _earliest(
+    golden: Sequence[Hit],
+    actual: Sequence[Hit],
+    missing: int | None,
+    differing: int | None,
+    partners: Mapping[int, int],
+) -> Hit | None:
+    """Of the first missing golden hit, which would have come after its neighbour's partner, and the first other one."""
+    if missing is not None and (differing is None or partners.get(missing - 1, -1) + 1 < differing):
+        return golden[missing]
+    return None if differing is None else actual[differing]
 
 
 class _Flat(NamedTuple):
@@ -153,13 +166,13 @@ def _flatten(hit: Hit, rules: Rules) -> _Flat:
     return _Flat(tuple(exact), tuple(values))
 
 
-def _box(values: Sequence[float], rules: Rules) -> Box:
-    return [(value - (allowed := rules.allowed(value)), value + allowed) for value in values]
+def _box(values: Sequence[float], tolerance: Tolerance) -> Box:
+    return [(value - (allowed := tolerance.allowed(value)), value + allowed) for value in values]
 
 
-def _is_close(golden: float, actual: float, rules: Rules) -> bool:
+def _is_close(golden: float, actual: float, tolerance: Tolerance) -> bool:
     if math.isfinite(golden) and math.isfinite(actual):
-        return holds(_box([golden], rules), [actual])
+        return holds(_box([golden], tolerance), [actual])
     return repr(golden) == repr(actual)
 
 
@@ -167,7 +180,7 @@ class _Sides:
     """The hits of both sides that have no partner yet."""
 
     def __init__(self, golden: Sequence[Hit], actual: Sequence[Hit], rules: Rules) -> None:
-        self._rules = rules
+        self._tolerances = list(map(rules.tolerance, golden))
         self.golden_left = {n: _flatten(hit, rules) for n, hit in enumerate(golden)}
         self.actual_left = {n: _flatten(hit, rules) for n, hit in enumerate(actual)}
 
@@ -175,7 +188,7 @@ class _Sides:
         golden, actual = self.golden_left[golden_number], self.actual_left[actual_number]
         return golden == actual or (
             golden.exact == actual.exact
-            and all(_is_close(*values, self._rules) for values in zip(golden.values, actual.values))
+            and all(_is_close(*values, self._tolerances[golden_number]) for values in zip(golden.values, actual.values))
         )
 
     def pair_the_unique(self) -> dict[int, int]:
@@ -199,7 +212,7 @@ class _Sides:
         pairs = {}
         for key, points in _grouped(self.actual_left, overlooked).items():
             if group := golden_groups.get(key):
-                pairs.update(pair_up({n: _box(values, self._rules) for n, values in group.items()}, points))
+                pairs.update(pair_up({n: _box(values, self._tolerances[n]) for n, values in group.items()}, points))
         return self._take(pairs)
 
     def _take(self, pairs: dict[int, int]) -> dict[int, int]:
@@ -258,7 +271,7 @@ def changes_between(golden: Hit, actual: Hit, rules: Rules) -> tuple[FieldChange
             for name, different in zip(_PARAMETER_FIELDS, own)
             if different
         ]
-        if not _is_close(was.actual_value, now.actual_value, rules):
-            allowed = rules.allowed(was.actual_value)
+        if not _is_close(was.actual_value, now.actual_value, tolerance := rules.tolerance(golden)):
+            allowed = tolerance.allowed(was.actual_value)
             changes.append(FieldChange("actual_value", was.actual_value, now.actual_value, index, allowed))
     return tuple(changes)

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Callable, TypeVar
 
 from ...util.text import one_line
-from ..hits import Hit, condition_name, error_names
+from ..hits import NOT_STORED, ErrorFlag, Hit, condition_name, error_names
+from .causes import leads
 from .comparison import ChangedHit, Comparison, FieldChange
 
 LISTED = 20
@@ -16,9 +18,10 @@ T = TypeVar("T")
 
 
 def identify(hit: Hit) -> str:
+    step = f", step {hit.step}" * (hit.step is not None)
     text = (
         f"{one_line(hit.name)} slot {hit.slot}: {condition_name(hit.condition)} "
-        f"(watchpoint {hit.watchpoint_id}, rank {hit.rank_id}, graph {hit.root_graph_id})"
+        f"(watchpoint {hit.watchpoint_id}, rank {hit.rank_id}, graph {hit.root_graph_id}{step})"
     )
     return f"{text}, error {hit.error_code} ({error_names(hit.error_code)})" if hit.error_code else text
 
@@ -28,7 +31,7 @@ def describe(hit: Hit) -> list[str]:
     return [identify(hit)] + [
         f"    {one_line(each.name)} = {each.value!r}: actual_value {each.actual_value!r}{', hit' if each.hit else ''}"
         for each in hit.parameters
-        if not each.disabled
+        if not (each.disabled or hit.is_fingerprint)
     ]
 
 
@@ -44,9 +47,9 @@ def headline(comparison: Comparison) -> str:
 
 
 def explain(comparison: Comparison) -> str:
-    lines = [headline(comparison)]
-    lines += _listed("changed", comparison.changed, _describe_changed)
+    lines = [headline(comparison), *leads(comparison)]
     lines += _listed("missing", comparison.missing, describe)
+    lines += _listed("changed", comparison.changed, _describe_changed)
     lines += _listed("unexpected", comparison.unexpected, describe)
     lines += _listed("out of order", comparison.misplaced, _describe_misplaced)
     return "\n".join(lines)
@@ -67,7 +70,14 @@ def _describe_misplaced(entry: tuple[int, Hit, Hit]) -> list[str]:
 
 
 def _describe_changed(changed: ChangedHit) -> list[str]:
-    return [identify(changed.golden), *(f"    {_describe_change(changed.golden, each)}" for each in changed.changes)]
+    golden, actual, changes = changed.golden, changed.actual, changed.changes
+    lines = []
+    if actual.error_code > 0 and not golden.error_code:  # the zeros in its parameters were never measured
+        changes = tuple(each for each in changes if each.parameter is None)
+        words = {ErrorFlag.NAN: "NaN", ErrorFlag.INF: "an infinity"}
+        lines = [f"the tensor now holds {word}" for flag, word in words.items() if actual.error_code & flag]
+    lines += [_describe_change(golden, each) for each in changes]
+    return [identify(replace(golden, step=actual.step)), *(f"    {line}" for line in lines)]
 
 
 def _describe_change(hit: Hit, change: FieldChange) -> str:
@@ -108,7 +118,7 @@ def _plain(value: Any) -> Any:
     if isinstance(value, (list, tuple)):
         return [_plain(each) for each in value]
     if hasattr(value, "__dataclass_fields__"):
-        return {name: _plain(each) for name, each in vars(value).items()}
+        return {name: _plain(each) for name, each in vars(value).items() if name not in NOT_STORED}
     if isinstance(value, float) and not math.isfinite(value):
         return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
     return value

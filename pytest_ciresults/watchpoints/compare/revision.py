@@ -8,7 +8,8 @@ from dataclasses import replace
 from typing import Callable
 
 from ..hits import Hit
-from .comparison import Rules, changes_between, compare
+from .comparison import changes_between, compare
+from .rules import Rules
 
 Normalize = Callable[[list[Hit]], list[Hit]]
 

@@ -11,8 +11,9 @@ from typing import NamedTuple
 from ...util.errors import CiResultsError
 from ...util.reading import MIB, PlacedError, read_text
 from ..hits import Condition
-from .engine import Watched, needs_previous
+from .engine import Watched
 from .tensors import NpyFile
+from .verdict import needs_previous
 from .watchpoint import Watchpoint, matching, nearest
 
 INITIAL = -1
@@ -169,7 +170,7 @@ def _watchers(
     """By leaf name. Notes in ``patterns`` whether each has matched anything so far."""
     found: defaultdict[str, _Watchers] = defaultdict(_Watchers)
     for number, watchpoint in watchpoints.items():
-        for pattern in watchpoint.nodes:
+        for pattern in watchpoint.patterns:
             # The scope is not on disk. A hit gets the one that was given, unless that is a pattern too.
             scope, slash, leaf_pattern = pattern.rpartition("/")
             prefix = "" if re.search(r"[*?]", scope) else scope + slash
@@ -178,6 +179,8 @@ def _watchers(
                 sides = {is_output for leaf in leaves for is_output, _ in step.tensors[leaf]}
                 patterns[number, pattern] = patterns.get((number, pattern), False) or watchpoint.is_output in sides
             for leaf in leaves:
+                if watchpoint.excludes(leaf) or watchpoint.excludes(prefix + leaf):
+                    continue
                 if not any(watcher[:2] == (prefix + leaf, number) for watcher in found[leaf]):
                     found[leaf].append((prefix + leaf, number, watchpoint))
     return found

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import math
-import operator
 import os
 import threading
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import reduce
 from itertools import islice
 from typing import Callable
@@ -20,7 +19,8 @@ from ...util.errors import CiResultsError
 from ..hits import Condition, ErrorFlag, Hit, HitParameter
 from .statistics import Statistics, Wanted, measure
 from .tensors import CHUNK, Piece, Tensor, pieces
-from .watchpoint import CHANGES, Watchpoint
+from .verdict import Watcher, judge, wanted_by
+from .watchpoint import Watchpoint
 
 PIECES_PER_TASK = 16
 
@@ -31,8 +31,7 @@ Progress = Callable[[int, int], object]
 @dataclass
 class Watched:
     tensor: Tensor
-    watchers: Sequence[tuple[str, int, Watchpoint]]
-    """The node's name as each gives it, the watchpoint's id, and the watchpoint."""
+    watchers: Sequence[Watcher]
     previous: Tensor | None = None
     slot: int = 0
     rank: int = 0
@@ -40,10 +39,6 @@ class Watched:
     copies: int = 1
     overflowed: bool = False
     lacks_history: bool = False
-
-
-def needs_previous(watchers: Iterable[tuple[str, int, Watchpoint]]) -> bool:
-    return any(watchpoint.condition in CHANGES for _, _, watchpoint in watchers)
 
 
 def find_hits(watched: Sequence[Watched], error_on_no_value: bool, progress: Progress | None = None) -> list[Hit]:
@@ -58,7 +53,7 @@ def find_hits(watched: Sequence[Watched], error_on_no_value: bool, progress: Pro
     for index, each in enumerate(watched):
         for name, number, watchpoint in each.watchers:
             if index in measured:
-                fired, flags, parameters = _judge(watchpoint, measured[index], each)
+                fired, flags, parameters = _verdict(watchpoint, measured[index], each)
             else:
                 fired, flags, parameters = False, ErrorFlag.EMPTY_TENSOR * error_on_no_value, ()
             if fired or flags:
@@ -67,40 +62,11 @@ def find_hits(watched: Sequence[Watched], error_on_no_value: bool, progress: Pro
     return hits
 
 
-def _judge(watchpoint: Watchpoint, found: Statistics, of: Watched) -> tuple[bool, int, tuple[HitParameter, ...]]:
-    condition = watchpoint.condition
-    if condition is Condition.IS_OVERFLOW:
+def _verdict(watchpoint: Watchpoint, found: Statistics, of: Watched) -> tuple[bool, int, tuple[HitParameter, ...]]:
+    if watchpoint.condition is Condition.IS_OVERFLOW:
         return of.overflowed, 0, ()
-    checks: Mapping[Condition, bool] = {
-        Condition.HAS_NAN: found.has_nan,
-        Condition.HAS_INF: found.has_inf,
-        Condition.GENERAL_OVERFLOW: found.has_nan or found.has_inf,
-    }
-    flags = 0 if condition in checks else ErrorFlag.NAN * found.has_nan | ErrorFlag.INF * found.has_inf
-    if condition in CHANGES and of.previous is None:
-        flags |= ErrorFlag.NO_PREVIOUS_TENSOR
-    fired, parameters = False, watchpoint.parameters
-    if not flags:
-        parameters = tuple(_tested(each, watchpoint, found) for each in parameters)
-        unchanged = watchpoint.closeness is not None and found.close[watchpoint.closeness]
-        fired = checks.get(condition, False) or unchanged or any(each.hit for each in parameters)
-    return fired, int(ErrorFlag.NO_EXECUTION_ORDER if of.lacks_history else flags), parameters
-
-
-def _tested(parameter: HitParameter, watchpoint: Watchpoint, found: Statistics) -> HitParameter:
-    test = watchpoint.test_of(parameter)
-    if parameter.disabled or test is None or math.isnan(value := found.value_of(test[0], watchpoint.bounds)):
-        return parameter
-    return replace(parameter, hit=getattr(operator, test[1])(value, parameter.value), actual_value=value)
-
-
-def _wanted(watchpoints: Sequence[Watchpoint]) -> Wanted:
-    tests = (each.test_of(parameter) for each in watchpoints for parameter in each.parameters if not parameter.disabled)
-    return Wanted(
-        frozenset(test[0] for test in tests if test),
-        frozenset(each.bounds for each in watchpoints if each.bounds),
-        frozenset(each.closeness for each in watchpoints if each.closeness),
-    )
+    fired, flags, parameters = judge(watchpoint, found, of.previous is not None)
+    return fired, int(ErrorFlag.NO_EXECUTION_ORDER) if of.lacks_history else flags, parameters
 
 
 def _measure_all(watched: Sequence[Watched], progress: Progress | None) -> dict[int, Statistics]:
@@ -117,7 +83,7 @@ def _measure_all(watched: Sequence[Watched], progress: Progress | None) -> dict[
     def submitted(pool: ThreadPoolExecutor) -> Iterator[tuple[int, Future[Statistics]]]:
         for index, each in enumerate(watched):
             wanted, left = (
-                _wanted([watchpoint for _, _, watchpoint in each.watchers]),
+                wanted_by([watchpoint for _, _, watchpoint in each.watchers]),
                 pieces(each.tensor, each.previous),
             )
             while math.prod(each.tensor.shape) and (some := list(islice(left, PIECES_PER_TASK))):

@@ -7,12 +7,14 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, Callable
+from typing import Any, Callable, Union
 
 from ...util.errors import CiResultsError
 from ..hits import Condition, Hit
 from .settings_file import WatchSettings, read_settings
-from .watchpoint import Watchpoint, by_id, matching, nearest
+from .watchpoint import Watchpoint, by_id
+
+Named = Union[Mapping[str, Any], Iterable[tuple[str, Any]]]
 
 
 def _require_extra() -> None:
@@ -23,10 +25,18 @@ def _require_extra() -> None:
         )
 
 
+def checked_for_arrays(watchpoints: Iterable[Watchpoint]) -> dict[int, Watchpoint]:
+    _require_extra()
+    numbered = by_id(watchpoints)
+    if any(each.condition is Condition.IS_OVERFLOW for each in numbered.values()):
+        raise CiResultsError("IS_OVERFLOW reads a dump's hardware records; for arrays, use GENERAL_OVERFLOW")
+    return numbered
+
+
 def evaluate_watchpoints(
     watchpoints: Iterable[Watchpoint],
-    tensors: Mapping[str, Any],
-    previous: Mapping[str, Any] | None = None,
+    tensors: Named,
+    previous: Named | None = None,
     *,
     rank_id: int = 0,
     error_on_no_value: bool = False,
@@ -36,33 +46,39 @@ def evaluate_watchpoints(
     ``previous`` has copies from the step before, for the change conditions. An empty tensor is passed
     over, unless ``error_on_no_value``.
     """
-    _require_extra()
-    from .engine import Watched, find_hits, needs_previous
-    from .tensors import as_tensor
+    numbered = checked_for_arrays(watchpoints)
+    from .engine import Watched, find_hits
+    from .tensors import as_tensor, by_slot, share_memory
+    from .verdict import needs_previous
 
+    now, before = _by_name("tensors", tensors), _by_name("previous", {} if previous is None else previous)
     watchers = defaultdict(list)
-    for number, watchpoint in by_id(watchpoints).items():
-        if watchpoint.condition is Condition.IS_OVERFLOW:
-            raise CiResultsError("IS_OVERFLOW reads a dump's hardware records; for arrays, use GENERAL_OVERFLOW")
-        for name in _names(number, watchpoint, tensors):
+    for number, watchpoint in numbered.items():
+        for name in watchpoint.select(number, now):
             watchers[name].append((name, number, watchpoint))
     watched = []
-    for name in filter(watchers.__contains__, tensors):
-        earlier = None
-        if previous is not None and name in previous and needs_previous(watchers[name]):
-            earlier = as_tensor(name, previous[name])
-        watched.append(Watched(as_tensor(name, tensors[name]), watchers[name], earlier, rank=rank_id))
+    for name in filter(watchers.__contains__, now):
+        earlier = by_slot(before[name]) if name in before and needs_previous(watchers[name]) else {}
+        for slot, value in by_slot(now[name]).items():
+            if share_memory(value, earlier.get(slot)):
+                raise CiResultsError(
+                    f"{name} and its previous value share memory, so no change can show; "
+                    "pass copies, such as copy.deepcopy(model.state_dict())"
+                )
+            old = as_tensor(name, earlier[slot]) if slot in earlier else None
+            watched.append(Watched(as_tensor(name, value), watchers[name], old, slot, rank_id))
     return find_hits(watched, error_on_no_value)
 
 
-def _names(number: int, watchpoint: Watchpoint, tensors: Mapping[str, Any]) -> set[str]:
-    names: set[str] = set()
-    for pattern in watchpoint.nodes:
-        if not (found := matching(pattern, tensors)):
-            close = nearest(pattern, tensors)
-            raise CiResultsError(f"watchpoint {number}: no tensor matches {pattern!r}; the nearest are: {close}")
-        names.update(found)
-    return names
+def _by_name(argument: str, tensors: Named) -> Mapping[str, Any]:
+    if hasattr(tensors, "named_parameters") and not isinstance(tensors, Mapping):
+        raise CiResultsError(f"{argument} is a model; pass its named_parameters(), or use watch_model")
+    if hasattr(tensors, "keys"):
+        return tensors  # type: ignore[return-value]
+    pairs = list(tensors) if isinstance(tensors, Iterable) and not hasattr(tensors, "shape") else [None]
+    if not all(isinstance(each, tuple) and len(each) == 2 and isinstance(each[0], str) for each in pairs):
+        raise CiResultsError(f'{argument} need names; pass a dict such as {{"output": value}}, or pairs')
+    return dict(pairs)  # type: ignore[arg-type]
 
 
 def evaluate_dump(

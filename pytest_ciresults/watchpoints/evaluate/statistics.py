@@ -24,6 +24,8 @@ class Wanted(NamedTuple):
     statistics: frozenset[str]
     ranges: frozenset[Pair]
     closeness: frozenset[Pair]
+    is_only_overflow: bool
+    """Whether all that counts is that every element is finite."""
 
 
 @dataclass
@@ -59,6 +61,10 @@ class Statistics:
         """NaN where there is none."""
         if statistic in ("max", "min", "max_min"):
             return {"max": self.max, "min": self.min, "max_min": self.max - self.min}[statistic]
+        if statistic == "abs_max":
+            return max(self.max, -self.min)
+        if statistic == "norm":
+            return math.hypot(math.sqrt(max(self.squares, 0.0)), math.sqrt(self.count) * self.means["value"])
         if statistic in ("mean", "abs_mean"):
             return self.means["value" if statistic == "mean" else "abs"]
         if statistic == "sd":
@@ -90,12 +96,13 @@ def measure(values: Array, previous: Array | None, wanted: Wanted, spare: Array)
         found.means["abs"] = _mean(np.abs(wide, out=work), max(found.max, -found.min))
         if found.min == found.max and not found.has_nan:
             found.means["abs"] = abs(found.min)
-    if names & {"mean", "sd"}:
-        _find_moments(found, wide, "sd" in names)
+    if names & NEED_MOMENTS:
+        _find_moments(found, wide, bool(names & {"sd", "norm"}))
     return found
 
 
-_NEED_SUMS = frozenset({"mean", "sd", "abs_mean"})
+NEED_MOMENTS = frozenset({"mean", "sd", "norm"})
+_NEED_SUMS = NEED_MOMENTS | {"abs_mean"}
 
 
 def _find_extremes(found: Statistics, values: Array) -> None:

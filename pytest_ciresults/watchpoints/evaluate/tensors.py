@@ -6,6 +6,7 @@ import math
 import os
 import tokenize
 from collections.abc import Iterator, Mapping
+from dataclasses import fields, is_dataclass
 from pathlib import Path
 from typing import Any, Literal, Protocol, Union
 
@@ -49,10 +50,10 @@ def _tiles(tile: tuple[slice, ...]) -> Iterator[Piece]:
         yield from _tiles((*tile[:axis], half, *tile[axis + 1 :]))
 
 
-def _check_dtype(dtype: np.dtype[Any], what: object) -> None:
+def _check_dtype(dtype: np.dtype[Any], what: object, advice: str = "") -> None:
     if dtype.kind not in "biuf" and not np.can_cast(dtype, np.float64):  # the latter admits JAX's bfloat16
         why = "holds Python objects, and nothing is ever unpickled" if dtype.hasobject else f"has the dtype {dtype}"
-        raise CiResultsError(f"{what} {why}; only bool, integer and float tensors can be watched")
+        raise CiResultsError(f"{what} {why}; only bool, integer and float tensors can be watched{advice}")
 
 
 class _InMemory:
@@ -85,6 +86,35 @@ def _from_torch(tensor: Any) -> Array:
         return np.asarray(tensor.float().numpy())
 
 
+def slots_of(value: Any) -> list[Any]:
+    """The members of nested tuples, lists, dicts and dataclasses, in order. A None keeps its place."""
+    if hasattr(value, "shape"):
+        return [value]
+    if isinstance(value, Mapping):
+        value = list(value.values())
+    elif is_dataclass(value) and not isinstance(value, type):
+        value = [getattr(value, each.name) for each in fields(value)]
+    return [each for member in value for each in slots_of(member)] if isinstance(value, (tuple, list)) else [value]
+
+
+def by_slot(value: Any) -> dict[int, Any]:
+    """A tuple of PyTorch's tensors, as an LSTM returns, has several. NumPy makes one array of any other."""
+    members = slots_of(value) if isinstance(value, (tuple, list)) else ()
+    return {slot: each for slot, each in enumerate(members) if hasattr(each, "detach")} or {0: value}
+
+
+def share_memory(one: Any, other: Any) -> bool:
+    """Whether both are the same elements, and those can change."""
+    address = _address(one)
+    return bool(address) and address == _address(other)
+
+
+def _address(value: Any) -> int:
+    if isinstance(value, np.ndarray):
+        return value.ctypes.data if value.size and value.flags.writeable else 0
+    return int(value.data_ptr()) if str(getattr(value, "layout", "")) == "torch.strided" else 0
+
+
 def as_tensor(name: str, value: Any) -> Tensor:
     if value is None:
         raise CiResultsError(f"{name} is None, as a gradient is before the first backward pass; leave it out")
@@ -92,6 +122,7 @@ def as_tensor(name: str, value: Any) -> Tensor:
         raise CiResultsError(f"{name} is a mapping; flatten it to names such as {name}.weight")
     if isinstance(value, np.ndarray) and np.any(getattr(value, "mask", False)):
         raise CiResultsError(f"{name} has masked elements; pass its .compressed() or .filled()")
+    advice = f", so leave it out with the pattern {f'!{name}'!r}"
     try:
         if hasattr(value, "detach") and hasattr(value, "cpu"):
             value = value.detach()
@@ -99,13 +130,13 @@ def as_tensor(name: str, value: Any) -> Tensor:
             value = value.to_dense() if "sparse" in str(getattr(value, "layout", "")) else value
             if hasattr(value, "is_contiguous") and math.prod(value.shape) > CHUNK:
                 large = _InFramework(value)
-                _check_dtype(large.read(tuple(slice(0, 1) for _ in large.shape)).dtype, name)
+                _check_dtype(large.read(tuple(slice(0, 1) for _ in large.shape)).dtype, name, advice)
                 return large
             value = _from_torch(value)
         array = np.asarray(value)
     except (TypeError, ValueError, RuntimeError) as error:
         raise CiResultsError(f"{name} cannot be read as an array: {error}") from error
-    _check_dtype(array.dtype, name)
+    _check_dtype(array.dtype, name, advice)
     return _InMemory(array)
 
 

@@ -10,7 +10,7 @@ from fnmatch import fnmatchcase
 from numbers import Real
 
 from ...util.errors import CiResultsError
-from ..hits import Condition, HitParameter
+from ..hits import FINGERPRINT, Condition, HitParameter
 
 # Each condition's parameters, in the order of MindSpore's goldens.
 PARAMETERS: dict[Condition, tuple[str, ...]] = {
@@ -30,14 +30,15 @@ PARAMETERS: dict[Condition, tuple[str, ...]] = {
 CHANGES = (Condition.CHANGE_TOO_LARGE, Condition.CHANGE_TOO_SMALL, Condition.NOT_CHANGED)
 
 _TEST = re.compile(r"(\w+)_(gt|lt|ge|le)")
-_ALWAYS_KNOWN = ("max", "min", "max_min", "mean", "sd", "abs_mean", "zero_percentage")
+_ALWAYS_KNOWN = ("max", "min", "max_min", "mean", "sd", "abs_mean", "abs_max", "norm", "zero_percentage")
 
 
 @dataclass(frozen=True, init=False)
 class Watchpoint:
     """``Watchpoint("too_large", "fc*.weight", max_gt=10, abs_mean_gt=1)``
 
-    ``nodes`` are names or glob patterns. A condition with one threshold takes it as ``threshold``.
+    ``nodes`` are names or glob patterns, and one that begins with ``!`` leaves out what it matches.
+    A condition with one threshold takes it as ``threshold``.
     ``id`` defaults to the position among the watchpoints, from 1. The other options are for dumps.
     """
 
@@ -74,6 +75,32 @@ class Watchpoint:
             is_output=is_output,
         )
         self._check(must_be_enabled=parameters is None)
+
+    @classmethod
+    def fingerprint(cls, nodes: str | Iterable[str] = "*", *, id: int | None = None) -> Watchpoint:
+        """It always fires, so a golden holds each tensor's mean magnitude, norm, maximum and minimum."""
+        parameters = [HitParameter(name, False, value, False, 0.0) for name, value in FINGERPRINT.items()]
+        return cls(Condition.TOO_LARGE, nodes, id=id, parameters=parameters)
+
+    @property
+    def patterns(self) -> list[str]:
+        """Those that choose nodes."""
+        return [node for node in self.nodes if not node.startswith("!")] or ["*"]
+
+    def excludes(self, name: str) -> bool:
+        return any(node.startswith("!") and matching(node[1:], [name]) for node in self.nodes)
+
+    def select(self, number: int, names: Collection[str], kind: str = "tensor") -> set[str]:
+        """The names that it watches. ``number`` is its id."""
+        chosen: set[str] = set()
+        for pattern in self.patterns:
+            if not (found := matching(pattern, names)):
+                close = nearest(pattern, names)
+                raise CiResultsError(f"watchpoint {number}: no {kind} matches {pattern!r}; the nearest are: {close}")
+            chosen.update(name for name in found if not self.excludes(name))
+        if not chosen:
+            raise CiResultsError(f"watchpoint {number}: {self.nodes!r} leaves out all that it matches; narrow the !")
+        return chosen
 
     def _check(self, must_be_enabled: bool) -> None:
         name, own = self.condition.name, PARAMETERS.get(self.condition, ())
@@ -141,7 +168,9 @@ def _from_thresholds(condition: Condition, thresholds: dict[str, float]) -> tupl
 
 def by_id(watchpoints: Iterable[Watchpoint]) -> dict[int, Watchpoint]:
     numbered: dict[int, Watchpoint] = {}
-    for position, each in enumerate(watchpoints, 1):
+    for position, each in enumerate([watchpoints] if isinstance(watchpoints, Watchpoint) else watchpoints, 1):
+        if not isinstance(each, Watchpoint):
+            raise CiResultsError(f"expected a list of Watchpoint objects, and found {each!r} in it")
         number = position if each.id is None else each.id
         if number in numbered:
             raise CiResultsError(f"two watchpoints have the id {number}; give each its own")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import shlex
+import sys
 from pathlib import Path
 from typing import Callable
 
@@ -14,13 +15,15 @@ from ...config.settings import settings_of
 from ...util.errors import CiResultsError
 from ...util.text import counted
 from ...worker.placement import placement_of
-from ..compare.comparison import Rules, check_rules, compare
+from ..compare.comparison import compare
 from ..compare.explain import explain, headline
 from ..compare.revision import Normalize, revise
+from ..compare.rules import Rules, check_rules
 from ..files import HitSource, format_hits, load_hits
 from ..folders import SUFFIX, TEXT_SUFFIX
 from ..hits import Hit
 from .ledger import ledger_of
+from .namesakes import namesake
 from .notes import Check, leave_note, portable
 
 
@@ -46,7 +49,8 @@ def check_golden(
     config = item.config
     if not hasattr(config, "workerinput"):
         ledger_of(config)
-    note = Check(portable(golden, config), "unusable", by_default_name, tuple(check_rules(rules)))
+    rules = check_rules(rules)
+    note = Check(portable(golden, config), "unusable", by_default_name, tuple(rules))
     normalize = _normalizer(item, golden)
     try:
         actual = load_hits(hits)
@@ -70,10 +74,44 @@ def check_golden(
     if not settings_of(config).golden_update or is_expected_to_fail(item):  # its hits are known to be wrong
         leave_note(item, note._replace(ends_test=is_last()))
         raise GoldenMismatch(f"{failure}, run: {_update_command(item)}")
-    if golden.name.endswith(TEXT_SUFFIX):  # the text form is only read; JSON beside it takes over
-        note = note._replace(golden=note.golden.removesuffix(TEXT_SUFFIX) + SUFFIX)
+    if by_default_name and expected is not None and (other := _namesake_of(item)):
+        leave_note(item, note)
+        raise CiResultsError(
+            f"{item.name} here and in {other.name} both claim {note.golden}, so it is left as it was; "
+            "pass name=... to one of them"
+        )
+    target = _to_write(golden, config)
     revised = actual if expected is None else revise(expected, actual, rules, normalize)
-    leave_note(item, note._replace(proposal=format_hits(revised)))
+    note = note._replace(golden=portable(target, config), status=note.status if target.exists() else "missing")
+    leave_note(item, note._replace(proposal=format_hits(revised), doubt=_doubt(revised, expected or [])))
+
+
+def _namesake_of(item: pytest.Item) -> Path | None:
+    function = getattr(item, "originalname", item.name)
+    return namesake(item.path, class_names(item), function, item.config.getini("python_files"))
+
+
+def _to_write(golden: Path, config: pytest.Config) -> Path:
+    if golden.name.endswith(TEXT_SUFFIX):  # the text form is only read; JSON beside it takes over
+        golden = golden.with_name(golden.name.removesuffix(TEXT_SUFFIX) + SUFFIX)
+    if not settings_of(config).golden_per_env_type:
+        return golden
+    env_type = placement_of(config).env_type
+    if "/" in env_type or env_type == "..":
+        raise CiResultsError(f"the Env Type {env_type!r} cannot be a folder's name; give --ci-env-type another")
+    return golden if golden.parent.name == env_type else golden.parent / env_type / golden.name
+
+
+def _doubt(hits: list[Hit], before: list[Hit]) -> str:
+    """What whoever updates a golden should know before committing it."""
+    known = {hit.name for hit in before if hit.tells_of_overflow}
+    if names := list(dict.fromkeys(hit.name for hit in hits if hit.tells_of_overflow and hit.name not in known)):
+        listed = ", ".join(names[:5]) + f" and {len(names) - 5} more" * (len(names) > 5)
+        return f"now expects NaN or infinity in {listed}. Check that the model is meant to give them."
+    # Our own evaluation refuses a name that matches nothing. MindSpore's debugger does not.
+    if not hits and "pytest_ciresults.watchpoints.evaluate.verdict" not in sys.modules:
+        return "is now empty. A wrong node name silently gives no hits."
+    return ""
 
 
 def _normalizer(item: pytest.Item, golden: Path) -> Normalize | None:

@@ -5,13 +5,14 @@ from __future__ import annotations
 import ast
 import inspect
 import textwrap
+from collections.abc import Mapping
 from pathlib import Path
 
 import pytest
 
 from ...config.settings import settings_of
 from ...util.errors import CiResultsError
-from ..compare.comparison import Rules
+from ..compare.rules import Limit, Rules
 from ..files import HitSource
 from ..folders import SUFFIX, base_name, checked_name, default_name, find_golden, is_one_golden
 from .checking import check_golden, class_names, env_type_for
@@ -28,22 +29,22 @@ class GoldenWatchpoints:
         hits: HitSource,
         name: str | None = None,
         *,
-        rtol: float | None = None,
-        atol: float | None = None,
+        rtol: Limit = None,
+        atol: Limit = None,
         ordered: bool = False,
         ignore_op_ids: bool = False,
     ) -> None:
         """Fail unless ``hits`` match ``golden/<name>_expected.json`` beside the test's file.
 
         ``hits`` are MindSpore's objects, ``Hit`` records, dicts, or the path of a file. ``name`` defaults
-        to the test's, without ``test_``.
+        to the test's, without ``test_``. A tolerance may be a dict by pattern of node names.
         """
         __tracebackhide__ = True
         if name is None and self._used_default_name:
             raise CiResultsError("this test has already checked its default golden; pass name=... to this check")
         self._used_default_name |= name is None
         settings = settings_of(self._item.config)
-        rtol, atol = settings.golden_rtol if rtol is None else rtol, settings.golden_atol if atol is None else atol
+        rtol, atol = _or_else(rtol, settings.golden_rtol), _or_else(atol, settings.golden_atol)
         check_golden(
             self._item, hits, self._golden(name), Rules(rtol, atol, ordered, ignore_op_ids),
             by_default_name=name is None, is_last=lambda: _has_one_check(self._item),
@@ -61,6 +62,13 @@ class GoldenWatchpoints:
             if its_name == name or (given_name is None and its_name not in set(map(_default_name, item.session.items))):
                 return chosen
         return find_golden(folder, name, env_type_for(folder, item.config))
+
+
+def _or_else(given: Limit, option: float | None) -> Limit:
+    """The option serves whatever the call leaves open."""
+    if isinstance(given, Mapping) and option is not None:
+        return {**given, "*": given.get("*", option)}
+    return option if given is None else given
 
 
 def _default_name(item: pytest.Item) -> str:

@@ -9,7 +9,7 @@ import pytest
 
 from ...config.settings import Settings
 from ...util.errors import CiResultsError
-from ..folders import base_name, pair_files
+from ..folders import base_name, is_one_golden, pair_files
 from .notes import start_taking_notes
 from .outputs import OutputCollector
 from .summary import GoldenSummary
@@ -27,6 +27,8 @@ def configure(config: pytest.Config, settings: Settings, leaves_to_rank_0: Calla
         if not settings.in_worker and not any(path.is_dir() for path in goldens.glob("*")):
             pair_files(goldens, settings.golden_actual)  # refuse bad paths before any worker starts
         config.pluginmanager.register(OutputCollector(goldens, settings.golden_actual))
+    if settings.golden_per_env_type and isinstance(chosen, Path) and is_one_golden(chosen):
+        raise CiResultsError("--golden-per-env-type needs a folder of goldens; give --golden-watchpoints one")
     if not (chosen or settings.golden_update):
         return
     start_taking_notes(config)

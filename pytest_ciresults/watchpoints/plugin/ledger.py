@@ -72,7 +72,8 @@ def _dispute(check: Check, nodeid: str, other: Check, other_nodeid: str) -> str 
 def _agree(check: Check, other: Check) -> bool:
     if not (check.proposal and other.proposal) or check.proposal == other.proposal:
         return check.proposal == other.proposal
-    from ..compare.comparison import Rules, compare
+    from ..compare.comparison import compare
+    from ..compare.rules import Rules
     from ..files import load_hits
 
     first, second = (load_hits(json.loads(proposal)) for proposal in (check.proposal, other.proposal))

@@ -25,6 +25,8 @@ class Check(NamedTuple):
     change: str = ""
     ends_test: bool = False
     """It failed, and no other check can follow it in its test."""
+    doubt: str = ""
+    """A warning about the proposal."""
 
 
 def portable(path: Path, config: pytest.Config) -> str:

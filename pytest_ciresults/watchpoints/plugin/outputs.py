@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Generator, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pytest
 
+from ...compat.pytest import warn
 from ...config.settings import settings_of
 from ...util.errors import CiResultsError, usage_errors
-from ..compare.comparison import Rules
+from ..compare.rules import Rules
 from ..folders import Pair, pair_files
 from .checking import GoldenMismatch, check_golden, env_type_for
 from .notes import Check, leave_note, portable
@@ -29,7 +31,9 @@ class OutputCollector:
         if isinstance(collector, pytest.Session):
             config = collector.config
             with usage_errors(pytest.UsageError):
-                pairs = pair_files(self._goldens, self._outputs, env_type_for(self._goldens, config))
+                pairs = pair_files(
+                    self._goldens, self._outputs, env_type_for(self._goldens, config), partial(warn, config)
+                )
             for pair in pairs:
                 # Without the Env Type folder, so that every host has the same node ids.
                 general = self._goldens / pair.golden.name if self._goldens.is_dir() else pair.golden

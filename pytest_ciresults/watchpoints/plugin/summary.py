@@ -57,10 +57,10 @@ class GoldenSummary:
         except OSError as error:
             session.exitstatus = session.exitstatus or pytest.ExitCode.TESTS_FAILED
             return "not written", str(error.strerror or error)
-        if content == "[]":
+        if check.doubt:
             from ...compat.pytest import warn
 
-            warn(self._config, f"{check.golden} is now empty. A wrong node name silently gives no hits.")
+            warn(self._config, one_line(f"{check.golden} {check.doubt}"))
         return "created" if check.status == "missing" else "updated", check.change
 
     def pytest_terminal_summary(self, terminalreporter: TerminalReporter) -> None:

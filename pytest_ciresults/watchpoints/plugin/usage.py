@@ -5,12 +5,13 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Iterator
 from fnmatch import fnmatch
+from itertools import filterfalse
 from pathlib import Path
 
 import pytest
 
 from ...config.settings import Settings
-from ..folders import base_name, is_one_golden
+from ..folders import base_name, is_one_golden, lists_tensors
 from .notes import ATTRIBUTE, FIXTURE, Check
 
 _NARROWING = ("keyword", "markexpr", "deselect", "lf", "stepwise", "setuponly", "setupplan", "collectonly")
@@ -79,6 +80,7 @@ class Usage:
             idle = [
                 path for path in folder.glob("*") if base_name(path.name) and (folder, base_name(path.name)) not in used
             ]
+            idle = list(filterfalse(lists_tensors, idle))
             cut_short = any(self._chosen == folder or (root / file).parent == folder.parent for file in self._cut_short)
             if idle and (cut_short or not complete.issuperset(files)):
                 self.doubt = "a test that may use them did not run to its end"

@@ -37,7 +37,7 @@ def another(value):
 @settings(max_examples=200)
 def test_a_change_to_any_one_field_is_caught_and_named(golden, data):
     victim = golden[0]
-    places = [(name, None) for name in vars(victim) if name != "parameters"]
+    places = [(name, None) for name in vars(victim) if name not in ("parameters", "step", "origin")]
     field, index = data.draw(st.sampled_from(places + list(itertools.product(vars(victim.parameters[0]), (0, 1)))))
     if index is None:
         changed = replace(victim, **{field: another(getattr(victim, field))})
@@ -142,13 +142,16 @@ def test_op_ids_can_be_ignored():
 def test_the_explanation_is_in_words_and_bounded():
     golden = [hit(2.0), hit(5.0, name="bad"), *(hit(name=f"lost{n}") for n in range(25))]
     text = str(compare_hits(golden, [hit(2.5), hit(0.0, name="bad", error_code=3)]))
-    assert text.splitlines()[:3] == [
+    assert text.splitlines()[:4] == [
         "2 changed, 25 missing, 0 matched",
-        "changed: Default/Conv2D-op369 slot 0: MIN_LT (watchpoint 1, rank 0, graph 0)",
-        "    parameter0 (p0) actual_value: golden 2.0, actual 2.5; off by 0.5 (relative 0.25), tolerance 2e-06",
+        "earliest difference: Default/Conv2D-op369",
+        "likeliest cause: NaN or infinity, first in bad",
+        "missing: lost0 slot 0: MIN_LT (watchpoint 1, rank 0, graph 0)",
     ]
+    assert "(p0) actual_value: golden 2.0, actual 2.5; off by 0.5 (relative 0.25), tolerance 2e-06" in text
+    assert ("the tensor now holds NaN" in text, "actual 0.0" in text) == (True, False)
     assert "error_code: golden 0 (no error), actual 3 (NAN, INF)" in text
-    assert text.endswith("... and 5 more missing")
+    assert "... and 5 more missing" in text
 
 
 @given(goldens, goldens, st.booleans())
@@ -168,3 +171,20 @@ def test_a_revision_keeps_hits_as_they_were_before_the_hook():
 
     golden, actual = [hit(1.0, name="noise"), hit(1.0, name="xa")], [hit(1.0, name="ya"), hit(2.0, 2.0, name="yb")]
     assert revise(golden, actual, Rules(), normalize) == [*golden, actual[1]]
+
+
+def test_a_tolerance_by_pattern_and_the_one_that_would_pass():
+    golden, actual = (
+        [hit(1.0, name="fc.grad"), hit(1.0, name="fc")],
+        [hit(1.00003, name="fc.grad"), hit(1.0, name="fc")],
+    )
+    assert "only values differ, and rtol=3.2e-05 would pass" in str(compare_hits(golden, actual))
+    assert compare_hits(golden, actual, rtol=3.2e-05)
+    assert compare_hits(golden, actual, rtol={"*.grad": 1e-4})
+    assert not compare_hits(golden, actual, rtol={"fc": 1e-4})
+
+
+def test_missing_gradients_come_before_their_consequences():
+    golden = [*(hit(1.0, name=f"out{n}") for n in range(30)), hit(name="a.grad"), hit(name="b.grad")]
+    lines = str(compare_hits(golden, [hit(2.0, name=f"out{n}") for n in range(30)])).splitlines()
+    assert lines[2] == "likeliest cause: no gradient reached a.grad and 1 more; is a layer frozen or detached?"

@@ -132,3 +132,20 @@ def test_real_pytorch_tensors(rows):
 def test_what_numpy_would_convert_wrongly_is_refused(value, cause):
     with pytest.raises(CiResultsError, match=cause):
         evaluate_watchpoints(EVERYTHING[:1], {"w": value})
+
+
+def test_a_previous_value_that_is_no_copy_is_refused():
+    weights = np.ones(4)
+    with pytest.raises(CiResultsError, match="w and its previous value share memory"):
+        evaluate_watchpoints([Watchpoint("change_too_large", threshold=1)], {"w": weights}, {"w": weights[:]})
+
+
+def test_pairs_are_taken_and_a_pattern_can_exclude():
+    tensors = iter([("w", np.full(2, np.nan)), ("phase", np.ones(2, complex))])
+    (hit,) = evaluate_watchpoints([Watchpoint("has_nan", ["*", "!phase"])], tensors)
+    assert hit.name == "w"
+
+
+def test_a_large_negative_value_has_a_statistic():
+    hits = evaluate_watchpoints([Watchpoint("too_large", abs_max_gt=10, norm_gt=10)], {"w": np.array([-4e9, 3e9])})
+    assert (measured(hits)["abs_max_gt"], measured(hits)["norm_gt"]) == (4e9, pytest.approx(5e9))

@@ -207,3 +207,45 @@ def test_isolated_cases_update_goldens_in_a_new_folder_with_a_dot_in_its_name(pr
     project.record("--ci-isolate", "--golden-update", "--golden-watchpoints=gold.v2", "-k", "not fp16")
     assert load_hits(project.path / "gold.v2/other_expected.json") == hits(1.5)
     assert len(list(project.path.glob("gold.v2/*"))) == 2
+
+
+def test_an_update_warns_of_nan_and_not_of_a_healthy_model(project):
+    project.write(
+        test_model="""
+        import numpy
+        from pytest_ciresults import Watchpoint, evaluate_watchpoints
+
+        @pytest.mark.parametrize("value", ["1", "nan"])
+        def test_step(golden_watchpoints, value):
+            weights = {"fc.weight": numpy.array([float(value)])}
+            golden_watchpoints.check(evaluate_watchpoints([Watchpoint("general_overflow")], weights))
+        """
+    )
+    output = project.run("--golden-update").output
+    assert "step-nan_expected.json now expects NaN or infinity in fc.weight" in output
+    assert "is now empty" not in output
+
+
+def test_a_namesake_in_another_file_is_caught_in_a_separate_call(project):
+    suite(project, "\n        def test_train(golden_watchpoints): golden_watchpoints.check(hits(1.0))", "test_bert")
+    assert project.run("--golden-update").status == 0
+    suite(project, "\n        def test_train(golden_watchpoints): golden_watchpoints.check(hits(2.0))", "test_llama")
+    outcome = project.run("--golden-update", "test_llama.py")
+    assert (outcome.status, "in test_bert.py both claim" in outcome.output) == (1, True)
+    assert load_hits(project.path / "golden/train_expected.json") == hits(1.0)
+
+
+def test_other_hardware_can_get_a_golden_of_its_own(project):
+    suite(project, "\n        def test_a(golden_watchpoints): golden_watchpoints.check(hits(2.0))")
+    shared = golden(project, "a", 1.0)
+    assert project.run("--golden-update", "--golden-per-env-type", "--ci-env-type=GPU_X86_H100").status == 0
+    assert (load_hits(shared), load_hits(shared.parent / "GPU_X86_H100" / shared.name)) == (hits(1.0), hits(2.0))
+    assert project.run("--ci-env-type=GPU_X86_H100").status == 0
+
+
+def test_a_golden_that_lists_tensors_is_skipped(project, ciresults):
+    folder = golden(project, "a", 1.0).parent
+    (folder / "read_tensors_expected.json").write_text('[{"tensor_1": {"tensor_info": {}}}]')
+    dump_hits(hits(1.0), project.path / "outputs/a.json")
+    call = ciresults("compare", folder, project.path / "outputs")
+    assert (call.status, "read_tensors_expected.json: skipped, as it lists tensors" in call.errors) == (0, True)

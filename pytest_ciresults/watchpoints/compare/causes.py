@@ -1,0 +1,58 @@
+"""Which of many differences to look at first."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+from ...util.text import one_line
+from ..hits import Hit
+from .comparison import Comparison
+
+
+def leads(comparison: Comparison) -> Iterator[str]:
+    """The lines that come before the lists of differences."""
+    earliest, overflow = comparison.earliest, comparison.first_overflow
+    if overflow and overflow.origin:  # what differs in this step merely follows from it
+        yield f"likeliest cause: NaN or infinity, first in {_name(overflow.origin)}"
+    elif earliest and len(comparison.changed) + len(comparison.missing) + len(comparison.unexpected) > 1:
+        yield f"earliest difference: {_name(earliest)}"
+        if cause := _likeliest_cause(comparison):
+            yield f"likeliest cause: {cause}"
+    if advice := _tolerance_that_passes(comparison):
+        yield advice
+
+
+def _name(hit: Hit) -> str:
+    return one_line(hit.name) + f" slot {hit.slot}" * bool(hit.slot) + (f", step {hit.step}" * (hit.step is not None))
+
+
+def _likeliest_cause(comparison: Comparison) -> str:
+    if comparison.first_overflow:
+        return f"NaN or infinity, first in {_name(comparison.first_overflow)}"
+    # Only a watchpoint that always fires shows that a tensor was not there at all.
+    gone = [hit for hit in comparison.missing if hit.is_fingerprint or "grad" in hit.name.lower()]
+    if not gone:
+        return ""
+    which = _name(gone[0]) + f" and {len(gone) - 1} more" * (len(gone) > 1)
+    if all("grad" in hit.name.lower() for hit in gone):
+        return f"no gradient reached {which}; is a layer frozen or detached?"
+    return f"nothing was computed for {which}; was a layer renamed or left out?"
+
+
+def _tolerance_that_passes(comparison: Comparison) -> str:
+    changes = [change for each in comparison.changed for change in each.changes]
+    if not changes or comparison.missing or comparison.unexpected or any(each.allowed is None for each in changes):
+        return ""
+    errors = [abs(change.actual - change.golden) for change in changes]
+    if not all(map(math.isfinite, errors)):
+        return ""
+    if not all(change.golden for change in changes):
+        return f"only values differ, and atol={_rounded_up(max(errors))} would pass"
+    rtol = max(error / abs(change.golden) for error, change in zip(errors, changes))
+    return f"only values differ, and rtol={_rounded_up(rtol)} would pass"
+
+
+def _rounded_up(value: float) -> str:
+    """To two digits."""
+    return f"{value * 1.06:.2g}"

@@ -1,0 +1,69 @@
+"""How hits are compared, and how far a value may be off."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from fnmatch import fnmatchcase
+from typing import NamedTuple, Optional, Union
+
+from ...util.errors import CiResultsError
+from ..hits import Hit
+
+Limit = Optional[Union[float, Mapping[str, float]]]
+"""One number, or one for each pattern of node names. None is the default."""
+
+
+class Tolerance(NamedTuple):
+    rtol: float
+    atol: float
+    scale: float = 0.0
+    """A value that is nearer to zero than this is allowed as much as one of this size."""
+
+    def allowed(self, golden_value: float) -> float:
+        return self.atol + self.rtol * max(abs(golden_value), self.scale) if math.isfinite(golden_value) else 0.0
+
+
+DEFAULT = Tolerance(1e-6, 0.0)
+FOR_FINGERPRINTS = Tolerance(1e-4, 1e-7)
+
+
+class Rules(NamedTuple):
+    rtol: Limit = None
+    atol: Limit = None
+    ordered: bool = False
+    ignore_op_ids: bool = False
+
+    def tolerance(self, golden: Hit) -> Tolerance:
+        usual = DEFAULT
+        if golden.is_fingerprint:  # whose maximum or minimum may happen to be near zero
+            usual = FOR_FINGERPRINTS._replace(scale=golden.parameters[0].actual_value)
+        if self.rtol is None and self.atol is None:
+            return usual
+        return Tolerance(
+            _for(golden.name, self.rtol, usual.rtol), _for(golden.name, self.atol, usual.atol), usual.scale
+        )
+
+
+def _for(name: str, limit: Limit, usual: float) -> float:
+    if not isinstance(limit, dict):
+        return usual if limit is None else limit  # type: ignore[return-value]
+    matches = (value for pattern, value in limit.items() if name == pattern or fnmatchcase(name, pattern))
+    return float(next(matches, usual))
+
+
+def check_rules(rules: Rules) -> Rules:
+    """Returns them in plain types, which can travel to another process."""
+    return rules._replace(rtol=_checked("rtol", rules.rtol), atol=_checked("atol", rules.atol))
+
+
+def _checked(name: str, limit: Limit) -> Limit:
+    if isinstance(limit, Mapping):
+        return {str(pattern): _number(f"{name}[{pattern!r}]", value) for pattern, value in limit.items()}
+    return None if limit is None else _number(name, limit)
+
+
+def _number(name: str, value: float) -> float:
+    if isinstance(value, (bool, str)) or not hasattr(value, "__float__") or not 0 <= value < math.inf:
+        raise CiResultsError(f"{name}={value!r}: give a number that is 0 or more")
+    return float(value)
