@@ -31,4 +31,4 @@ def test_training(golden_watchpoints):
         for tokens in torch.randint(50, (3, 4, 17)):
             train_step(model, optimizer, tokens)
             watch.step()
-    golden_watchpoints.check(watch.hits)
+    golden_watchpoints.check(watch)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import socket
+import warnings
 from typing import Any
 
 import pytest
@@ -62,8 +63,10 @@ def coverage_expects_workers(config: pytest.Config) -> None:
         plugin: Any = config.pluginmanager.getplugin("_cov")
         alone.cov.stop()
         plugin.start(DistMaster)
-        plugin.cov_controller.cov.get_data().update(alone.cov.get_data())
-        alone.cov.get_data().erase()
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # that nothing has been measured yet
+            plugin.cov_controller.cov.get_data().update(alone.cov.get_data())
+            alone.cov.get_data().erase()
 
 
 def coverage_allows_fresh_processes(config: pytest.Config) -> None:

@@ -33,7 +33,7 @@ def read_quarantine(path: Path) -> tuple[Entry, ...]:
 
 def _without_comment(line: str) -> str:
     """A comment begins with a word that begins with #, but not within a parameter's brackets."""
-    if quoted := re.match(r'\s*(".*?")\s*(\s#.*)?$', line):
+    if quoted := re.match(r'\s*("[^\[]*?"|".*?\]")\s*(\s#.*)?$', line):
         return quoted[1]
     starts = (match.start() for match in re.finditer(r"(^|\s)#", line))
     end = next((each for each in starts if "[" not in line[:each] or line[:each].rstrip().endswith(("]", "*"))), None)

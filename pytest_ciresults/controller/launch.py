@@ -132,6 +132,11 @@ class Launch:
             self.notices.append("--ci-progress is not used without workers")
         if settings.ci_resume and getattr(option, "dist", None) == "each":
             raise CiResultsError("--ci-resume cannot tell the workers of --dist=each apart; leave one of them out")
+        is_own_history = settings.ci_csv and any(map(settings.ci_csv.is_relative_to, settings.ci_history))
+        if settings.ci_resume and settings.ci_shard and is_own_history:
+            raise CiResultsError(
+                "this run's results would change the shards before --ci-resume; keep --ci-csv out of --ci-history"
+            )
         if settings.ci_logs and (lacking := complaint(Use.CAPTURE)):
             raise CiResultsError(lacking)
         if settings.ci_logs and getattr(option, "capture", None) != "fd":

@@ -154,6 +154,7 @@ class Templates:
 
 def _first_misread(template: Ready, variables: Variables) -> str | None:
     """A variable that an import has read, and that has another value in the new process."""
-    ours = "PYTEST_CIRESULTS_"
+    # Importing readline sets the terminal's size, which then reaches some processes and not others.
+    harmless = ("LINES", "COLUMNS")
     differing = (name for name, (value, _) in template.read.items() if variables.get(name, value) != value)
-    return next((name for name in differing if not name.startswith(ours)), None)
+    return next((name for name in differing if not (name.startswith("PYTEST_CIRESULTS_") or name in harmless)), None)

@@ -94,12 +94,14 @@ class Widening:
             if isinstance(event, messages.Started):
                 assert executor.numbering
                 event = event._replace(case=executor.numbering.to_run[event.case])
-        if isinstance(event, messages.Started) and executor is owner:
-            if briefing.view == "narrow" and event.case not in self._settled:
-                self._held[owner] = []
-        elif owner in self._held and self._holds_back(owner, executor, event):
+        begins = isinstance(event, messages.Started) and executor is owner
+        if not begins and owner in self._held and self._holds_back(owner, executor, event):
             return
         self._dispatcher.handle(executor, event)
+        # Another plugin's rerun may skip too.
+        may_skip = (begins or isinstance(event, messages.Restarted)) and owner.worker.briefing.view == "narrow"
+        if may_skip and owner.running and owner.running.case not in self._settled:
+            self._held[owner] = []
 
     def _holds_back(self, owner: Executor, executor: Executor, event: ExecutorEvent) -> bool:
         held = self._held[owner]

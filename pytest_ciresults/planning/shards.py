@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import heapq
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from .batches import batches_of
 from .costs import Costs
@@ -51,15 +51,20 @@ def _pieces(costs: Costs, parts: int) -> Iterator[tuple[float, list[int]]]:
         if job.devices:
             wide[job.group if job.shares_process else case].append(case)
     yield from ((sum(weights[case] for case in cases), cases) for cases in wide.values())
+
+    def cost(fixtures: Iterable[int]) -> float:
+        return sum(costs.known(each) or 0.0 for each in sorted(fixtures) if not costs.fixtures[each].lasting)
+
     for batch in batches_of(costs, 1):
-        weight, setups, piece, paid = 0.0, 0.0, [], set()
+        weight, setups, piece, paid = 0.0, 0.0, list[int](), set[int]()
         for case in batch.cases:
-            for fixture in jobs[case].fixtures:
-                if fixture not in paid and not costs.fixtures[fixture].lasting:
-                    paid.add(fixture)
-                    setups += costs.known(fixture) or 0.0
-            weight += weights[case]
-            piece.append(case)
-            if case == batch.cases[-1] or (weight >= max(largest, setups) and not batch.tied):
+            own = set(jobs[case].fixtures)
+            # A cheap fixture can link many modules. Between two of them, a cut repeats less than it separates.
+            turns_away = weight + setups >= largest and cost(own - paid) > cost(own & paid)
+            if piece and not batch.tied and (weight >= max(largest, setups) or turns_away):
                 yield weight + setups, piece
                 weight, setups, piece, paid = 0.0, 0.0, [], set()
+            weight, setups = weight + weights[case], setups + cost(own - paid)
+            piece.append(case)
+            paid |= own
+        yield weight + setups, piece

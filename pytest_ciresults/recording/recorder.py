@@ -100,7 +100,9 @@ class Recorder:
         self.hosts.update(inherited.hosts)
         self.dropped = resumption.cases - len(inherited.cases) - len(inherited.running)
         self.inherited, self._next_sequence = inherited.cases, len(inherited.cases) + len(inherited.running)
+        self.saw_rerun |= any(case.flaky for case in inherited.cases)
         for start in inherited.running:
+            self.saw_rerun |= any(attempt.is_broken for attempt in start.earlier)
             self._reopened.setdefault(start.nodeid, []).append(start)
         for row in self._uncollected.values():
             self._add_uncollected(*row)

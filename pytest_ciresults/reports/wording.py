@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from ..results.records import NO_DEVICE
 from ..util.amounts import in_binary_units
 from ..util.text import counted
-from .summary import Incident, MemoryUse, Summary
+from .summary import Incident, LegSummary, MemoryUse, Summary
 from .words import duration, size, tally
 
 MOST_ROWS = 200
@@ -60,7 +61,7 @@ def table(title: str, header: str, rows: Sequence[Sequence[str]], *numeric: int)
 
 def legs_table(summary: Summary) -> Table:
     rows = [
-        (UsersText(leg.name), leg.status, tally(leg.counts), str(len(leg.devices)), duration(leg.duration_seconds),
+        (UsersText(leg.name), leg.status, tally(leg.counts), str(_devices(leg)), duration(leg.duration_seconds),
          f"{leg.wall_seconds:.1f} s", f"{leg.lower_bound_seconds:.1f} s")
         for leg in summary.legs
     ]  # fmt: skip
@@ -124,6 +125,10 @@ def _memory_rows(uses: Sequence[MemoryUse]) -> list[Sequence[str]]:
 def _without_first_column(table: Table) -> Table:
     numeric = frozenset(column - 1 for column in table.numeric)
     return table._replace(header=table.header[1:], rows=[row[1:] for row in table.rows], numeric=numeric)
+
+
+def _devices(leg: LegSummary) -> int:
+    return sum(use.device != NO_DEVICE for use in leg.devices)
 
 
 def first_line(message: str) -> UsersText:

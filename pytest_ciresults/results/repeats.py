@@ -120,20 +120,18 @@ def _what_stands(call: _Call) -> _Call | None:
 
 
 def _is_done_again(run: Run, later: Sequence[_Call]) -> bool:
-    """A journal does not name the cases that never began, so finished runs must have done at least as many."""
-    if not (run.cases or run.running or run.label):
-        return False  # nothing tells which job it was
-    env_types = {host.env_type for host in run.hosts}
-    done = {
-        case.test
-        for call in later
-        if call.run and not call.is_cut_short and (not run.shard or _part(call.run) == _part(run))
-        for case in call.cases
-        if case.result != "skip" or all(each.nodeid != case.test for each in run.running)
-        if not env_types or case.env_type in env_types
-    }
-    return len(done) >= (run.selected or 1) and all(each.nodeid in done for each in run.running)
-
-
-def _part(run: Run) -> tuple[int, int] | None:
-    return (run.shard.part, run.shard.parts) if run.shard else None
+    """A journal does not name the cases that never began. So a later run must look like the same selection."""
+    begun = {case.test for case in run.cases if case.name} | {each.nodeid for each in run.running}
+    running = {each.nodeid for each in run.running}
+    files = {case.test for case in run.cases if not case.name}
+    env_types = {case.env_type for case in run.cases} | {each.env_type for each in run.running}
+    for call in later:
+        if call.run is None or call.is_cut_short:
+            continue
+        own = [case for case in call.cases if case.env_type in env_types]
+        done = {case.test for case in own if not (case.result == "skip" and case.test in running)}
+        # Once its files can be collected, a selection has more cases.
+        is_as_large = len(done) > (run.selected or 0) if files else call.run.selected == run.selected
+        if (begun or files) and begun <= done and is_as_large:
+            return True
+    return False

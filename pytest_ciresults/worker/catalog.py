@@ -121,7 +121,9 @@ class Catalog:
             # pytest itself sorts for --ff, --nf and fixtures with parameters. Other reasons we cannot know.
             left = {item for item in items if item not in order.groups}
             if [item for item in as_collected if item in left] != [item for item in items if item in left]:
-                notices.append("a plugin has sorted the cases, but only --dist=loadfile keeps each file's order")
+                notices.append(
+                    "a plugin has changed the order of the cases; to keep it within each file, pass --dist=loadfile"
+                )
         wanted = (case for case, job in enumerate(jobs) if job.devices or briefing.view == "whole")
         marks = map(verdict_of_marks, items) if briefing.view in ("narrow", "whole") else ()
         return Collected(

@@ -183,3 +183,22 @@ def test_a_case_that_never_gets_all_devices_is_not_called_skipped(host):
     host.write(test_stop=COUNT + "def test_put_off(): count() < 2 and pytest.skip()\ndef test_fails(): assert False")
     host.record(*WIDEN, "test_stop.py", "-n1", "-x", status=2)
     assert host.results() == {"test_put_off": "interrupted", "test_fails": "fail"}
+
+
+def test_a_skip_in_another_plugins_rerun_is_widened_too(project):
+    project.plugins = ["rerunfailures"]
+    project.write(
+        test_a="""
+        def test_needs_two(ci_device):
+            if not os.path.exists("downloaded"):
+                open("downloaded", "w").close()
+                raise OSError
+            if len(ci_device.ids) < 2:
+                pytest.skip("needs 2")
+            assert 0, "a real fault"
+
+        def test_other(): pass
+        """
+    )
+    project.record("--ci-devices=0-1", "--ci-widen", "--reruns=1", status=1)
+    assert project.results() == {"test_needs_two": "fail", "test_other": "pass"}

@@ -8,6 +8,7 @@ import pytest
 from pytest_ciresults.planning import events
 from pytest_ciresults.planning.jobs import ALL_DEVICES, Fixture, Job, NextAttempt, Slot
 from pytest_ciresults.planning.planner import Planner
+from pytest_ciresults.planning.shards import split
 from tests.simulation import Simulation, one_host
 
 
@@ -175,3 +176,10 @@ def test_a_wide_retry_avoids_the_devices_on_which_it_failed():
     retry = NextAttempt(0, 2, frozenset((0, name) for name in first.devices))
     ((second,),) = planner.handle(events.FreshGone(first, retry=retry), 1)
     assert not set(first.devices) & set(second.devices)
+
+
+def test_a_cheap_fixture_that_links_all_modules_does_not_put_them_in_one_shard():
+    fixtures = [Fixture(f"m{n}", f"m{n}", False, 0.3) for n in range(4)] + [Fixture("s[1]", "s", False, 0.05)]
+    jobs = [Job(f"m{n}", 0.001, fixtures=(n, 4)[: 1 + (each == 0)]) for n in range(4) for each in range(4)]
+    parts, _ = split([f"m{n // 4}::t{n % 4}" for n in range(16)], jobs, fixtures, 2)
+    assert (parts.count(1), [len(set(parts[n : n + 4])) for n in range(0, 16, 4)]) == (8, [1] * 4)

@@ -237,4 +237,5 @@ def test_coverage_is_complete(project, mode):
     )
     outcome = project.record(mode, "--cov=library", "--cov-fail-under=100")
     assert "100%" in outcome.output
+    assert "CoverageWarning" not in outcome.output
     assert not list(project.path.glob(".coverage.*"))

@@ -237,3 +237,18 @@ def test_other_reasons_to_start_afresh(project, variables, option, reason):
     project.env = variables
     assert reason in project.record("--ci-devices=0", "--ci-platform=cpu", "--ci-resume", option).output
     assert len(project.notes("ran")) == 2
+
+
+def test_fail_on_flaky_counts_the_attempts_of_the_resumed_run(project):
+    project.plugins = ["rerunfailures"]
+    project.write(test_a="def test_a(): assert 'FAIL' not in os.environ")
+    project.env["FAIL"] = "1"
+    assert project.run("--ci-csv=out.csv", "--ci-resume").status == 1
+    del project.env["FAIL"]
+    assert project.run("--ci-csv=out.csv", "--ci-resume", "--fail-on-flaky").status == 7
+
+
+def test_a_shard_cannot_resume_with_its_own_results_as_history(project):
+    project.write(test_a="def test_a(): pass")
+    outcome = project.run("--ci-csv=out/1.csv", "--ci-resume", "--ci-shard=1/2", "--ci-history=out")
+    assert (outcome.status, "keep --ci-csv out of --ci-history" in outcome.output) == (4, True)

@@ -213,7 +213,7 @@ def test_only_last_clears_a_file_that_can_be_collected_again_and_says_so(ciresul
     assert (call.status, "later runs replace 1 row (1 failed) in 1/out.csv" in call.output) == (0, True)
 
 
-@pytest.mark.parametrize(("again", "status"), [("abc", 0), ("ab", 1), ("axy", 1)])
+@pytest.mark.parametrize(("again", "status"), [("abc", 0), ("ab", 1), ("axy", 1), ("abxy", 1)])
 def test_a_killed_run_goes_only_if_its_work_was_done_later(ciresults, again, status):
     path = write_run(Path("1/out.csv"), *map(case, "abc"), status=None)
     journal = path.with_suffix(".journal.jsonl")

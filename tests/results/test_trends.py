@@ -164,3 +164,9 @@ def test_plan_takes_the_suite_as_it_is_now_and_each_case_once(ciresults):
     write_run(Path("1.csv"), case("kept", seconds=10), at=DAY)
     told = json.loads(ciresults("plan", ".", "--devices=1", "--format=json").output)
     assert (told["cases"], told["plans"][0]["wall_seconds"]) == (1, 10)
+
+
+@pytest.mark.parametrize("date", ["2026-01-02-a1b2c3d", "2026-01-02T02:00:00.123456", "2026010202", "20260102.1"])
+def test_what_changes_with_the_date_is_no_part_of_a_leg(tmp_path, date):
+    write_run(tmp_path / "a.csv", case("a"), label=f"nightly-{date}-gpu")
+    assert find_trends(tmp_path).legs[0].name == "nightly-gpu, CPU_X86"

@@ -88,10 +88,10 @@ def test_order_marks_hold_in_one_worker(project):
 
 def test_an_order_that_we_cannot_know_the_reason_for_gets_one_line(project):
     project.write(test_two="def test_a(): pass\ndef test_b(): pass")
-    assert "has sorted the cases" not in project.record(TWO_DEVICES).output
+    assert "has changed the order" not in project.record(TWO_DEVICES).output
     project.write(conftest="def pytest_collection_modifyitems(items): items.reverse()")
-    assert project.record(TWO_DEVICES).output.count("has sorted the cases") == 1
-    assert "has sorted the cases" not in project.record("--ci-devices=0").output
+    assert project.record(TWO_DEVICES).output.count("has changed the order") == 1
+    assert "has changed the order" not in project.record("--ci-devices=0").output
 
 
 LONG_ONES = "@pytest.mark.parametrize('n', range(4))\ndef test_long(n): time.sleep(0.15)\n"

@@ -24,7 +24,11 @@ PASSED, RETRIED, FAILED, SKIPPED = b"prfs"
 SEVERAL = 0
 """The place of a case with several devices, which says nothing of any one of them."""
 
-_DATE = re.compile(r"[-_ ]?20\d\d[-_.]?[01]\d[-_.]?[0-3]\d([-_T ]?[0-2]\d([-:.]?[0-5]\d){1,2}Z?)?(?!\d)")
+_DATE = re.compile(
+    r"[-_ ]?20\d\d[-_.]?[01]\d[-_.]?[0-3]\d"
+    r"([-_T ]?[0-2]\d([-:.]?[0-5]\d){1,2}|T?[0-2]\d)?(\.\d+)?(Z|\+\d\d:?\d\d)?(?!\d)"  # a time, or a build's number
+    r"([-_+.]g?[0-9a-f]{7,40}\b)?"  # a commit
+)
 LONGEST_PAUSE = 12 * 3600  # seconds between the starts of two calls of one round
 MOST_NOTES = 20
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from ...util.text import one_line
 from ..hits import Hit
 from .comparison import Comparison
+from .rules import Rules
 
 
 def leads(comparison: Comparison) -> Iterator[str]:
@@ -36,7 +37,7 @@ def _likeliest_cause(comparison: Comparison) -> str:
         return ""
     which = _name(gone[0]) + f" and {len(gone) - 1} more" * (len(gone) > 1)
     if all("grad" in hit.name.lower() for hit in gone):
-        return f"no gradient reached {which}; is a layer frozen or detached?"
+        return f"no hit on {which}; is a layer frozen or detached?"
     return f"nothing was computed for {which}; was a layer renamed or left out?"
 
 
@@ -44,13 +45,18 @@ def _tolerance_that_passes(comparison: Comparison) -> str:
     changes = [change for each in comparison.changed for change in each.changes]
     if not changes or comparison.missing or comparison.unexpected or any(each.allowed is None for each in changes):
         return ""
-    errors = [abs(change.actual - change.golden) for change in changes]
-    if not all(map(math.isfinite, errors)):
+    # Each error, and the size that a relative tolerance is taken of.
+    errors = [
+        (abs(change.actual - change.golden), max(abs(change.golden), Rules().tolerance(each.golden).scale))
+        for each in comparison.changed
+        for change in each.changes
+    ]
+    if not all(math.isfinite(error) for error, _ in errors):
         return ""
-    if not all(change.golden for change in changes):
-        return f"only values differ, and atol={_rounded_up(max(errors))} would pass"
-    rtol = max(error / abs(change.golden) for error, change in zip(errors, changes))
-    return f"only values differ, and rtol={_rounded_up(rtol)} would pass"
+    if not all(size for _, size in errors):
+        return f"only values differ, and atol={_rounded_up(max(errors)[0])} would cover that"
+    rtol = max(error / size for error, size in errors)
+    return f"only values differ, and rtol={_rounded_up(rtol)} would cover that" if rtol < 0.5 else ""
 
 
 def _rounded_up(value: float) -> str:

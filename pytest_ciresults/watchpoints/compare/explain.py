@@ -19,8 +19,9 @@ T = TypeVar("T")
 
 def identify(hit: Hit) -> str:
     step = f", step {hit.step}" * (hit.step is not None)
+    kind = "fingerprint" if hit.is_fingerprint else condition_name(hit.condition)
     text = (
-        f"{one_line(hit.name)} slot {hit.slot}: {condition_name(hit.condition)} "
+        f"{one_line(hit.name)} slot {hit.slot}: {kind} "
         f"(watchpoint {hit.watchpoint_id}, rank {hit.rank_id}, graph {hit.root_graph_id}{step})"
     )
     return f"{text}, error {hit.error_code} ({error_names(hit.error_code)})" if hit.error_code else text
@@ -82,7 +83,9 @@ def _describe_changed(changed: ChangedHit) -> list[str]:
 
 def _describe_change(hit: Hit, change: FieldChange) -> str:
     field = change.field
-    if change.parameter is not None:
+    if change.parameter is not None and hit.is_fingerprint and field == "actual_value":
+        field = hit.parameters[change.parameter].name.rpartition("_")[0]
+    elif change.parameter is not None:
         field = f"parameter{change.parameter} ({one_line(hit.parameters[change.parameter].name)}) {field}"
     text = f"{field}: golden {_value(change.field, change.golden)}, actual {_value(change.field, change.actual)}"
     if change.allowed is None or not math.isfinite(change.golden) or not math.isfinite(change.actual):

@@ -88,7 +88,7 @@ def _from_torch(tensor: Any) -> Array:
 
 def slots_of(value: Any) -> list[Any]:
     """The members of nested tuples, lists, dicts and dataclasses, in order. A None keeps its place."""
-    if hasattr(value, "shape"):
+    if hasattr(value, "detach") or hasattr(value, "shape"):  # a nested tensor raises on the latter
         return [value]
     if isinstance(value, Mapping):
         value = list(value.values())
@@ -98,9 +98,16 @@ def slots_of(value: Any) -> list[Any]:
 
 
 def by_slot(value: Any) -> dict[int, Any]:
-    """A tuple of PyTorch's tensors, as an LSTM returns, has several. NumPy makes one array of any other."""
+    """A tuple that NumPy cannot make one array of, as an LSTM returns, has several."""
     members = slots_of(value) if isinstance(value, (tuple, list)) else ()
-    return {slot: each for slot, each in enumerate(members) if hasattr(each, "detach")} or {0: value}
+    if not any(hasattr(each, "detach") for each in members):
+        return {0: value}
+    try:
+        if (whole := np.asarray(value)).dtype != object:
+            return {0: whole}
+    except (ValueError, RuntimeError, TypeError):
+        pass
+    return {slot: each for slot, each in enumerate(members) if each is not None}
 
 
 def share_memory(one: Any, other: Any) -> bool:

@@ -1,1 +1,1 @@
-"""Watching a PyTorch model while it runs. Only this folder imports PyTorch."""
+"""Watching a PyTorch model while it runs."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,15 +11,14 @@ from typing import Literal
 
 import torch
 
+from ...compat.torch import COMPILED, WRAPPED, has_compiled_forward, is_compiled_in_place
 from ...util.errors import CiResultsError
 from ..evaluate.statistics import Wanted
 from ..evaluate.verdict import Watcher, needs_previous, wanted_by
-from ..evaluate.watchpoint import CHANGES, Watchpoint
+from ..evaluate.watchpoint import CHANGES, Watchpoint, matching
 
 Side = Literal["output", "output.grad", "input.grad", "value", "grad"]
 
-# The attributes under which torch.compile, checkpoint_wrapper and FSDP keep the module that they wrap.
-_WRAPPED = ("_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module")
 _PARALLEL = (torch.nn.DataParallel, torch.nn.parallel.DistributedDataParallel)
 
 
@@ -55,16 +55,25 @@ class ModelNodes:
             for node in nodes:
                 node.watchers += [(name, number, watchpoint) for name in node.names if name in chosen][:1]
 
+    def unseen(self, patterns: Sequence[str]) -> list[str]:
+        """The patterns that have seen nothing, or only parameters though they match outputs too."""
+        of_modules = list(_nodes(*self.modules.values()))
+        found = []
+        for nodes in (of_modules, [*of_modules, *_nodes(*self.parameters.values())]):
+            was_seen = {name: node.was_seen for node in nodes if node.watchers for name in node.names}
+            found += [each for each in patterns if {was_seen[name] for name in matching(each, was_seen)} == {False}]
+        return found
+
     def _add(self, prefix: str, module: torch.nn.Module, is_compiled: bool) -> None:
         """A wrapper adds nothing to a name, so one golden serves the model with and without it."""
-        is_compiled |= isinstance(module, torch.jit.ScriptModule) or bool(vars(module).get("_compiled_call_impl"))
+        is_compiled |= is_compiled_in_place(module)
         children = {name: child for name, child in module._modules.items() if child is not None}
-        wrapped = "module" if isinstance(module, _PARALLEL) else next(filter(children.__contains__, _WRAPPED), None)
-        if wrapped and wrapped != "_orig_mod":
+        wrappers = ("module",) if isinstance(module, _PARALLEL) else (COMPILED, *WRAPPED)
+        if (wrapped := next(filter(children.__contains__, wrappers), None)) and wrapped != COMPILED:
             self._add(prefix, children[wrapped], is_compiled)
             return
         # A ModuleList is never called.
-        if "forward" in vars(module) or type(module).forward is not torch.nn.Module.forward:
+        if inspect.getattr_static(module, "forward") is not torch.nn.Module.forward:
             sides: Sequence[Side] = ("output", "output.grad", "input.grad")
             for side in sides:
                 self.modules[module][side].names.append(prefix + side)
@@ -80,7 +89,7 @@ class ModelNodes:
                 self.parameters[parameter]["grad"].names.append(f"{prefix}{name}.grad")
         for name, child in owner._modules.items():
             if child is not None:
-                self._add(f"{prefix}{name}.", child, is_compiled or bool(wrapped))
+                self._add(f"{prefix}{name}.", child, is_compiled or bool(wrapped) or has_compiled_forward(module))
 
 
 def _nodes(*owners: Mapping[Side, Node]) -> Iterator[Node]:

@@ -9,6 +9,7 @@ from functools import reduce
 
 import torch
 
+from ...compat.torch import unnoticed, without_autocast
 from ..evaluate.statistics import NEED_MOMENTS, Statistics, Wanted
 
 CHUNK = 2**22  # elements; this bounds the float64 copies
@@ -21,7 +22,10 @@ class Reading:
     def __init__(self, tensor: torch.Tensor, wanted: Wanted, previous: torch.Tensor | None = None) -> None:
         self.wanted, self.has_previous = wanted, previous is not None
         self.chunks: list[tuple[int, dict[Hashable, torch.Tensor]]] = []
-        tensor = plain(tensor)
+        with unnoticed():
+            self._read(plain(tensor), previous, wanted)
+
+    def _read(self, tensor: torch.Tensor, previous: torch.Tensor | None, wanted: Wanted) -> None:
         if not (count := tensor.numel()):
             return
         if wanted.is_only_overflow:
@@ -92,7 +96,8 @@ def collect(readings: Iterable[Reading]) -> dict[Reading, Statistics]:
         for _, scalars in reading.chunks:
             for scalar in scalars.values():
                 alike[scalar.device, scalar.dtype].append(scalar)
-    numbers = {id(each): number for own in alike.values() for each, number in zip(own, torch.stack(own).tolist())}
+    with without_autocast():
+        numbers = {id(each): number for own in alike.values() for each, number in zip(own, torch.stack(own).tolist())}
     return {
         reading: reduce(
             Statistics.join,

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 from ...util.errors import CiResultsError
 from ..evaluate.evaluation import checked_for_arrays
 from ..evaluate.watchpoint import Watchpoint
-from ..hits import Hit
+from ..hits import ErrorFlag, Hit
 
 
 def watch_model(model: Any, watchpoints: Iterable[Watchpoint]) -> ModelWatch:
@@ -32,6 +33,7 @@ class ModelWatch:
 
         self.steps: list[list[Hit]] = []
         """The hits of each step that has ended, in the order of execution."""
+        self._watchpoints = list(numbered.values())
         self._nodes = ModelNodes(model, numbered)
         self._hooks = Hooks(self._nodes)
         self._open: list[Hit] = []
@@ -81,11 +83,15 @@ class ModelWatch:
         self.steps.append(self._open)
         self._open = []
 
+    def __iter__(self) -> Iterator[Hit]:
+        """The hits of all steps, so that a golden check can take the watch itself."""
+        return chain(*self.steps[:-1], self.hits)
+
     @property
     def hits(self) -> list[Hit]:
         """Those of the last step."""
         if not self.steps:
-            raise CiResultsError("no step has ended; call step() inside the block: with watch_model(...) as watch:")
+            raise CiResultsError("no step has ended yet; call step() first, or read the hits after the with block")
         return self.steps[-1]
 
     @property
@@ -101,35 +107,37 @@ class ModelWatch:
         sightings, self._hooks.sightings = self._hooks.sightings, []
         statistics = collect(each.reading for each in sightings)
         for node, slot, reading in sightings:
-            found = statistics.get(reading)
+            node.was_seen, found = True, statistics.get(reading)
             if found is None or (node.wanted.is_only_overflow and not (found.has_nan or found.has_inf)):
                 continue
             for name, number, watchpoint in node.watchers:
                 fired, flags, parameters = judge(watchpoint, found, reading.has_previous)
-                if fired or flags:
+                # The first step's gradients have nothing to be compared with, and that is no finding.
+                if fired or (flags and (self.steps or flags != ErrorFlag.NO_PREVIOUS_TENSOR)):
                     stored = (name, slot, int(watchpoint.condition), number, parameters, flags, self._rank)
                     self._open.append(Hit(*stored, step=len(self.steps), origin=self._origin))
 
     def _warn_of_unseen(self) -> None:
-        """Silence about a module that was never looked at would pass for health."""
-        asked = {
-            module: watchers
-            for module, sides in self._nodes.modules.items()
-            if (watchers := [each for node in sides.values() for each in node.watchers])
-        }
-        seen = {module for module in asked if self._nodes.modules[module]["output"].was_seen}
-        served = {number for module in seen for _, number, _ in asked[module]}
-        unseen = [
+        """Silence about a tensor that was never looked at would pass for health."""
+        nodes = self._nodes
+        compiled = [
             name
-            for module, watchers in asked.items()
-            for name, number, _ in watchers
-            if module in self._nodes.compiled or number not in served
+            for module, sides in nodes.modules.items()
+            for node in (sides.values() if module in nodes.compiled else ())
+            for name, _, _ in node.watchers
         ]
-        if unseen:
-            more = f" and {len(unseen) - 1} more" * (len(unseen) > 1)
-            warnings.warn(
-                f"watch_model did not see {unseen[0]}{more}: the module was not called, or ran inside torch.compile "
-                "or TorchScript. There only parameters and their gradients can be seen. Run the model uncompiled, "
-                "or watch only names such as '*.weight' and '*.weight.grad'.",
-                stacklevel=3,
+        unseen = nodes.unseen([pattern for each in self._watchpoints for pattern in each.patterns])
+        if compiled:
+            more = f" and {len(compiled) - 1} more" * (len(compiled) > 1)
+            problem = (
+                f"{compiled[0]}{more}, which run inside torch.compile or TorchScript. "
+                "Run the model uncompiled, or watch only names such as '*.weight' and '*.weight.grad'."
             )
+        elif unseen:
+            problem = (
+                f"what {unseen[0]!r} matches: the module was not called, gave no tensor, got no gradient, "
+                "or ran inside torch.compile."
+            )
+        else:
+            return
+        warnings.warn(f"watch_model did not see {problem}", stacklevel=3)

@@ -88,7 +88,8 @@ def check_golden(
 
 def _namesake_of(item: pytest.Item) -> Path | None:
     function = getattr(item, "originalname", item.name)
-    return namesake(item.path, class_names(item), function, item.config.getini("python_files"))
+    parameters = item.name.removeprefix(function)[1:-1]
+    return namesake(item.path, class_names(item), function, parameters, item.config.getini("python_files"))
 
 
 def _to_write(golden: Path, config: pytest.Config) -> Path:

@@ -178,7 +178,7 @@ def test_a_tolerance_by_pattern_and_the_one_that_would_pass():
         [hit(1.0, name="fc.grad"), hit(1.0, name="fc")],
         [hit(1.00003, name="fc.grad"), hit(1.0, name="fc")],
     )
-    assert "only values differ, and rtol=3.2e-05 would pass" in str(compare_hits(golden, actual))
+    assert "only values differ, and rtol=3.2e-05 would cover that" in str(compare_hits(golden, actual))
     assert compare_hits(golden, actual, rtol=3.2e-05)
     assert compare_hits(golden, actual, rtol={"*.grad": 1e-4})
     assert not compare_hits(golden, actual, rtol={"fc": 1e-4})
@@ -187,4 +187,4 @@ def test_a_tolerance_by_pattern_and_the_one_that_would_pass():
 def test_missing_gradients_come_before_their_consequences():
     golden = [*(hit(1.0, name=f"out{n}") for n in range(30)), hit(name="a.grad"), hit(name="b.grad")]
     lines = str(compare_hits(golden, [hit(2.0, name=f"out{n}") for n in range(30)])).splitlines()
-    assert lines[2] == "likeliest cause: no gradient reached a.grad and 1 more; is a layer frozen or detached?"
+    assert lines[2] == "likeliest cause: no hit on a.grad and 1 more; is a layer frozen or detached?"

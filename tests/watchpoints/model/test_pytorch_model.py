@@ -162,6 +162,7 @@ def test_checkpointing_gives_the_same_hits(reentrant):
     from torch.utils.checkpoint import checkpoint
 
     def hits(call_of):
+        torch.manual_seed(2)
         model = network(nn.Sequential(nn.Linear(8, 8), nn.Tanh()))
         return train(
             model, [Watchpoint.fingerprint("?.*")], call=lambda x: model[2](call_of(model[1])(model[0](x)))
@@ -258,3 +259,82 @@ def test_the_example_names_the_cause_of_a_planted_fault(project, fault, lead):
     project.env["FAULT"] = fault
     outcome = project.run(REPOSITORY / "examples/model", "-p", "no:cacheprovider")
     assert (outcome.status, lead in outcome.output) == (1, True)
+
+
+def test_a_copy_that_was_made_while_watching_can_be_saved(tmp_path):
+    model = network()
+    with watch_model(model, OVERFLOW):
+        model(torch.ones(4))
+        torch.save(model, tmp_path / "model.pt")
+        best = copy.deepcopy(model)
+    torch.save(best, tmp_path / "best.pt")
+    assert torch.equal(torch.load(tmp_path / "best.pt", weights_only=False)(torch.ones(4)), model(torch.ones(4)))
+
+
+def test_one_of_several_takers_of_a_tensor_is_not_blamed_for_another():
+    parts = nn.ModuleDict({"pre": nn.Linear(4, 4), "bad": Apply(lambda x: (x * 0).sqrt()), "good": nn.Tanh()})
+    watch = train(parts, OVERFLOW, call=lambda x: parts["bad"](shared := parts["pre"](x)) + parts["good"](shared))
+    assert watch.first.name == "bad.input.grad"
+
+
+def test_an_input_gets_the_gradient_of_its_own_module_and_a_view_its_own():
+    parts = nn.ModuleDict({"pre": nn.Linear(2, 2), "flat": nn.Flatten(0), "twice": Apply(lambda x: 2 * x + 3 * x)})
+    with watch_model(parts, [Watchpoint.fingerprint(["flat.output.grad", "twice.input.grad"])]) as watch:
+        shared = parts["pre"](torch.ones(2, 2))
+        (parts["flat"](shared).sum() + parts["twice"](shared).sum() + 100 * shared.sum()).backward()
+    assert {hit.name: hit.parameters[0].actual_value for hit in watch} == {"flat.output.grad": 1, "twice.input.grad": 5}
+
+
+def test_the_watch_itself_has_the_hits_of_all_steps_and_sees_a_layer_that_is_thawed():
+    model = network().requires_grad_(False)
+    with watch_model(model, [Watchpoint.fingerprint("0.weight.grad")]) as watch:
+        assert not model[0].weight.requires_grad
+        model.requires_grad_()(torch.ones(4)).sum().backward()
+        watch.step()
+        watch.step()
+    assert (watch.hits, compare_hits([], watch).unexpected[0].step) == ([], 0)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_nested_tensors_and_a_traced_model_can_be_watched():
+    encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), 1).eval()
+    with torch.no_grad(), watch_model(encoder, FINGERPRINT) as watch:
+        encoder(torch.randn(1, 4, 8), src_key_padding_mask=torch.tensor([[0, 0, 1, 1]]).bool())
+    assert "layers.0.linear1.output" in names(watch)
+    assert "0.weight.grad" in names(train(torch.jit.trace(network(), torch.ones(3, 5, 4)), FINGERPRINT))
+
+
+def test_selective_checkpointing_gets_the_same_gradients():
+    from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
+
+    def weights(watchpoints):
+        model = network(Apply(lambda x: x / x.max()))
+        saved = [torch.ops.aten.addmm.default, torch.ops.aten.max.default]
+        options = {"use_reentrant": False, "context_fn": lambda: create_selective_checkpoint_contexts(saved)}
+        train(model, watchpoints, call=lambda x: checkpoint(model, x, **options))
+        return model[0].weight
+
+    assert torch.equal(weights(FINGERPRINT), weights([Watchpoint("general_overflow", "0.bias")]))
+
+
+def test_a_step_can_end_inside_autocast_and_the_first_gradients_are_no_change():
+    with torch.autocast("cpu", torch.bfloat16):
+        watch = train(network(Apply(torch.Tensor.half)), [*OVERFLOW, Watchpoint("change_too_large", threshold=9e9)])
+    assert watch.first is None
+
+
+def test_a_compiled_forward_and_a_missing_backward_pass_get_a_warning():
+    model = network()
+    watch = watch_model(model, [Watchpoint("has_nan", ["*.output", "*.grad"])])
+    with pytest.warns(UserWarning, match=r"what '\*.grad' matches"), watch:
+        model(torch.ones(4))
+    with pytest.warns(UserWarning, match=r"what '\*' matches"):
+        train(model, OVERFLOW, call=torch.compile(model, backend="eager"))
+    model.forward = torch.compile(model.forward, backend="eager")
+    with pytest.warns(UserWarning, match="which run inside torch.compile"):
+        train(model, OVERFLOW)
+
+
+def test_a_list_of_losses_is_one_array():
+    (hit,) = evaluate_watchpoints([Watchpoint("sd_gt", threshold=1)], {"losses": [torch.tensor(1.0), 60.0]})
+    assert hit.parameters[0].actual_value == pytest.approx(59 / math.sqrt(2))

@@ -249,3 +249,16 @@ def test_a_golden_that_lists_tensors_is_skipped(project, ciresults):
     dump_hits(hits(1.0), project.path / "outputs/a.json")
     call = ciresults("compare", folder, project.path / "outputs")
     assert (call.status, "read_tensors_expected.json: skipped, as it lists tensors" in call.errors) == (0, True)
+
+
+@pytest.mark.parametrize(("others", "status"), [('["fp32", "bf16"]', 1), ('["bf16"]', 0), ("CASES", 0)])
+def test_a_namesake_with_parameters_clashes_only_on_the_same_id(project, others, status):
+    test = """
+        CASES = ["bf16"]
+        @pytest.mark.parametrize("dtype", {})
+        def test_train(golden_watchpoints, dtype): golden_watchpoints.check(hits(2.0))
+    """
+    suite(project, test.format(others), "test_bert")
+    suite(project, test.format('["fp32"]'), "test_llama")
+    golden(project, "train-fp32", 1.0)
+    assert project.run("--golden-update", "test_llama.py").status == status

@@ -1,0 +1,80 @@
+"""The gradient that one call of a module sends back to its inputs.
+
+A tensor's own gradient is the sum over all that take it, and could not tell which of them gave a NaN. So this reads
+the edges of the autograd graph that lead from within the call to the input. It adds nothing to the graph.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from functools import partial
+from typing import Any, Callable
+
+import torch
+from torch.autograd.graph import get_gradient_edge
+from torch.utils.hooks import RemovableHandle
+
+from ...compat.torch import next_node_number, node_number, unnoticed, whole_base
+
+Edge = tuple[Any, int]
+"""A node of the graph, and which of its inputs."""
+
+
+class Call:
+    """Made before the module runs, as an in-place operator gives its input another history."""
+
+    def __init__(self, inputs: Iterable[tuple[int, torch.Tensor]]) -> None:
+        self.inputs = [(slot, each) for slot, each in inputs if each.requires_grad]
+        self._slots: defaultdict[Edge, list[int]] = defaultdict(list)
+        with unnoticed():
+            for slot, tensor in self.inputs:
+                self._slots[_edge(tensor)].append(slot)
+            for slot, tensor in self.inputs:
+                if (base := whole_base(tensor)) is not None:  # where an in-place operator on a view sends its gradient
+                    self._slots.setdefault(_edge(base), [slot])
+        self._first_node = next_node_number()
+
+    def hook(
+        self, outputs: Iterable[torch.Tensor], on_gradient: Callable[[int, torch.Tensor], None]
+    ) -> tuple[list[RemovableHandle], set[int]]:
+        """The handles, and the slots that the call has computed anything from."""
+        handles, sums = [], dict[int, _Sum]()
+        for node, index, slot in self._edges_to_inputs(outputs):
+            total = sums.setdefault(slot, _Sum(partial(on_gradient, slot)))
+            total.parts += 1
+            handles.append(node.register_hook(partial(total.add, index)))
+        return handles, set(sums)
+
+    def _edges_to_inputs(self, outputs: Iterable[torch.Tensor]) -> Iterator[tuple[Any, int, int]]:
+        pending, visited = [each.grad_fn for each in outputs] if self._slots else [], set()
+        while pending:
+            node = pending.pop()
+            if node is None or node in visited or node_number(node) < self._first_node:
+                continue
+            visited.add(node)
+            for index, edge in enumerate(node.next_functions):
+                if slots := self._slots.get(edge):
+                    yield from ((node, index, slot) for slot in slots)
+                else:
+                    pending.append(edge[0])
+
+
+def _edge(tensor: torch.Tensor) -> Edge:
+    edge = get_gradient_edge(tensor)
+    return edge.node, edge.output_nr
+
+
+class _Sum:
+    def __init__(self, on_whole: Callable[[torch.Tensor], None]) -> None:
+        self.parts = 0
+        self._on_whole = on_whole
+        self._arrived: list[torch.Tensor | None] = []
+
+    def add(self, index: int, gradients: tuple[torch.Tensor | None, ...], _: object) -> None:
+        self._arrived.append(gradients[index])
+        if len(self._arrived) == self.parts:
+            given, self._arrived = [each for each in self._arrived if each is not None], []
+            if given:
+                with torch.no_grad():
+                    self._on_whole(sum((each.reshape(given[0].shape) for each in given[1:]), given[0]))
