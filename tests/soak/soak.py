@@ -60,7 +60,8 @@ MODES = [
     "--ci-devices=0 -n0",
 ]
 EXTRAS = ["--ci-csv-append", "--ci-lock-devices", "--reruns=1", "--ci-logs=logs", "--ci-deadline=1h"]
-FOR_THE_PLANNER = ["--ci-retries=1", "--ci-preload=json", "--ci-share=2", "--ci-cpu-workers=1"]
+EXTRAS += ["--ci-shard=1/1", "--ci-csv-first-device"]
+FOR_THE_PLANNER = ["--ci-retries=1", "--ci-preload=json", "--ci-share=2", "--ci-cpu-workers=1", "--ci-progress=1"]
 BLOWS = (
     [("worker", signal.SIGKILL)] * 3
     + [("main", signal.SIGKILL)] * 2
@@ -145,7 +146,8 @@ def soak(seed):
     with tempfile.TemporaryDirectory() as folder:
         project = Project(Path(folder))
         project.plugins = ["rerunfailures"]
-        project.write(conftest=CONFTEST, test_soak=SUITE.replace("WIDTH", "2" if mode in MODES[:4] else "1"))
+        width = chance.choice(["2", "2, ranks=True"]) if mode in MODES[:4] else "1"
+        project.write(conftest=CONFTEST, test_soak=SUITE.replace("WIDTH", width))
         process = project.start(*options)
         blow = strike(project, process, chance)
         try:
