@@ -171,7 +171,7 @@ def test_a_bar_opens_its_own_case_and_the_address_keeps_the_view(open_report, tm
         assert (page.inner_text("tr.chosen .leg"), page.input_value("#level")) == ("b", "level0")
         (tmp_path / "other.html").write_text("<p>Elsewhere")
         page.goto((tmp_path / "other.html").as_uri())
-        page.evaluate("history.back()")
+        page.evaluate("setTimeout(() => history.back(), 200)")  # at once, it would cut off this call's answer
         page.wait_for_selector("tr.chosen")
     page.goto((tmp_path / "other.html").as_uri())
     page.goto(link)
