@@ -204,8 +204,8 @@ def test_the_timeline_zooms_at_the_pointer_and_pans_by_drag(open_report, tmp_pat
 def test_the_device_is_always_readable(open_report, tmp_path, width):
     for leg in "ab":
         write_run(tmp_path / f"{leg}.csv", case("x" * 150, "fail", device="7"), label=leg * 200, ip="192_168_100_212")
-    page = open_report()
-    page.set_viewport_size({"width": width, "height": 720})
+    open_report().set_viewport_size({"width": width, "height": 720})
+    page = open_report()  # anew, or the timeline would be drawn again while it is measured
     for selector in (".place b", "#cases .device", "#cases td.number:last-child"):
         page.locator(selector).first.evaluate("each => scrollTo(0, scrollY + each.getBoundingClientRect().y - 99)")
         assert is_on_screen(page.locator(selector).first)
