@@ -245,12 +245,15 @@ class Project:
 
 
 SERVER = """
-import socket, sys, time
+import os, socket, sys, time
 import execnet.script.socketserver as server
 from execnet.gateway_base import get_execmodel
 
-name, skew = sys.argv[1], float(sys.argv[2])
+name, skew, lag = sys.argv[1], float(sys.argv[2]), float(sys.argv[3])
+send = socket.socket.sendall
+socket.socket.sendall = lambda self, data: time.sleep(lag) or send(self, data)
 socket.gethostname = lambda: name
+os.environ["SERVER_PID"] = str(os.getpid())
 real_time = time.time
 time.time = lambda: real_time() + skew
 server.execmodel = get_execmodel("thread")
@@ -260,10 +263,13 @@ server.startserver(listening, loop=True)
 """
 
 
-def start_server(project, name, skew=0, **variables):
-    """A real execnet socket server on loopback that passes for the host ``name``. Returns its address."""
+def start_server(project, name, skew=0, lag=0, **variables):
+    """A real execnet socket server on loopback that passes for the host ``name``. Returns its address.
+
+    Its clock is ``skew`` seconds ahead, and each message takes ``lag`` seconds to leave it.
+    """
     before, project.env = project.env, {**project.env, "HOST_NAME": name, **variables}
-    project.spawn(sys.executable, "-c", SERVER, name, str(skew))
+    project.spawn(sys.executable, "-c", SERVER, name, str(skew), str(lag))
     project.env = before
     port = project.path / f"{name}.port"
     wait_until(lambda: port.exists() and port.read_text().endswith("\n"), "the server to listen")

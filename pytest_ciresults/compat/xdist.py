@@ -9,7 +9,7 @@ from typing import Any, Callable, NamedTuple
 
 import pytest
 
-from .execnet import Gateway, Spec
+from .execnet import Gateway, Spec, connection_errors
 from .table import Use, patch, works
 
 Node = Any  # WorkerController
@@ -147,18 +147,29 @@ class XdistLoop:
         if works(Use.UNCOUNTED_KILLS):
             self._session._failed_nodes_count -= 1
 
-    def replace_only(self, is_needed: Callable[[Node], bool]) -> None:
-        """xdist replaces any worker that dies, even one that had finished and would only hang again."""
+    def replace_only(self, is_needed: Callable[[Node], bool], unreachable: Callable[[Node, Exception], None]) -> None:
+        """xdist replaces any worker that dies, even one that had finished and would only hang again.
+
+        And it breaks down if that worker's host is gone.
+        """
         if works(Use.NO_NEEDLESS_WORKERS):
             session, clone = self._session, self._session._clone_node
 
             def clone_if_needed(node: Node) -> None:
-                if is_needed(node):
-                    clone(node)
-                elif len(session._active_nodes) == 1:  # or xdist would take the lack of workers for its own fault
-                    session.shuttingdown = True
+                try:
+                    if is_needed(node):
+                        clone(node)
+                        return
+                except connection_errors() as error:
+                    unreachable(node, error)
+                self.end_if_last()
 
             patch(session, "_clone_node", clone_if_needed)
+
+    def end_if_last(self) -> None:
+        """For a worker that is leaving. With cases left, xdist would take the lack of workers for its own fault."""
+        if works(Use.NO_NEEDLESS_WORKERS) and len(self._session._active_nodes) == 1:
+            self._session.shuttingdown = True
 
     def end_without(self, is_dispensable: Callable[[Node], bool]) -> None:
         """Once all cases have run, xdist still waits for a worker that hangs while it starts."""

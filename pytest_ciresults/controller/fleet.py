@@ -17,13 +17,13 @@ from ..config.settings import settings_of
 from ..protocol import scratch
 from ..protocol.briefing import Briefing
 from ..protocol.guardian import Findings
-from ..protocol.messages import PICKLE_PROTOCOL, Collected, Finishing, FromWorker, Placed, RunFresh
+from ..protocol.messages import PICKLE_PROTOCOL, Collected, Finishing, FromWorker, Placed, Receipt, RunFresh, Started
 from ..results.records import NO_DEVICE
 from ..util.clock import now, wall_time
 from ..util.environment import Variables
 from ..util.errors import CiResultsError, usage_errors
 from ..util.open_files import allow_open_files
-from .hosts import HostLink, Hosts, connect, why_unreachable
+from .hosts import HostLink, Hosts, connect, is_remote, why_unreachable
 from .inbox import Inbox
 from .launch import Launch, Mode
 from .pinning import variables_for
@@ -182,10 +182,7 @@ class Fleet:
     def _launch_in(self, gateway: Any, worker: Worker, standing_in_for: tuple[Worker, RunFresh] | None) -> None:
         caller, request = standing_in_for or (None, None)
         if isinstance(gateway, Exception):
-            say(
-                self._config,
-                f"ciresults: cannot start a worker on {worker.host.facts.name}: {why_unreachable(gateway)}",
-            )
+            self.tell_of_no_way_to(worker.host, gateway)
             self._on_gone(worker, None, unreachable=True)
             return
         worker.gateway = gateway
@@ -200,6 +197,9 @@ class Fleet:
             worker.node = self.nodes().start(gateway, partial(self._post, worker), told)
         except execnet.connection_errors() as error:
             self.went_down(worker, error)
+
+    def tell_of_no_way_to(self, host: HostLink, error: Exception) -> None:
+        say(self._config, f"ciresults: cannot start a worker on {host.facts.name}: {why_unreachable(error)}")
 
     def brief(
         self,
@@ -217,8 +217,15 @@ class Fleet:
             worker.scratch = folder
             return host.run(scratch.attach, folder) is not False
 
+        def hear(data: bytes) -> None:
+            reports, message = pickle.loads(data)
+            on_message(reports, message)
+            if worker.briefing.is_remote and type(message) is Started:  # not from the main thread, which may be busy
+                worker.send(Receipt())
+
+        worker.briefing = worker.briefing._replace(is_remote=is_remote(gateway.spec))
         worker.gateway, worker.channel = gateway, gateway.newchannel()
-        worker.channel.setcallback(lambda data: on_message(*pickle.loads(data)))
+        worker.channel.setcallback(hear)
         briefing = pickle.dumps(worker.briefing, PICKLE_PROTOCOL)
         execnet.prepare(gateway, briefing, worker.channel, variables, request and request.directory, attach)
 

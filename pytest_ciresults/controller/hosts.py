@@ -91,6 +91,10 @@ def _introduce(version: str, request: SurveyRequest) -> Survey:
     return survey(*request)
 
 
+def is_remote(spec: Spec) -> bool:
+    return bool(spec.via or not spec.popen)
+
+
 def name_of(spec: Spec) -> str:
     return str(spec.via or spec.ssh or spec.socket or spec.vagrant_ssh or "this host")
 
@@ -131,8 +135,8 @@ class Hosts:
             self._by_route[None] = self._by_machine[local.facts.name, local.facts.pool] = local
 
     def behind(self, spec: Spec, group: Group) -> HostLink:
-        is_local = spec.popen and not spec.via
-        route = None if is_local else (spec.via, spec.ssh, spec.ssh_config, spec.vagrant_ssh, spec.socket, spec.python)
+        way = (spec.via, spec.ssh, spec.ssh_config, spec.vagrant_ssh, spec.socket, spec.python)
+        route = way if is_remote(spec) else None
         if route not in self._by_route:
             self._by_route[route] = self._meet(spec, group)
         return self._by_route[route]

@@ -31,6 +31,9 @@ class InProcessLink:
         self._fleet.inbox.run_until(lambda: self._answers)
         return self._answers.popleft()
 
+    def wait_for_receipt(self) -> None:
+        """The dispatcher has a message by the time that ``send`` returns."""
+
     def take_ticket(self) -> bool:
         """Nobody can take a case away from the main process."""
         return True

@@ -76,7 +76,7 @@ class XdistRun:
     def pytest_xdist_setupnodes(self) -> None:
         fleet = self._fleet
         self._loop = XdistLoop(self._config)
-        self._loop.replace_only(self._needs_replacing)
+        self._loop.replace_only(self._needs_replacing, self._on_unreachable)
         fleet.inbox.wake = self._loop.waker(fleet.inbox.drain)
         fleet.inbox.tickers.append(self._leave_lost_hosts)
         if self._config.getoption("dist") == "each":
@@ -151,8 +151,11 @@ class XdistRun:
             is_timeout = postmortem.timed_out and postmortem.findings.state == "in a case"
             if followed.worker.finishing or is_timeout or (followed.running and followed.running.quarantined):
                 self._loop.forgive_crash()
-        elif self._fleet.locks:  # its device goes back once its process is gone
-            self._fleet.went_down(followed.worker, None)
+        else:
+            if self._fleet.locks:  # its device goes back once its process is gone
+                self._fleet.went_down(followed.worker, None)
+            if self._dispatcher.record.must_reach_every_case:  # it may have left before a lost host's cases came back
+                self._loop.end_if_last()
         self._fleet.inbox.post(partial(self._loop.end_without, self._is_dispensable))
 
     def hold_death(self, executor: Executor, event: ExecutorEvent) -> None:
@@ -197,6 +200,10 @@ class XdistRun:
     def _needs_replacing(self, node: Node) -> bool:
         followed = self._of(node)
         return followed is None or not (followed.worker.finishing or followed.worker.host.is_lost)
+
+    def _on_unreachable(self, node: Node, error: Exception) -> None:
+        if followed := self._of(node):
+            self._fleet.tell_of_no_way_to(followed.worker.host, error)
 
     def _is_dispensable(self, node: Node) -> bool:
         followed = self._of(node)

@@ -64,6 +64,8 @@ class Briefing(NamedTuple):
     """Whether a timeout may kill it. If not, each case with a time limit runs in a fresh process."""
     times_imports: bool = False
     """True for all but the first worker of a slot, whose start-up no option could save."""
+    is_remote: bool = False
+    """Whether its messages cross a network or a proxy. It then begins each case only on a ``Receipt``."""
     is_server: bool = False
     """Whether the process is a bare socket server, which outlives the run."""
     locks: tuple[str, ...] = ()

@@ -173,7 +173,15 @@ class FreshEnded(NamedTuple):
     """Set if the case called ``pytest.exit`` or was interrupted."""
 
 
-ToWorker = Union[RunCases, Leave, FreshEnded]
+class Receipt(NamedTuple):
+    """To a remote worker: its ``Started`` has arrived.
+
+    What is still on the way is lost with its host. So without this, a case that takes the host down at once
+    would look as if it had never begun, and might pass on another host.
+    """
+
+
+ToWorker = Union[RunCases, Leave, FreshEnded, Receipt]
 
 
 class Link(Protocol):
@@ -185,6 +193,9 @@ class Link(Protocol):
 
     def receive(self) -> ToWorker:
         """Waits for the next message. Gives ``Leave`` if the controller is gone."""
+
+    def wait_for_receipt(self) -> None:
+        """Also returns if the controller is gone."""
 
     def take_ticket(self) -> bool:
         """Claim the next case of a batch. False if the controller has taken the rest back."""

@@ -183,7 +183,7 @@ class Cases:
         plan = self.plans.of(item)
         if item in self.plans.retried and self._is_used and not (self._briefing.only or plan.refusal):
             plan = plan._replace(fresh=True)
-        self.running, self._plan, self._attempts, began = item, plan, 0, now()
+        self.running, self._plan, self._attempts = item, plan, 0
         self._is_used, self._set_up_here, self._torn_down_for_others = True, set(), []
         file, line, _ = item.location
         catalog, line = self._catalog, None if line is None or line < 0 else line + 1
@@ -195,6 +195,10 @@ class Cases:
                 case, nodeid, file, line, level, plan.devices, plan.retries, plan.quarantined, log, plan.memory
             )
         )
+        if self._briefing.is_remote:
+            with self.waiting():
+                self._link.wait_for_receipt()
+        began = now()
         if self._clocks:
             self._clocks.begin_attempt(0.0 if self._plan.fresh else self._plan.timeout)
         if self.meter and not plan.fresh:

@@ -21,7 +21,7 @@ from ..devices.locks import mark_in_use
 from ..guardian.guards import WorkerGuard
 from ..protocol.briefing import Briefing, Connection
 from ..protocol.guardian import Enter
-from ..protocol.messages import PICKLE_PROTOCOL, Finishing, FromWorker, Leave, ToWorker
+from ..protocol.messages import PICKLE_PROTOCOL, Finishing, FromWorker, Leave, Receipt, ToWorker
 from ..protocol.scratch import Scratch, take_tickets
 from ..util.environment import set_variables
 
@@ -39,13 +39,17 @@ class ChannelLink:
         self._pid = os.getpid()
         self._reports = 0
         self._received: SimpleQueue[ToWorker] = SimpleQueue()
+        self._receipts: SimpleQueue[None] = SimpleQueue()
         self.told_to_leave = False
         channel.setcallback(self._on_data, endmarker=None)
 
     def _on_data(self, data: bytes | None) -> None:
         message = pickle.loads(data) if data else Leave()
         self.told_to_leave |= isinstance(message, Leave)
-        self._received.put(message)
+        if isinstance(message, Receipt) or not data:
+            self._receipts.put(None)
+        if not isinstance(message, Receipt):
+            self._received.put(message)
 
     @pytest.hookimpl(trylast=True)
     def pytest_runtest_logreport(self) -> None:
@@ -58,6 +62,9 @@ class ChannelLink:
 
     def receive(self) -> ToWorker:
         return self._received.get() if os.getpid() == self._pid else Leave()
+
+    def wait_for_receipt(self) -> None:
+        self._receipts.get()
 
     def take_ticket(self) -> bool:
         return bool(take_tickets(self._tickets, 1))

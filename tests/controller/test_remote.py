@@ -64,6 +64,32 @@ def test_a_lost_host_costs_one_case_and_neither_the_summary_nor_the_goldens(proj
     assert ("3 created" in outcome.output, "Traceback" in outcome.output) == (True, False)
 
 
+@pytest.mark.parametrize("mode", [[], ["--dist=load"], ["--ci-isolate"]])
+def test_a_case_that_takes_its_host_down_at_once_is_a_crash_however_slow_the_network(project, request, mode):
+    if "px" not in vars(request.config.option):
+        pytest.skip("--px needs xdist 3.7")
+    project.write(
+        test_remote="""
+        @pytest.mark.parametrize("n", range(4))
+        def test_case(n):
+            if os.environ["HOST_NAME"] == "doomed":
+                note("lost", n=n); os.kill(int(os.environ["SERVER_PID"]), signal.SIGKILL); die()
+            wait_for("lost")
+        """
+    )
+    hosts = []
+    for name, lag in (("doomed", 0.05), ("sound", 0)):
+        server = start_server(project, name, lag=lag)
+        hosts += [f"--px=id={name}//{server}", f"--tx=popen//via={name}//chdir={project.path}"]
+    outcome = project.record("--ci-devices=0", *hosts, *mode, status=1)
+    results, (lost,) = project.results(), project.notes("lost")
+    assert results.pop(f"test_case[{lost['n']}]") == "crash"
+    # xdist has told the sound worker to finish, so nobody takes the lost worker's second case.
+    left = mode == ["--dist=load"]
+    assert list(results.values()) == ["pass"] * (3 - left)
+    assert ("1 selected case did not run" in outcome.output) == left
+
+
 @pytest.mark.parametrize("mode", [[], ["--dist=worksteal"]])
 def test_a_host_whose_lock_agent_dies_is_used_no_more(project, request, mode):
     if "px" not in vars(request.config.option):
@@ -101,6 +127,15 @@ def test_a_bare_socket_server_outlives_a_timeout(project):
     server = f"--tx={start_server(project, 'bare')}//chdir={project.path}"
     project.record("--ci-devices=0", "--ci-timeout=1", server, status=1)
     assert project.results() == {"test_hangs": "timeout", "test_after": "pass"}
+
+
+@pytest.mark.parametrize("mode", [["--dist=load"], []])
+def test_a_crash_that_takes_the_only_bare_socket_server_down_still_ends_in_a_summary(project, mode):
+    project.write(test_remote="def test_dies(): die()\ndef test_after(): pass")
+    server = f"--tx={start_server(project, 'bare')}//chdir={project.path}"
+    outcome = project.record("--ci-devices=0", server, *mode, status=1)
+    assert project.results() == {"test_dies": "crash"}
+    assert "cannot start a worker on bare" in outcome.output
 
 
 def test_reruns_work_in_a_worker_that_cannot_reach_the_controllers_loopback(project):
