@@ -1,6 +1,7 @@
 """Times, devices and messages of attempts, where tests and other plugins make them hard to tell."""
 
 import json
+import re
 import resource
 from xml.etree import ElementTree
 
@@ -26,8 +27,9 @@ def test_each_attempt_counts_for_the_device_that_it_ran_on(project, ciresults):
     assert (case.devices, [each.stay.devices for each in case.attempts]) == ((second,), [(first,), (second,)])
     (leg,) = json.loads(ciresults("summary", "out.csv", "--format=json").output)["legs"]
     busy = {use["device"]: use["busy_seconds"] for use in leg["devices"]}
-    assert busy[second] < 0.5 < busy[first] <= leg["wall_seconds"]
-    assert f"device {first}: 1 case, busy 0." in outcome.output
+    assert 0.5 < busy[first] <= leg["wall_seconds"] - busy[second]
+    (printed,) = re.findall(rf"device {first}: 1 case, busy (\S+) s", outcome.output)
+    assert float(printed) == pytest.approx(busy[first], abs=0.06)
 
 
 def test_a_case_that_empties_the_temp_folder_does_not_hide_a_later_timeout(project):
