@@ -121,6 +121,8 @@ def connect(group: Group, spec: Spec, then: Callable[[Any], None]) -> None:
 def why_unreachable(error: BaseException) -> str:
     if type(error).__name__ == "HostNotFound":  # its text is only the address, and ssh has printed the cause
         return "the connection failed"
+    if str(error).startswith("connection already closed"):  # execnet goes on with a dump of its gateway
+        return "the connection closed"
     return getattr(error, "strerror", None) or str(error).strip().rpartition("\n")[2] or "the connection closed"
 
 

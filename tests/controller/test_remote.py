@@ -88,6 +88,7 @@ def test_a_case_that_takes_its_host_down_at_once_is_a_crash_however_slow_the_net
     left = mode == ["--dist=load"]
     assert list(results.values()) == ["pass"] * (3 - left)
     assert ("1 selected case did not run" in outcome.output) == left
+    assert "<Gateway" not in outcome.output
 
 
 @pytest.mark.parametrize("mode", [[], ["--dist=worksteal"]])
