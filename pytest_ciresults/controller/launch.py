@@ -190,9 +190,11 @@ class Launch:
             self._unpin = set_variables(variables_for(self._config, pool, pool.ids[:1]))
             self._config.add_cleanup(self._unpin)
 
+    def all_notices(self) -> list[str]:
+        return [*self.notices, *(self.local.facts.pool.notices if self.local else ())]
+
     def pytest_report_header(self) -> list[str]:
-        lines = list(self.notices)
-        lines += self.local.facts.pool.notices if self.local else ()
+        lines = self.all_notices()
         if self.local and (pool := self.local.facts.pool).devices:
             in_use = pool.ids[:1] if self.mode is Mode.SERIAL else pool.ids
             lines.insert(0, describe_devices(self._config, pool, in_use))

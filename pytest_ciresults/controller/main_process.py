@@ -29,7 +29,7 @@ from .fleet import Fleet
 from .history import TimingCache, read_history
 from .launch import Launch, Mode, runs_cases
 from .serial_run import InProcessLink
-from .terminal import say
+from .terminal import hides_header, say
 
 if TYPE_CHECKING:
     from ..config.quarantine import Entry
@@ -167,7 +167,11 @@ class MainProcess:
 
     @pytest.hookimpl(trylast=True, specname="pytest_sessionstart")
     def pytest_sessionstart_last(self) -> None:
-        for notice in self._record.notices if self._record else ():  # not in the header, which -q hides
+        notices = list(self._record.notices) if self._record else []
+        # A nested pytest has merely inherited its options, and the test that started it may read its output.
+        if self._launch and hides_header(self._config) and not self._settings.parent:
+            notices += self._launch.all_notices()
+        for notice in notices:
             say(self._config, f"ciresults: {notice}")
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)

@@ -5,6 +5,10 @@ from __future__ import annotations
 import pytest
 
 
+def hides_header(config: pytest.Config) -> bool:
+    return bool(config.getoption("verbose", 0) < 0 or config.getoption("no_header", False))
+
+
 def say(config: pytest.Config, line: str) -> None:
     if terminal := config.pluginmanager.getplugin("terminalreporter"):
         terminal.ensure_newline()

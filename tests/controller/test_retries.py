@@ -204,3 +204,9 @@ def test_the_error_of_a_shared_fixture_is_not_put_down_to_the_last_case(project,
     for _ in range(2):
         project.record("--ci-devices=0", option, status=1)
         assert summary_of(project).status == "failure"
+
+
+@pytest.mark.parametrize("terse", [[], ["-q"], ["--no-header"]])
+def test_an_option_that_is_not_used_is_named_once_with_or_without_a_header(project, terse):
+    project.write(test_a="def test_it(): pass")
+    assert project.record("-n0", "--ci-retries=1", *terse).output.count("--ci-retries is not used without workers") == 1
