@@ -67,7 +67,7 @@ PARTS: dict[Use, dict[str, str]] = {
         "_pytest.capture:FDCapture": "snap tmpfile",
     },
     Use.UNCOUNTED_KILLS: {_SESSION: "_failed_nodes_count"},
-    Use.NO_NEEDLESS_WORKERS: {_SESSION: "_active_nodes _clone_node shuttingdown"},
+    Use.NO_NEEDLESS_WORKERS: {_SESSION: "_active_nodes _clone_node sched shuttingdown triggershutdown"},
     Use.SCOPE_SCHEDULERS: {
         "xdist.scheduler.loadscope:LoadScopeScheduling": "assigned_work registered_collections _pending_of _reschedule"
     },

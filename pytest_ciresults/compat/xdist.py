@@ -150,18 +150,23 @@ class XdistLoop:
     def replace_only(self, is_needed: Callable[[Node], bool], unreachable: Callable[[Node, Exception], None]) -> None:
         """xdist replaces any worker that dies, even one that had finished and would only hang again.
 
-        And it breaks down if that worker's host is gone.
+        And it breaks down if that worker's host is gone. But it hands out no case before it has a collection
+        from each of its places, so a place that is left empty until then ends the run.
         """
         if works(Use.NO_NEEDLESS_WORKERS):
-            session, clone = self._session, self._session._clone_node
+            session, clone, can_begin = self._session, self._session._clone_node, True
 
             def clone_if_needed(node: Node) -> None:
+                nonlocal can_begin
                 try:
-                    if is_needed(node):
+                    if can_begin and is_needed(node):
                         clone(node)
                         return
                 except connection_errors() as error:
                     unreachable(node, error)
+                can_begin = can_begin and session.sched.collection_is_completed
+                if not can_begin:
+                    session.triggershutdown()
                 self.end_if_last()
 
             patch(session, "_clone_node", clone_if_needed)

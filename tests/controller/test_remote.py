@@ -64,10 +64,22 @@ def test_a_lost_host_costs_one_case_and_neither_the_summary_nor_the_goldens(proj
     assert ("3 created" in outcome.output, "Traceback" in outcome.output) == (True, False)
 
 
-@pytest.mark.parametrize("mode", [[], ["--dist=load"], ["--ci-isolate"]])
-def test_a_case_that_takes_its_host_down_at_once_is_a_crash_however_slow_the_network(project, request, mode):
+@pytest.fixture
+def slow_and_sound_host(project, request):
+    """The options for two hosts. A process on the first, which is named ``doomed``, can take it down."""
     if "px" not in vars(request.config.option):
         pytest.skip("--px needs xdist 3.7")
+    options = []
+    for name, lag in (("doomed", 0.05), ("sound", 0)):
+        server = start_server(project, name, lag=lag)
+        options += [f"--px=id={name}//{server}", f"--tx=popen//via={name}//chdir={project.path}"]
+    return options
+
+
+@pytest.mark.parametrize("mode", [[], ["--dist=load"], ["--ci-isolate"]])
+def test_a_case_that_takes_its_host_down_at_once_is_a_crash_however_slow_the_network(
+    project, slow_and_sound_host, mode
+):
     project.write(
         test_remote="""
         @pytest.mark.parametrize("n", range(4))
@@ -77,11 +89,7 @@ def test_a_case_that_takes_its_host_down_at_once_is_a_crash_however_slow_the_net
             wait_for("lost")
         """
     )
-    hosts = []
-    for name, lag in (("doomed", 0.05), ("sound", 0)):
-        server = start_server(project, name, lag=lag)
-        hosts += [f"--px=id={name}//{server}", f"--tx=popen//via={name}//chdir={project.path}"]
-    outcome = project.record("--ci-devices=0", *hosts, *mode, status=1)
+    outcome = project.record("--ci-devices=0", *slow_and_sound_host, *mode, status=1)
     results, (lost,) = project.results(), project.notes("lost")
     assert results.pop(f"test_case[{lost['n']}]") == "crash"
     # xdist has told the sound worker to finish, so nobody takes the lost worker's second case.
@@ -89,6 +97,21 @@ def test_a_case_that_takes_its_host_down_at_once_is_a_crash_however_slow_the_net
     assert list(results.values()) == ["pass"] * (3 - left)
     assert ("1 selected case did not run" in outcome.output) == left
     assert "<Gateway" not in outcome.output
+
+
+@pytest.mark.parametrize("mode", ["--dist=load", "--ci-devices=0", "--dist=worksteal", "--dist=loadfile"])
+def test_a_host_that_is_lost_while_it_collects_does_not_hang_the_run(project, slow_and_sound_host, mode):
+    project.write(
+        test_remote="""
+        if os.environ["HOST_NAME"] == "doomed":
+            os.kill(int(os.environ["SERVER_PID"]), signal.SIGKILL); die()
+        def test_case(): pass
+        """
+    )
+    is_ours = mode == "--ci-devices=0"
+    outcome = project.record(*slow_and_sound_host, mode, status=0 if is_ours else 1)
+    assert project.results() == ({"test_case": "pass"} if is_ours else {})
+    assert is_ours or "as no worker was left" in outcome.output
 
 
 @pytest.mark.parametrize("mode", [[], ["--dist=worksteal"]])
