@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, Callable
 
-from .table import Use, works
+from .table import Use, patch, works
 
 Gateway = Any
 Spec = Any  # XSpec
@@ -115,6 +115,21 @@ def dismiss(group: Group, gateway: Gateway, then: Callable[[int | None], None]) 
         then(status[0])
 
     threading.Thread(target=end_in_time, name="ciresults-reaper", daemon=True).start()
+
+
+def end_despite_lost_hosts(group: Group) -> None:
+    """A group raises as it ends a gateway whose proxy is lost, which costs the run its summary."""
+    terminate = group.terminate
+
+    def terminate_all(timeout: float | None = None) -> None:
+        while group:  # each round takes gateways out of the group before it can fail
+            try:
+                terminate(timeout)
+            except connection_errors():
+                group._gateways_to_join.clear()
+
+    if works(Use.GUARDIANS):
+        patch(group, "terminate", terminate_all)
 
 
 def break_connection(group: Group, gateway: Gateway) -> None:

@@ -94,14 +94,20 @@ class Fleet:
         try:
             return (yield)
         except Exception as error:
-            proxies = self._config.getoption("px", None)
-            if proxies and not self.slots and isinstance(error, execnet.connection_errors()):
-                raise pytest.UsageError(f"cannot reach {' or '.join(proxies)}: {why_unreachable(error)}") from error
+            if isinstance(error, execnet.connection_errors()) and (names := self._unreachable_at_start()):
+                raise pytest.UsageError(f"cannot reach {' or '.join(names)}: {why_unreachable(error)}") from error
             raise
+
+    def _unreachable_at_start(self) -> list[str]:
+        if not self.slots:
+            return self._config.getoption("px", None) or []
+        self._check_hosts()
+        return [host.facts.name for host in self.newly_lost_hosts()]
 
     @pytest.hookimpl(tryfirst=True, optionalhook=True)
     def pytest_xdist_setupnodes(self, specs: Sequence[execnet.Spec]) -> None:
         hosts = Hosts(self._launch.local, self._launch.request)
+        execnet.end_despite_lost_hosts(self._group())
         with usage_errors(pytest.UsageError):
             allow_open_files(len(specs))
             for spec in specs:
@@ -376,7 +382,7 @@ class Fleet:
             self._templates.stop_all()
         if self.locks:
             self.locks.release_all()
-        # xdist would end the agents too, but raises over one whose host is lost, which costs the run its summary.
+        # xdist would end the agents too, but waits with no limit for one whose proxy has fallen silent.
         ended: list[object] = []
         agents = [gateway for host in self.hosts for gateway in host.agent_gateways]
         for gateway in agents:

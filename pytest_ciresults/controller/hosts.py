@@ -121,7 +121,7 @@ def connect(group: Group, spec: Spec, then: Callable[[Any], None]) -> None:
 def why_unreachable(error: BaseException) -> str:
     if type(error).__name__ == "HostNotFound":  # its text is only the address, and ssh has printed the cause
         return "the connection failed"
-    if str(error).startswith("connection already closed"):  # execnet goes on with a dump of its gateway
+    if isinstance(error, EOFError) or "already closed" in str(error):  # execnet's words are about its own insides
         return "the connection closed"
     return getattr(error, "strerror", None) or str(error).strip().rpartition("\n")[2] or "the connection closed"
 
@@ -155,6 +155,8 @@ class Hosts:
             facts = _ask(agent, _introduce, __version__, self._request)
         except CiResultsError as error:
             raise CiResultsError(f"on {name}: {error}") from error
+        except (OSError, EOFError) as error:
+            raise CiResultsError(f"cannot reach {name}: {why_unreachable(error)}; check --tx") from error
         except connection_errors() as error:
             raise CiResultsError(f"on {name}: {why_unreachable(error)}; install pytest-ciresults there") from error
         host = self._by_machine.setdefault((facts.name, facts.pool), HostLink(facts))

@@ -1,5 +1,6 @@
 """Workers on other hosts, through real execnet gateways on loopback."""
 
+import re
 import socket
 from datetime import datetime
 
@@ -112,6 +113,21 @@ def test_a_host_that_is_lost_while_it_collects_does_not_hang_the_run(project, sl
     outcome = project.record(*slow_and_sound_host, mode, status=0 if is_ours else 1)
     assert project.results() == ({"test_case": "pass"} if is_ours else {})
     assert is_ours or "as no worker was left" in outcome.output
+
+
+def test_a_host_that_is_lost_while_xdist_starts_its_worker_is_a_usage_error(project, slow_and_sound_host):
+    project.write(
+        conftest="""
+        def pytest_xdist_newgateway(gateway):
+            if gateway.spec.via == "doomed":
+                gateway.remote_exec("import os; os.kill(int(os.environ['SERVER_PID']), 9)")
+                gateway.join()
+        """,
+        test_remote="def test_case(): pass",
+    )
+    outcome = project.run("--ci-csv=out.csv", "--dist=load", *slow_and_sound_host[:2])
+    assert (outcome.status, "Traceback" in outcome.output) == (4, False)
+    assert re.search(r"ERROR: cannot reach \S+: the connection closed", outcome.output)
 
 
 @pytest.mark.parametrize("mode", [[], ["--dist=worksteal"]])
