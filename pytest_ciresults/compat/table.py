@@ -23,6 +23,7 @@ class Use(Enum):
     # The rest are extras.
     UNCOUNTED_KILLS = "keeping a timeout out of --max-worker-restart"
     NO_NEEDLESS_WORKERS = "ending a run whose last worker hangs"
+    SENDING_TO_THE_DEAD = "going on when a worker dies just before it gets cases"
     SCOPE_SCHEDULERS = "going on after a crash under --dist loadfile"
     FIXTURES = "knowing which cases share a fixture"
     ANY_TEXT = "sending a message with a lone surrogate"
@@ -68,6 +69,7 @@ PARTS: dict[Use, dict[str, str]] = {
     },
     Use.UNCOUNTED_KILLS: {_SESSION: "_failed_nodes_count"},
     Use.NO_NEEDLESS_WORKERS: {_SESSION: "_active_nodes _clone_node sched shuttingdown triggershutdown"},
+    Use.SENDING_TO_THE_DEAD: {_NODE: "sendcommand"},
     Use.SCOPE_SCHEDULERS: {
         "xdist.scheduler.loadscope:LoadScopeScheduling": "assigned_work registered_collections _pending_of _reschedule"
     },

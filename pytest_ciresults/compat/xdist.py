@@ -183,6 +183,19 @@ class XdistLoop:
             session._active_nodes.clear()
 
 
+def mend_sending(node: Node) -> None:
+    """xdist breaks down if it sends cases to a worker whose death is still in its queue. They come back with that."""
+    if not works(Use.SENDING_TO_THE_DEAD):
+        return
+    send = node.sendcommand
+
+    def send_if_alive(name: str, **details: object) -> None:
+        with suppress(OSError):
+            send(name, **details)
+
+    patch(node, "sendcommand", send_if_alive)
+
+
 def mend_scope_scheduler(scheduler: Any) -> None:
     """After a crash, loadscope, loadfile and loadgroup run the same case again, or hang on a lone one."""
     if not (hasattr(scheduler, "assigned_work") and works(Use.SCOPE_SCHEDULERS)):

@@ -11,7 +11,7 @@ from typing import Any
 import pytest
 
 from ..compat.execnet import Gateway
-from ..compat.xdist import Node, XdistLoop, mend_scope_scheduler
+from ..compat.xdist import Node, XdistLoop, mend_scope_scheduler, mend_sending
 from ..protocol import messages
 from ..util.clock import wall_time
 from ..util.errors import usage_errors
@@ -99,6 +99,7 @@ class XdistRun:
     def pytest_configure_node(self, node: Node) -> None:
         if followed := self._of(node):
             followed.worker.node = node
+            mend_sending(node)
 
     def pytest_xdist_node_collection_finished(self, node: Node) -> None:
         if followed := self._of(node):

@@ -141,3 +141,19 @@ def test_last_failed_does_not_move_a_case_to_another_shard(project):
     failed = [name for name, result in project.results().items() if result == "fail"]
     project.record("--ci-shard=2/2", "--lf", status=1)
     assert list(project.results()) == failed
+
+
+@pytest.mark.parametrize(("dist", "first"), [("load", "pass"), ("loadfile", "crash")])
+def test_cases_that_xdist_sends_to_a_worker_that_has_just_died_are_not_lost(project, dist, first):
+    """loadfile cannot take back the case that xdist blames."""
+    project.write(
+        conftest="""
+        def pytest_xdist_node_collection_finished(node):
+            if node.gateway.id == "gw0":
+                os.kill(int(pathlib.Path("pid").read_text()), signal.SIGKILL)
+                node.gateway.join()
+        """,
+        test_a="pathlib.Path('pid').write_text(str(os.getpid()))\ndef test_one(): pass\ndef test_two(): pass",
+    )
+    project.record("-n1", f"--dist={dist}", status=int(first == "crash"))
+    assert project.results() == {"test_one": first, "test_two": "pass"}
