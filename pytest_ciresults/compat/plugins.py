@@ -54,6 +54,12 @@ def coverage_joins_others(config: pytest.Config) -> None:
     config.known_args_namespace.cov_append = True
 
 
+def coverage_may_find_nothing(config: pytest.Config) -> None:
+    """One of several processes may well measure nothing. pytest-cov still says so if none of them did."""
+    if controller := _coverage(config):
+        controller.cov._warn_no_data = controller.cov._warn_unimported_source = False
+
+
 def coverage_expects_workers(config: pytest.Config) -> None:
     """pytest-cov decides before conftest.py loads whether there will be workers, and by ``-n`` alone."""
     alone = _coverage(config)
@@ -75,6 +81,7 @@ def coverage_allows_fresh_processes(config: pytest.Config) -> None:
     if alone and not hasattr(alone, "configure_node"):
         told = {"cov_master_host": socket.gethostname(), "cov_master_topdir": alone.topdir}
         alone.configure_node = lambda node: node.workerinput.update(told, cov_master_rsync_roots=[])
+        coverage_may_find_nothing(config)
 
 
 def coverage_takes_data_of(config: pytest.Config, node: Any) -> None:

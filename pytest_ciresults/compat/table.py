@@ -79,6 +79,7 @@ PARTS: dict[Use, dict[str, str]] = {
     Use.OWN_OPTIONS: {"_pytest.config:Config": "_parser"},
     Use.XFAILED: {"_pytest.skipping": "xfailed_key"},
     Use.COVERAGE: {
+        "coverage:Coverage": "_warn_no_data _warn_unimported_source",
         "pytest_cov.plugin:CovPlugin": "cov_controller start",
         "pytest_cov.engine:DistMaster": "configure_node testnodedown cov topdir",
     },

@@ -13,7 +13,7 @@ from typing import Any, Callable
 import pytest
 
 from ..compat.execnet import Channel
-from ..compat.plugins import coverage_joins_others, reruns_work_without_controller
+from ..compat.plugins import coverage_joins_others, coverage_may_find_nothing, reruns_work_without_controller
 from ..compat.pytest import silence_terminal
 from ..compat.xdist import send_any_text
 from ..config.settings import adopt_settings, settings_of
@@ -148,6 +148,10 @@ class WorkerProcess:
         self._guard.keep_stack()  # pytest's faulthandler plugin has pointed it at stderr since
         if self._shows_output:
             silence_terminal(self._config)
+
+    @pytest.hookimpl(trylast=True, specname="pytest_sessionstart")
+    def pytest_sessionstart_last(self) -> None:
+        coverage_may_find_nothing(self._config)
 
     def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
         self._interruption = excinfo

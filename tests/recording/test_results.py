@@ -233,9 +233,25 @@ def test_coverage_is_complete(project, mode):
     project.write_file("library.py", "def one():\n    return 1\ndef two():\n    return 2\n")
     project.write(
         conftest="import library",
-        test_cov="import library\ndef test_one(): library.one()\ndef test_two(): library.two()",
+        test_cov="""
+        import library
+        def test_one(): library.one()
+        def test_two(): library.two()
+        @pytest.mark.ci_needs(isolate=True)
+        def test_in_a_process_that_measures_nothing(): pass
+        """,
     )
     outcome = project.record(mode, "--cov=library", "--cov-fail-under=100")
     assert "100%" in outcome.output
     assert "CoverageWarning" not in outcome.output
     assert not list(project.path.glob(".coverage.*"))
+
+
+@pytest.mark.parametrize("mode", ["-n0", "--ci-devices=0"])
+@pytest.mark.parametrize(("body", "warning"), [("import library", []), ("pass", ["CovReportWarning"])])
+def test_coverage_warns_only_if_no_process_has_measured_anything(project, mode, body, warning):
+    project.plugins = ["pytest_cov"]
+    project.write_file("library.py", "one = 1")
+    project.write(test_cov=f"@pytest.mark.ci_needs(isolate=True)\ndef test_it(): {body}")
+    output = project.record(mode, "--cov=library").output
+    assert [each for each in ("CoverageWarning", "CovReportWarning") if each in output] == warning
