@@ -50,6 +50,25 @@ if directory:
 sys.ciresults_arrival = briefing, line_to_dispatcher, scratch, [each.fileno() for each in files if each], replaced
 """
 
+# Both ends of a connection run this.
+_ONE_WRITER = """
+import threading
+
+def write_alone(data, write=channel.gateway._io.write, lock=threading.Lock()):
+    with lock:
+        write(data)
+
+channel.gateway._io.write = write_alone
+"""
+
+
+def send_whole_messages(gateway: Gateway) -> None:
+    """execnet writes to a socket with no lock, so one thread's message can land inside another's long one."""
+    if gateway.spec.socket and works(Use.WHOLE_MESSAGES):
+        channel = gateway.remote_exec(_ONE_WRITER)
+        exec(_ONE_WRITER, {"channel": channel})
+        channel.waitclose(TIME_TO_PREPARE)
+
 
 def prepare(
     gateway: Gateway,
@@ -128,7 +147,7 @@ def end_despite_lost_hosts(group: Group) -> None:
             except connection_errors():
                 group._gateways_to_join.clear()
 
-    if works(Use.GUARDIANS):
+    if works(Use.LOST_HOSTS):
         patch(group, "terminate", terminate_all)
 
 

@@ -24,6 +24,8 @@ class Use(Enum):
     UNCOUNTED_KILLS = "keeping a timeout out of --max-worker-restart"
     NO_NEEDLESS_WORKERS = "ending a run whose last worker hangs"
     SENDING_TO_THE_DEAD = "going on when a worker dies just before it gets cases"
+    LOST_HOSTS = "a summary, or a plain error, when a host is lost"
+    WHOLE_MESSAGES = "several threads on one socket"
     SCOPE_SCHEDULERS = "going on after a crash under --dist loadfile"
     FIXTURES = "knowing which cases share a fixture"
     ANY_TEXT = "sending a message with a lone surrogate"
@@ -70,6 +72,12 @@ PARTS: dict[Use, dict[str, str]] = {
     Use.UNCOUNTED_KILLS: {_SESSION: "_failed_nodes_count"},
     Use.NO_NEEDLESS_WORKERS: {_SESSION: "_active_nodes _clone_node sched shuttingdown triggershutdown"},
     Use.SENDING_TO_THE_DEAD: {_NODE: "sendcommand"},
+    Use.LOST_HOSTS: {
+        "execnet.multi:Group": "_gateways_to_join",
+        _MANAGER: "setup_node",
+        _SESSION: "_active_nodes nodemanager",
+    },
+    Use.WHOLE_MESSAGES: {"execnet.gateway_base:BaseGateway": "_io", "execnet.gateway_socket:SocketIO": "write"},
     Use.SCOPE_SCHEDULERS: {
         "xdist.scheduler.loadscope:LoadScopeScheduling": "assigned_work registered_collections _pending_of _reschedule"
     },

@@ -147,11 +147,31 @@ class XdistLoop:
         if works(Use.UNCOUNTED_KILLS):
             self._session._failed_nodes_count -= 1
 
-    def replace_only(self, is_needed: Callable[[Node], bool], unreachable: Callable[[Node, Exception], None]) -> None:
+    def tell_of_failed_starts(self, unreachable: Callable[[Spec, Exception], None]) -> None:
+        """No hook says which of the first workers xdist was setting up when a connection failed."""
+        if works(Use.LOST_HOSTS):
+            session, set_up = self._session, self._session.nodemanager.setup_node
+
+            def set_up_or_tell(spec: Spec, *others: object, **named: object) -> Node:
+                try:
+                    return set_up(spec, *others, **named)
+                except connection_errors() as error:
+                    if not session._active_nodes:
+                        unreachable(spec, error)
+                    raise
+
+            patch(session.nodemanager, "setup_node", set_up_or_tell)
+
+    def mend_replacing(
+        self,
+        is_needed: Callable[[Node], bool],
+        has_collected: Callable[[Node], bool],
+        unreachable: Callable[[Node, Exception], None],
+    ) -> None:
         """xdist replaces any worker that dies, even one that had finished and would only hang again.
 
         And it breaks down if that worker's host is gone. But it hands out no case before it has a collection
-        from each of its places, so a place that is left empty until then ends the run.
+        from each of its places, so a place that is left empty without one ends the run.
         """
         if works(Use.NO_NEEDLESS_WORKERS):
             session, clone, can_begin = self._session, self._session._clone_node, True
@@ -164,7 +184,7 @@ class XdistLoop:
                         return
                 except connection_errors() as error:
                     unreachable(node, error)
-                can_begin = can_begin and session.sched.collection_is_completed
+                can_begin = can_begin and (has_collected(node) or session.sched.collection_is_completed)
                 if not can_begin:
                     session.triggershutdown()
                 self.end_if_last()
@@ -184,7 +204,10 @@ class XdistLoop:
 
 
 def mend_sending(node: Node) -> None:
-    """xdist breaks down if it sends cases to a worker whose death is still in its queue. They come back with that."""
+    """xdist breaks down if it sends cases to a worker whose death is still in its queue.
+
+    The error can be dropped: the cases return to the scheduler when it handles the death.
+    """
     if not works(Use.SENDING_TO_THE_DEAD):
         return
     send = node.sendcommand

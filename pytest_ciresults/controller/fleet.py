@@ -94,20 +94,17 @@ class Fleet:
         try:
             return (yield)
         except Exception as error:
-            if isinstance(error, execnet.connection_errors()) and (names := self._unreachable_at_start()):
-                raise pytest.UsageError(f"cannot reach {' or '.join(names)}: {why_unreachable(error)}") from error
+            proxies = self._config.getoption("px", None)
+            if proxies and not self.slots and isinstance(error, execnet.connection_errors()):
+                raise pytest.UsageError(f"cannot reach {' or '.join(proxies)}: {why_unreachable(error)}") from error
             raise
-
-    def _unreachable_at_start(self) -> list[str]:
-        if not self.slots:
-            return self._config.getoption("px", None) or []
-        self._check_hosts()
-        return [host.facts.name for host in self.newly_lost_hosts()]
 
     @pytest.hookimpl(tryfirst=True, optionalhook=True)
     def pytest_xdist_setupnodes(self, specs: Sequence[execnet.Spec]) -> None:
         hosts = Hosts(self._launch.local, self._launch.request)
         execnet.end_despite_lost_hosts(self._group())
+        for proxy in self._group():
+            execnet.send_whole_messages(proxy)
         with usage_errors(pytest.UsageError):
             allow_open_files(len(specs))
             for spec in specs:
@@ -229,6 +226,7 @@ class Fleet:
             if worker.briefing.is_remote and type(message) is Started:  # not from the main thread, which may be busy
                 worker.send(Receipt())
 
+        execnet.send_whole_messages(gateway)
         worker.briefing = worker.briefing._replace(is_remote=is_remote(gateway.spec))
         worker.gateway, worker.channel = gateway, gateway.newchannel()
         worker.channel.setcallback(hear)
@@ -297,6 +295,7 @@ class Fleet:
         """The worker's pytest has ended. Its process is told to exit, and ``Gone`` follows."""
         if worker.state in (State.STARTING, State.WORKING):
             worker.state = State.DOWN
+            worker.host.end_agent_in(worker.gateway)
             worker.error = "" if error is None or isinstance(error, str) else str(error)
             execnet.dismiss(
                 self._group(), worker.gateway, lambda status: self.inbox.post(partial(self._on_gone, worker, status))

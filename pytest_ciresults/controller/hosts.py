@@ -52,6 +52,10 @@ class HostLink:
         if not self.runs_errands:
             self.agents.append(gateway.remote_exec(_AGENT))
 
+    def end_agent_in(self, gateway: Gateway) -> None:
+        """It goes with its worker, which is no sign that the host is lost."""
+        self.agents = [agent for agent in self.agents if agent.gateway is not gateway]
+
     def run(self, errand: Callable[..., T], *arguments: object) -> T | None:
         """Call a function of this package on the host. None if the host cannot be reached."""
         if self.is_local:
@@ -121,9 +125,14 @@ def connect(group: Group, spec: Spec, then: Callable[[Any], None]) -> None:
 def why_unreachable(error: BaseException) -> str:
     if type(error).__name__ == "HostNotFound":  # its text is only the address, and ssh has printed the cause
         return "the connection failed"
-    if isinstance(error, EOFError) or "already closed" in str(error):  # execnet's words are about its own insides
+    # execnet's words for this are about its own insides.
+    if isinstance(error, EOFError) or str(error).startswith(("cannot send", "connection already closed")):
         return "the connection closed"
     return getattr(error, "strerror", None) or str(error).strip().rpartition("\n")[2] or "the connection closed"
+
+
+def cannot_reach(spec: Spec, error: BaseException) -> str:
+    return f"cannot reach {name_of(spec)}: {why_unreachable(error)}; check --tx"
 
 
 class Hosts:
@@ -149,14 +158,14 @@ class Hosts:
         outcome: SimpleQueue[Any] = SimpleQueue()
         connect(group, agent_spec, outcome.put)
         if isinstance(gateway := outcome.get(), Exception):
-            raise CiResultsError(f"cannot reach {name}: {why_unreachable(gateway)}; check --tx") from gateway
+            raise CiResultsError(cannot_reach(spec, gateway)) from gateway
         agent = gateway.remote_exec(_AGENT)
         try:
             facts = _ask(agent, _introduce, __version__, self._request)
         except CiResultsError as error:
             raise CiResultsError(f"on {name}: {error}") from error
         except (OSError, EOFError) as error:
-            raise CiResultsError(f"cannot reach {name}: {why_unreachable(error)}; check --tx") from error
+            raise CiResultsError(cannot_reach(spec, error)) from error
         except connection_errors() as error:
             raise CiResultsError(f"on {name}: {why_unreachable(error)}; install pytest-ciresults there") from error
         host = self._by_machine.setdefault((facts.name, facts.pool), HostLink(facts))

@@ -10,7 +10,7 @@ from typing import Any
 
 import pytest
 
-from ..compat.execnet import Gateway
+from ..compat.execnet import Gateway, Spec
 from ..compat.xdist import Node, XdistLoop, mend_scope_scheduler, mend_sending
 from ..protocol import messages
 from ..util.clock import wall_time
@@ -18,6 +18,7 @@ from ..util.errors import usage_errors
 from .dispatcher import RELAYED, Dispatcher
 from .executors.base import Executor
 from .executors.warm import WarmExecutor
+from .hosts import cannot_reach, is_remote
 from .workers import ExecutorEvent, Gone, State
 
 TICK = 0.5  # seconds
@@ -76,7 +77,8 @@ class XdistRun:
     def pytest_xdist_setupnodes(self) -> None:
         fleet = self._fleet
         self._loop = XdistLoop(self._config)
-        self._loop.replace_only(self._needs_replacing, self._on_unreachable)
+        self._loop.tell_of_failed_starts(self._on_failed_start)
+        self._loop.mend_replacing(self._needs_replacing, self._has_collected, self._on_unreachable)
         fleet.inbox.wake = self._loop.waker(fleet.inbox.drain)
         fleet.inbox.tickers.append(self._leave_lost_hosts)
         if self._config.getoption("dist") == "each":
@@ -85,6 +87,10 @@ class XdistRun:
             with usage_errors(pytest.UsageError):
                 fleet.locks.wait_for([(fleet.hosts[slot.device[0]], slot.device[1]) for slot in fleet.slots])
         threading.Thread(target=self._tick, name="ciresults-ticker", daemon=True).start()
+
+    def _on_failed_start(self, spec: Spec, error: Exception) -> None:
+        if is_remote(spec):
+            raise pytest.UsageError(cannot_reach(spec, error)) from error
 
     def _tick(self) -> None:
         while not self._ended.wait(TICK):
@@ -201,6 +207,10 @@ class XdistRun:
     def _needs_replacing(self, node: Node) -> bool:
         followed = self._of(node)
         return followed is None or not (followed.worker.finishing or followed.worker.host.is_lost)
+
+    def _has_collected(self, node: Node) -> bool:
+        followed = self._of(node)
+        return followed is not None and followed.may_hold_cases
 
     def _on_unreachable(self, node: Node, error: Exception) -> None:
         if followed := self._of(node):

@@ -1,8 +1,8 @@
 """Workers on other hosts, through real execnet gateways on loopback."""
 
-import re
 import socket
 from datetime import datetime
+from textwrap import dedent
 
 import pytest
 
@@ -43,9 +43,7 @@ def test_a_host_without_the_device_is_a_usage_error(project):
     assert "device 1 is outside" in outcome.output
 
 
-def test_a_lost_host_costs_one_case_and_neither_the_summary_nor_the_goldens(project, request):
-    if "px" not in vars(request.config.option):
-        pytest.skip("--px needs xdist 3.7")
+def test_a_lost_host_costs_one_case_and_neither_the_summary_nor_the_goldens(project, proxies):
     project.write(
         test_remote="""
         from pytest_ciresults import Hit
@@ -66,13 +64,20 @@ def test_a_lost_host_costs_one_case_and_neither_the_summary_nor_the_goldens(proj
 
 
 @pytest.fixture
-def slow_and_sound_host(project, request):
-    """The options for two hosts. A process on the first, which is named ``doomed``, can take it down."""
+def proxies(request):
     if "px" not in vars(request.config.option):
         pytest.skip("--px needs xdist 3.7")
-    options = []
+
+
+@pytest.fixture(params=["two machines", "two ways to one machine"])
+def slow_and_sound_host(project, request, proxies):
+    """The options for two proxies. A process behind the first, which is named ``doomed``, can take it down."""
+    options, variables = [], {}
+    if request.param == "two machines":
+        renaming = "import os, socket; socket.gethostname = lambda: os.environ['HOST_NAME']"
+        variables["PYTHONPATH"] = str(project.write_file("site/sitecustomize.py", renaming).parent)
     for name, lag in (("doomed", 0.05), ("sound", 0)):
-        server = start_server(project, name, lag=lag)
+        server = start_server(project, name, lag=lag, **variables)
         options += [f"--px=id={name}//{server}", f"--tx=popen//via={name}//chdir={project.path}"]
     return options
 
@@ -115,25 +120,75 @@ def test_a_host_that_is_lost_while_it_collects_does_not_hang_the_run(project, sl
     assert is_ours or "as no worker was left" in outcome.output
 
 
-def test_a_host_that_is_lost_while_xdist_starts_its_worker_is_a_usage_error(project, slow_and_sound_host):
+@pytest.mark.parametrize("dist", ["load", "loadfile"])
+def test_the_others_run_the_suite_of_a_host_that_is_lost_once_it_has_collected(project, slow_and_sound_host, dist):
+    """Not under worksteal, which tells all idle workers to finish when one dies."""
+    project.write(
+        conftest="""
+        def pytest_xdist_node_collection_finished(node):
+            if node.gateway.spec.via == "doomed":
+                os.kill(int(pathlib.Path("pid").read_text()), signal.SIGKILL)
+        def pytest_testnodedown():
+            note("down")
+        """,
+        test_remote="""
+        if os.environ["HOST_NAME"] == "doomed": pathlib.Path("pid").write_text(os.environ["SERVER_PID"])
+        else: wait_for("down")
+        def test_one(): pass
+        def test_two(): pass
+        """,
+    )
+    project.record(*slow_and_sound_host, f"--dist={dist}")
+    assert project.results() == {"test_one": "pass", "test_two": "pass"}
+
+
+def assert_loss_at_the_start_is_named(project, name, *hosts):
     project.write(
         conftest="""
         def pytest_xdist_newgateway(gateway):
-            if gateway.spec.via == "doomed":
+            if gateway.spec.via != "sound":
                 gateway.remote_exec("import os; os.kill(int(os.environ['SERVER_PID']), 9)")
                 gateway.join()
         """,
         test_remote="def test_case(): pass",
     )
-    outcome = project.run("--ci-csv=out.csv", "--dist=load", *slow_and_sound_host[:2])
+    outcome = project.run("--ci-csv=out.csv", "--dist=load", *hosts)
     assert (outcome.status, "Traceback" in outcome.output) == (4, False)
-    assert re.search(r"ERROR: cannot reach \S+: the connection closed", outcome.output)
+    assert f"ERROR: cannot reach {name}: the connection closed" in outcome.output
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_host_that_is_lost_while_xdist_starts_its_worker_is_a_usage_error(project, slow_and_sound_host, order):
+    assert_loss_at_the_start_is_named(project, "doomed", *slow_and_sound_host[::order])
+
+
+def test_a_bare_socket_server_that_is_lost_while_xdist_starts_its_worker_is_a_usage_error(project):
+    server = start_server(project, "bare")
+    assert_loss_at_the_start_is_named(project, server.partition("=")[2], f"--tx={server}//chdir={project.path}")
+
+
+@pytest.mark.parametrize("slow_end", ["controller", "server"])
+def test_messages_that_share_a_socket_do_not_mix(project, proxies, slow_end):
+    """A full buffer makes a socket send in parts. Here every message goes in two."""
+    in_parts = """
+        import os, socket, time
+        def send_in_parts(self, data, send=socket.socket.sendall):
+            send(self, data[:5]); time.sleep(0.002); send(self, data[5:])
+        socket.socket.sendall = send_in_parts
+        """
+    project.write(test_remote="@pytest.mark.parametrize('n', range(100))\ndef test_case(n): pass")
+    variables = {}
+    if slow_end == "server":
+        variables["PYTHONPATH"] = str(project.write_file("site/sitecustomize.py", dedent(in_parts)).parent)
+    else:
+        project.write(conftest=in_parts)
+    server = start_server(project, "one", **variables)
+    project.record("--ci-devices=0-2", f"--px=id=one//{server}", f"--tx=3*popen//via=one//chdir={project.path}")
+    assert list(project.results().values()) == ["pass"] * 100
 
 
 @pytest.mark.parametrize("mode", [[], ["--dist=worksteal"]])
-def test_a_host_whose_lock_agent_dies_is_used_no_more(project, request, mode):
-    if "px" not in vars(request.config.option):
-        pytest.skip("--px needs xdist 3.7")
+def test_a_host_whose_lock_agent_dies_is_used_no_more(project, proxies, mode):
     project.write(
         test_remote="""
         import psutil
@@ -151,9 +206,7 @@ def test_a_host_whose_lock_agent_dies_is_used_no_more(project, request, mode):
     assert project.results() == {"test_kills_the_agent": "pass"}
 
 
-def test_a_proxy_that_cannot_be_reached_is_one_line(project, request):
-    if "px" not in vars(request.config.option):
-        pytest.skip("--px needs xdist 3.7")
+def test_a_proxy_that_cannot_be_reached_is_one_line(project, proxies):
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         proxy = f"--px=id=a//socket=127.0.0.1:{unused.getsockname()[1]}"
@@ -167,6 +220,19 @@ def test_a_bare_socket_server_outlives_a_timeout(project):
     server = f"--tx={start_server(project, 'bare')}//chdir={project.path}"
     project.record("--ci-devices=0", "--ci-timeout=1", server, status=1)
     assert project.results() == {"test_hangs": "timeout", "test_after": "pass"}
+
+
+def test_a_bare_socket_server_takes_a_new_worker_after_one_that_started_fresh_processes(project):
+    project.write(
+        test_remote="""
+        def test_flaky():
+            if not noted("failed"): note("failed"); assert 0
+        def test_after(): pass
+        """
+    )
+    server = f"--tx={start_server(project, 'bare')}//chdir={project.path}"
+    project.record("--ci-devices=0", "--ci-retries=1", "--ci-timeout=60", server)
+    assert project.results() == {"test_flaky": "pass", "test_after": "pass"}
 
 
 @pytest.mark.parametrize("mode", [["--dist=load"], []])
