@@ -17,7 +17,7 @@ from ..devices.launchers import is_scheduler, rank_of
 from ..guardian.guards import MainGuard
 from ..planning.estimates import for_env_type
 from ..protocol.briefing import Briefing, Connection
-from ..protocol.guardian import Exiting, Stopping
+from ..protocol.guardian import Exiting, Reporting, Stopping
 from ..recording.run_record import RunRecord
 from ..util.atomic import write_errors
 from ..util.clock import now
@@ -189,6 +189,11 @@ class MainProcess:
             self._guard.tell(Stopping(terminated=False))
         if self._guard and self._record:
             self._record.met_deadline |= self._guard.met_deadline
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionfinish(self) -> None:
+        if self._guard:
+            self._guard.tell(Reporting())
 
     @staticmethod
     def _interrupted(interrupt: KeyboardInterrupt) -> int:

@@ -234,12 +234,14 @@ class MainGuard(_Guard):
             self._close()
 
     def _on_probe(self, *_: object) -> None:
+        __tracebackhide__ = True
         self.tell(Alive())
         if self.deadline is not None and now() >= self.deadline and not self.terminated:
             self.terminated = self.met_deadline = True
             raise KeyboardInterrupt("the deadline has passed")
 
     def _on_sigterm(self, *_: object) -> None:
+        __tracebackhide__ = True  # pytest then names the line that was interrupted, as it does for Ctrl-C
         self.tell(Stopping(terminated=True))
         if not self.terminated:  # a second one must not break into the writing of results
             self.terminated = True

@@ -11,12 +11,13 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from ..protocol.guardian import PROBE, Alive, Exiting, Stopping
+from ..protocol.guardian import PROBE, Alive, Exiting, Reporting, Stopping
 from ..util.text import counted
 from .watching import Sign, Watch
 
 TIME_TO_ANSWER = 3.0
 TIME_AFTER_SIGTERM = 17.0  # with TIME_TO_ANSWER, the 20 s that the manual promises
+TIME_TO_ANSWER_WHILE_REPORTING = 17.0  # a write to a busy disk holds up Python's signal handlers
 TIME_TO_EXIT = 5.0  # after SIGTERM, once pytest has ended and only threads can hold the process up
 
 
@@ -41,6 +42,11 @@ def main(
     events = iter(watch)
     stopping = probed = False
     last_moment = float("inf")
+    patience = TIME_TO_ANSWER
+
+    def await_answer() -> None:
+        watch.due_in(max(min(patience, last_moment - time.monotonic()), TIME_TO_ANSWER))
+
     watch.due_at(deadline)
     for event in events:
         if event is Sign.DIED or event is Sign.SILENT:
@@ -50,6 +56,10 @@ def main(
         if isinstance(event, Alive):
             probed = False
             watch.due_at(time.monotonic() + 0.5 if stopping else deadline)  # a teardown may hang next
+        elif isinstance(event, Reporting):
+            patience = TIME_TO_ANSWER_WHILE_REPORTING
+            if probed:
+                await_answer()
         elif event is Sign.DUE and (probed or time.monotonic() > last_moment):
             is_late = deadline is not None and time.monotonic() >= deadline
             return _end_stuck_run(pid, token, run_id, csv_path, appending, stderr if is_late else None)
@@ -63,7 +73,7 @@ def main(
             if not probed:
                 probed = True
                 os.kill(pid, PROBE)
-                watch.due_in(TIME_TO_ANSWER)
+                await_answer()
 
     assert isinstance(event, Exiting)
     left = last_moment - time.monotonic()

@@ -38,6 +38,10 @@ class Stopping(NamedTuple):
     """Whether SIGTERM is the cause, rather than Ctrl-C."""
 
 
+class Reporting(NamedTuple):
+    """The cases have their rows, and the main process writes its files and summaries."""
+
+
 class Exiting(NamedTuple):
     """pytest has ended in the main process, and its files are complete."""
 
@@ -57,7 +61,7 @@ class KeepLog(NamedTuple):
     epilogue: str
 
 
-ToGuardian = Union[Enter, Alive, Stopping, Exiting, Drain, KeepLog]
+ToGuardian = Union[Enter, Alive, Stopping, Reporting, Exiting, Drain, KeepLog]
 _KINDS = {kind.__name__: kind for kind in get_args(ToGuardian)}
 
 

@@ -63,6 +63,34 @@ def test_a_cancelled_run_ends_and_marks_the_running_case(project, hang, mode, ki
     assert not is_alive(note["pid"])
 
 
+@pytest.mark.parametrize(("mode", "number"), [("--ci-devices=0", signal.SIGTERM), ("-n0", signal.SIGINT)])
+def test_a_cancelled_run_keeps_its_summary_though_the_disk_is_slow(project, mode, number):
+    project.write(
+        conftest="""
+        def pytest_keyboard_interrupt():
+            def slow_fsync(fd, fsync=os.fsync):
+                os.fsync = fsync
+                ctypes.CDLL(None).system(b"/bin/sleep 5")  # as in a real fsync, no signal handler runs
+                note("synced")
+            os.fsync = slow_fsync
+        """
+    )
+    process, _ = start_hanging(project, IN_PYTHON, mode)
+    process.send_signal(number)
+    outcome = project.finish(process)
+    assert (outcome.status, len(project.notes("synced"))) == (2, 1)
+    assert "interrupted: test_run.py::test_third" in outcome.output
+    assert "guards.py" not in outcome.output
+
+
+def test_a_cancelled_run_that_hangs_while_it_reports_is_ended(project):
+    project.write(conftest="def pytest_terminal_summary(): hang_in_native_code()")
+    process, _ = start_hanging(project, IN_PYTHON, "-n0")
+    process.send_signal(signal.SIGINT)
+    assert project.finish(process).status == -signal.SIGKILL
+    assert project.journal("finish")[0]["exit_status"] == 2
+
+
 def test_a_cancelled_worker_tears_down_its_fixtures(project):
     project.write(conftest="@pytest.fixture(scope='session', autouse=True)\ndef server():\n yield\n note('stopped')")
     process, _ = start_hanging(project, IN_PYTHON, "--ci-devices=0")
