@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import traceback
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, Callable
@@ -50,11 +51,11 @@ if directory:
 sys.ciresults_arrival = briefing, line_to_dispatcher, scratch, [each.fileno() for each in files if each], replaced
 """
 
-# Both ends of a connection run this.
+# Both ends of a connection run this. A channel that is freed during a write also writes, in the same thread.
 _ONE_WRITER = """
 import threading
 
-def write_alone(data, write=channel.gateway._io.write, lock=threading.Lock()):
+def write_alone(data, write=channel.gateway._io.write, lock=threading.RLock()):
     with lock:
         write(data)
 
@@ -104,6 +105,12 @@ def connection_errors() -> tuple[type[Exception], ...]:
     from execnet import HostNotFound, RemoteError
 
     return OSError, EOFError, HostNotFound, RemoteError
+
+
+def is_from_connection(error: BaseException) -> bool:
+    """A user's hook can raise the same kinds of error as a connection does."""
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__))
+    return isinstance(error, connection_errors()) and any(name.startswith("execnet.") for name in modules)
 
 
 def dismiss(group: Group, gateway: Gateway, then: Callable[[int | None], None]) -> None:

@@ -83,7 +83,7 @@ class Dispatcher:
             Relayed: self._on_relayed,
             Gone: self._on_gone,
         }
-        self._collections_left = 1
+        self._collections_left, self._cases_collected = 1, 0
 
     def handle(self, executor: Executor, event: ExecutorEvent) -> None:
         if handler := self._handlers.get(type(event)):
@@ -120,7 +120,9 @@ class Dispatcher:
         if self._collections_left:
             self._collections_left -= 1
             self.record.note_code()
-            count = (self._recorder.selected or 0) + collected.selected
+            self._cases_collected += collected.selected
+            # A worker counts before it has told of its cases, or one that never does would not be missed.
+            count = self._cases_collected + self._collections_left * collected.selected
             self._recorder.select(count, collected.shard, collected.resumed)
             if collected.resumed:
                 left, dropped = counted(collected.selected, "case"), self._recorder.dropped

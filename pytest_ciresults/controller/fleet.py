@@ -95,7 +95,7 @@ class Fleet:
             return (yield)
         except Exception as error:
             proxies = self._config.getoption("px", None)
-            if proxies and not self.slots and isinstance(error, execnet.connection_errors()):
+            if proxies and not self.slots and execnet.is_from_connection(error):
                 raise pytest.UsageError(f"cannot reach {' or '.join(proxies)}: {why_unreachable(error)}") from error
             raise
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import pytest
 
-from ..compat.execnet import Gateway, Spec
+from ..compat.execnet import Gateway, Spec, is_from_connection
 from ..compat.xdist import Node, XdistLoop, mend_scope_scheduler, mend_sending
 from ..protocol import messages
 from ..util.clock import wall_time
@@ -89,7 +89,7 @@ class XdistRun:
         threading.Thread(target=self._tick, name="ciresults-ticker", daemon=True).start()
 
     def _on_failed_start(self, spec: Spec, error: Exception) -> None:
-        if is_remote(spec):
+        if is_remote(spec) and is_from_connection(error):
             raise pytest.UsageError(cannot_reach(spec, error)) from error
 
     def _tick(self) -> None:

@@ -142,6 +142,40 @@ def test_the_others_run_the_suite_of_a_host_that_is_lost_once_it_has_collected(p
     assert project.results() == {"test_one": "pass", "test_two": "pass"}
 
 
+def test_under_dist_each_the_cases_of_a_host_that_is_lost_as_it_ends_collecting_count(project, slow_and_sound_host):
+    """xdist has that host's collection, and the plugin does not."""
+    project.write(
+        conftest="""
+        @pytest.hookimpl(trylast=True)
+        def pytest_collection_finish():
+            if os.environ.get("HOST_NAME") == "doomed":
+                wait_for("xdist has it")
+                os.kill(int(os.environ["SERVER_PID"]), signal.SIGKILL); time.sleep(60)
+        def pytest_xdist_node_collection_finished():
+            note("xdist has it")
+        def pytest_testnodedown():
+            note("down")
+        """,
+        test_remote="""
+        if os.environ["HOST_NAME"] == "sound": wait_for("down")
+        def test_one(): pass
+        def test_two(): pass
+        """,
+    )
+    outcome = project.record(*slow_and_sound_host, "--dist=each", status=1)
+    assert project.results() == {"test_one": "pass", "test_two": "pass"}
+    assert "2 selected cases did not run" in outcome.output
+
+
+@pytest.mark.parametrize("hook", ["pytest_configure_node", "pytest_sessionstart"])
+def test_an_error_in_a_hook_is_not_blamed_on_a_host(project, proxies, hook):
+    project.write(conftest=f"def {hook}(): open('settings.json')", test_remote="def test_case(): pass")
+    hosts = [f"--px=id=one//{start_server(project, 'one')}", f"--tx=popen//via=one//chdir={project.path}"]
+    outcome = project.run("--ci-csv=out.csv", "--dist=load", *hosts)
+    assert (outcome.status, "cannot reach" in outcome.output) == (3, False)
+    assert "No such file or directory: 'settings.json'" in outcome.output
+
+
 def assert_loss_at_the_start_is_named(project, name, *hosts):
     project.write(
         conftest="""
@@ -185,6 +219,24 @@ def test_messages_that_share_a_socket_do_not_mix(project, proxies, slow_end):
     server = start_server(project, "one", **variables)
     project.record("--ci-devices=0-2", f"--px=id=one//{server}", f"--tx=3*popen//via=one//chdir={project.path}")
     assert list(project.results().values()) == ["pass"] * 100
+
+
+def test_a_channel_that_is_freed_during_a_write_does_not_hang_the_run(project, proxies):
+    """The garbage collector may run at any moment, and a channel that it frees writes to the socket."""
+    project.write(
+        conftest="""
+        import socket
+        def pytest_xdist_newgateway(gateway):
+            garbage = [gateway._io.iochan.gateway.newchannel()]
+            def send_after_collecting(self, data, send=socket.socket.sendall):
+                garbage.clear(); send(self, data)
+            socket.socket.sendall = send_after_collecting
+        """,
+        test_remote="def test_case(): pass",
+    )
+    server = start_server(project, "one")
+    project.record("--dist=load", f"--px=id=one//{server}", f"--tx=popen//via=one//chdir={project.path}")
+    assert project.results() == {"test_case": "pass"}
 
 
 @pytest.mark.parametrize("mode", [[], ["--dist=worksteal"]])
