@@ -133,9 +133,11 @@ class XdistRun:
             return (yield)
         followed.deliver()
         try:
-            return (yield)
+            yield
         finally:
             followed.reports += 1
+        followed.deliver()  # a message may have waited for this report, and its worker for the answer
+        return None
 
     def pytest_keyboard_interrupt(self) -> None:
         self._dispatcher.is_ending = True

@@ -165,6 +165,24 @@ def test_a_fork_that_comes_back_into_pytest_ends_there(project, ciresults, mode)
     assert ciresults("summary", "out.csv").status == 0
 
 
+def test_a_request_for_a_fresh_process_that_overtakes_earlier_reports_is_answered(project):
+    """A busy controller hears of the request first, and the worker that waits sends nothing more."""
+    project.write(
+        conftest=f"""
+        def pytest_runtest_logstart(nodeid):
+            if nodeid.endswith("first") and not {IN_WORKER}:
+                note("busy"); wait_for("ended"); time.sleep(1)
+        """,
+        test_two="""
+        def test_first(): wait_for("busy"); time.sleep(1); note("ended")
+        @pytest.mark.ci_needs(isolate=True)
+        def test_second(): pass
+        """,
+    )
+    project.record("-n1", "--dist=load")
+    assert project.results() == {"test_first": "pass", "test_second": "pass"}
+
+
 def test_sigterm_ends_a_run_whose_test_left_a_thread(project):
     project.write(
         test_thread="""
