@@ -115,9 +115,10 @@ class Simulation:
             self.asking.remove(slot)
             self.after(0, self.go_on, slot)
 
-    def on_recall(self, slot, number):
+    def on_recall(self, slot, number, all_or_none):
         batch = self.batches[slot]
-        self.tell(events.Recalled(slot, len([batch.pop() for _ in range(min(number, len(batch)))])))
+        number = 0 if all_or_none and len(batch) < number else min(number, len(batch))
+        self.tell(events.Recalled(slot, len([batch.pop() for _ in range(number)])))
 
     def on_startfresh(self, reservation):
         devices = tuple((reservation.host, name) for name in reservation.devices)
@@ -234,3 +235,11 @@ def one_host(jobs, devices, seconds=None, **options):
     ids = [str(number) for number in range(devices)]
     slots = [Slot((0, each)) for each in ids]
     return Simulation(jobs, seconds or [job.seconds for job in jobs], [ids], slots, **options).play()
+
+
+def planned(jobs, devices=2, fixtures=()):
+    """A planner whose workers have been started, for a test that tells it the events itself."""
+    planner = Planner([[str(n) for n in range(devices)]], [Slot((0, str(n))) for n in range(devices)])
+    planner.handle(events.Tick(), 0)
+    planner.handle(events.Planned(jobs, fixtures), 0)
+    return planner

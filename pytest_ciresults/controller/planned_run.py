@@ -169,7 +169,7 @@ class PlannedRun:
             self._give(command)
         elif isinstance(command, events.Recall):
             worker = self._warm[command.slot].worker
-            count = worker.host.run(scratch.recall_tickets, worker.scratch, command.number)
+            count = worker.host.run(scratch.recall_tickets, worker.scratch, command.number, command.all_or_none)
             self._tell(events.Recalled(command.slot, count or 0))
         elif isinstance(command, events.StartWorker):
             self._start_worker(command.slot)

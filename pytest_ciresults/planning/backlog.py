@@ -5,6 +5,7 @@ from __future__ import annotations
 from bisect import insort
 from collections.abc import Collection, Iterable, Mapping
 from itertools import accumulate, count
+from math import inf
 from typing import Callable, NamedTuple
 
 from .batches import LARGEST_BATCH, Batch, batch_of, batches_of, in_pytest_order
@@ -30,7 +31,8 @@ class Backlog:
     A batch keeps cases with their fixtures, and may be longer than an even share of the run. So a free
     worker also looks at what the others hold. If one of them would finish after the rest, the free worker
     takes over the end of that batch, and sets up the fixtures a second time. It does so only if those cases
-    then end sooner, and it cuts the batch where both workers end at about the same time.
+    then end sooner, and it cuts the batch where both workers end at about the same time. While other batches
+    wait, the second set-up delays them. It must then cost less than the time by which the batch exceeds an even share.
     """
 
     def __init__(self, costs: Costs, workers: int, may_take: Callable[[Device, Batch], bool]) -> None:
@@ -154,10 +156,11 @@ class Backlog:
         self, slot: int, load: Workload, held: Collection[int], now: float, delay: float, even: float
     ) -> Share | None:
         costs, cases, excess = self._costs, load.cases, load.excess(now)
-        unknown = load.setting_up_for(now)  # a fixture that has never been timed costs at least that
+        # Only a worker that has nothing else to do risks a fixture that has not been timed.
+        untimed = inf if self._queue else load.setting_up_for(now)
         theirs = costs.in_sequence(cases, load.held)
         kept = list(accumulate((each + excess for each in theirs), initial=load.running_left(now)))
-        taken = accumulate(each + excess for each in costs.in_sequence(reversed(cases), held, unknown))
+        taken = accumulate(each + excess for each in costs.in_sequence(reversed(cases), held, untimed))
         # A batch of many shares will be cut again, by the workers that come free next.
         sharers = max(round(kept[-1] / even) - 1, 1) if even else 1
         best: tuple[float, Share] | None = None
@@ -166,6 +169,8 @@ class Backlog:
                 break
             rest = kept[len(cases) - number]
             repeated = seconds + rest - kept[-1]
+            if self._queue and repeated >= kept[-1] - even:
+                continue
             score = max(delay + seconds, rest / sharers) + repeated / self._workers
             if best is None or score < best[0]:
                 best = score, Share(slot, number, seconds)

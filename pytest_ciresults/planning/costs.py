@@ -38,10 +38,10 @@ class Costs:
             self._cases_seen += 1
             self.typical += (seconds - self.typical) / self._cases_seen
 
-    def in_sequence(self, cases: Iterable[int], held: Container[int], unknown: float = 0.0) -> Iterator[float]:
+    def in_sequence(self, cases: Iterable[int], held: Container[int], untimed: float = 0.0) -> Iterator[float]:
         """What history says that each case adds, with the fixtures that it is the first to need.
 
-        ``unknown`` stands for the cost of a fixture that has never been timed.
+        ``untimed`` is the least that a fixture costs if it has no timing of its own.
         """
         jobs, paid = self.jobs, set()
         for case in cases:
@@ -50,6 +50,6 @@ class Costs:
             for fixture in job.fixtures:
                 if fixture not in paid and fixture not in held:
                     paid.add(fixture)
-                    known = self.known(fixture)
-                    seconds += unknown if known is None else known
+                    own = self._by_key.get(self.fixtures[fixture].key)
+                    seconds += max(self.known(fixture) or 0.0, untimed) if own is None else own
             yield seconds

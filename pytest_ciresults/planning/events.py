@@ -187,6 +187,7 @@ class Recall(NamedTuple):
 
     slot: int
     number: int
+    all_or_none: bool = False
 
 
 class Lock(NamedTuple):

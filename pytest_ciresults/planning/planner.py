@@ -179,7 +179,9 @@ class Planner:
     def _on_recalled(self, event: to.Recalled) -> None:
         assert self._backlog is not None
         load = self._loads[event.slot]
-        load.recallable = event.number == self._recall.number  # or else the worker has claimed all the others
+        if event.number < self._recall.number:
+            load.has_claimed = True
+            load.recallable = self._recall.all_or_none  # or else the worker has claimed all the others
         is_for_an_idle_worker = self._allocation.is_open(self._slots[event.slot].device)
         self._backlog.put_back(load.take_last(event.number), first=is_for_an_idle_worker)
         if not load.cases:
@@ -378,7 +380,10 @@ class Planner:
             self._set(slot, SlotState.LEAVING)
             return to.SendAway(slot)
         if isinstance(choice, Share):
-            return self._question(to.Recall(choice.slot, choice.number))
+            # A whole batch moves for free. If its worker has just begun it, the rest would repeat its fixtures.
+            owner = self._busy[choice.slot]
+            is_whole = choice.number == len(owner.cases) and not owner.has_claimed
+            return self._question(to.Recall(choice.slot, choice.number, all_or_none=is_whole))
         if not (choice.tied or place.recallable):
             self._batches.put_back(choice.cases[1:], first=True)
             choice = Batch(choice.cases[:1], 0.0)

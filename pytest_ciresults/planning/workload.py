@@ -19,6 +19,8 @@ class Workload:
         self.group: str | None = None
         """That of a tied batch."""
         self.recallable = False
+        self.has_claimed = False
+        """Whether the worker is known to have claimed a case of this batch."""
         self.held: set[int] = set()
         """The fixtures that the worker has, once its running case is set up."""
         self._running: int | None = None
@@ -36,7 +38,7 @@ class Workload:
 
     def give(self, batch: Batch, recallable: bool, now: float) -> None:
         self.cases = deque(batch.cases)
-        self.tied, self.recallable = batch.tied, recallable
+        self.tied, self.recallable, self.has_claimed = batch.tied, recallable, False
         self.group = self._costs.jobs[batch.cases[0]].group if batch.tied else None
         self._excess, self._revision = None, -1
         self._given_at, self._given_count = now, len(batch.cases)
@@ -49,7 +51,7 @@ class Workload:
         if self._running is not None:
             self.end(now)
         case = self._running = self.cases.popleft()
-        self._since = now
+        self._since, self.has_claimed = now, True
         if self._revision == self._costs.revision:
             self._total -= self._added.popleft()
         needed = self._costs.jobs[case].fixtures
@@ -88,7 +90,7 @@ class Workload:
     def running_left(self, now: float) -> float:
         """A case that is overdue is expected to take as long again as it is late."""
         if self._running is None:  # it may hang in the teardown of its last case
-            return max(now - self._given_at - SHORT, 0.0)
+            return 0.0 if self.has_claimed else max(now - self._given_at - SHORT, 0.0)
         expected = (self._costs.jobs[self._running].seconds or 0.0) + self._usual_excess()
         expected += sum(self._costs.known(each) or 0.0 for each in self._new_fixtures)
         return abs(expected - (now - self._since))

@@ -57,8 +57,15 @@ def issue_tickets(folder: str, number: int) -> bool:
     return os.write(pipe, bytes(number)) == number
 
 
-def recall_tickets(folder: str, wanted: int) -> int:
-    return take_tickets(_attached[folder][0], wanted) if folder in _attached else 0
+def recall_tickets(folder: str, wanted: int, all_or_none: bool) -> int:
+    if folder not in _attached:
+        return 0
+    pipe = _attached[folder][0]
+    taken = take_tickets(pipe, wanted)
+    if all_or_none and taken < wanted:
+        os.write(pipe, bytes(taken))  # a worker that found the pipe empty meanwhile asks for cases anew
+        return 0
+    return taken
 
 
 def with_findings() -> set[str]:

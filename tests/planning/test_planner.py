@@ -7,9 +7,8 @@ import pytest
 
 from pytest_ciresults.planning import events
 from pytest_ciresults.planning.jobs import ALL_DEVICES, Fixture, Job, NextAttempt, Slot
-from pytest_ciresults.planning.planner import Planner
 from pytest_ciresults.planning.shards import split
-from tests.simulation import Simulation, one_host
+from tests.simulation import Simulation, one_host, planned
 
 
 def made_up_run(chance, mishaps=(0, 0.15)):
@@ -105,20 +104,6 @@ def test_one_worker_keeps_pytests_order():
 
 def test_no_case_waits_behind_a_slow_one_while_a_device_is_idle():
     assert one_host([Job("m")] * 50, 2, seconds=[100] + [1] * 49).now == 100
-
-
-def test_cases_cheaper_than_their_modules_fixtures_stay_together():
-    costs = {f"m{n}::data": 3.0 for n in range(4)}
-    jobs = [Job(f"m{n // 10}", 0.1, fixtures=(n // 10,)) for n in range(40)]
-    run = one_host(jobs, 2, fixtures=[Fixture(key, "data", seconds=3.0) for key in costs], fixture_seconds=costs)
-    assert run.setups == Counter(costs.keys())
-
-
-def planned(jobs, devices=2):
-    planner = Planner([[str(n) for n in range(devices)]], [Slot((0, str(n))) for n in range(devices)])
-    planner.handle(events.Tick(), 0)
-    planner.handle(events.Planned(jobs), 0)
-    return planner
 
 
 def test_a_brisk_worker_gets_several_modules_but_no_long_case_or_group_with_them():

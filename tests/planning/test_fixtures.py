@@ -1,0 +1,82 @@
+"""When the planner sets a fixture up on a second device, and when it does not."""
+
+import random
+from typing import NamedTuple
+
+import pytest
+
+from pytest_ciresults.planning import events
+from pytest_ciresults.planning.jobs import Fixture, Job
+from tests.simulation import one_host, planned
+
+
+class Module(NamedTuple):
+    fixture_seconds: float
+    cases: int
+    case_seconds: float
+
+
+def suite(modules, has_history=True):
+    jobs = [
+        Job(f"m{n}", each.case_seconds if has_history else None, fixtures=(n,))
+        for n, each in enumerate(modules)
+        for _ in range(each.cases)
+    ]
+    timings = [each.fixture_seconds if has_history else None for each in modules]
+    return jobs, [Fixture(f"m{n}::data", "data", seconds=seconds) for n, seconds in enumerate(timings)]
+
+
+def play(modules, devices=2, has_history=True):
+    jobs, fixtures = suite(modules, has_history)
+    seconds = [each.case_seconds for each in modules for _ in range(each.cases)]
+    costs = {fixture.key: each.fixture_seconds for fixture, each in zip(fixtures, modules)}
+    return one_host(jobs, devices, seconds, fixtures=fixtures, fixture_seconds=costs)
+
+
+@pytest.mark.parametrize("has_history", [True, False])
+def test_cases_cheaper_than_their_modules_fixtures_stay_together(has_history):
+    assert list(play([Module(3, 10, 0.1)] * 4, has_history=has_history).setups.values()) == [1] * 4
+
+
+@pytest.mark.parametrize("has_history", [True, False])
+def test_a_costly_fixture_is_not_repeated_while_another_module_waits(has_history):
+    assert play([Module(30, 10, 1), Module(30, 2, 1)], has_history=has_history).now == 40
+
+
+def test_a_long_module_is_shared_before_a_short_one_begins():
+    run = play([Module(1, 4, 10), Module(1, 1, 1)])
+    assert ([each.case < 4 for each in run.runs], run.now) == ([True] * 4 + [False], 23)
+
+
+def test_a_fixture_that_outlasts_its_namesake_is_not_taken_to_be_as_cheap():
+    assert list(play([Module(1, 10, 1), Module(20, 2, 1)], has_history=False).setups.values()) == [1, 1]
+
+
+def test_with_timings_sharing_is_hardly_ever_slower_than_whole_modules_longest_first():
+    chance = random.Random(0)
+    for _ in range(300):
+        devices, usual = chance.choice([2, 4, 8]), chance.choice([1, 10, 30])
+        modules = [
+            Module(usual * chance.uniform(0.5, 2), chance.randint(1, 20), chance.choice([0.1, 1, 3]))
+            for _ in range(chance.randint(1, 3 * devices))
+        ]
+        ends = [0.0] * devices
+        for seconds in sorted(each.fixture_seconds + each.cases * each.case_seconds for each in modules)[::-1]:
+            ends[ends.index(min(ends))] += seconds
+        assert play(modules, devices).now <= 1.06 * max(ends), modules
+
+
+def asked_beside_a_silent_worker():
+    jobs, fixtures = suite([Module(30, 4, 1), Module(30, 3, 1)])
+    planner = planned(jobs, fixtures=fixtures)
+    assert planner.handle(events.Asked(0), 0) == [events.Give(0, [0, 1, 2, 3], True)]
+    assert planner.handle(events.Asked(1), 0.1) == [events.Recall(0, 4, all_or_none=True)]
+    return planner
+
+
+def test_a_worker_that_hangs_before_its_batch_loses_all_of_it():
+    assert asked_beside_a_silent_worker().handle(events.Recalled(0, 4), 0.1) == [events.Give(1, [0, 1, 2, 3], True)]
+
+
+def test_a_worker_whose_start_is_heard_late_keeps_its_batch():
+    assert asked_beside_a_silent_worker().handle(events.Recalled(0, 0), 0.1) == [events.Give(1, [4, 5, 6], True)]
