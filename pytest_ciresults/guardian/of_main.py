@@ -40,7 +40,8 @@ def main(
     watch.on_input(_own_signals(), Sign.SIGNALLED)
     watch.on_input(faults, Sign.FAULT)
     events = iter(watch)
-    stopping = probed = False
+    stopping = False
+    probed_at: float | None = None  # while the ward has not answered
     last_moment = float("inf")
     patience = TIME_TO_ANSWER
 
@@ -54,13 +55,13 @@ def main(
         if isinstance(event, Exiting):
             break
         if isinstance(event, Alive):
-            probed = False
+            probed_at = None
             watch.due_at(time.monotonic() + 0.5 if stopping else deadline)  # a teardown may hang next
         elif isinstance(event, Reporting):
             patience = TIME_TO_ANSWER_WHILE_REPORTING
-            if probed:
+            if probed_at:
                 await_answer()
-        elif event is Sign.DUE and (probed or time.monotonic() > last_moment):
+        elif event is Sign.DUE and (probed_at or time.monotonic() > last_moment):
             is_late = deadline is not None and time.monotonic() >= deadline
             return _end_stuck_run(pid, token, run_id, csv_path, appending, stderr if is_late else None)
         else:
@@ -68,10 +69,10 @@ def main(
                 stopping, last_moment = True, min(last_moment, deadline + TIME_AFTER_SIGTERM)
             if isinstance(event, Stopping):
                 stopping = True
-                if event.terminated:
-                    last_moment = min(last_moment, time.monotonic() + TIME_AFTER_SIGTERM)
-            if not probed:
-                probed = True
+                if event.terminated:  # the ward's handler may have run long after the signal came
+                    last_moment = min(last_moment, (probed_at or time.monotonic()) + TIME_AFTER_SIGTERM)
+            if not probed_at:
+                probed_at = time.monotonic()
                 os.kill(pid, PROBE)
                 await_answer()
 

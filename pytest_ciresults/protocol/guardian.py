@@ -39,7 +39,7 @@ class Stopping(NamedTuple):
 
 
 class Reporting(NamedTuple):
-    """The cases have their rows, and the main process writes its files and summaries."""
+    """The cases have their rows, and the main process tears down what is left and writes its reports."""
 
 
 class Exiting(NamedTuple):

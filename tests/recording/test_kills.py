@@ -91,6 +91,21 @@ def test_a_cancelled_run_that_hangs_while_it_reports_is_ended(project):
     assert project.journal("finish")[0]["exit_status"] == 2
 
 
+def test_the_time_after_sigterm_counts_from_the_signal_though_its_handler_is_late(project):
+    project.write(
+        conftest="""
+        def pytest_terminal_summary():
+            try:
+                ctypes.CDLL(None).system(b"kill $PPID; /bin/sleep 14")
+            finally:
+                ctypes.CDLL(None).system(b"/bin/sleep 12")
+                note("outlived")
+        """,
+        test_run="def test_case(): pass",
+    )
+    assert (project.run("--ci-csv=out.csv", "-n0").status, project.notes("outlived")) == (-signal.SIGKILL, [])
+
+
 def test_a_cancelled_worker_tears_down_its_fixtures(project):
     project.write(conftest="@pytest.fixture(scope='session', autouse=True)\ndef server():\n yield\n note('stopped')")
     process, _ = start_hanging(project, IN_PYTHON, "--ci-devices=0")
