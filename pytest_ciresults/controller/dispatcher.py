@@ -83,7 +83,8 @@ class Dispatcher:
             Relayed: self._on_relayed,
             Gone: self._on_gone,
         }
-        self._collections_left, self._cases_collected = 1, 0
+        self._collections_left = 1
+        self._collection_sizes: list[int] = []
 
     def handle(self, executor: Executor, event: ExecutorEvent) -> None:
         if handler := self._handlers.get(type(event)):
@@ -120,9 +121,9 @@ class Dispatcher:
         if self._collections_left:
             self._collections_left -= 1
             self.record.note_code()
-            self._cases_collected += collected.selected
+            self._collection_sizes.append(collected.selected)
             # A worker counts before it has told of its cases, or one that never does would not be missed.
-            count = self._cases_collected + self._collections_left * collected.selected
+            count = sum(self._collection_sizes) + self._collections_left * max(self._collection_sizes)
             self._recorder.select(count, collected.shard, collected.resumed)
             if collected.resumed:
                 left, dropped = counted(collected.selected, "case"), self._recorder.dropped

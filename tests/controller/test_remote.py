@@ -167,6 +167,28 @@ def test_under_dist_each_the_cases_of_a_host_that_is_lost_as_it_ends_collecting_
     assert "2 selected cases did not run" in outcome.output
 
 
+def test_under_dist_each_a_host_with_no_cases_does_not_hide_those_of_a_lost_one(project, slow_and_sound_host):
+    project.write(
+        conftest="""
+        def pytest_collection_modifyitems(items):
+            if "HOST_NAME" not in os.environ:
+                wait_for("xdist has it", 2); wait_for("down"); items.clear()
+        @pytest.hookimpl(trylast=True)
+        def pytest_collection_finish():
+            if os.environ.get("HOST_NAME") == "doomed":
+                wait_for("xdist has it", 2)
+                os.kill(int(os.environ["SERVER_PID"]), signal.SIGKILL); time.sleep(60)
+        def pytest_xdist_node_collection_finished():
+            note("xdist has it")
+        def pytest_testnodedown():
+            note("down")
+        """,
+        test_remote="def test_one(): pass",
+    )
+    outcome = project.record(*slow_and_sound_host, "--tx=popen", "--dist=each", status=1)
+    assert "1 selected case did not run" in outcome.output
+
+
 @pytest.mark.parametrize("hook", ["pytest_configure_node", "pytest_sessionstart"])
 def test_an_error_in_a_hook_is_not_blamed_on_a_host(project, proxies, hook):
     project.write(conftest=f"def {hook}(): open('settings.json')", test_remote="def test_case(): pass")
