@@ -188,6 +188,7 @@ class Recall(NamedTuple):
     slot: int
     number: int
     all_or_none: bool = False
+    """If set, the worker keeps its cases unless all ``number`` are still there."""
 
 
 class Lock(NamedTuple):

@@ -180,8 +180,9 @@ class Planner:
         assert self._backlog is not None
         load = self._loads[event.slot]
         if event.number < self._recall.number:
-            load.has_claimed = True
-            load.recallable = self._recall.all_or_none  # or else the worker has claimed all the others
+            load.has_claimed = True  # so the next recall asks for a part, and cannot be refused
+            if not self._recall.all_or_none:  # the worker has claimed all the others
+                load.recallable = False
         is_for_an_idle_worker = self._allocation.is_open(self._slots[event.slot].device)
         self._backlog.put_back(load.take_last(event.number), first=is_for_an_idle_worker)
         if not load.cases:

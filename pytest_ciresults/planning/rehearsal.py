@@ -96,7 +96,7 @@ class _Play:
 
     def _tell(self, event: events.Event) -> None:
         for command in self._planner.handle(event, self._now):
-            if isinstance(command, events.Recall):
+            if isinstance(command, events.Recall):  # no news is late here, so none is refused
                 batch = self._batches[command.slot]
                 taken = [batch.pop() for _ in range(min(command.number, len(batch)))]
                 self._tell(events.Recalled(command.slot, len(taken)))

@@ -15,6 +15,14 @@ CLASSES = "import unittest\n" + "".join(
     + "".join(f"    def test_{n}(self): time.sleep({0.04 + 0.01 * n})\n" for n in range(4))
     for name in "ABCD"
 )
+NOTES_THE_PLAN = """
+    from pytest_ciresults.planning import events, planner
+    def noting(self, event, now, handle=planner.Planner.handle):
+        if isinstance(event, events.Planned):
+            note("planned", seconds=[each.seconds for each in event.fixtures])
+        return handle(self, event, now)
+    planner.Planner.handle = noting
+"""
 
 
 @pytest.mark.parametrize("source", [MODELS, CLASSES], ids=["parameters", "setUpClass"])
@@ -24,7 +32,7 @@ def test_cases_stay_with_their_fixtures_on_a_first_and_a_second_run(project, sou
 
     A stalled worker's batch is rightly shared, so the exact counts are tested on the simulation's clock.
     """
-    project.write(test_costly=source)
+    project.write(conftest=NOTES_THE_PLAN, test_costly=source)
     project.record("--ci-devices=0-1")
     assert len(project.notes("load")) <= 6
     (project.path / "notes.jsonl").unlink()
@@ -32,6 +40,37 @@ def test_cases_stay_with_their_fixtures_on_a_first_and_a_second_run(project, sou
         (project.path / "out.journal.jsonl").unlink()
     project.record("--ci-devices=0-1", *["--ci-history=out.csv"] * (history != "cache"))
     assert len(project.notes("load")) <= 6
+    (plan,) = project.notes("planned")
+    assert sum((seconds or 0) >= 0.4 for seconds in plan["seconds"]) == (0 if history == "bare CSV" else 4)
+
+
+def test_a_worker_whose_first_case_is_announced_late_keeps_its_module(project):
+    source = """
+        @pytest.fixture(scope="module")
+        def model(): note("load", module=__name__); time.sleep(1.5)
+        @pytest.mark.parametrize("n", range({}))
+        def test_case(model, n): time.sleep(0.05)
+        """
+    project.write(test_long=source.format(6), test_short=source.format(1))
+    project.record("--ci-devices=0")
+    (project.path / "notes.jsonl").unlink()
+    project.write(
+        conftest="""
+        from pytest_ciresults.worker import loop
+        def announce_late(*arguments, announce=loop.announce_case):
+            note("claimed")
+            wait_for("claimed", 2)
+            announce(*arguments)
+        loop.announce_case = announce_late
+        @pytest.hookimpl(wrapper=True)
+        def pytest_runtestloop():
+            if os.environ.get("DEVICE_ID") == "1":
+                wait_for("claimed"); time.sleep(1)
+            return (yield)
+        """
+    )
+    project.record("--ci-devices=0-1")
+    assert {each["module"] for each in project.notes("load")[:2]} == {"test_long", "test_short"}
 
 
 def test_the_bound_counts_a_fixture_once_and_the_summary_names_it(project, ciresults):

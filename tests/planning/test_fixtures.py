@@ -80,3 +80,19 @@ def test_a_worker_that_hangs_before_its_batch_loses_all_of_it():
 
 def test_a_worker_whose_start_is_heard_late_keeps_its_batch():
     assert asked_beside_a_silent_worker().handle(events.Recalled(0, 0), 0.1) == [events.Give(1, [4, 5, 6], True)]
+
+
+def test_a_batch_that_could_not_be_moved_whole_can_still_be_shared():
+    jobs, fixtures = suite([Module(1, 4, 10)])
+    planner = planned(jobs, fixtures=fixtures)
+    assert planner.handle(events.Asked(0), 0) == [events.Give(0, [0, 1, 2, 3], True)]
+    assert planner.handle(events.Asked(1), 100) == [events.Recall(0, 4, all_or_none=True)]
+    assert planner.handle(events.Recalled(0, 0), 100) == [events.Recall(0, 2, all_or_none=False)]
+
+
+def test_the_rest_of_a_begun_batch_is_recalled_as_far_as_it_is_there():
+    jobs, fixtures = suite([Module(1, 4, 10)])
+    planner = planned(jobs, fixtures=fixtures)
+    planner.handle(events.Asked(0), 0)
+    planner.handle(events.CaseBegan(0), 0)
+    assert planner.handle(events.Asked(1), 100) == [events.Recall(0, 3, all_or_none=False)]
