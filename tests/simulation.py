@@ -231,10 +231,10 @@ class SharedSimulation(Simulation):
         self.tell(events.Asked(slot, after_failure=after_failure, can_wait=slot not in self.in_teardown))
 
 
-def one_host(jobs, devices, seconds=None, **options):
+def one_host(jobs, devices, seconds=None, kind=Simulation, **options):
     ids = [str(number) for number in range(devices)]
     slots = [Slot((0, each)) for each in ids]
-    return Simulation(jobs, seconds or [job.seconds for job in jobs], [ids], slots, **options).play()
+    return kind(jobs, seconds or [job.seconds for job in jobs], [ids], slots, **options).play()
 
 
 def planned(jobs, devices=2, fixtures=()):

@@ -142,20 +142,24 @@ def test_the_others_run_the_suite_of_a_host_that_is_lost_once_it_has_collected(p
     assert project.results() == {"test_one": "pass", "test_two": "pass"}
 
 
-def test_under_dist_each_the_cases_of_a_host_that_is_lost_as_it_ends_collecting_count(project, slow_and_sound_host):
-    """xdist has that host's collection, and the plugin does not."""
-    project.write(
-        conftest="""
+def losing_the_doomed_host_after(collections):
+    return f"""
         @pytest.hookimpl(trylast=True)
         def pytest_collection_finish():
             if os.environ.get("HOST_NAME") == "doomed":
-                wait_for("xdist has it")
+                wait_for("xdist has it", {collections})
                 os.kill(int(os.environ["SERVER_PID"]), signal.SIGKILL); time.sleep(60)
         def pytest_xdist_node_collection_finished():
             note("xdist has it")
         def pytest_testnodedown():
             note("down")
-        """,
+        """
+
+
+def test_under_dist_each_the_cases_of_a_host_that_is_lost_as_it_ends_collecting_count(project, slow_and_sound_host):
+    """xdist has that host's collection, and the plugin does not."""
+    project.write(
+        conftest=losing_the_doomed_host_after(1),
         test_remote="""
         if os.environ["HOST_NAME"] == "sound": wait_for("down")
         def test_one(): pass
@@ -168,23 +172,12 @@ def test_under_dist_each_the_cases_of_a_host_that_is_lost_as_it_ends_collecting_
 
 
 def test_under_dist_each_a_host_with_no_cases_does_not_hide_those_of_a_lost_one(project, slow_and_sound_host):
-    project.write(
-        conftest="""
+    selecting_none = """
         def pytest_collection_modifyitems(items):
             if "HOST_NAME" not in os.environ:
                 wait_for("xdist has it", 2); wait_for("down"); items.clear()
-        @pytest.hookimpl(trylast=True)
-        def pytest_collection_finish():
-            if os.environ.get("HOST_NAME") == "doomed":
-                wait_for("xdist has it", 2)
-                os.kill(int(os.environ["SERVER_PID"]), signal.SIGKILL); time.sleep(60)
-        def pytest_xdist_node_collection_finished():
-            note("xdist has it")
-        def pytest_testnodedown():
-            note("down")
-        """,
-        test_remote="def test_one(): pass",
-    )
+        """
+    project.write(conftest=losing_the_doomed_host_after(2) + selecting_none, test_remote="def test_one(): pass")
     outcome = project.record(*slow_and_sound_host, "--tx=popen", "--dist=each", status=1)
     assert "1 selected case did not run" in outcome.output
 

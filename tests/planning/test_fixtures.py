@@ -26,11 +26,11 @@ def suite(modules, has_history=True):
     return jobs, [Fixture(f"m{n}::data", "data", seconds=seconds) for n, seconds in enumerate(timings)]
 
 
-def play(modules, devices=2, has_history=True):
+def play(modules, devices=2, has_history=True, **options):
     jobs, fixtures = suite(modules, has_history)
     seconds = [each.case_seconds for each in modules for _ in range(each.cases)]
     costs = {fixture.key: each.fixture_seconds for fixture, each in zip(fixtures, modules)}
-    return one_host(jobs, devices, seconds, fixtures=fixtures, fixture_seconds=costs)
+    return one_host(jobs, devices, seconds, fixtures=fixtures, fixture_seconds=costs, **options)
 
 
 @pytest.mark.parametrize("has_history", [True, False])

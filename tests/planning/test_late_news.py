@@ -4,8 +4,7 @@ import random
 from collections import Counter
 
 from pytest_ciresults.planning import events
-from pytest_ciresults.planning.jobs import Slot
-from tests.planning.test_fixtures import Module, suite
+from tests.planning.test_fixtures import Module, play
 from tests.simulation import Simulation
 
 FROM_WORKERS = (events.Asked, events.CaseBegan, events.FixtureUsed, events.WorkerGone)
@@ -43,17 +42,8 @@ def test_every_case_runs_once_however_late_the_news():
             Module(chance.choice([0.001, 0.3, 5]), chance.randint(1, 8), chance.choice([0.001, 0.05, 1]))
             for _ in range(chance.randint(1, 8))
         ]
-        jobs, fixtures = suite(modules, has_history=chance.random() < 0.5)
-        ids = [str(number) for number in range(chance.randint(2, 4))]
-        run = LateNews(
-            jobs,
-            [each.case_seconds for each in modules for _ in range(each.cases)],
-            [ids],
-            [Slot((0, each)) for each in ids],
-            fixtures=fixtures,
-            fixture_seconds={fixture.key: each.fixture_seconds for fixture, each in zip(fixtures, modules)},
-            seed=seed,
-        ).play()
-        assert sorted(each.case for each in run.runs) == list(range(len(jobs))), seed
+        has_history = chance.random() < 0.5
+        run = play(modules, chance.randint(2, 4), has_history, kind=LateNews, seed=seed)
+        assert sorted(each.case for each in run.runs) == list(range(len(run.jobs))), seed
         refusals += run.refusals
     assert refusals > 20
