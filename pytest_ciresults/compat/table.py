@@ -101,6 +101,13 @@ def works(use: Use) -> bool:
     return _first_missing(use) is None
 
 
+def works_on(instance: object, use: Use) -> bool:
+    """More exact than ``works``: a class's methods may still mention a name that has moved to another object."""
+    classes = (f"{base.__module__}:{base.__name__}" for base in type(instance).__mro__)
+    names = (name for place in classes for name in PARTS[use].get(place, "").split())
+    return works(use) and all(hasattr(instance, name) for name in names)
+
+
 def complaint(*uses: Use) -> str | None:
     """One line for the user, if any of ``uses`` lacks a part."""
     for use in uses:

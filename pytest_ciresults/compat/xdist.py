@@ -10,7 +10,7 @@ from typing import Any, Callable, NamedTuple
 import pytest
 
 from .execnet import Gateway, Spec, connection_errors
-from .table import Use, patch, works
+from .table import Use, patch, works, works_on
 
 Node = Any  # WorkerController
 
@@ -123,17 +123,19 @@ class XdistLoop:
 
     def __init__(self, config: pytest.Config) -> None:
         self._session: Any = config.pluginmanager.getplugin("dsession")
+        uses = (Use.WAKING, Use.UNCOUNTED_KILLS, Use.LOST_HOSTS, Use.NO_NEEDLESS_WORKERS)
+        self._working = {use for use in uses if works_on(self._session, use)}
 
     def waker(self, call: Callable[[], None]) -> Callable[[], None]:
         """Returns a function for any thread, which has the loop make ``call`` after the events so far."""
-        if not works(Use.WAKING):
+        if Use.WAKING not in self._working:
             return lambda: None
         self._session.worker_ciresults, put = call, self._session.queue.put
         return lambda: put(("ciresults", {}))
 
     def deliver_waiting_results(self) -> None:
         """xdist drops its queue on Ctrl-C, and with it cases that had already ended."""
-        if not works(Use.WAKING):
+        if Use.WAKING not in self._working:
             return
         self._session.shuttingdown = True
         for _ in range(self._session.queue.qsize()):
@@ -144,12 +146,12 @@ class XdistLoop:
 
     def forgive_crash(self) -> None:
         """Keep the crash that is being handled out of ``--max-worker-restart``."""
-        if works(Use.UNCOUNTED_KILLS):
+        if Use.UNCOUNTED_KILLS in self._working:
             self._session._failed_nodes_count -= 1
 
     def tell_of_failed_starts(self, unreachable: Callable[[Spec, Exception], None]) -> None:
         """No hook says which of the first workers xdist was setting up when a connection failed."""
-        if works(Use.LOST_HOSTS):
+        if Use.LOST_HOSTS in self._working:
             session, set_up = self._session, self._session.nodemanager.setup_node
 
             def set_up_or_tell(spec: Spec, *others: object, **named: object) -> Node:
@@ -173,7 +175,7 @@ class XdistLoop:
         And it breaks down if that worker's host is gone. But it hands out no case before it has a collection
         from each of its places, so a place that is left empty without one ends the run.
         """
-        if works(Use.NO_NEEDLESS_WORKERS):
+        if Use.NO_NEEDLESS_WORKERS in self._working:
             session, clone, can_begin = self._session, self._session._clone_node, True
 
             def clone_if_needed(node: Node) -> None:
@@ -193,14 +195,15 @@ class XdistLoop:
 
     def end_if_last(self) -> None:
         """For a worker that is leaving. With cases left, xdist would take the lack of workers for its own fault."""
-        if works(Use.NO_NEEDLESS_WORKERS) and len(self._session._active_nodes) == 1:
+        if Use.NO_NEEDLESS_WORKERS in self._working and len(self._session._active_nodes) == 1:
             self._session.shuttingdown = True
 
     def end_without(self, is_dispensable: Callable[[Node], bool]) -> None:
         """Once all cases have run, xdist still waits for a worker that hangs while it starts."""
-        session = self._session
-        if works(Use.NO_NEEDLESS_WORKERS) and session.shuttingdown and all(map(is_dispensable, session._active_nodes)):
-            session._active_nodes.clear()
+        if Use.NO_NEEDLESS_WORKERS in self._working:
+            session = self._session
+            if session.shuttingdown and all(map(is_dispensable, session._active_nodes)):
+                session._active_nodes.clear()
 
 
 def mend_sending(node: Node) -> None:
@@ -208,7 +211,7 @@ def mend_sending(node: Node) -> None:
 
     The error can be dropped: the cases return to the scheduler when it handles the death.
     """
-    if not works(Use.SENDING_TO_THE_DEAD):
+    if not works_on(node, Use.SENDING_TO_THE_DEAD):
         return
     send = node.sendcommand
 
@@ -221,7 +224,7 @@ def mend_sending(node: Node) -> None:
 
 def mend_scope_scheduler(scheduler: Any) -> None:
     """After a crash, loadscope, loadfile and loadgroup run the same case again, or hang on a lone one."""
-    if not (hasattr(scheduler, "assigned_work") and works(Use.SCOPE_SCHEDULERS)):
+    if not (hasattr(scheduler, "assigned_work") and works_on(scheduler, Use.SCOPE_SCHEDULERS)):
         return
     remove_node, schedule, reschedule = scheduler.remove_node, scheduler.schedule, scheduler._reschedule
 

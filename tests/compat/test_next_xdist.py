@@ -14,14 +14,18 @@ RESULTS = {"test_passes": "pass", "test_dies": "crash", "test_fails": "fail", "t
 
 
 def rename(project, *names):
+    rewrite(project, rf"(?<![\w\"])({'|'.join(names)})\b", r"\1_next")
+
+
+def rewrite(project, pattern, replacement):
     copy = project.path / "next" / "xdist"
     shutil.copytree(Path(xdist.__file__).parent, copy, ignore=shutil.ignore_patterns("__pycache__"))
-    renamed = 0
+    changes = 0
     for file in copy.rglob("*.py"):
-        text, count = re.subn(rf"(?<![\w\"])({'|'.join(names)})\b", r"\1_next", file.read_text())
+        text, count = re.subn(pattern, replacement, file.read_text())
         file.write_text(text)
-        renamed += count
-    assert renamed >= len(names)
+        changes += count
+    assert changes
     project.env = {"PYTHONPATH": str(copy.parent)}
     project.ini("norecursedirs = next", "ci_platform = cpu")
     project.write(test_suite=SUITE)
@@ -35,6 +39,12 @@ def test_every_part_in_the_table_is_there_today():
 def test_the_names_that_only_give_extras_may_go(project, mode):
     rename(project, "_max_worker_restart", "_active_nodes", "_clone_node", "_failed_nodes_count", "loop_once")
     project.record(mode, status=1)
+    assert project.results() == RESULTS
+
+
+def test_such_a_name_may_also_move_to_another_object(project):
+    rewrite(project, r"self\.(_active_nodes|_failed_nodes_count)\b", r"self.config.\1")
+    project.record("-n2", status=1)
     assert project.results() == RESULTS
 
 
