@@ -14,10 +14,10 @@ RESULTS = {"test_passes": "pass", "test_dies": "crash", "test_fails": "fail", "t
 
 
 def rename(project, *names):
-    rewrite(project, rf"(?<![\w\"])({'|'.join(names)})\b", r"\1_next")
+    rewrite(project, rf"(?<![\w\"])({'|'.join(names)})\b", r"\1_next", at_least=len(names))
 
 
-def rewrite(project, pattern, replacement):
+def rewrite(project, pattern, replacement, at_least):
     copy = project.path / "next" / "xdist"
     shutil.copytree(Path(xdist.__file__).parent, copy, ignore=shutil.ignore_patterns("__pycache__"))
     changes = 0
@@ -25,7 +25,7 @@ def rewrite(project, pattern, replacement):
         text, count = re.subn(pattern, replacement, file.read_text())
         file.write_text(text)
         changes += count
-    assert changes
+    assert changes >= at_least
     project.env = {"PYTHONPATH": str(copy.parent)}
     project.ini("norecursedirs = next", "ci_platform = cpu")
     project.write(test_suite=SUITE)
@@ -43,7 +43,7 @@ def test_the_names_that_only_give_extras_may_go(project, mode):
 
 
 def test_such_a_name_may_also_move_to_another_object(project):
-    rewrite(project, r"self\.(_active_nodes|_failed_nodes_count)\b", r"self.config.\1")
+    rewrite(project, r"self\.(_active_nodes|_failed_nodes_count)\b", r"self.config.\1", at_least=2)
     project.record("-n2", status=1)
     assert project.results() == RESULTS
 
