@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import cache, partial
 from queue import Empty
 from typing import Any, Callable, NamedTuple
 
@@ -123,19 +124,18 @@ class XdistLoop:
 
     def __init__(self, config: pytest.Config) -> None:
         self._session: Any = config.pluginmanager.getplugin("dsession")
-        uses = (Use.WAKING, Use.UNCOUNTED_KILLS, Use.LOST_HOSTS, Use.NO_NEEDLESS_WORKERS)
-        self._working = {use for use in uses if works_on(self._session, use)}
+        self._works = cache(partial(works_on, self._session))
 
     def waker(self, call: Callable[[], None]) -> Callable[[], None]:
         """Returns a function for any thread, which has the loop make ``call`` after the events so far."""
-        if Use.WAKING not in self._working:
+        if not self._works(Use.WAKING):
             return lambda: None
         self._session.worker_ciresults, put = call, self._session.queue.put
         return lambda: put(("ciresults", {}))
 
     def deliver_waiting_results(self) -> None:
         """xdist drops its queue on Ctrl-C, and with it cases that had already ended."""
-        if Use.WAKING not in self._working:
+        if not self._works(Use.WAKING):
             return
         self._session.shuttingdown = True
         for _ in range(self._session.queue.qsize()):
@@ -146,12 +146,12 @@ class XdistLoop:
 
     def forgive_crash(self) -> None:
         """Keep the crash that is being handled out of ``--max-worker-restart``."""
-        if Use.UNCOUNTED_KILLS in self._working:
+        if self._works(Use.UNCOUNTED_KILLS):
             self._session._failed_nodes_count -= 1
 
     def tell_of_failed_starts(self, unreachable: Callable[[Spec, Exception], None]) -> None:
         """No hook says which of the first workers xdist was setting up when a connection failed."""
-        if Use.LOST_HOSTS in self._working:
+        if self._works(Use.LOST_HOSTS):
             session, set_up = self._session, self._session.nodemanager.setup_node
 
             def set_up_or_tell(spec: Spec, *others: object, **named: object) -> Node:
@@ -175,7 +175,7 @@ class XdistLoop:
         And it breaks down if that worker's host is gone. But it hands out no case before it has a collection
         from each of its places, so a place that is left empty without one ends the run.
         """
-        if Use.NO_NEEDLESS_WORKERS in self._working:
+        if self._works(Use.NO_NEEDLESS_WORKERS):
             session, clone, can_begin = self._session, self._session._clone_node, True
 
             def clone_if_needed(node: Node) -> None:
@@ -195,12 +195,12 @@ class XdistLoop:
 
     def end_if_last(self) -> None:
         """For a worker that is leaving. With cases left, xdist would take the lack of workers for its own fault."""
-        if Use.NO_NEEDLESS_WORKERS in self._working and len(self._session._active_nodes) == 1:
+        if self._works(Use.NO_NEEDLESS_WORKERS) and len(self._session._active_nodes) == 1:
             self._session.shuttingdown = True
 
     def end_without(self, is_dispensable: Callable[[Node], bool]) -> None:
         """Once all cases have run, xdist still waits for a worker that hangs while it starts."""
-        if Use.NO_NEEDLESS_WORKERS in self._working:
+        if self._works(Use.NO_NEEDLESS_WORKERS):
             session = self._session
             if session.shuttingdown and all(map(is_dispensable, session._active_nodes)):
                 session._active_nodes.clear()
