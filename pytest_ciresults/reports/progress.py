@@ -21,6 +21,8 @@ class Progress(NamedTuple):
     failed: int
     seconds_left: float | None
     running: Sequence[Start]
+    is_dead: bool = False
+    """Nothing records when a run died, so its cases may have gone on for longer than the journal tells."""
 
 
 def age_of(start: Start, time: float) -> float:
@@ -29,7 +31,7 @@ def age_of(start: Start, time: float) -> float:
 
 def progress_lines(progress: Progress, time: float, folder: str | None = None) -> list[str]:
     """A headline, and a line for each running case. With the ``folder`` of the results, also its logs."""
-    done, total, failed, seconds_left, running = progress
+    done, total, failed, seconds_left, running, is_dead = progress
     parts = ["collecting" if total is None else f"{done} of {total} done"]
     parts += [f"{failed} failed"] * bool(failed)
     parts += [] if (seconds_left or 0.0) < 1 else [f"about {duration(seconds_left or 0.0)} left"]
@@ -41,6 +43,6 @@ def progress_lines(progress: Progress, time: float, folder: str | None = None) -
         remark = f" (slow: usually {duration(usual or 0.0)})" if is_slow else ""
         place = f"{start.ip} " * several_hosts + f"device {'+'.join(start.devices)}"
         logs = [] if folder is None else [f"  log: {path}" for path in paths_of(start.logs, folder)]
-        lines.append([f"{place}: {duration(age)}{remark} {start.nodeid}", *logs])
+        lines.append([f"{place}: {'at least ' * is_dead}{duration(age)}{remark} {start.nodeid}", *logs])
     in_order = sorted(lines, key=lambda own: natural_order(own[0]))
     return [", ".join(parts), *(one_line(f"  {line}") for own in in_order for line in own)]

@@ -43,7 +43,8 @@ def test_status_tells_a_dead_run(project, ciresults):
     process.kill()
     process.wait()
     call = ciresults("status", "out.csv")
-    assert (call.status, "out.csv: dead" in call.output, "test_slow" in call.output) == (1, True, True)
+    assert (call.status, "out.csv: dead" in call.output) == (1, True)
+    assert re.search(r": at least [\d.]+s test_a.py::test_slow", call.output)
 
 
 def test_a_run_on_another_machine_is_judged_by_its_pulse():

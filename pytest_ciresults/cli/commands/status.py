@@ -59,4 +59,4 @@ def _details(run: Run, state: State, now: float, folder: str) -> Iterator[str]:
     done, failed = sum(bool(case.name) for case in run.cases), sum(case.fails_gate for case in run.cases)
     total = run.selected if run.selected is not None or state == "running" else 0
     time = run.last_heard if state == "dead" else now
-    yield from progress_lines(Progress(done, total, failed, left, running), time, folder)
+    yield from progress_lines(Progress(done, total, failed, left, running, is_dead=state == "dead"), time, folder)
