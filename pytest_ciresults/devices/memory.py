@@ -13,6 +13,8 @@ from typing import Any, NamedTuple
 from ..util.errors import CiResultsError
 from .pool import Pool
 
+FORKED_WITHOUT_EXEC = 0x40  # Linux's PF_FORKNOEXEC
+
 
 class Capacity(NamedTuple):
     size: int
@@ -121,11 +123,36 @@ def family_of(pid: int) -> list[int]:
 
 
 def resident(pids: Sequence[int]) -> int:
+    """Of a family, parents first. Linux reports the pages that a fork shares with its parent for both of them.
+
+    A fork gets a page of its own by a page fault. One fault can bring a huge page, which shows as growth instead.
+    smaps would be exact, but takes milliseconds for each GiB.
+    """
     if sys.platform != "linux":
         import psutil
 
         return psutil.Process().memory_info().rss
-    return sum(int(pages) for pid in pids for pages in _contents(f"/proc/{pid}/statm").split()[1:2]) * mmap.PAGESIZE
+    pages: dict[int, int] = {}
+    total = 0
+    for pid in pids:
+        fork = _as_fork(pid) if pages else None  # before its size, as an exec may come between the two
+        own = pages[pid] = sum(map(int, _contents(f"/proc/{pid}/statm").split()[1:2]))
+        total += min(own, max(fork.faults, own - pages.get(fork.parent, 0))) if fork else own
+    return total * mmap.PAGESIZE
+
+
+class _Fork(NamedTuple):
+    parent: int
+    faults: int
+
+
+def _as_fork(pid: int) -> _Fork | None:
+    """None for a process that has started another program, or is gone."""
+    with suppress(ValueError):
+        _, parent, _, _, _, _, flags, faults = _contents(f"/proc/{pid}/stat").rpartition(b")")[2].split()[:8]
+        if int(flags) & FORKED_WITHOUT_EXEC:
+            return _Fork(int(parent), int(faults))
+    return None
 
 
 def take_resident_peak() -> int:
