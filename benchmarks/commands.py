@@ -10,8 +10,8 @@ from common import measure, show, suite, timed
 from jsonschema import Draft202012Validator
 
 from pytest_ciresults import Attempt, Run, validate
-from pytest_ciresults.results.live import LiveFiles
 from pytest_ciresults.results.records import Start
+from pytest_ciresults.results.writer import ResultWriter
 from pytest_ciresults.util.schemas import load_schema
 
 COMMANDS = [
@@ -23,12 +23,18 @@ COMMANDS = [
     "export out.csv --to ctrf -o out.json",
     "report out.csv -o out.html",
 ]
-DAMAGE = {"Result": "fine", "TimeCost": "-1.000", "Start Time": "noon", "Sequence": "x", "Device ID": ""}
+DAMAGE = {
+    "Result": "fine",
+    "TimeCost": "-1.000",
+    "Start Time": "noon",
+    "Sequence": "x",
+    "Device ID": "",
+}
 
 
 def write_run(path, rows):
     chance, free = random.Random(0), [1736251200.0] * 8
-    files = LiveFiles(path, Run("bench", free[0], 0))
+    files = ResultWriter(path, Run("bench", free[0], 0))
     for number in range(rows):
         device, seconds = free.index(min(free)), round(chance.lognormvariate(0, 1), 3)
         setup, teardown = (chance.randint(1, 9) / 10_000 for _ in range(2))
@@ -37,7 +43,9 @@ def write_run(path, rows):
         start = Start(number, free[device], f"{file}::test_op[{number}]", file, 1, "level0", *place)
         free[device] = round(free[device] + seconds, 3)
         files.started(start)
-        files.ended(start.ended(free[device], (Attempt("pass", setup, seconds, teardown),), seconds, 0))
+        files.ended(
+            start.ended(free[device], (Attempt("pass", setup, seconds, teardown),), seconds, 0)
+        )
     files.finish(max(free), 0, 0)
     files.close()
 
@@ -55,20 +63,29 @@ def by_jsonschema(path):
 
 def against_jsonschema(folder, rows):
     chance = random.Random(1)
-    with open(folder / "out.csv", newline="") as source, open(folder / "damaged.csv", "w", newline="") as target:
+    with (
+        open(folder / "out.csv", newline="") as source,
+        open(folder / "damaged.csv", "w", newline="") as target,
+    ):
         reader = csv.DictReader(source)
         writer = csv.DictWriter(target, reader.fieldnames)
         writer.writeheader()
         writer.writerows(
-            {**row, **dict([chance.choice([*DAMAGE.items()])])} if chance.random() < 0.001 else row for row in reader
+            {**row, **dict([chance.choice([*DAMAGE.items()])])} if chance.random() < 0.001 else row
+            for row in reader
         )
     path = folder / "damaged.csv"
-    ours = {each.kind.removeprefix("bad "): (each.line, each.count) for each in validate(path)[0].findings}
+    ours = {
+        each.kind.removeprefix("bad "): (each.line, each.count)
+        for each in validate(path)[0].findings
+    }
     if ours != by_jsonschema(path):
         sys.exit(f"the verdicts differ: {ours}")
     fast, plain = timed(validate, path, repeat=3), timed(by_jsonschema, path)
     show(
-        f"validate: {rows / fast:,.0f} rows/s, jsonschema {rows / plain:,.0f}", f"{plain / fast:.1f} times", "10 times"
+        f"validate: {rows / fast:,.0f} rows/s, jsonschema {rows / plain:,.0f}",
+        f"{plain / fast:.1f} times",
+        "10 times",
     )
 
 
@@ -77,8 +94,15 @@ def beside_a_release(source, rows):
         write_apart(folder, rows)
         for command in ("summary", "validate"):
             call = (sys.executable, "-m", "pytest_ciresults", command, "out.csv")
-            theirs, ours = measure("env", f"PYTHONPATH={source}", *call, cwd=folder), measure(*call, cwd=folder)
-            show(f"{command}: {ours.wall:.1f} s over {theirs.wall:.1f}", f"{ours.wall / theirs.wall:.2f}", "0.25")
+            theirs, ours = (
+                measure("env", f"PYTHONPATH={source}", *call, cwd=folder),
+                measure(*call, cwd=folder),
+            )
+            show(
+                f"{command}: {ours.wall:.1f} s over {theirs.wall:.1f}",
+                f"{ours.wall / theirs.wall:.2f}",
+                "0.25",
+            )
             memory = f"{command}: {ours.peak_mib:.0f} MiB over {theirs.peak_mib:.0f}"
             show(memory, f"{ours.peak_mib / theirs.peak_mib:.2f}", "0.33")
 
@@ -91,9 +115,15 @@ def write_apart(folder, rows):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=100_000, help="the smaller size; the larger is ten times it")
+    parser.add_argument(
+        "--rows", type=int, default=100_000, help="the smaller size; the larger is ten times it"
+    )
     parser.add_argument("--journal", action="store_true", help="keep the journal beside the CSV")
-    parser.add_argument("--beside", metavar="FOLDER", help="only compare with the release checked out in this folder")
+    parser.add_argument(
+        "--beside",
+        metavar="FOLDER",
+        help="only compare with the release checked out in this folder",
+    )
     arguments = parser.parse_args()
     if arguments.beside:
         return beside_a_release(os.path.abspath(arguments.beside), 10 * arguments.rows)
@@ -104,7 +134,10 @@ def main():
             if not arguments.journal:
                 (folder / "out.journal.jsonl").unlink()
             costs.append(
-                [measure(sys.executable, "-m", "pytest_ciresults", *each.split(), cwd=folder) for each in COMMANDS]
+                [
+                    measure(sys.executable, "-m", "pytest_ciresults", *each.split(), cwd=folder)
+                    for each in COMMANDS
+                ]
             )
     for command, small, large in zip(COMMANDS, *costs):
         name = command.replace(" out.csv", "").partition(" -o")[0]

@@ -29,16 +29,22 @@ class Cost(NamedTuple):
 
 
 def measure(*command, cwd=None, good=(0,)):
-    environment = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
+    environment = {
+        name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"
+    }
     with tempfile.TemporaryFile() as output:
         began = time.perf_counter()
-        process = subprocess.Popen(list(map(str, command)), cwd=cwd, env=environment, stdout=output, stderr=output)
+        process = subprocess.Popen(
+            list(map(str, command)), cwd=cwd, env=environment, stdout=output, stderr=output
+        )
         _, status, usage = os.wait4(process.pid, 0)
         wall = time.perf_counter() - began
         process.returncode = os.waitstatus_to_exitcode(status)
         if process.returncode not in good:
             output.seek(0)
-            sys.exit(f"{command} exited with {process.returncode}:\n{output.read().decode()[-3000:]}")
+            sys.exit(
+                f"{command} exited with {process.returncode}:\n{output.read().decode()[-3000:]}"
+            )
     return Cost(wall, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
 
 

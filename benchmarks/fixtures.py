@@ -25,7 +25,11 @@ from pytest_ciresults.worker.catalog import Catalog
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from tests.simulation import Fixtures, one_host
 
-RIVALS = {"load": LoadScheduling, "loadscope": LoadScopeScheduling, "worksteal": WorkStealingScheduling}
+RIVALS = {
+    "load": LoadScheduling,
+    "loadscope": LoadScopeScheduling,
+    "worksteal": WorkStealingScheduling,
+}
 
 REAL = {
     "a session fixture with 3 parameters": (
@@ -48,20 +52,35 @@ def really(what, source, rounds):
             best = min(common.pytest(folder, "-n2", f"--dist={rival}").wall for rival in RIVALS)
             shutil.rmtree(folder / ".pytest_cache")
             for ratios in (firsts, seconds):
-                ratios.append(common.pytest(folder, "--ci-devices=0-1", "--ci-platform=cpu").wall / best)
+                ratios.append(
+                    common.pytest(folder, "--ci-devices=0-1", "--ci-platform=cpu").wall / best
+                )
     for run, ratios in (("first", firsts), ("second", seconds)):
-        show(f"{what}, {run} run", f"{statistics.median(ratios):.3f}", "1.02 times the best rival, or less")
+        show(
+            f"{what}, {run} run",
+            f"{statistics.median(ratios):.3f}",
+            "1.02 times the best rival, or less",
+        )
 
 
 def made_up_files(chance, seed):
     """Modules whose cases use some of a session's, a module's and a class's fixtures."""
-    scopes = {"runtime": "session", "weights": "session", "model": "session", "data": "module", "net": "class"}
+    scopes = {
+        "runtime": "session",
+        "weights": "session",
+        "model": "session",
+        "data": "module",
+        "net": "class",
+    }
     conftest = "import pytest\n" + "".join(
         f"@pytest.fixture(scope={scope!r}, params={list(range(chance.randint(2, 4))) if name == 'model' else None})\n"
         f"def {name}(): pass\n"
         for name, scope in scopes.items()
     )
-    files, shares = {"conftest.py": conftest}, {"runtime": 1, "weights": 0.2, "model": 0.15, "data": 0.5, "net": 0.6}
+    files, shares = (
+        {"conftest.py": conftest},
+        {"runtime": 1, "weights": 0.2, "model": 0.15, "data": 0.5, "net": 0.6},
+    )
     for number in range(chance.randint(8, 30)):
         used = [name for name, share in shares.items() if chance.random() < share]
         classes = "".join(
@@ -86,7 +105,12 @@ def collect(files):
             found.jobs, found.fixtures = catalog.jobs(catalog.order())
 
     with suite(files) as folder:
-        options = ["--collect-only", "-pno:terminal", "-pno:hypothesispytest", "--import-mode=importlib"]
+        options = [
+            "--collect-only",
+            "-pno:terminal",
+            "-pno:hypothesispytest",
+            "--import-mode=importlib",
+        ]
         pytest.main([str(folder), *options], [Collector()])
     return found
 
@@ -95,7 +119,9 @@ def made_up(seed):
     chance = random.Random(seed)
     made = collect(made_up_files(chance, seed))
     typical = {"runtime": 2, "weights": 8, "model": 10, "data": 3, "net": 1}
-    made.costs = {each.key: typical[each.name] * chance.lognormvariate(0, 0.8) for each in made.fixtures}
+    made.costs = {
+        each.key: typical[each.name] * chance.lognormvariate(0, 0.8) for each in made.fixtures
+    }
     pace = {job.module: chance.lognormvariate(0, 0.8) for job in made.jobs}
     made.seconds = [pace[job.module] * chance.lognormvariate(0, 0.8) for job in made.jobs]
     made.devices = chance.choice([2, 4, 8])
@@ -106,9 +132,14 @@ def made_up(seed):
 def ours(made, with_history):
     jobs, fixtures = made.jobs, made.fixtures
     if with_history:
-        jobs = [job._replace(seconds=own * noise) for job, own, noise in zip(jobs, made.seconds, made.noise)]
+        jobs = [
+            job._replace(seconds=own * noise)
+            for job, own, noise in zip(jobs, made.seconds, made.noise)
+        ]
         fixtures = [each._replace(seconds=made.costs[each.key]) for each in fixtures]
-    return one_host(jobs, made.devices, made.seconds, fixtures=fixtures, fixture_seconds=made.costs).now
+    return one_host(
+        jobs, made.devices, made.seconds, fixtures=fixtures, fixture_seconds=made.costs
+    ).now
 
 
 class XdistWorker:
@@ -132,7 +163,9 @@ class XdistWorker:
 
 def rival(made, kind):
     options = SimpleNamespace(maxschedchunk=None, loadscopereorder=True)
-    config = SimpleNamespace(getvalue=lambda _: [f"{made.devices}*popen"], getoption=vars(options).get, option=options)
+    config = SimpleNamespace(
+        getvalue=lambda _: [f"{made.devices}*popen"], getoption=vars(options).get, option=options
+    )
     scheduler, workers = kind(config), [XdistWorker(number, made) for number in range(made.devices)]
     scheduler.log = lambda *_: None
     for worker in workers:
@@ -149,7 +182,9 @@ def rival(made, kind):
             worker.shutting_down |= scheduler.tests_finished
             if not worker.is_busy and len(worker.queue) > (not worker.shutting_down):
                 case, worker.is_busy = worker.queue.popleft(), True
-                seconds = made.seconds[case] + sum(cost for _, cost in worker.fixtures.set_up_for(case))
+                seconds = made.seconds[case] + sum(
+                    cost for _, cost in worker.fixtures.set_up_for(case)
+                )
                 heapq.heappush(agenda, (now + seconds, next(order), worker, case, seconds))
         if not agenda:
             return now
@@ -161,14 +196,23 @@ def rival(made, kind):
 def simulated(count):
     firsts, seconds, over_bound = [], [], []
     for made in map(made_up, range(count)):
-        best, second = min(rival(made, kind) for kind in RIVALS.values()), ours(made, with_history=True)
+        best, second = (
+            min(rival(made, kind) for kind in RIVALS.values()),
+            ours(made, with_history=True),
+        )
         firsts.append(ours(made, with_history=False) / best)
         seconds.append(second / best)
         over_bound.append(second / ((sum(made.seconds) + sum(made.costs.values())) / made.devices))
     for run, ratios in (("first", firsts), ("second", seconds)):
-        what = f"{count} made-up suites, {run} run: the worst (median {statistics.median(ratios):.3f})"
+        what = (
+            f"{count} made-up suites, {run} run: the worst (median {statistics.median(ratios):.3f})"
+        )
         show(what, f"{max(ratios):.3f}", "1.02 times the best rival, or less")
-    show("their second run over the bound, as the median", f"{statistics.median(over_bound):.3f}", "1.10 or less")
+    show(
+        "their second run over the bound, as the median",
+        f"{statistics.median(over_bound):.3f}",
+        "1.10 or less",
+    )
 
 
 def main():

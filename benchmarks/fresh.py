@@ -70,7 +70,9 @@ def one_more_case(rounds):
                 costs[name].append((wall(1 + more, options) - wall(1, options)) / more)
     for name, seconds in costs.items():
         show(f"one more isolated case, {name}", f"{statistics.median(seconds):.3f} s")
-    ratio = statistics.median(spawned / forked for spawned, forked in zip(costs["spawned"], costs[PRELOAD]))
+    ratio = statistics.median(
+        spawned / forked for spawned, forked in zip(costs["spawned"], costs[PRELOAD])
+    )
     show("  spawned over forked", f"{ratio:.1f}", "15 or more")
 
 
@@ -82,17 +84,27 @@ def mixed_widths(rounds):
             ratios.append(pytest(folder, *on(2), PRELOAD).wall / (bound + start_up))
         spawned = pytest(folder, *on(2)).wall / (bound + start_up)
     show(
-        "8 one-device and 10 two-device cases, over bound + start-up", f"{statistics.median(ratios):.2f}", "1.4 or less"
+        "8 one-device and 10 two-device cases, over bound + start-up",
+        f"{statistics.median(ratios):.2f}",
+        "1.4 or less",
     )
     show(f"  without {PRELOAD}", f"{spawned:.2f}")
 
 
 def all_reduce(rounds):
-    torchrun = (sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1")
+    torchrun = (
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--nproc-per-node=2",
+        "--master-addr=127.0.0.1",
+    )
     with suite({"test_ranks.py": ALL_REDUCE}) as folder:
         ours = statistics.median(pytest(folder, *on(4), PRELOAD).wall for _ in range(rounds))
         cases = (f"test_ranks.py::test_all_reduce[{n}]" for n in range(10))
-        theirs = sum(pytest(folder, case, python=(*torchrun, "--master-port=29517")).wall for case in cases)
+        theirs = sum(
+            pytest(folder, case, python=(*torchrun, "--master-port=29517")).wall for case in cases
+        )
     show(
         f"ten 2-rank cases: a torchrun each, {theirs:.1f} s, over ours, {ours:.1f} s",
         f"{theirs / ours:.1f}",
@@ -105,7 +117,9 @@ def replay_with_whole_host_cases(path, scale, devices=8):
     files, cases = as_tests(load_results(path).cases, scale)
     drawn = random.Random(0).sample(cases, len(cases) // 10)
     wide = [replace(case, stem="test_wide", name=f"test_{n}") for n, case in enumerate(drawn)]
-    files["test_wide.py"] = "import pytest\nfrom conftest import nap\npytestmark = pytest.mark.allcards\n"
+    files["test_wide.py"] = (
+        "import pytest\nfrom conftest import nap\npytestmark = pytest.mark.allcards\n"
+    )
     files["test_wide.py"] += "".join(f"def {case.name}(): nap({case.seconds})\n" for case in wide)
     files["conftest.py"] = "import torch\n" + files["conftest.py"]
     narrow = max(sum(case.seconds for case in cases) / devices, *(case.seconds for case in cases))
@@ -119,7 +133,9 @@ def replay_with_whole_host_cases(path, scale, devices=8):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("csv", nargs="?", help="a result file to replay")
-    parser.add_argument("--scale", type=float, nargs="+", default=[50], help="divide each of its durations by this")
+    parser.add_argument(
+        "--scale", type=float, nargs="+", default=[50], help="divide each of its durations by this"
+    )
     parser.add_argument("--rounds", type=int, default=3, help="0 for the replay alone")
     arguments = parser.parse_args()
     for part in (one_more_case, mixed_widths, all_reduce) if arguments.rounds else ():

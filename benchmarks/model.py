@@ -30,7 +30,9 @@ def main():
 
     ways = {
         "unwatched": nullcontext,
-        "every tensor watched for overflow": lambda: watch_model(model, [Watchpoint("general_overflow")]),
+        "every tensor watched for overflow": lambda: watch_model(
+            model, [Watchpoint("general_overflow")]
+        ),
         "a fingerprint of every tensor": lambda: watch_model(model, [Watchpoint.fingerprint()]),
         "detect_anomaly": torch.autograd.detect_anomaly,
     }

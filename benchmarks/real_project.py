@@ -18,9 +18,13 @@ OURS = ["--ci-devices=0-1", "--ci-platform=cpu"]
 def run(project, arguments, cache):
     """The wall time, and each case's verdict."""
     report = Path(cache, "junit.xml")
-    wall = common.pytest(project, *arguments, f"-ocache_dir={cache}", f"--junitxml={report}", good=(0, 1)).wall
+    wall = common.pytest(
+        project, *arguments, f"-ocache_dir={cache}", f"--junitxml={report}", good=(0, 1)
+    ).wall
     cases = ElementTree.parse(report).iter("testcase")
-    return wall, Counter((each.get("classname"), each.get("name"), junit_result(each)) for each in cases)
+    return wall, Counter(
+        (each.get("classname"), each.get("name"), junit_result(each)) for each in cases
+    )
 
 
 def compare(project, arguments, rounds):
@@ -37,7 +41,11 @@ def compare(project, arguments, rounds):
                 differing.update(verdicts - plain, plain - verdicts)
     for which, of_run in ratios.items():
         spread = f"({min(of_run):.2f} to {max(of_run):.2f})"
-        show(f"ours over -n2, {which} run {spread}", f"{statistics.median(of_run):.3f}", "1.00 or less")
+        show(
+            f"ours over -n2, {which} run {spread}",
+            f"{statistics.median(of_run):.3f}",
+            "1.00 or less",
+        )
     show("verdicts that differ from plain pytest's", len(differing), "0")
     for each in sorted(differing)[:10]:
         print("   ", *each)

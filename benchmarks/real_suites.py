@@ -22,7 +22,12 @@ def junit_result(testcase):
 def compare(package):
     with suite({}) as folder:
         (folder / package).symlink_to(__import__(package).__path__[0])
-        options = ["--ci-devices=0-1", "--ci-csv=out.csv", "--junitxml=out.xml", "--import-mode=importlib"]
+        options = [
+            "--ci-devices=0-1",
+            "--ci-csv=out.csv",
+            "--junitxml=out.xml",
+            "--import-mode=importlib",
+        ]
         measure(sys.executable, "-m", "pytest", package, *options, cwd=folder, good=(0, 1))
         with open(folder / "out.csv", newline="", encoding="utf-8") as file:
             rows = list(csv.DictReader(file))
@@ -36,10 +41,14 @@ def compare(package):
     for testcase in testcases:
         parts = [*testcase.get("classname").split("."), testcase.get("name")]
         parts = parts if parts[0] else parts[1].split(".")
-        first = next(n for n, part in enumerate(parts) if part.startswith("test_") or part.endswith("_test"))
+        first = next(
+            n for n, part in enumerate(parts) if part.startswith("test_") or part.endswith("_test")
+        )
         theirs[".".join(parts[first:]), junit_result(testcase)] += 1
     differing = list((ours - theirs) + (theirs - ours))
-    show(f"{package}: {len(rows)} rows, {len(testcases)} JUnit cases, differing", len(differing), "0")
+    show(
+        f"{package}: {len(rows)} rows, {len(testcases)} JUnit cases, differing", len(differing), "0"
+    )
     for each in differing[:10]:
         print("   ", *each)
     return not differing

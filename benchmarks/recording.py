@@ -14,7 +14,14 @@ from importlib.util import find_spec
 
 from common import BYSTANDERS, empty_tests, pytest, show, suite
 
-OFF = ["-pno:ciresults", "-pno:csv", "-pno:pytest_csv", "-pno:pytest_reportlog", "-pno:split", "-pno:pytest-split"]
+OFF = [
+    "-pno:ciresults",
+    "-pno:csv",
+    "-pno:pytest_csv",
+    "-pno:pytest_reportlog",
+    "-pno:split",
+    "-pno:pytest-split",
+]
 
 
 def only(*plugins):
@@ -45,17 +52,30 @@ def median_of(costs, name, compare):
 
 def instructions(folder, arguments):
     """Of pytest's own process, which unlike its time is the same in every run."""
-    valgrind = ["valgrind", "--tool=cachegrind", "--cache-sim=no", "--cachegrind-out-file=/dev/null"]
+    valgrind = [
+        "valgrind",
+        "--tool=cachegrind",
+        "--cache-sim=no",
+        "--cachegrind-out-file=/dev/null",
+    ]
     command = [*valgrind, sys.executable, "-m", "pytest", "-q", *arguments]
-    environment = {**os.environ, "PYTHONHASHSEED": "0", "PYTEST_ADDOPTS": " ".join(f"-pno:{x}" for x in BYSTANDERS)}
-    told = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, check=True).stderr
+    environment = {
+        **os.environ,
+        "PYTHONHASHSEED": "0",
+        "PYTEST_ADDOPTS": " ".join(f"-pno:{x}" for x in BYSTANDERS),
+    }
+    told = subprocess.run(
+        command, cwd=folder, env=environment, capture_output=True, text=True, check=True
+    ).stderr
     return int(re.findall(r"I\s+refs:\s+([\d,]+)", told)[-1].replace(",", ""))
 
 
 def count_instructions():
     with suite(empty_tests(5000)) as folder:
         pytest(folder, *VARIANTS["--ci-csv"])  # compiles the files
-        plain, ours, junit = (instructions(folder, VARIANTS[name]) for name in ("plain", "--ci-csv", "--junitxml"))
+        plain, ours, junit = (
+            instructions(folder, VARIANTS[name]) for name in ("plain", "--ci-csv", "--junitxml")
+        )
     extra = f"extra instructions: {ours / plain - 1:.1%}, --junitxml {junit / plain - 1:.1%}"
     show(extra, f"{(ours - plain) / (junit - plain):.2f}", "0.5")
 
@@ -64,7 +84,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sizes", type=int, nargs="*", default=[5000, 50000])
     parser.add_argument("--rounds", type=int, default=7)
-    parser.add_argument("--instructions", action="store_true", help="only count instructions, with valgrind")
+    parser.add_argument(
+        "--instructions", action="store_true", help="only count instructions, with valgrind"
+    )
     arguments = parser.parse_args()
     if arguments.instructions:
         count_instructions()
@@ -82,9 +104,15 @@ def main():
     with suite(empty_tests(5000)) as folder:
         for mode in ([], ["--ci-devices=0-1"]):
             without = [*VARIANTS["--ci-csv"], *mode]
-            costs = paired(folder, {"plain": without, "logs": [*without, "--ci-logs=logs"]}, arguments.rounds)
+            costs = paired(
+                folder, {"plain": without, "logs": [*without, "--ci-logs=logs"]}, arguments.rounds
+            )
             ratio = median_of(costs, "logs", lambda own, plain: own.wall / plain.wall)
-            show(f"5000 tests, --ci-logs over the same without {' '.join(mode)}", f"{ratio:.3f}", "1.1 or less")
+            show(
+                f"5000 tests, --ci-logs over the same without {' '.join(mode)}",
+                f"{ratio:.3f}",
+                "1.1 or less",
+            )
     with suite(empty_tests(1, 1)) as folder:
         costs = paired(folder, {"plain": OFF, "unused": only("ciresults")}, 60)
     extra = median_of(costs, "unused", lambda own, plain: own.wall - plain.wall)

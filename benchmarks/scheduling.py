@@ -46,14 +46,18 @@ def nap(seconds):
 def as_tests(cases, scale):
     """The files of the replay, and its cases under names that are valid and distinct."""
     files, renamed = defaultdict(lambda: "from conftest import nap\n"), {}
-    for case in sorted(cases, key=lambda each: (each.stem, each.name)):  # not in the order that they ran in
+    for case in sorted(
+        cases, key=lambda each: (each.stem, each.name)
+    ):  # not in the order that they ran in
         stem, name = (
             "test_" + "".join(c if c.isalnum() else "_" for c in text.removeprefix("test_"))
             for text in (case.stem, case.name)
         )
         while (stem, name) in renamed:
             name += "_"
-        renamed[stem, name] = replace(case, stem=stem, name=name, seconds=case.seconds / scale, result="pass")
+        renamed[stem, name] = replace(
+            case, stem=stem, name=name, seconds=case.seconds / scale, result="pass"
+        )
         files[f"{stem}.py"] += f"def {name}(): nap({case.seconds / scale})\n"
     return {**files, "conftest.py": CONFTEST}, list(renamed.values())
 
@@ -64,7 +68,9 @@ def as_history(cases, noise=None):
 
 
 def take_times(folder):
-    times = [tuple(map(float, line.split())) for line in (folder / "times.txt").read_text().splitlines()]
+    times = [
+        tuple(map(float, line.split())) for line in (folder / "times.txt").read_text().splitlines()
+    ]
     (folder / "times.txt").unlink()
     return times
 
@@ -87,38 +93,66 @@ def replay(path, devices, scale, rounds):
 
         def noisy(seed):
             chance = random.Random(seed)
-            (folder / "noisy.csv").write_text(as_history(cases, lambda: chance.lognormvariate(0, 0.3)))
+            (folder / "noisy.csv").write_text(
+                as_history(cases, lambda: chance.lognormvariate(0, 0.3))
+            )
             return ratio(*ours, "--ci-history=noisy.csv")
 
         for what, run, goal in [
-            ("ours, its own CSV as history", lambda _: ratio(*ours, "--ci-history=exact.csv"), "1.02 or less"),
+            (
+                "ours, its own CSV as history",
+                lambda _: ratio(*ours, "--ci-history=exact.csv"),
+                "1.02 or less",
+            ),
             ("ours, every timing off by about 30%", noisy, "1.05 or less"),
             ("ours, no history", lambda _: ratio(*ours), "no worse than load"),
             ("--dist load", lambda _: ratio(f"-n{devices}", "--dist=load"), ""),
             ("--dist worksteal", lambda _: ratio(f"-n{devices}", "--dist=worksteal"), ""),
         ]:
             ratios = [run(seed) for seed in range(rounds)]
-            show(f"{what} ({min(ratios):.3f} to {max(ratios):.3f})", f"{statistics.median(ratios):.3f}", goal)
+            show(
+                f"{what} ({min(ratios):.3f} to {max(ratios):.3f})",
+                f"{statistics.median(ratios):.3f}",
+                goal,
+            )
         if find_spec("pytest_split"):
             for what, sigma in [("exact timings", 0), ("timings off by about 30%", 0.3)]:
-                show(f"pytest-split, {what}", f"{with_pytest_split(folder, cases, devices, sigma) / bound:.3f}")
+                show(
+                    f"pytest-split, {what}",
+                    f"{with_pytest_split(folder, cases, devices, sigma) / bound:.3f}",
+                )
 
         def shard(part):
-            pytest(folder, f"--ci-shard={part}/4", "--ci-history=exact.csv", f"--ci-csv=part{part}.csv")
+            pytest(
+                folder, f"--ci-shard={part}/4", "--ci-history=exact.csv", f"--ci-csv=part{part}.csv"
+            )
             return sum(case.seconds for case in load_results(folder / f"part{part}.csv").cases)
 
         with ThreadPoolExecutor(4) as pool:
             shards = list(pool.map(shard, range(1, 5)))
-        show("4 shards: the longest over an even share", f"{max(shards) / (sum(shards) / 4):.3f}", "1.02 or less")
+        show(
+            "4 shards: the longest over an even share",
+            f"{max(shards) / (sum(shards) / 4):.3f}",
+            "1.02 or less",
+        )
 
 
 def with_pytest_split(folder, cases, devices, sigma):
     chance = random.Random(0)
-    durations = {f"{case.stem}.py::{case.name}": case.seconds * chance.lognormvariate(0, sigma) for case in cases}
+    durations = {
+        f"{case.stem}.py::{case.name}": case.seconds * chance.lognormvariate(0, sigma)
+        for case in cases
+    }
     (folder / ".test_durations").write_text(json.dumps(durations))
-    options = [f"--splits={devices}", "--splitting-algorithm=least_duration", f"--together={devices}"]
+    options = [
+        f"--splits={devices}",
+        "--splitting-algorithm=least_duration",
+        f"--together={devices}",
+    ]
     with ThreadPoolExecutor(devices) as pool:
-        list(pool.map(lambda group: pytest(folder, *options, f"--group={group + 1}"), range(devices)))
+        list(
+            pool.map(lambda group: pytest(folder, *options, f"--group={group + 1}"), range(devices))
+        )
     for marker in folder.glob("ready*"):
         marker.unlink()
     return span(folder)
@@ -136,7 +170,11 @@ def against_load(what, files, rounds):
                 ours, load = [pytest(folder, *each, *flags).wall for each in calls][:: (-1) ** turn]
                 ratios.append(ours / load)
             spread = f"({min(ratios):.2f} to {max(ratios):.2f})"
-            show(f"{what}, {history} {spread}", f"{statistics.median(ratios):.3f}", "1.05 times load, or less")
+            show(
+                f"{what}, {history} {spread}",
+                f"{statistics.median(ratios):.3f}",
+                "1.05 times load, or less",
+            )
 
 
 def plan(nodeids, timings, devices=64):
@@ -160,7 +198,11 @@ def planning():
         nodeids = [f"test_{n // 50}.py::test_{n}" for n in range(count)]
         timings = Timings({nodeid: chance.lognormvariate(0, 2) for nodeid in nodeids}, {}, {})
         seconds = timed(plan, nodeids, timings, repeat=3)
-        show(f"planning and handing out {count} cases for 64 devices", f"{seconds:.3f} s", "under 1 s, near linear")
+        show(
+            f"planning and handing out {count} cases for 64 devices",
+            f"{seconds:.3f} s",
+            "under 1 s, near linear",
+        )
 
 
 def main():

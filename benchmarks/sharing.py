@@ -37,7 +37,11 @@ def test_case(n):
 
 def made_up(seed, scale):
     chance = random.Random(seed)
-    needs = [chance.uniform(1, 2) for _ in range(168)] + [chance.uniform(6, 10) for _ in range(48)] + [20] * 24
+    needs = (
+        [chance.uniform(1, 2) for _ in range(168)]
+        + [chance.uniform(6, 10) for _ in range(48)]
+        + [20] * 24
+    )
     chance.shuffle(needs)
     return [(round(gib, 2), round(scale * chance.lognormvariate(0, 0.6), 3)) for gib in needs]
 
@@ -48,9 +52,14 @@ def judged(folder, cases):
     need = {row: cases[int(row.name[10:-1])][0] for row in rows}
     area, work = sum(need[row] * row.seconds for row in rows), sum(row.seconds for row in rows)
     bound = max(area / SIZE / DEVICES, work / PLACES / DEVICES, *(row.seconds for row in rows))
-    beside = ([x for x in rows if x.devices == row.devices and x.start <= row.start < x.end - 0.01] for row in rows)
+    beside = (
+        [x for x in rows if x.devices == row.devices and x.start <= row.start < x.end - 0.01]
+        for row in rows
+    )
     crowded = sum(sum(map(need.get, each)) > SIZE + 1e-6 for each in beside)
-    return (max(row.end for row in rows) - min(row.start for row in rows)) / bound, crowded / len(rows)
+    return (max(row.end for row in rows) - min(row.start for row in rows)) / bound, crowded / len(
+        rows
+    )
 
 
 def declared(seeds, scale):
@@ -65,12 +74,19 @@ def declared(seeds, scale):
             ratios.append((first, *judged(folder, cases)))
             if seed == 0:
                 pytest(folder, *ON_DEVICES, "-n16", "--dist=load")
-                show("-n 16: cases that began on an overcommitted device", f"{judged(folder, cases)[1]:.0%}")
+                show(
+                    "-n 16: cases that began on an overcommitted device",
+                    f"{judged(folder, cases)[1]:.0%}",
+                )
                 pytest(folder, *ON_DEVICES)
                 show("one case per device", f"{judged(folder, cases)[0]:.2f}")
     first, second, crowded = zip(*ratios)
     show("declared needs, with no timings", f"{statistics.median(first):.3f}")
-    show(f"declared needs, with timings (worst {max(second):.3f})", f"{statistics.median(second):.3f}", "1.10 or less")
+    show(
+        f"declared needs, with timings (worst {max(second):.3f})",
+        f"{statistics.median(second):.3f}",
+        "1.10 or less",
+    )
     show("  overcommitted", f"{max(crowded):.0%}", "0%")
 
 
@@ -78,9 +94,15 @@ def learnt(scale, mib):
     cases = made_up(0, scale)
     with suite({"test_a.py": ALLOCATING.format(cases=cases, unit=mib * MIB)}) as folder:
         for _ in range(2):
-            pytest(folder, *ON_DEVICES, f"--ci-device-memory={SIZE * mib}MiB", f"--ci-share={PLACES}")
+            pytest(
+                folder, *ON_DEVICES, f"--ci-device-memory={SIZE * mib}MiB", f"--ci-share={PLACES}"
+            )
         ratio, crowded = judged(folder, cases)
-    show(f"real allocations at {mib} MiB for a GiB, no markers, second run", f"{ratio:.3f}", "1.25 or less")
+    show(
+        f"real allocations at {mib} MiB for a GiB, no markers, second run",
+        f"{ratio:.3f}",
+        "1.25 or less",
+    )
     show("  overcommitted", f"{crowded:.0%}", "0%")
 
 
@@ -90,9 +112,14 @@ def measuring(rounds):
     with suite({"test_a.py": source}) as folder:
         one = ("--ci-platform=cpu", "--ci-devices=0")
         ratios = [
-            pytest(folder, *one, "--ci-device-memory=1GiB").wall / pytest(folder, *one).wall for _ in range(rounds)
+            pytest(folder, *one, "--ci-device-memory=1GiB").wall / pytest(folder, *one).wall
+            for _ in range(rounds)
         ]
-    show("measuring 100 cases of 0.1 s, over not measuring", f"{statistics.median(ratios):.3f}", "1.02 or less")
+    show(
+        "measuring 100 cases of 0.1 s, over not measuring",
+        f"{statistics.median(ratios):.3f}",
+        "1.02 or less",
+    )
 
 
 def main():
@@ -100,7 +127,9 @@ def main():
     parser.add_argument("parts", nargs="*", default=["declared", "learnt", "measuring"])
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--scale", type=float, default=1.5, help="the median seconds of a case")
-    parser.add_argument("--mib", type=int, default=100, help="what stands for a GiB in real allocations")
+    parser.add_argument(
+        "--mib", type=int, default=100, help="what stands for a GiB in real allocations"
+    )
     arguments = parser.parse_args()
     if "declared" in arguments.parts:
         declared(arguments.seeds, arguments.scale)

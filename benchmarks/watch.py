@@ -28,7 +28,10 @@ def write_dump(root):
     (root / "rank_0/execution_order/ms_global_execution_order_graph_0.csv").write_text("1\n")
     for number in range(TENSORS):
         values = random.standard_normal(ELEMENTS, np.float32) + 0.1
-        np.save(folder / f"Conv2D.Conv2D-op{number}.0.0.{1000 + number}.output.0.DefaultFormat.npy", values)
+        np.save(
+            folder / f"Conv2D.Conv2D-op{number}.0.0.{1000 + number}.output.0.DefaultFormat.npy",
+            values,
+        )
 
 
 def ours(root):
@@ -42,14 +45,19 @@ def real_debugger(root):
     debugger.initialize(net_name="Net", is_sync_mode=True)
     for number, each in enumerate(WATCHPOINTS, 1):
         nodes = {node: {"rank_id": [0], "root_graph_id": [0], "is_output": True} for node in NODES}
-        parameters = [dbg_services.Parameter(own.name, own.disabled, own.value) for own in each.parameters]
+        parameters = [
+            dbg_services.Parameter(own.name, own.disabled, own.value) for own in each.parameters
+        ]
         debugger.add_watchpoint(number, int(each.condition), nodes, parameters)
     return debugger.check_watchpoints(1)
 
 
 def plain_numpy(root):
     tensors = (np.load(path).astype(np.float64) for path in root.rglob("*.npy"))
-    return [(np.isnan(x).any(), x.max(), x.mean(), x.std(ddof=1), abs(x).mean(), (x == 0).mean()) for x in tensors]
+    return [
+        (np.isnan(x).any(), x.max(), x.mean(), x.std(ddof=1), abs(x).mean(), (x == 0).mean())
+        for x in tensors
+    ]
 
 
 def main():

@@ -42,7 +42,11 @@ def main(rounds):
             alone.append(on / off)
             with_collection.append(on / (off + collection))
     cores = len(os.sched_getaffinity(0))
-    show(f"over --ci-no-widen, on {cores} cores", f"{statistics.median(alone):.3f}", "1.05 with 3 cores or more")
+    show(
+        f"over --ci-no-widen, on {cores} cores",
+        f"{statistics.median(alone):.3f}",
+        "1.05 with 3 cores or more",
+    )
     show("over that plus one collection", f"{statistics.median(with_collection):.3f}", "1.05")
 
 

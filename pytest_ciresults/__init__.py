@@ -17,11 +17,17 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
 
     from .devices.assignment import CiDevice
-    from .reports.outputs import export_results, render_summary, render_trends, write_report, write_trends
+    from .reports.outputs import (
+        export_results,
+        render_summary,
+        render_trends,
+        write_report,
+        write_trends,
+    )
     from .reports.summary import Summary, summarize
     from .results.difference import Difference, diff_results
     from .results.findings import Finding
-    from .results.legs import Leg, Results, load_results
+    from .results.load import Leg, Results, load_results
     from .results.merging import merge_results
     from .results.records import Attempt, Case, Run
     from .results.repeats import only_last
@@ -48,7 +54,9 @@ class _OrdinaryImports:
     """
 
     @staticmethod
-    def find_spec(name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
+    def find_spec(
+        name: str, path: Sequence[str] | None, target: object = None
+    ) -> ModuleSpec | None:
         return PathFinder.find_spec(name, path) if name.startswith("pytest_ciresults.") else None
 
 
@@ -105,9 +113,9 @@ _HOMES = {
     "GoldenWatchpoints": "watchpoints.plugin.fixture",
     "Hit": "watchpoints.hits",
     "HitParameter": "watchpoints.hits",
-    "Leg": "results.legs",
+    "Leg": "results.load",
     "ModelWatch": "watchpoints.model.watch",
-    "Results": "results.legs",
+    "Results": "results.load",
     "Run": "results.records",
     "Summary": "reports.summary",
     "Trends": "results.trends.records",
@@ -121,7 +129,7 @@ _HOMES = {
     "export_results": "reports.outputs",
     "find_trends": "results.trends.analysis",
     "load_hits": "watchpoints.files",
-    "load_results": "results.legs",
+    "load_results": "results.load",
     "merge_results": "results.merging",
     "only_last": "results.repeats",
     "render_summary": "reports.outputs",

@@ -23,7 +23,9 @@ def pytest_ciresults_devices(config: pytest.Config) -> Sequence[str | int] | Non
 
 
 @pytest.hookspec(firstresult=True)
-def pytest_ciresults_device_env(config: pytest.Config, devices: Sequence[str]) -> Mapping[str, str] | None:
+def pytest_ciresults_device_env(
+    config: pytest.Config, devices: Sequence[str]
+) -> Mapping[str, str] | None:
     """Return the environment variables that show a process exactly ``devices``."""
 
 
@@ -33,7 +35,9 @@ def pytest_ciresults_device_healthy(config: pytest.Config, device: str, host: st
 
 
 @pytest.hookspec(firstresult=True)
-def pytest_ciresults_memory_used(config: pytest.Config, devices: Sequence[str], pids: Sequence[int]) -> int | None:
+def pytest_ciresults_memory_used(
+    config: pytest.Config, devices: Sequence[str], pids: Sequence[int]
+) -> int | None:
     """Return the bytes that the processes ``pids`` use now, on the fullest of ``devices``. Called from a thread."""
 
 

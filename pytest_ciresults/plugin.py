@@ -45,7 +45,9 @@ def _main_process(config: pytest.Config) -> MainProcess | None:
     """None in a worker, and in a run with none of our options."""
     if _MAIN not in config.stash and not _is_worker(config) and settings_of(config).active:
         if os.name != "posix":
-            raise pytest.UsageError("the --ci-* and --golden-* options need a POSIX system; on Windows, use WSL")
+            raise pytest.UsageError(
+                "the --ci-* and --golden-* options need a POSIX system; on Windows, use WSL"
+            )
         from .controller.main_process import MainProcess
 
         config.stash[_MAIN] = MainProcess(config)
@@ -99,7 +101,9 @@ def pytest_configure(config: pytest.Config) -> None:
         if any(key.startswith("golden_") for key in settings_of(config).given):
             from .watchpoints.plugin import flags
 
-            flags.configure(config, settings_of(config), main.leaves_goldens_to_rank_0 if main else bool)
+            flags.configure(
+                config, settings_of(config), main.leaves_goldens_to_rank_0 if main else bool
+            )
         # A main process without workers runs the cases itself, and is then its own worker.
         if connection := role.configure():
             from .worker.cases import run_cases_here

@@ -9,7 +9,12 @@ from pytest_ciresults.cli import main  # noqa: E402
 from tests.harness import Call, Project  # noqa: E402
 
 settings.register_profile(
-    "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=60,
+    suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
 
@@ -18,7 +23,9 @@ settings.load_profile("seeded")
 def plain_environment(monkeypatch):
     """Tests see neither this machine's devices nor the CI job around them."""
     for name in list(os.environ):
-        if name.startswith(("GITHUB_", "PYTEST_", "COV_")) or name.endswith(("VISIBLE_DEVICES", "AFFINITY_MASK")):
+        if name.startswith(("GITHUB_", "PYTEST_", "COV_")) or name.endswith(
+            ("VISIBLE_DEVICES", "AFFINITY_MASK")
+        ):
             monkeypatch.delenv(name)
     for name in (
         "DEVICE_ID",
@@ -60,7 +67,11 @@ def ciresults(capsys, tmp_path, monkeypatch):
 
 
 def pytest_addoption(parser):
-    parser.addoption("--every-variant", action="store_true", help="Run every parameter of the tests that start pytest.")
+    parser.addoption(
+        "--every-variant",
+        action="store_true",
+        help="Run every parameter of the tests that start pytest.",
+    )
 
 
 def pytest_collection_modifyitems(config, items):
@@ -70,6 +81,10 @@ def pytest_collection_modifyitems(config, items):
         name = item.nodeid.partition("[")[0]
         (others if name in seen and "project" in item.fixturenames else kept).append(item)
         seen.add(name)
-    if others and not (config.getoption("every_variant") or config.getoption("keyword") or "[" in "".join(config.args)):
+    if others and not (
+        config.getoption("every_variant")
+        or config.getoption("keyword")
+        or "[" in "".join(config.args)
+    ):
         config.hook.pytest_deselected(items=others)
         items[:] = kept

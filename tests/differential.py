@@ -20,10 +20,27 @@ DECORATORS = [
     "@pytest.mark.xfail",
     "@pytest.mark.xdist_group('db')",
 ]
-BODIES = ["pass"] * 6 + ["assert False", "pytest.skip('never')", "if count() < 2: pytest.skip('needs 2')"]
-BODIES += ["pytest.importorskip('not_installed')", "if count() < 2: pytest.xfail('needs 2')\nassert False"]
+BODIES = ["pass"] * 6 + [
+    "assert False",
+    "pytest.skip('never')",
+    "if count() < 2: pytest.skip('needs 2')",
+]
+BODIES += [
+    "pytest.importorskip('not_installed')",
+    "if count() < 2: pytest.xfail('needs 2')\nassert False",
+]
 BODIES += ["if count() == 0: pytest.skip('needs 1')\nassert False"]
-WORKERS = ["", "", "-n1", "-n0", "-n6", "--dist=load", "--dist=worksteal", "--dist=loadfile", "--dist=loadscope"]
+WORKERS = [
+    "",
+    "",
+    "-n1",
+    "-n0",
+    "-n6",
+    "--dist=load",
+    "--dist=worksteal",
+    "--dist=loadfile",
+    "--dist=loadscope",
+]
 # None of these may change a verdict.
 OPTIONS = [
     "--ci-timeout=80",
@@ -57,7 +74,9 @@ def conftest(chance):
         parts.append("def pytest_collection_finish(): time.sleep(0.7 if count() > 1 else 0)")
     for scope in SCOPES:
         for name, params in ((f"{scope}_plain", None), (f"{scope}_varied", ["a", "b"])):
-            deed = chance.choice(["pass"] * 8 + ["raise RuntimeError", "if count() < 2: pytest.skip('needs 2')"])
+            deed = chance.choice(
+                ["pass"] * 8 + ["raise RuntimeError", "if count() < 2: pytest.skip('needs 2')"]
+            )
             parts.append(
                 f"@pytest.fixture(scope={scope!r}, params={params})\n"
                 f"def {name}(request):\n    time.sleep({chance.choice([0, 0.03])})\n    {deed}\n    yield"
@@ -66,7 +85,9 @@ def conftest(chance):
 
 
 def case(chance, name, in_class):
-    fixtures = [f"{chance.choice(SCOPES)}_{chance.choice(['plain', 'plain', 'varied'])}" for _ in range(2)]
+    fixtures = [
+        f"{chance.choice(SCOPES)}_{chance.choice(['plain', 'plain', 'varied'])}" for _ in range(2)
+    ]
     arguments = ["self"] * in_class + sorted(set(fixtures[: chance.randint(0, 2)]))
     lines = [chance.choice(DECORATORS)] * (chance.random() < 0.3)
     if chance.random() < 0.15:
@@ -74,8 +95,13 @@ def case(chance, name, in_class):
         lines.append(f"@pytest.mark.parametrize('world', {worlds})")
         arguments.append("world")
     if chance.random() < 0.15:
-        lines.append(f"@pytest.mark.ci_needs({chance.choice(['isolate=True', 'devices=0', 'retries=1'])})")
-    lines += [f"def {name}({', '.join(arguments)}):", f"    time.sleep({chance.choice([0, 0, 0.05])})"]
+        lines.append(
+            f"@pytest.mark.ci_needs({chance.choice(['isolate=True', 'devices=0', 'retries=1'])})"
+        )
+    lines += [
+        f"def {name}({', '.join(arguments)}):",
+        f"    time.sleep({chance.choice([0, 0, 0.05])})",
+    ]
     return [*lines, *body(chance)]
 
 
@@ -91,18 +117,36 @@ def module(chance, number):
         lines += case(chance, f"test_{n}", in_class=False)
     if chance.random() < 0.5:
         lines.append("class TestGroup:")
-        lines += [f"    {line}" for n in range(3) for line in case(chance, f"test_{n}", in_class=True)]
+        lines += [
+            f"    {line}" for n in range(3) for line in case(chance, f"test_{n}", in_class=True)
+        ]
     if chance.random() < 0.4:
-        lines += ["class TestUnit(unittest.TestCase):", "    @classmethod", "    def setUpClass(cls): cls.ready = True"]
-        lines += [f"    def test_{n}(self): assert self.ready; time.sleep({0.02 * n})" for n in range(3)]
+        lines += [
+            "class TestUnit(unittest.TestCase):",
+            "    @classmethod",
+            "    def setUpClass(cls): cls.ready = True",
+        ]
+        lines += [
+            f"    def test_{n}(self): assert self.ready; time.sleep({0.02 * n})" for n in range(3)
+        ]
     # In both pairs, the slower case is right only after the quicker one, in the same process.
     if chance.random() < 0.5:
         lines += ["@pytest.mark.dependency()", "def test_needed():", *body(chance)]
-        lines += ["@pytest.mark.dependency(depends=['test_needed'])", "def test_dependent(): time.sleep(0.1); assert 0"]
+        lines += [
+            "@pytest.mark.dependency(depends=['test_needed'])",
+            "def test_dependent(): time.sleep(0.1); assert 0",
+        ]
     if chance.random() < 0.5:
-        first, second = chance.choice([(f"{2 * number}", f"{2 * number + 1}"), ("", "after='test_writes'")])
-        lines += [f"@pytest.mark.order({second})", "def test_reads(): time.sleep(0.1); assert STATE"]
-        lines += [f"@pytest.mark.order({first})"] * bool(first) + ["def test_writes(): STATE.append(1)"]
+        first, second = chance.choice(
+            [(f"{2 * number}", f"{2 * number + 1}"), ("", "after='test_writes'")]
+        )
+        lines += [
+            f"@pytest.mark.order({second})",
+            "def test_reads(): time.sleep(0.1); assert STATE",
+        ]
+        lines += [f"@pytest.mark.order({first})"] * bool(first) + [
+            "def test_writes(): STATE.append(1)"
+        ]
     return "\n".join(lines) + "\n"
 
 
@@ -110,7 +154,10 @@ def verdicts(project):
     """By pytest's own JUnit file, so that our recorder is not the judge of itself."""
     cases = list(ElementTree.parse(project.path / "junit.xml").iter("testcase"))
     found = {
-        (each.get("classname"), each.get("name")): [(child.tag, child.get("type")) for child in each] for each in cases
+        (each.get("classname"), each.get("name")): [
+            (child.tag, child.get("type")) for child in each
+        ]
+        for each in cases
     }
     assert len(found) == len(cases), "a case ran twice"
     return found
@@ -132,7 +179,10 @@ def compare_with_plain_pytest(project, seed):
     chance = random.Random(seed)
     project.env = {"CUDA_VISIBLE_DEVICES": "0,1,2"}
     project.plugins = ["pytest_order", "dependency"]
-    project.write(conftest=conftest(chance), **{f"test_m{n}": module(chance, n) for n in range(chance.randint(2, 4))})
+    project.write(
+        conftest=conftest(chance),
+        **{f"test_m{n}": module(chance, n) for n in range(chance.randint(2, 4))},
+    )
     status = project.run("-pno:ciresults", "--junitxml=junit.xml", "-pno:cacheprovider").status
     expected, expected_files = verdicts(project), reported(project)
     options = random_options(chance)

@@ -22,7 +22,9 @@ from pytest_ciresults.util.schemas import load_schema
 
 REPOSITORY = Path(__file__).parents[1]
 SHARED = REPOSITORY.parent / "shared" / "data"
-needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the reference data is not beside this checkout")
+needs_shared = pytest.mark.skipif(
+    not SHARED.is_dir(), reason="the reference data is not beside this checkout"
+)
 
 PATIENCE = 90
 OPTIONAL_PLUGINS = (
@@ -122,7 +124,9 @@ class Project:
     def write(self, **modules):
         for name, source in modules.items():
             prelude = "" if name == "kit" else "import pytest; from kit import *\n"
-            self.write_file(f"{name.replace('__', '/')}.py", prelude + textwrap.dedent(source).lstrip("\n"))
+            self.write_file(
+                f"{name.replace('__', '/')}.py", prelude + textwrap.dedent(source).lstrip("\n")
+            )
 
     def write_file(self, name, text):
         path = self.path / name
@@ -160,15 +164,21 @@ class Project:
 
     def start(self, *arguments, **options):
         # Without /dev/nvidiactl and its kin counting, a GPU machine behaves like any other.
-        platform = [] if any((self.path / "bin").iterdir()) or self.env else ["-o", "ci_platform=cpu"]
-        return self.spawn(sys.executable, "-m", "pytest", *platform, *map(str, arguments), **options)
+        platform = (
+            [] if any((self.path / "bin").iterdir()) or self.env else ["-o", "ci_platform=cpu"]
+        )
+        return self.spawn(
+            sys.executable, "-m", "pytest", *platform, *map(str, arguments), **options
+        )
 
     def finish(self, process):
         try:
             process.wait(PATIENCE)
         except subprocess.TimeoutExpired:
             pytest.fail(f"pytest hung:\n{process.log.read_text()}")
-        outcome = Outcome(process.returncode, process.log.read_text(encoding="utf-8", errors="replace"))
+        outcome = Outcome(
+            process.returncode, process.log.read_text(encoding="utf-8", errors="replace")
+        )
         if not self.is_quiet:
             print(outcome.output)
         return outcome
@@ -195,7 +205,11 @@ class Project:
 
     def run_rows(self, name="out.csv"):
         """The results of the rows that stand for whole runs."""
-        return [row["Result"] for row in read_rows(self.path / name) if row["Case Name"] == "(ciresults)"]
+        return [
+            row["Result"]
+            for row in read_rows(self.path / name)
+            if row["Case Name"] == "(ciresults)"
+        ]
 
     def column(self, title, name="out.csv"):
         """One column by test name, which must be unique."""
@@ -208,7 +222,9 @@ class Project:
         return self.column("Result", name)
 
     def journal(self, event=None, name="out.journal.jsonl"):
-        lines = [json.loads(line) for line in (self.path / name).read_text(encoding="utf-8").splitlines()]
+        lines = [
+            json.loads(line) for line in (self.path / name).read_text(encoding="utf-8").splitlines()
+        ]
         chosen = [line for line in lines if event in (None, line["event"])]
         for line in chosen:
             validator("journal").validate(line)
@@ -216,7 +232,9 @@ class Project:
 
     def ending(self, test):
         """The journal's end line for the test of this name."""
-        number = next(line["case"] for line in self.journal("start") if line["nodeid"].endswith(f"::{test}"))
+        number = next(
+            line["case"] for line in self.journal("start") if line["nodeid"].endswith(f"::{test}")
+        )
         return next(line for line in self.journal("end") if line["case"] == number)
 
     def message(self, test):

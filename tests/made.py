@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from pytest_ciresults import Attempt, Run
 from pytest_ciresults.results.journal.lines import journal_path
-from pytest_ciresults.results.live import LiveFiles
 from pytest_ciresults.results.records import Start
+from pytest_ciresults.results.writer import ResultWriter
 from pytest_ciresults.util.text import storable
 
 NOON = 1736251200.0  # 2025-01-07 12:00 UTC
@@ -17,10 +17,20 @@ def case(name, result="pass", seconds=1.0, device="0", message="", level="level0
     return name, result, seconds, tuple(device.split("+")), message, level, retried
 
 
-def write_run(path, *cases, at=0.0, label=None, shard=None, status="as pytest", bare=False, ip="10_0_0_1", **more):
+def write_run(
+    path,
+    *cases,
+    at=0.0,
+    label=None,
+    shard=None,
+    status="as pytest",
+    bare=False,
+    ip="10_0_0_1",
+    **more,
+):
     """Each case starts when its devices are free. A ``status`` of None leaves the run unfinished."""
     run = replace(Run(f"run{next(_RUN_IDS)}", NOON + at, 0, label=label), **more)
-    files = LiveFiles(path, run)
+    files = ResultWriter(path, run)
     for host in run.hosts:
         files.host(host)
     files.selected(len(cases), shard)
@@ -29,8 +39,21 @@ def write_run(path, *cases, at=0.0, label=None, shard=None, status="as pytest", 
         began = max(free.get(device, run.start) for device in devices)
         free.update(dict.fromkeys(devices, ended := round(began + seconds, 3)))
         nodeid = storable(name if ".py::" in name else f"tests/test_a.py::{name}")
-        start = Start(number, began, nodeid, nodeid.partition("::")[0], 3, level, ip, "CPU_X86", devices, "gw0")
-        attempts = (Attempt("fail", message="first try"),) * retried + (Attempt(result, 0, seconds, 0, message),)
+        start = Start(
+            number,
+            began,
+            nodeid,
+            nodeid.partition("::")[0],
+            3,
+            level,
+            ip,
+            "CPU_X86",
+            devices,
+            "gw0",
+        )
+        attempts = (Attempt("fail", message="first try"),) * retried + (
+            Attempt(result, 0, seconds, 0, message),
+        )
         record = start.ended(ended, attempts, seconds, run.utc_offset)
         files.started(start)
         files.ended(record)

@@ -34,7 +34,11 @@ class Fixtures:
         """Yields the key and the cost of each fixture that the case must set up."""
         module = self.jobs[case].module
         needed = [self.fixtures[each] for each in self.jobs[case].fixtures]
-        self.held = {name: key for name, key in self.held.items() if "::" not in key or key.startswith(f"{module}::")}
+        self.held = {
+            name: key
+            for name, key in self.held.items()
+            if "::" not in key or key.startswith(f"{module}::")
+        }
         for fixture in needed:
             if self.held.get(fixture.name) != fixture.key:
                 self.held[fixture.name] = fixture.key
@@ -52,7 +56,9 @@ class Simulation:
     held = frozenset()
     startup = 0.0
 
-    def __init__(self, jobs, seconds, hosts, slots, *, fixtures=(), fixture_seconds=None, seed=0, mishaps=0.0):
+    def __init__(
+        self, jobs, seconds, hosts, slots, *, fixtures=(), fixture_seconds=None, seed=0, mishaps=0.0
+    ):
         self.jobs, self.seconds, self.slots, self.mishaps = jobs, seconds, slots, mishaps
         self.fixtures, self.fixture_seconds = fixtures, fixture_seconds or {}
         self.chance = random.Random(seed)
@@ -61,7 +67,13 @@ class Simulation:
         self.now, self.agenda, self.order = 0.0, [], itertools.count()
         self.batches = [deque() for _ in slots]
         self.worker_in, self.asking, self.leaving = {}, set(), set()
-        self.runs, self.workers, self.retried, self.retired, self.locked = [], [], Counter(), {}, set()
+        self.runs, self.workers, self.retried, self.retired, self.locked = (
+            [],
+            [],
+            Counter(),
+            {},
+            set(),
+        )
         self.setups = Counter()
 
     def after(self, seconds, *call):
@@ -72,7 +84,11 @@ class Simulation:
 
     def play(self):
         self.tell(events.Tick())
-        self.after(0, self.tell, events.Planned(self.jobs, self.fixtures, self.startup, self.deadline, self.held))
+        self.after(
+            0,
+            self.tell,
+            events.Planned(self.jobs, self.fixtures, self.startup, self.deadline, self.held),
+        )
         while self.agenda or not self.planner.is_over:
             if not self.agenda:
                 self.after(0.1, self.tell, events.Tick())
@@ -101,11 +117,14 @@ class Simulation:
     def on_startworker(self, slot):
         assert slot not in self.worker_in
         assert not self.locking or self.slots[slot].device in {*self.locked, (0, NO_DEVICE)}
-        self.worker_in[slot] = len(self.workers), Fixtures(self.jobs, self.fixtures, self.fixture_seconds)
+        self.worker_in[slot] = (
+            len(self.workers),
+            Fixtures(self.jobs, self.fixtures, self.fixture_seconds),
+        )
         self.workers.append([self.slots[slot].device, self.now, None])
         self.after(self.startup + self.delay(), self.go_on, slot)
 
-    def on_give(self, slot, cases, recallable, alone):
+    def on_give(self, slot, cases, stealable, alone):
         self.asking.remove(slot)
         self.batches[slot] += cases
         self.after(0, self.go_on, slot)
@@ -119,7 +138,7 @@ class Simulation:
     def on_recall(self, slot, number, all_or_none):
         batch = self.batches[slot]
         number = 0 if all_or_none and len(batch) < number else min(number, len(batch))
-        self.tell(events.Recalled(slot, len([batch.pop() for _ in range(number)])))
+        self.tell(events.Stolen(slot, len([batch.pop() for _ in range(number)])))
 
     def on_startfresh(self, reservation):
         if not reservation.cases:
@@ -136,14 +155,20 @@ class Simulation:
     def collect_beside(self, hosts, seconds, revised):
         """An all-devices collection that takes ``seconds``, and then changes the jobs in ``revised``."""
         self.collection_seconds, self.revised = seconds, revised
-        self.planner = Planner(hosts, self.slots, self.locking, events.Reservation((), 0, tuple(hosts[0])))
+        self.planner = Planner(
+            hosts, self.slots, self.locking, events.Reservation((), 0, tuple(hosts[0]))
+        )
 
     def collection_ends(self, reservation):
         self.tell(events.Revised(self.revised))
         self.after(self.delay(), self.tell, events.FreshGone(reservation))
 
     def fresh_ends(self, reservation, devices):
-        retry = self.recover(reservation.cases[0], devices[0]) if self.chance.random() < self.mishaps else None
+        retry = (
+            self.recover(reservation.cases[0], devices[0])
+            if self.chance.random() < self.mishaps
+            else None
+        )
         self.tell(events.FreshGone(reservation, (), retry))
 
     def go_on(self, slot, after_failure=False):
@@ -168,7 +193,9 @@ class Simulation:
             self.after(spent, self.tell, events.FixtureUsed(slot, key, seconds))
         spent += self.seconds[case]
         self.runs.append(Ran(case, (self.slots[slot].device,), self.now, self.now + spent, worker))
-        self.after(spent, self.crash if self.chance.random() < self.mishaps else self.end, slot, case)
+        self.after(
+            spent, self.crash if self.chance.random() < self.mishaps else self.end, slot, case
+        )
 
     def end(self, slot, case):
         """As in a real worker, the question for more cases comes before the end of the case."""
@@ -190,7 +217,7 @@ class Simulation:
     def recover(self, case, device):
         if self.chance.random() < 0.2 and device != self.slots[0].device:
             self.retired.setdefault(device, self.now)
-            self.tell(events.Retire(device))
+            self.tell(events.DeviceFailed(device))
         if self.chance.random() < 0.5:
             self.retried[case] += 1
             return NextAttempt(case, self.retried[case] + 1, frozenset([device]))
@@ -241,7 +268,9 @@ class SharedSimulation(Simulation):
     def ask(self, slot, after_failure):
         if slot not in self.in_teardown:
             self.hold(slot)
-        self.tell(events.Asked(slot, after_failure=after_failure, can_wait=slot not in self.in_teardown))
+        self.tell(
+            events.Asked(slot, after_failure=after_failure, can_wait=slot not in self.in_teardown)
+        )
 
 
 def one_host(jobs, devices, seconds=None, kind=Simulation, **options):
@@ -252,7 +281,9 @@ def one_host(jobs, devices, seconds=None, kind=Simulation, **options):
 
 def planned(jobs, devices=2, fixtures=()):
     """A planner whose workers have been started, for a test that tells it the events itself."""
-    planner = Planner([[str(n) for n in range(devices)]], [Slot((0, str(n))) for n in range(devices)])
+    planner = Planner(
+        [[str(n) for n in range(devices)]], [Slot((0, str(n))) for n in range(devices)]
+    )
     planner.handle(events.Tick(), 0)
     planner.handle(events.Planned(jobs, fixtures), 0)
     return planner

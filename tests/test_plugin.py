@@ -48,10 +48,15 @@ HOOKS = """
 )
 def test_the_command_line_wins_over_hooks_and_hooks_over_the_ini_file(project, arguments, expected):
     project.ini("ci_devices = 0-3", "ci_env_ip = 1.1.1.1", "ci_env_type = FROM_INI")
-    project.write(conftest=HOOKS, test_hooks="def test_smoke(): note('ran', saw=os.environ['TPU_VISIBLE'])")
+    project.write(
+        conftest=HOOKS, test_hooks="def test_smoke(): note('ran', saw=os.environ['TPU_VISIBLE'])"
+    )
     outcome = project.record(*arguments.split())
     (row,) = project.rows()
-    assert (row["Environment IP"], row["Env Type"], row["Device ID"], row["Case Level"]) == (*expected, "smoke")
+    assert (row["Environment IP"], row["Env Type"], row["Device ID"], row["Case Level"]) == (
+        *expected,
+        "smoke",
+    )
     assert project.notes("ran")[0]["saw"] == expected[2]
     (finished,) = project.notes("finished")
     assert (finished["case"], finished["worker"]) == (["test_smoke", "pass", [expected[2]]], False)
@@ -59,7 +64,12 @@ def test_the_command_line_wins_over_hooks_and_hooks_over_the_ini_file(project, a
 
 
 def test_ini_keys_work_alone(project):
-    project.ini("ci_csv = results/out.csv", "ci_devices = 6", "ci_env_ip = 1.2.3.4", "ci_env_type = FROM_INI")
+    project.ini(
+        "ci_csv = results/out.csv",
+        "ci_devices = 6",
+        "ci_env_ip = 1.2.3.4",
+        "ci_env_type = FROM_INI",
+    )
     project.write(test_one="def test_one(): pass")
     assert project.run().status == 0
     assert list(project.rows("results/out.csv")[0].values())[:3] == ["1_2_3_4", "FROM_INI", "6"]
@@ -67,7 +77,10 @@ def test_ini_keys_work_alone(project):
 
 @pytest.mark.parametrize("mode", ["-n0", "-n2"])
 def test_a_hook_that_loads_too_late_is_reported(project, mode):
-    project.write(deep__conftest="def pytest_ciresults_devices(): return [1]", deep__test_one="def test_one(): pass")
+    project.write(
+        deep__conftest="def pytest_ciresults_devices(): return [1]",
+        deep__test_one="def test_one(): pass",
+    )
     outcome = project.record(mode, "-Werror")
     assert "pytest_ciresults_devices is not used" in outcome.output
     assert [line["file"] for line in project.journal("warning")] == ["deep/conftest.py"]

@@ -37,10 +37,17 @@ SUITE = """
 
 def test_a_pytorch_suite_has_the_right_verdicts_in_a_first_and_a_second_run(project):
     project.write(test_model=SUITE)
-    passing = ["test_loader", *(f"test_forward[{width}-{batch}]" for width in (4, 8) for batch in (1, 2, 3))]
+    passing = [
+        "test_loader",
+        *(f"test_forward[{width}-{batch}]" for width in (4, 8) for batch in (1, 2, 3)),
+    ]
     for _ in range(2):
         project.record("--ci-devices=0-1", status=1)
-        assert project.results() == {**dict.fromkeys(passing, "pass"), "test_wrong": "fail", "test_segfault": "crash"}
+        assert project.results() == {
+            **dict.fromkeys(passing, "pass"),
+            "test_wrong": "fail",
+            "test_segfault": "crash",
+        }
         assert "SIGSEGV" in project.message("test_segfault")
     loads = [(note["pid"], note["width"]) for note in project.notes("loaded")]
     assert len(loads) == len(set(loads)), "a worker loaded one model twice"
@@ -73,7 +80,9 @@ VERDICTS = {"test_sum": "pass", "test_wrong_on_one": "fail", "test_slow_on_the_o
 
 
 def test_pytorch_ranks_are_forked_from_one_template(project):
-    leaves_the_other_waiting = "    def test_barrier():\n        dist.get_rank() and die()\n        dist.barrier()"
+    leaves_the_other_waiting = (
+        "    def test_barrier():\n        dist.get_rank() and die()\n        dist.barrier()"
+    )
     project.write(test_collectives=COLLECTIVES + leaves_the_other_waiting)
     project.record("--ci-devices=0-3", "--ci-preload=torch", status=1)
     assert project.results() == {**VERDICTS, "test_barrier": "crash"}
@@ -91,14 +100,23 @@ def test_pytorch_is_not_forked_once_it_has_started_its_thread_pool(project):
 
 def test_pytorchs_own_launcher_gives_one_row_for_each_case(project, ciresults):
     project.write(test_collectives=COLLECTIVES)
-    torchrun = ("-m", "torch.distributed.run", "--nnodes=1", "--nproc-per-node=2", "--rdzv-backend=static")
+    torchrun = (
+        "-m",
+        "torch.distributed.run",
+        "--nnodes=1",
+        "--nproc-per-node=2",
+        "--rdzv-backend=static",
+    )
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = ("--master-addr=127.0.0.1", f"--master-port={free.getsockname()[1]}")
     own = ("-m", "pytest", "--ci-csv=out.csv", "--ci-platform=cpu")
     assert project.finish(project.spawn(sys.executable, *torchrun, *address, *own)).status == 1
     assert (project.results(), set(project.column("Device ID").values())) == (VERDICTS, {"0+1"})
     assert project.message("test_wrong_on_one").startswith("rank 1: ")
-    assert (ciresults("validate", "out.csv").status, ciresults("summary", "out.csv").status) == (0, 1)
+    assert (ciresults("validate", "out.csv").status, ciresults("summary", "out.csv").status) == (
+        0,
+        1,
+    )
 
 
 def test_the_pytorch_example_passes(project):

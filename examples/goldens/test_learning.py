@@ -20,16 +20,25 @@ def train_step(weights, inputs, targets, frozen):
         "hidden.weight": inputs.T @ (error @ weights["output.weight"].T * (1 - hidden**2)),
         "output.weight": hidden.T @ error,
     }
-    return {name: value - 0.1 * gradients[name] * (name != f"{frozen}.weight") for name, value in weights.items()}
+    return {
+        name: value - 0.1 * gradients[name] * (name != f"{frozen}.weight")
+        for name, value in weights.items()
+    }
 
 
 def test_every_layer_learns(golden_watchpoints):
     random = np.random.RandomState(0)
     inputs = random.normal(size=(32, 4))
     targets = inputs.sum(axis=1, keepdims=True)
-    weights = {"hidden.weight": random.normal(size=(4, 8)), "output.weight": random.normal(size=(8, 1))}
+    weights = {
+        "hidden.weight": random.normal(size=(4, 8)),
+        "output.weight": random.normal(size=(8, 1)),
+    }
     hits = []
     for _ in range(3):
-        previous, weights = weights, train_step(weights, inputs, targets, frozen=os.environ.get("FREEZE"))
+        previous, weights = (
+            weights,
+            train_step(weights, inputs, targets, frozen=os.environ.get("FREEZE")),
+        )
         hits += evaluate_watchpoints(WATCHPOINTS, weights, previous)
     golden_watchpoints.check(hits)

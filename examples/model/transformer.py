@@ -13,7 +13,11 @@ class Block(nn.Module):
         self.up, self.down = nn.Linear(width, 4 * width), nn.Linear(4 * width, width)
 
     def forward(self, x):
-        qkv = self.qkv(self.before_attention(x)).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
+        qkv = (
+            self.qkv(self.before_attention(x))
+            .unflatten(-1, (3, self.heads, -1))
+            .permute(2, 0, 3, 1, 4)
+        )
         attended = functional.scaled_dot_product_attention(*qkv, is_causal=True)
         x = x + self.mix(attended.transpose(1, 2).flatten(2))
         return x + self.down(functional.gelu(self.up(self.before_up(x))))
@@ -32,5 +36,7 @@ class Transformer(nn.Module):
 
 def train_step(model, optimizer, tokens):
     optimizer.zero_grad()
-    functional.cross_entropy(model(tokens[:, :-1]).flatten(0, 1), tokens[:, 1:].flatten()).backward()
+    functional.cross_entropy(
+        model(tokens[:, :-1]).flatten(0, 1), tokens[:, 1:].flatten()
+    ).backward()
     optimizer.step()

@@ -7,7 +7,14 @@ import time
 
 import pytest
 
-SECONDS = {"add": 0.1, "matmul": 0.2, "softmax": 0.15, "conv2d": 0.45, "attention": 0.6, "layer_norm": 0.25}
+SECONDS = {
+    "add": 0.1,
+    "matmul": 0.2,
+    "softmax": 0.15,
+    "conv2d": 0.45,
+    "attention": 0.6,
+    "layer_norm": 0.25,
+}
 
 
 def launch(seconds):

@@ -41,7 +41,9 @@ def build_parser() -> argparse.ArgumentParser:
         formatter_class=layout,
     )
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
-    subparsers = parser.add_subparsers(prog="ciresults", metavar="COMMAND", required=True, help=argparse.SUPPRESS)
+    subparsers = parser.add_subparsers(
+        prog="ciresults", metavar="COMMAND", required=True, help=argparse.SUPPRESS
+    )
     lines = ["Check, join and explain test results and watchpoint hits."]
     for task, names in BY_TASK.items():
         lines += ["", f"{task}:"]

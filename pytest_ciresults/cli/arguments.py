@@ -14,7 +14,7 @@ from ..util.errors import CiResultsError
 if TYPE_CHECKING:
     from ..reports.summary import Summary
     from ..results.findings import Finding
-    from ..results.legs import Results
+    from ..results.load import Results
 
 
 def path(text: str) -> Path:
@@ -29,7 +29,9 @@ def output_path(text: str) -> Path:
     return path(text)
 
 
-def add_paths(parser: argparse.ArgumentParser, what: str = "a result CSV, or a folder of them") -> None:
+def add_paths(
+    parser: argparse.ArgumentParser, what: str = "a result CSV, or a folder of them"
+) -> None:
     parser.add_argument("paths", metavar="PATH", nargs="+", type=path, help=what)
     add_spelling(parser)
 
@@ -37,34 +39,65 @@ def add_paths(parser: argparse.ArgumentParser, what: str = "a result CSV, or a f
 def add_spelling(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("where a CSV leaves it open")
     group.add_argument(
-        "--date-order", choices=("dmy", "mdy", "ymd"), help="the order of day, month and year in 01/07/25"
+        "--date-order",
+        choices=("dmy", "mdy", "ymd"),
+        help="the order of day, month and year in 01/07/25",
     )
-    group.add_argument("--decimal-mark", choices=(".", ","), metavar="MARK", help="whether 1,234 is a fraction: . or ,")
+    group.add_argument(
+        "--decimal-mark",
+        choices=(".", ","),
+        metavar="MARK",
+        help="whether 1,234 is a fraction: . or ,",
+    )
     add_encoding(group)
 
 
 def add_encoding(parser: argparse._ActionsContainer) -> None:
-    parser.add_argument("--encoding", metavar="NAME", help="read the files as gbk, cp1252 or the like")
+    parser.add_argument(
+        "--encoding", metavar="NAME", help="read the files as gbk, cp1252 or the like"
+    )
 
 
 def spelling(arguments: argparse.Namespace) -> dict[str, Any]:
-    return {"date_order": arguments.date_order, "decimal_mark": arguments.decimal_mark, "encoding": arguments.encoding}
+    return {
+        "date_order": arguments.date_order,
+        "decimal_mark": arguments.decimal_mark,
+        "encoding": arguments.encoding,
+    }
 
 
 def add_output(parser: argparse.ArgumentParser, what: str) -> None:
-    parser.add_argument("-o", "--output", metavar="FILE", type=output_path, required=True, help=what)
+    parser.add_argument(
+        "-o", "--output", metavar="FILE", type=output_path, required=True, help=what
+    )
 
 
 def add_format(parser: argparse.ArgumentParser, *choices: str) -> None:
-    parser.add_argument("--format", choices=("text", *choices), default="text", help="how to print (default: text)")
+    parser.add_argument(
+        "--format", choices=("text", *choices), default="text", help="how to print (default: text)"
+    )
 
 
 def add_gate(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("what a good run must have").add_argument
     add("--min-passed", metavar="N", type=int, help="require this many passed cases (default: 1)")
-    add("--max-skipped", metavar="N", help="allow each leg this many skipped cases, or a share such as 10%%")
-    add("--only-last", action="store_true", help="where a later run did a case again, count only the last")
-    add("--expect", metavar="LABEL", action="append", default=[], help="require this leg; repeatable")
+    add(
+        "--max-skipped",
+        metavar="N",
+        help="allow each leg this many skipped cases, or a share such as 10%%",
+    )
+    add(
+        "--only-last",
+        action="store_true",
+        help="where a later run did a case again, count only the last",
+    )
+    add(
+        "--expect",
+        metavar="LABEL",
+        action="append",
+        default=[],
+        help="require this leg; repeatable",
+    )
     parser.add_argument(
         "--artifact",
         metavar="PATH",
@@ -88,7 +121,7 @@ def summary_of(results: Results, arguments: argparse.Namespace) -> Summary:
 
 
 def results_at(paths: Any, arguments: argparse.Namespace) -> Results:
-    from ..results.legs import load_results
+    from ..results.load import load_results
     from ..results.repeats import only_last
 
     results = load_results(paths, **spelling(arguments))
@@ -99,7 +132,9 @@ def some_results(paths: Any, arguments: argparse.Namespace) -> Results:
     """For the commands that have nothing to say without a result file."""
     results = results_at(paths, arguments)
     if not results.legs:
-        raise CiResultsError(f"there is no result file in {', '.join(map(str, paths))}; check the path")
+        raise CiResultsError(
+            f"there is no result file in {', '.join(map(str, paths))}; check the path"
+        )
     tell(results.findings)
     return results
 

@@ -41,7 +41,12 @@ def write_result_of_death(folder: Path, report: pytest.TestReport) -> None:
     package = path.removesuffix(".py").replace("/", ".")
     parent, _, module = package.rpartition(".")
     full_name = f"{'.'.join([package, *classes])}#{function}"
-    labels = {"package": package, "parentSuite": parent, "suite": module, "subSuite": " > ".join(classes)}
+    labels = {
+        "package": package,
+        "parentSuite": parent,
+        "suite": module,
+        "subSuite": " > ".join(classes),
+    }
     now = time.time()
     text = str(report.longrepr)
     result = {

@@ -37,5 +37,7 @@ class _Receiver:
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> Generator[None, None, None]:
         if fields := vars(report).pop(_SCENARIO, None):
-            self._reporting.test_report_context_registry[report] = self._reporting.ReportContext(**json.loads(fields))
+            self._reporting.test_report_context_registry[report] = self._reporting.ReportContext(
+                **json.loads(fields)
+            )
         return (yield)

@@ -19,7 +19,12 @@ import pytest
 from .table import PluginUse, complaint, patch
 
 _RESULTS = "ciresults_benchmarks"
-_ASKS_FOR_RESULTS = ("benchmark_compare_fail", "benchmark_save", "benchmark_autosave", "benchmark_json")
+_ASKS_FOR_RESULTS = (
+    "benchmark_compare_fail",
+    "benchmark_save",
+    "benchmark_autosave",
+    "benchmark_json",
+)
 _OF_THE_FIXTURE = ("name", "fullname", "group", "param", "params", "extra_info")
 
 
@@ -78,7 +83,9 @@ class _Receiver:
     # A wrapper, so that no reporter finds the raw timings on the report.
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> Generator[None, None, None]:
-        self._config._benchmarksession.benchmarks.extend(map(_unpacked, vars(report).pop(_RESULTS, ())))
+        self._config._benchmarksession.benchmarks.extend(
+            map(_unpacked, vars(report).pop(_RESULTS, ()))
+        )
         return (yield)
 
 
@@ -86,7 +93,9 @@ def _packed(benchmark: Any) -> dict[str, Any]:
     """A parameter can be any object, so the description goes as the plugin would write it to a file."""
     profile = benchmark.cprofile_stats
     return {
-        "description": import_module("pytest_benchmark.utils").safe_dumps(benchmark.as_dict(stats=False)),
+        "description": import_module("pytest_benchmark.utils").safe_dumps(
+            benchmark.as_dict(stats=False)
+        ),
         "iterations": benchmark.iterations,
         "timings": [float(each) for each in benchmark.stats.data],
         "has_error": benchmark.has_error,
@@ -98,7 +107,11 @@ def _unpacked(packed: dict[str, Any]) -> Any:
     description = json.loads(packed["description"])
     fixture = SimpleNamespace(**{name: description[name] for name in _OF_THE_FIXTURE})
     fixture.has_error = packed["has_error"]
-    fixture.cprofile_stats = packed["profile"] and SimpleNamespace(stats=marshal.loads(packed["profile"]))
-    benchmark = import_module("pytest_benchmark.stats").Metadata(fixture, packed["iterations"], description["options"])
+    fixture.cprofile_stats = packed["profile"] and SimpleNamespace(
+        stats=marshal.loads(packed["profile"])
+    )
+    benchmark = import_module("pytest_benchmark.stats").Metadata(
+        fixture, packed["iterations"], description["options"]
+    )
     benchmark.stats.data.extend(packed["timings"])
     return benchmark

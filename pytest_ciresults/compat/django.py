@@ -8,7 +8,9 @@ from collections.abc import Sequence
 import pytest
 
 _ROLLS_BACK, _EMPTIES_TABLES = 0, 1
-_TRANSACTIONAL_FIXTURES = frozenset({"transactional_db", "django_db_reset_sequences", "live_server"})
+_TRANSACTIONAL_FIXTURES = frozenset(
+    {"transactional_db", "django_db_reset_sequences", "live_server"}
+)
 
 
 def database_stages(items: Sequence[pytest.Item]) -> dict[pytest.Item, int]:
@@ -24,11 +26,15 @@ def _stage_of(item: pytest.Item) -> int | None:
         return _ROLLS_BACK if issubclass(test_class, django_test.TestCase) else _EMPTIES_TABLES
     fixtures = getattr(item, "fixturenames", ())
     mark = item.get_closest_marker("django_db")
-    if _TRANSACTIONAL_FIXTURES.intersection(fixtures) or (mark and _is_transactional(*mark.args, **mark.kwargs)):
+    if _TRANSACTIONAL_FIXTURES.intersection(fixtures) or (
+        mark and _is_transactional(*mark.args, **mark.kwargs)
+    ):
         return _EMPTIES_TABLES
     return _ROLLS_BACK if mark or "db" in fixtures else None
 
 
-def _is_transactional(transaction: bool = False, reset_sequences: bool = False, *_: object, **__: object) -> bool:
+def _is_transactional(
+    transaction: bool = False, reset_sequences: bool = False, *_: object, **__: object
+) -> bool:
     """It takes the arguments of the ``django_db`` mark."""
     return transaction or reset_sequences

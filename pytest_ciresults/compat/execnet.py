@@ -18,7 +18,9 @@ Channel = Any
 Group = Any
 
 TIME_TO_PREPARE = 60.0
-TIME_TO_DISMISS = 25.0  # a guardian gives its worker 10 s to exit, and takes up to 10 s to kill its family
+TIME_TO_DISMISS = (
+    25.0  # a watchdog gives its worker 10 s to exit, and takes up to 10 s to kill its family
+)
 TIME_FOR_LAST_WORDS = 1.0  # a stray process may hold a dead worker's connection open for ever
 
 # It runs before xdist has set up sys.path, so it can import nothing of ours. The plugin picks up what it leaves.
@@ -111,8 +113,12 @@ def connection_errors() -> tuple[type[Exception], ...]:
 
 def is_from_connection(error: BaseException) -> bool:
     """A user's hook can raise the same kinds of error as a connection does."""
-    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__))
-    return isinstance(error, connection_errors()) and any(name.startswith("execnet.") for name in modules)
+    modules = (
+        frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__)
+    )
+    return isinstance(error, connection_errors()) and any(
+        name.startswith("execnet.") for name in modules
+    )
 
 
 def dismiss(group: Group, gateway: Gateway, then: Callable[[int | None], None]) -> None:
@@ -125,13 +131,15 @@ def dismiss(group: Group, gateway: Gateway, then: Callable[[int | None], None]) 
     def end() -> None:
         with suppress(*connection_errors(), ValueError):
             gateway.exit()
-            if works(Use.GUARDIANS):
+            if works(Use.WATCHDOGS):
                 # The group would wait for it again at the end of the run, with no limit if its host is lost.
                 group._gateways_to_join.remove(gateway)
                 if gateway.spec.socket or gateway.spec.via:
                     gateway.join()  # the process is not our child, so the connection's end is the only sign
                 code = gateway._io.wait()
-                status[0] = None if code and gateway.spec.ssh else code  # ssh's own status says nothing of a signal
+                status[0] = (
+                    None if code and gateway.spec.ssh else code
+                )  # ssh's own status says nothing of a signal
                 gateway.join(TIME_FOR_LAST_WORDS)
 
     def end_in_time() -> None:
@@ -157,7 +165,9 @@ def workers_inherit(descriptor: int) -> None:
     from execnet.gateway_io import Popen2IOMaster
 
     def start(io: Any, args: list[str], execmodel: Any) -> None:
-        io.popen = subprocess.Popen(args, stdin=subprocess.PIPE, stdout=subprocess.PIPE, pass_fds=[descriptor])
+        io.popen = subprocess.Popen(
+            args, stdin=subprocess.PIPE, stdout=subprocess.PIPE, pass_fds=[descriptor]
+        )
         Popen2IO.__init__(io, io.popen.stdin, io.popen.stdout, execmodel)
 
     patch(Popen2IOMaster, "__init__", start)
@@ -180,7 +190,7 @@ def end_despite_lost_hosts(group: Group) -> None:
 
 def break_connection(group: Group, gateway: Gateway) -> None:
     """Make a connection that has fallen silent fail, so that all who wait on it get an error."""
-    if not works(Use.GUARDIANS):
+    if not works(Use.WATCHDOGS):
         return
     while gateway.spec.via and gateway.spec.via in group:
         gateway = group[gateway.spec.via]

@@ -69,7 +69,11 @@ def regressions_get_own_index(config: pytest.Config) -> None:
     """pytest-regressions names its index after the worker's number, which an earlier process may have had."""
     if works(PluginUse.REGRESSION_INDEX):
         recorder = config.stash[import_module("pytest_regressions._artifacts")._RECORDER_KEY]
-        patch(recorder, "_index", recorder._index.with_stem(f"{recorder._index.stem}-{uuid.uuid4().hex[:8]}"))
+        patch(
+            recorder,
+            "_index",
+            recorder._index.with_stem(f"{recorder._index.stem}-{uuid.uuid4().hex[:8]}"),
+        )
 
 
 def _coverage(config: pytest.Config) -> Any:

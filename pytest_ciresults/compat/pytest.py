@@ -17,7 +17,9 @@ from .table import Use, patch, works
 def own_command_line(config: pytest.Config) -> argparse.Namespace:
     """Parsing the command line alone is the only way to tell its options from inherited ones."""
     if not works(Use.OWN_OPTIONS):
-        return argparse.Namespace(override_ini=None)  # it then takes none of ours, and harms no other run's files
+        return argparse.Namespace(
+            override_ini=None
+        )  # it then takes none of ours, and harms no other run's files
     return config._parser.parse_known_args([str(each) for each in config.invocation_params.args])
 
 
@@ -26,13 +28,21 @@ def changed_options(config: pytest.Config) -> dict[str, object]:
     if not works(Use.OWN_OPTIONS):
         return {"arguments": config.invocation_params.args}
     parser = config._parser
-    declared = [option for group in (*parser._groups, parser._anonymous) for option in group.options]
-    changed: dict[str, object] = {"paths": config.option.file_or_dir} if config.option.file_or_dir else {}
+    declared = [
+        option for group in (*parser._groups, parser._anonymous) for option in group.options
+    ]
+    changed: dict[str, object] = (
+        {"paths": config.option.file_or_dir} if config.option.file_or_dir else {}
+    )
     for option in {option.dest: option for option in reversed(declared)}.values():
         attributes = option.attrs()
-        default = attributes.get("default", False if attributes.get("action") == "store_true" else None)
+        default = attributes.get(
+            "default", False if attributes.get("action") == "store_true" else None
+        )
         value = getattr(config.option, option.dest, default)
-        if str(value) != str(default):  # as text, since a value such as an array has no plain answer to ==
+        if str(value) != str(
+            default
+        ):  # as text, since a value such as an array has no plain answer to ==
             changed[max(option.names(), key=len)] = value
     return changed
 
@@ -73,7 +83,9 @@ def verdict_of_marks(item: pytest.Item) -> str | None:
 
     try:
         owners = (getattr(item, "cls", None), getattr(item, "function", None))
-        if evaluate_skip_marks(item) or any(getattr(each, "__unittest_skip__", False) for each in owners):
+        if evaluate_skip_marks(item) or any(
+            getattr(each, "__unittest_skip__", False) for each in owners
+        ):
             return "skip"
         return "xfail" if evaluate_xfail_marks(item) else None
     except (Exception, pytest.fail.Exception):
@@ -138,19 +150,25 @@ def status_after(error: BaseException) -> int:
 
 def fixture_definitions(item: pytest.Item) -> Mapping[str, Sequence[pytest.FixtureDef[Any]]]:
     """By name, with the one that applies last. The parameters of one function share this object."""
-    information = getattr(item, "_fixtureinfo", None)  # an item of another kind than a function has none
+    information = getattr(
+        item, "_fixtureinfo", None
+    )  # an item of another kind than a function has none
     return information.name2fixturedefs if information and works(Use.FIXTURES) else {}
 
 
 @contextmanager
-def late_nextitem(config: pytest.Config, choose: Callable[[], pytest.Item | None]) -> Iterator[None]:
+def late_nextitem(
+    config: pytest.Config, choose: Callable[[], pytest.Item | None]
+) -> Iterator[None]:
     """Have teardown hooks get a ``nextitem`` that is chosen only when the teardown begins."""
     from _pytest import runner
 
     original: Any = runner.call_and_report
 
     def call_and_report(item: pytest.Item, when: str, log: bool = True, **arguments: Any) -> Any:
-        if arguments.get("nextitem") is not None and item.config is config:  # a test may run a session of its own
+        if (
+            arguments.get("nextitem") is not None and item.config is config
+        ):  # a test may run a session of its own
             arguments["nextitem"] = choose()
         return original(item, when, log, **arguments)
 
@@ -183,7 +201,9 @@ def tear_down_for(item: pytest.Item, nextitem: pytest.Item | None) -> None:
 def is_subtest(report: pytest.TestReport) -> bool:
     """pytest 9 and the pytest-subtests plugin each have a class for these, and other plugins use their attribute."""
     kind = type(report)
-    return kind is not pytest.TestReport and any(base.__name__.lower() == "subtestreport" for base in kind.__mro__)
+    return kind is not pytest.TestReport and any(
+        base.__name__.lower() == "subtestreport" for base in kind.__mro__
+    )
 
 
 def subtest_name(report: pytest.TestReport) -> str:
@@ -211,14 +231,20 @@ def is_strict_xpass(report: pytest.TestReport) -> bool:
 
 def skip_reason(report: pytest.TestReport | pytest.CollectReport) -> str:
     where_and_why = report.longrepr
-    return str(where_and_why[2]).removeprefix("Skipped: ") if isinstance(where_and_why, (tuple, list)) else ""
+    return (
+        str(where_and_why[2]).removeprefix("Skipped: ")
+        if isinstance(where_and_why, (tuple, list))
+        else ""
+    )
 
 
 def traceback_places(report: pytest.TestReport) -> Iterator[tuple[str, int]]:
     for entry in getattr(getattr(report.longrepr, "reprtraceback", None), "reprentries", ()):
         if place := getattr(entry, "reprfileloc", None):
             yield str(place.path), place.lineno
-    if crash := getattr(report.longrepr, "reprcrash", None):  # all that --tb=line, no and native leave
+    if crash := getattr(
+        report.longrepr, "reprcrash", None
+    ):  # all that --tb=line, no and native leave
         yield str(crash.path), crash.lineno
 
 

@@ -46,7 +46,9 @@ class _FilteredStream:
 
 
 @contextmanager
-def filtered_output(config: pytest.Config, lets_through: Callable[[str, str], bool]) -> Iterator[None]:
+def filtered_output(
+    config: pytest.Config, lets_through: Callable[[str, str], bool]
+) -> Iterator[None]:
     """``lets_through`` gets a plugin's module, and the text that it prints or gives to the terminal reporter."""
     with ExitStack() as stack:
         if config.pluginmanager.has_plugin("terminalreporter") and works(Use.TERMINAL):

@@ -57,7 +57,9 @@ class UnusedSnapshots:
         with pytest.MonkeyPatch.context() as changed:
             if self._has_nodes and works(PluginUse.SNAPSHOT_REPORTS):
                 merge = self._session._merge_worker_reports
-                changed.setattr(self._session, "_merge_worker_reports", lambda: self._merge_all(merge))
+                changed.setattr(
+                    self._session, "_merge_worker_reports", lambda: self._merge_all(merge)
+                )
                 # It would wait for as many reports as there are slots, though a slot may never get a worker.
                 changed.setattr(option, "numprocesses", 0, raising=False)
                 # A worker does not report that --lf has kept cases out of its collection.
@@ -74,9 +76,13 @@ class UnusedSnapshots:
 
     def _has_every_case_run(self) -> bool:
         selections = [report["selected"] for report in self._session._worker_reports]
-        selections.append({nodeid: status.value for nodeid, status in self._session._selected_items.items()})
+        selections.append(
+            {nodeid: status.value for nodeid, status in self._session._selected_items.items()}
+        )
         selected = {nodeid for selection in selections for nodeid in selection}
-        return selected == {nodeid for selection in selections for nodeid, outcome in selection.items() if outcome}
+        return selected == {
+            nodeid for selection in selections for nodeid, outcome in selection.items() if outcome
+        }
 
     def _merge_all(self, merge: Callable[[], None]) -> None:
         """syrupy takes the first report's collection for the run's, and forgets the main process's own cases."""
@@ -100,7 +106,9 @@ class UnusedSnapshots:
         """Or the summary would count them, and call them deleted."""
         report = self._session.report
         if report and report.num_unused:
-            self._say("syrupy does not look for unused snapshots, as it has not heard of every case")
+            self._say(
+                "syrupy does not look for unused snapshots, as it has not heard of every case"
+            )
             report.discovered = type(report.discovered)()
             for cached in ("unused", "num_unused"):
                 vars(report).pop(cached, None)

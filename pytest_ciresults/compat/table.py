@@ -16,7 +16,7 @@ from typing import Any
 class Use(Enum):
     OWN_WORKERS = "starting workers and fresh processes"
     OWN_LOOP = "handing a worker its cases"
-    GUARDIANS = "ending a worker from outside"
+    WATCHDOGS = "ending a worker from outside"
     WAKING = "acting between xdist's events"
     MARKS = "finding the cases that need all devices"
     CAPTURE = "--ci-logs"
@@ -62,7 +62,11 @@ PARTS: dict[Use | PluginUse, dict[str, str]] = {
         _NODE: "setup putevent config channel gateway workerinput",
         # We take the events that xdist's own loop would, and its handlers show what they are called.
         _SESSION: " ".join(
-            ["nodemanager", "worker_warning_recorded", *(f"worker_{event}" for event in _EVENTS.split())]
+            [
+                "nodemanager",
+                "worker_warning_recorded",
+                *(f"worker_{event}" for event in _EVENTS.split()),
+            ]
         ),
     },
     Use.OWN_LOOP: {
@@ -71,7 +75,7 @@ PARTS: dict[Use | PluginUse, dict[str, str]] = {
         "_pytest.runner:SetupState": "stack teardown_exact",
         "_pytest.main:Session": "_setupstate",
     },
-    Use.GUARDIANS: {
+    Use.WATCHDOGS: {
         "execnet.gateway_base:BaseGateway": "_io",
         "execnet.gateway_base:Popen2IO": "infile outfile",
         "execnet.multi:Group": "_gateways_to_join",
@@ -85,15 +89,23 @@ PARTS: dict[Use | PluginUse, dict[str, str]] = {
         "_pytest.capture:FDCapture": "snap tmpfile",
     },
     Use.UNCOUNTED_KILLS: {_SESSION: "_failed_nodes_count"},
-    Use.NO_NEEDLESS_WORKERS: {_SESSION: "_active_nodes _clone_node sched shuttingdown triggershutdown"},
+    Use.NO_NEEDLESS_WORKERS: {
+        _SESSION: "_active_nodes _clone_node sched shuttingdown triggershutdown"
+    },
     Use.SENDING_TO_THE_DEAD: {_NODE: "sendcommand"},
     Use.LOST_HOSTS: {
         "execnet.multi:Group": "_gateways_to_join",
         _MANAGER: "setup_node",
         _SESSION: "_active_nodes nodemanager",
     },
-    Use.WHOLE_MESSAGES: {"execnet.gateway_base:BaseGateway": "_io", "execnet.gateway_socket:SocketIO": "write"},
-    Use.DESCRIPTORS: {"execnet.gateway_io:Popen2IOMaster": "popen", "execnet.gateway_base:Popen2IO": "infile"},
+    Use.WHOLE_MESSAGES: {
+        "execnet.gateway_base:BaseGateway": "_io",
+        "execnet.gateway_socket:SocketIO": "write",
+    },
+    Use.DESCRIPTORS: {
+        "execnet.gateway_io:Popen2IOMaster": "popen",
+        "execnet.gateway_base:Popen2IO": "infile",
+    },
     Use.SCOPE_SCHEDULERS: {
         "xdist.scheduler.loadscope:LoadScopeScheduling": "assigned_work registered_collections _pending_of _reschedule"
     },
@@ -107,7 +119,10 @@ PARTS: dict[Use | PluginUse, dict[str, str]] = {
         "pytest_cov.plugin:CovPlugin": "cov_controller start",
         "pytest_cov.engine:DistMaster": "configure_node testnodedown cov topdir",
     },
-    Use.FIXTURES: {"_pytest.python:Function": "_fixtureinfo", "_pytest.fixtures:FuncFixtureInfo": "name2fixturedefs"},
+    Use.FIXTURES: {
+        "_pytest.python:Function": "_fixtureinfo",
+        "_pytest.fixtures:FuncFixtureInfo": "name2fixturedefs",
+    },
     Use.SAVING_COVERAGE: {
         "coverage:Coverage": "_collector",
         "coverage.collector:Collector": "flush_data",
@@ -173,7 +188,9 @@ def _first_missing(use: Use | PluginUse) -> str | None:
     for place, names in PARTS[use].items():
         module, _, class_name = place.partition(":")
         try:
-            owner = getattr(import_module(module), class_name) if class_name else import_module(module)
+            owner = (
+                getattr(import_module(module), class_name) if class_name else import_module(module)
+            )
         except (ImportError, AttributeError):
             return place.replace(":", ".")
         known = {*dir(owner), *(_names_in_methods(owner) if class_name else ())}
@@ -185,12 +202,19 @@ def _first_missing(use: Use | PluginUse) -> str | None:
 
 def _names_in_methods(owner: Any) -> set[str]:
     """An instance's attributes are not on its class, but the methods that use them know their names."""
-    methods = (each for base in owner.__mro__ for each in vars(base).values() if isinstance(each, FunctionType))
+    methods = (
+        each
+        for base in owner.__mro__
+        for each in vars(base).values()
+        if isinstance(each, FunctionType)
+    )
     return {name for method in methods for name in method.__code__.co_names}
 
 
 def patch(owner: object, name: str, replacement: object) -> None:
     """Replace an attribute. Setting one that nothing reads any more would fail in silence, so this raises."""
     if not hasattr(owner, name):
-        raise AttributeError(f"pytest-ciresults cannot replace {name} of {owner!r}, which has no such attribute")
+        raise AttributeError(
+            f"pytest-ciresults cannot replace {name} of {owner!r}, which has no such attribute"
+        )
     setattr(owner, name, replacement)

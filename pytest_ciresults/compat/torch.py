@@ -25,12 +25,16 @@ def is_transformed(tensor: torch.Tensor) -> bool:
 
 
 def is_compiled_in_place(module: torch.nn.Module) -> bool:
-    return isinstance(module, torch.jit.ScriptModule) or bool(vars(module).get("_compiled_call_impl"))
+    return isinstance(module, torch.jit.ScriptModule) or bool(
+        vars(module).get("_compiled_call_impl")
+    )
 
 
 def has_compiled_forward(module: torch.nn.Module) -> bool:
     forward = inspect.getattr_static(module, "forward", None)
-    return hasattr(forward, "_torchdynamo_orig_callable") and not getattr(forward, "_torchdynamo_disable", False)
+    return hasattr(forward, "_torchdynamo_orig_callable") and not getattr(
+        forward, "_torchdynamo_disable", False
+    )
 
 
 def unnoticed() -> AbstractContextManager[Any]:
@@ -59,4 +63,8 @@ def node_number(node: Any) -> int:
 def whole_base(tensor: torch.Tensor) -> torch.Tensor | None:
     """The computed tensor of which this is a view, if the view has all its elements."""
     base = tensor._base
-    return base if base is not None and base.grad_fn is not None and base.numel() == tensor.numel() else None
+    return (
+        base
+        if base is not None and base.grad_fn is not None and base.numel() == tensor.numel()
+        else None
+    )

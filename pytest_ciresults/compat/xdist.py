@@ -65,7 +65,11 @@ class Nodes:
             name, details = event
             details.pop("node", None)
             if name in _HOOKS:
-                receive(Relayed(_HOOKS[name], {"report": details["rep"]} if "rep" in details else details))
+                receive(
+                    Relayed(
+                        _HOOKS[name], {"report": details["rep"]} if "rep" in details else details
+                    )
+                )
             elif name == "workerready":
                 node.workerinfo = {**details["workerinfo"], "id": gateway.id, "spec": gateway.spec}
                 receive(Relayed("pytest_testnodeready", {"node": node}))
@@ -76,7 +80,12 @@ class Nodes:
         node: Any = WorkerController(self._manager, gateway, self._config, translate)
         gateway.node = node
         # pytest's summary needs this of a worker, even of one that dies before it is ready.
-        node.workerinfo = {"id": gateway.id, "sysplatform": "?", "version_info": (0, 0, 0), "executable": "?"}
+        node.workerinfo = {
+            "id": gateway.id,
+            "sysplatform": "?",
+            "version_info": (0, 0, 0),
+            "executable": "?",
+        }
         node.setup()
         return node
 
@@ -95,7 +104,7 @@ def stop_status_line(config: pytest.Config) -> None:
 
 def disconnect(node: Node) -> None:
     """Have xdist take a worker for dead, although its connection is still open."""
-    if works(Use.GUARDIANS):
+    if works(Use.WATCHDOGS):
         with suppress(OSError):
             node.channel.close()
 
@@ -170,7 +179,9 @@ class XdistLoop:
                         return
                 except connection_errors() as error:
                     unreachable(node, error)
-                can_begin = can_begin and (has_collected(node) or session.sched.collection_is_completed)
+                can_begin = can_begin and (
+                    has_collected(node) or session.sched.collection_is_completed
+                )
                 if not can_begin:
                     session.triggershutdown()
                 self.end_if_last()
@@ -210,11 +221,17 @@ def mend_scope_scheduler(scheduler: Any) -> None:
     """After a crash, loadscope, loadfile and loadgroup run the same case again, or hang on a lone one."""
     if not (hasattr(scheduler, "assigned_work") and works_on(scheduler, Use.SCOPE_SCHEDULERS)):
         return
-    remove_node, schedule, reschedule = scheduler.remove_node, scheduler.schedule, scheduler._reschedule
+    remove_node, schedule, reschedule = (
+        scheduler.remove_node,
+        scheduler.schedule,
+        scheduler._reschedule,
+    )
 
     def remove_without_repeating(node: Node) -> str | None:
         work = scheduler.assigned_work[node]
-        waiting = [(unit, nodeid) for unit in work.values() for nodeid, done in unit.items() if not done]
+        waiting = [
+            (unit, nodeid) for unit in work.values() for nodeid, done in unit.items() if not done
+        ]
         crashed: str | None = None
         if waiting:
             unit, crashed = waiting[0]
@@ -230,16 +247,24 @@ def mend_scope_scheduler(scheduler: Any) -> None:
             if scheduler._pending_of(work) == 1:  # a worker starts a case only once it has the next
                 scheduler._reschedule(node)
 
-    patch(scheduler, "_reschedule", lambda node: node in scheduler.registered_collections and reschedule(node))
+    patch(
+        scheduler,
+        "_reschedule",
+        lambda node: node in scheduler.registered_collections and reschedule(node),
+    )
     patch(scheduler, "remove_node", remove_without_repeating)
     patch(scheduler, "schedule", schedule_two)
 
 
-def collection_difference(first: Sequence[str], other: Sequence[str], worker: str) -> pytest.CollectReport:
+def collection_difference(
+    first: Sequence[str], other: Sequence[str], worker: str
+) -> pytest.CollectReport:
     """The error that xdist's own schedulers give."""
     from xdist.report import report_collection_diff
 
-    return pytest.CollectReport(worker, "failed", report_collection_diff(first, other, "the first worker", worker), [])
+    return pytest.CollectReport(
+        worker, "failed", report_collection_diff(first, other, "the first worker", worker), []
+    )
 
 
 # ---- In a worker ----

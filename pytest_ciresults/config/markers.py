@@ -17,7 +17,10 @@ _ONE_DEVICE = ("onecard", "env_onecard")
 _RELEVANT = frozenset({"ci_needs", "xdist_group", *_WHOLE_HOST, *_ONE_DEVICE})
 _LEVEL = re.compile(r"level[0-9]+")
 _KEYWORDS: dict[str, tuple[Callable[[Any], bool], str]] = {
-    "devices": (lambda n: n == "all" or (type(n) is int and n >= 0), "give a whole number, or 'all'"),
+    "devices": (
+        lambda n: n == "all" or (type(n) is int and n >= 0),
+        "give a whole number, or 'all'",
+    ),
     "memory": (
         lambda size: amount(size) is not None,
         "give a size such as '6GiB', '500MB' or '25%', or a number of bytes",
@@ -25,7 +28,10 @@ _KEYWORDS: dict[str, tuple[Callable[[Any], bool], str]] = {
     "isolate": (lambda flag: type(flag) is bool, "give True or False"),
     "ranks": (lambda flag: type(flag) is bool, "give True or False"),
     "retries": (lambda n: type(n) is int and n >= 0, "give a whole number from 0"),
-    "timeout": (lambda n: type(n) in (int, float) and 0 <= n < math.inf, "give seconds, or 0 for no limit"),
+    "timeout": (
+        lambda n: type(n) in (int, float) and 0 <= n < math.inf,
+        "give seconds, or 0 for no limit",
+    ),
 }
 
 
@@ -49,7 +55,12 @@ def needs_of(config: pytest.Config, items: Sequence[pytest.Item]) -> dict[pytest
     ask_hook = bool(config.hook.pytest_ciresults_needs.get_hookimpls())
     found = {}
     for item in items if ask_hook else with_markers(items):
-        marks = [mark for node in item.iter_parents() for mark in reversed(node.own_markers) if mark.name in _RELEVANT]
+        marks = [
+            mark
+            for node in item.iter_parents()
+            for mark in reversed(node.own_markers)
+            if mark.name in _RELEVANT
+        ]
         answer = item.ihook.pytest_ciresults_needs(item=item) if ask_hook else None
         if (marks or answer is not None) and (needs := _read(marks, answer)) != Needs():
             found[item] = needs
@@ -80,7 +91,9 @@ def _read(closest_first: list[pytest.Mark], from_hook: object) -> Needs:
     for key, value in asked.items():
         is_valid, advice = _KEYWORDS[key]
         if value is not None and not is_valid(value):
-            return Needs(mistake=f"{source.get(key, 'pytest_ciresults_needs')}({key}={value!r}): {advice}")
+            return Needs(
+                mistake=f"{source.get(key, 'pytest_ciresults_needs')}({key}={value!r}): {advice}"
+            )
     asked["memory"] = amount(asked.get("memory"))
     return Needs(**asked, group="_".join(sorted(groups)) or None)
 

@@ -71,9 +71,15 @@ class Option(Generic[T]):
         if self.kind == "on by default":
             opposite = self.flag.replace("--ci-", "--ci-no-")
             group.addoption(
-                opposite, dest=self.key, default=None, action="store_false", help=f"Switch {self.flag} off."
+                opposite,
+                dest=self.key,
+                default=None,
+                action="store_false",
+                help=f"Switch {self.flag} off.",
             )
-        ini_type: Any = "bool" if self.is_switch else "linelist" if self.kind == "paths" else "string"
+        ini_type: Any = (
+            "bool" if self.is_switch else "linelist" if self.kind == "paths" else "string"
+        )
         parser.addini(self.key, f"Default for {self.flag}.", ini_type, default=None)
 
     def convert(self, given: Any, base: Path) -> object:
@@ -135,7 +141,9 @@ def sizes(text: str) -> tuple[int, ...]:
 
     given = [amount(each) for each in text.split(",")]
     if not all(each and each.bytes >= 2**20 for each in given):
-        raise ValueError("give a size with its unit, such as 24GiB, or one for each device, such as 24GiB,80GiB")
+        raise ValueError(
+            "give a size with its unit, such as 24GiB, or one for each device, such as 24GiB,80GiB"
+        )
     return tuple(each.bytes for each in given if each)
 
 
@@ -144,7 +152,9 @@ def duration(text: str) -> float:
     with suppress(ValueError):
         return number(text)
     figure = r"([0-9]{1,9}(?:\.[0-9]+)?)"
-    match = re.fullmatch(rf"(?:{figure}h)?(?:{figure}m(?:in)?)?(?:{figure}s)?", text.replace(" ", "").lower())
+    match = re.fullmatch(
+        rf"(?:{figure}h)?(?:{figure}m(?:in)?)?(?:{figure}s)?", text.replace(" ", "").lower()
+    )
     if not (match and match[0]):
         raise ValueError("give a time such as 90m, 1h30m or 5400 (seconds)")
     return sum(float(each or 0) * unit for each, unit in zip(match.groups(), (3600, 60, 1)))
@@ -153,7 +163,9 @@ def duration(text: str) -> float:
 def modules(text: str) -> tuple[str, ...]:
     given = tuple(dict.fromkeys(names(text)))
     if not given or not all(part.isidentifier() for name in given for part in name.split(".")):
-        raise ValueError("give the names of modules as you would import them, such as torch,transformers")
+        raise ValueError(
+            "give the names of modules as you would import them, such as torch,transformers"
+        )
     return given
 
 
@@ -168,5 +180,7 @@ def shard(text: str) -> tuple[int, int]:
         text = own_part(os.environ)
     match = re.fullmatch(r"([0-9]{1,9})/([0-9]{1,9})", text.strip())
     if not match or not 1 <= int(match[1]) <= int(match[2]) <= MAX_SHARDS:
-        raise ValueError(f"give PART/PARTS, such as 2/4, with PART from 1 to PARTS and PARTS up to {MAX_SHARDS}")
+        raise ValueError(
+            f"give PART/PARTS, such as 2/4, with PART from 1 to PARTS and PARTS up to {MAX_SHARDS}"
+        )
     return int(match[1]), int(match[2])

@@ -21,7 +21,9 @@ def own_part(environ: Mapping[str, str]) -> str:
     if "SLURM_ARRAY_TASK_ID" in environ:
         # The job may have submitted the array, or the array may run the CI's jobs.
         if of_ci not in (None, _WHOLE_SUITE):
-            raise ValueError("this is both a parallel job of a CI and a task of a Slurm array; give PART/PARTS")
+            raise ValueError(
+                "this is both a parallel job of a CI and a task of a Slurm array; give PART/PARTS"
+            )
         return _of_slurm_array(environ)
     if of_ci is None:
         raise ValueError(
@@ -47,7 +49,10 @@ def _of_azure(environ: Mapping[str, str]) -> str | None:
     total = environ.get("SYSTEM_TOTALJOBSINPHASE")
     if not (number and total):
         return None
-    if total != "1" and _sign_of_matrix(environ, "SYSTEM_PARALLELEXECUTIONTYPE").lower() == "multimachine":
+    if (
+        total != "1"
+        and _sign_of_matrix(environ, "SYSTEM_PARALLELEXECUTIONTYPE").lower() == "multimachine"
+    ):
         return f"{number}/{total}"
     return _WHOLE_SUITE
 
@@ -55,7 +60,9 @@ def _of_azure(environ: Mapping[str, str]) -> str | None:
 def _sign_of_matrix(environ: Mapping[str, str], name: str) -> str:
     """A container has only the variables that it was given."""
     if not environ.get(name):
-        raise ValueError(f"without {name}, a parallel job looks like a leg of a matrix; pass it on, or give PART/PARTS")
+        raise ValueError(
+            f"without {name}, a parallel job looks like a leg of a matrix; pass it on, or give PART/PARTS"
+        )
     return environ[name]
 
 
@@ -68,9 +75,12 @@ def _of_other_ci(environ: Mapping[str, str]) -> str | None:
 
 def _of_slurm_array(environ: Mapping[str, str]) -> str:
     task, least, most, step, count = (
-        int(environ.get(f"SLURM_ARRAY_TASK_{name}") or 1) for name in ("ID", "MIN", "MAX", "STEP", "COUNT")
+        int(environ.get(f"SLURM_ARRAY_TASK_{name}") or 1)
+        for name in ("ID", "MIN", "MAX", "STEP", "COUNT")
     )
     tasks = range(least, most + 1, max(step, 1))
     if len(tasks) != count or task not in tasks:
-        raise ValueError("the tasks of this Slurm array are not evenly spaced; use one such as --array=0-7")
+        raise ValueError(
+            "the tasks of this Slurm array are not evenly spaced; use one such as --array=0-7"
+        )
     return f"{tasks.index(task) + 1}/{count}"

@@ -28,7 +28,11 @@ class Entry(NamedTuple):
 
 def read_quarantine(path: Path) -> tuple[Entry, ...]:
     lines = re.split(r"\r\n?|\n", read_text(path, MAX_BYTES))
-    return tuple(Entry(number, text) for number, line in enumerate(lines, 1) if (text := _without_comment(line)))
+    return tuple(
+        Entry(number, text)
+        for number, line in enumerate(lines, 1)
+        if (text := _without_comment(line))
+    )
 
 
 def _without_comment(line: str) -> str:
@@ -36,7 +40,14 @@ def _without_comment(line: str) -> str:
     if quoted := re.match(r'\s*("[^\[]*?"|".*?\]")\s*(\s#.*)?$', line):
         return quoted[1]
     starts = (match.start() for match in re.finditer(r"(^|\s)#", line))
-    end = next((each for each in starts if "[" not in line[:each] or line[:each].rstrip().endswith(("]", "*"))), None)
+    end = next(
+        (
+            each
+            for each in starts
+            if "[" not in line[:each] or line[:each].rstrip().endswith(("]", "*"))
+        ),
+        None,
+    )
     return line[:end].strip().removeprefix("./")
 
 
@@ -50,8 +61,14 @@ class Quarantine:
     def __init__(self, entries: Sequence[Entry]) -> None:
         self._entries = entries
         self._names = {entry.name for entry in entries}
-        patterns = {entry.name for entry in entries if not entry.is_quoted and re.search(r"[*?]", entry.text)}
-        self._patterns = {name: re.compile(translate(name.replace("[", "[[]"))) for name in patterns}
+        patterns = {
+            entry.name
+            for entry in entries
+            if not entry.is_quoted and re.search(r"[*?]", entry.text)
+        }
+        self._patterns = {
+            name: re.compile(translate(name.replace("[", "[[]"))) for name in patterns
+        }
 
     def covers(self, nodeid: str) -> bool:
         return any(True for _ in self._matches(nodeid))
@@ -63,6 +80,12 @@ class Quarantine:
     def _matches(self, nodeid: str) -> Iterator[str]:
         path, separator, name = nodeid.partition("::")
         plain = path + separator + name.partition("[")[0]
-        scopes = [nodeid, plain, *(plain[: border.start()] for border in re.finditer(r"/|::", plain))]
+        scopes = [
+            nodeid,
+            plain,
+            *(plain[: border.start()] for border in re.finditer(r"/|::", plain)),
+        ]
         yield from self._names.intersection(scopes)
-        yield from (name for name, pattern in self._patterns.items() if any(map(pattern.match, scopes)))
+        yield from (
+            name for name, pattern in self._patterns.items() if any(map(pattern.match, scopes))
+        )

@@ -40,17 +40,24 @@ class Settings:
         False, None, "Write only the first device of a multi-device case, so that Device ID stays a number.", "switch",
         passive=True,
     )  # fmt: skip
-    ci_label: Option[str | None] = Option(None, "TEXT", "Name this run, such as the leg of a CI matrix.")
+    ci_label: Option[str | None] = Option(
+        None, "TEXT", "Name this run, such as the leg of a CI matrix."
+    )
     ci_env_ip: Option[str | None] = Option(
         None, "ADDRESS", "Record ADDRESS as Environment IP (default: the host's own).", passive=True
     )
     ci_env_type: Option[str | None] = Option(
-        None, "TEXT", "Record TEXT as Env Type (default: detected, such as CPU_X86_DEBIAN).", passive=True
+        None,
+        "TEXT",
+        "Record TEXT as Env Type (default: detected, such as CPU_X86_DEBIAN).",
+        passive=True,
     )
     ci_github = switch("Write GitHub's step summary, annotations and step outputs.")
 
     _devices = Heading("run on devices")
-    ci_devices: Option[str | None] = Option(None, "LIST", "Start a worker on each device: 0-7, 0,2,5, UUIDs, or auto.")
+    ci_devices: Option[str | None] = Option(
+        None, "LIST", "Start a worker on each device: 0-7, 0,2,5, UUIDs, or auto."
+    )
     ci_platform = Option(
         "auto",
         "NAME",
@@ -75,34 +82,59 @@ class Settings:
     )
 
     _sharing = Heading("share devices by memory")
-    ci_share = Option(1, "N", "Run up to N cases on a device at once, as long as their memory fits.", parse=workers)
-    ci_device_memory: Option[tuple[int, ...]] = Option(
-        (), "SIZE", "Take each device to have this much memory, such as 24GiB (default: ask its vendor).", parse=sizes
+    ci_share = Option(
+        1,
+        "N",
+        "Run up to N cases on a device at once, as long as their memory fits.",
+        parse=workers,
     )
-    ci_cpu_workers = Option(0, "N", "Run the cases that need no device in N more workers, which see none.", parse=count)
+    ci_device_memory: Option[tuple[int, ...]] = Option(
+        (),
+        "SIZE",
+        "Take each device to have this much memory, such as 24GiB (default: ask its vendor).",
+        parse=sizes,
+    )
+    ci_cpu_workers = Option(
+        0, "N", "Run the cases that need no device in N more workers, which see none.", parse=count
+    )
 
     _scheduling = Heading("schedule and isolate cases")
     ci_history: Option[tuple[Path, ...]] = Option(
         (), "PATH", "Take timings from results, JUnit XML or .test_durations. Repeatable.", "paths"
     )
     ci_shard: Option[tuple[int, int] | None] = Option(
-        None, "PART/PARTS", "Run one of PARTS parts, balanced by --ci-history. auto asks the CI.", parse=shard
+        None,
+        "PART/PARTS",
+        "Run one of PARTS parts, balanced by --ci-history. auto asks the CI.",
+        parse=shard,
     )
     ci_isolate = switch("Run each case in a fresh process.")
     ci_preload: Option[tuple[str, ...]] = Option(
-        (), "MODULES", "Import MODULES once, such as torch, and fork fresh processes from there.", parse=modules
+        (),
+        "MODULES",
+        "Import MODULES once, such as torch, and fork fresh processes from there.",
+        parse=modules,
     )
     ci_restart_on_failure = switch("Give a device a fresh worker after a failure.")
 
     _long_runs = Heading("get through a long run")
     ci_timeout = Option(
-        0.0, "SECONDS", "Kill a case that runs longer, and all that it started (default: no limit).", parse=duration
+        0.0,
+        "SECONDS",
+        "Kill a case that runs longer, and all that it started (default: no limit).",
+        parse=duration,
     )
     ci_retries = Option(
-        0, "N", "Run a failed case up to N more times, in a fresh process on another device.", parse=count
+        0,
+        "N",
+        "Run a failed case up to N more times, in a fresh process on another device.",
+        parse=count,
     )
     ci_quarantine: Option[Path | None] = Option(
-        None, "FILE", "Run and record the cases listed in FILE, but let none of them fail the run.", "file"
+        None,
+        "FILE",
+        "Run and record the cases listed in FILE, but let none of them fail the run.",
+        "file",
     )
     ci_resume = switch("Run only the cases that have no good row in the result file yet.")
     ci_job_ignore: Option[tuple[str, ...]] = Option(
@@ -112,8 +144,12 @@ class Settings:
         parse=names,
         passive=True,
     )
-    ci_deadline = Option(0.0, "TIME", "End the run in good order after TIME, such as 90m or 1h30m.", parse=duration)
-    ci_logs: Option[Path | None] = Option(None, "DIR", "Write each attempt's output to a file in DIR.", "path")
+    ci_deadline = Option(
+        0.0, "TIME", "End the run in good order after TIME, such as 90m or 1h30m.", parse=duration
+    )
+    ci_logs: Option[Path | None] = Option(
+        None, "DIR", "Write each attempt's output to a file in DIR.", "path"
+    )
     ci_logs_keep = Option(
         "failed",
         "WHICH",
@@ -131,13 +167,18 @@ class Settings:
 
     _goldens = Heading("compare watchpoint hits with goldens")
     golden_watchpoints: Option[Path | bool] = Option(
-        False, "PATH", "Report on all goldens. PATH is the golden folder, or one golden.", "switch or path"
+        False,
+        "PATH",
+        "Report on all goldens. PATH is the golden folder, or one golden.",
+        "switch or path",
     )
     golden_actual: Option[Path | None] = Option(
         None, "PATH", "Compare each golden with its output in PATH, as a case of its own.", "path"
     )
     golden_update = switch("Write goldens that are missing or differ.")
-    golden_per_env_type = switch("With --golden-update, write to golden/<Env Type>/ and keep the shared golden.")
+    golden_per_env_type = switch(
+        "With --golden-update, write to golden/<Env Type>/ and keep the shared golden."
+    )
     golden_rtol: Option[float | None] = Option(
         None, "NUMBER", "Allow actual_value this relative error (default: 1e-6, and 1e-4 in a fingerprint).",
         parse=number, passive=True,
@@ -180,7 +221,10 @@ class Settings:
         """The variable that tells a pytest started by a test what it must leave alone."""
         above = self.parent or {}
         told = {
-            "files": [*above.get("files", ()), *([os.path.realpath(self.ci_csv)] if self.ci_csv else ())],
+            "files": [
+                *above.get("files", ()),
+                *([os.path.realpath(self.ci_csv)] if self.ci_csv else ()),
+            ],
             "locks": above.get("locks") or self.ci_lock_devices,
         }
         return {PARENT_VARIABLE: json.dumps(told)}
@@ -190,7 +234,9 @@ class Settings:
 
         def relative(value: object) -> object:
             if isinstance(value, Path):
-                return _PortablePath(value.relative_to(rootdir) if value.is_relative_to(rootdir) else value)
+                return _PortablePath(
+                    value.relative_to(rootdir) if value.is_relative_to(rootdir) else value
+                )
             return tuple(map(relative, value)) if isinstance(value, tuple) else value
 
         return {key: relative(value) for key, value in vars(self).items()}
@@ -200,7 +246,9 @@ class _PortablePath(str):
     pass
 
 
-OPTIONS: tuple[Option[Any], ...] = tuple(each for each in vars(Settings).values() if isinstance(each, Option))
+OPTIONS: tuple[Option[Any], ...] = tuple(
+    each for each in vars(Settings).values() if isinstance(each, Option)
+)
 _PASSIVE = frozenset(option.key for option in OPTIONS if option.passive)
 _KEY = pytest.StashKey[Settings]()
 
@@ -256,10 +304,13 @@ def _read(config: pytest.Config) -> Settings:
                 name = option.key
                 if (given := _ini_value(config, option)) not in (None, "", []):
                     value = option.convert(
-                        given, config.inipath.parent if config.inipath else config.invocation_params.dir
+                        given,
+                        config.inipath.parent if config.inipath else config.invocation_params.dir,
                     )
         except (TypeError, ValueError) as error:
-            settings.mistake = settings.mistake or f"{name}{'' if given is None else f'={given}'}: {error}"
+            settings.mistake = (
+                settings.mistake or f"{name}{'' if given is None else f'={given}'}: {error}"
+            )
         if isinstance(value, Path) and _has_hidden_the_ini_file(config, option, value):
             advice = f"pytest took the path for a test path, and so missed its ini file; write {option.flag}={given}"
             settings.mistake = settings.mistake or f"{option.flag} {given}: {advice}"
@@ -273,9 +324,17 @@ def _read(config: pytest.Config) -> Settings:
 def _has_hidden_the_ini_file(config: pytest.Config, option: Option[Any], path: Path) -> bool:
     """pytest chooses its rootdir before it knows our options, by every argument that is an existing path."""
     call = config.invocation_params
-    if config.inipath or option.flag not in call.args or not path.exists() or path.is_relative_to(call.dir):
+    if (
+        config.inipath
+        or option.flag not in call.args
+        or not path.exists()
+        or path.is_relative_to(call.dir)
+    ):
         return False
-    return any((call.dir / name).exists() for name in ("pytest.ini", "pytest.toml", "pyproject.toml", "tox.ini"))
+    return any(
+        (call.dir / name).exists()
+        for name in ("pytest.ini", "pytest.toml", "pyproject.toml", "tox.ini")
+    )
 
 
 def _ini_value(config: pytest.Config, option: Option[Any]) -> Any:

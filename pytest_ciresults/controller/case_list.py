@@ -12,7 +12,7 @@ from ..planning.estimates import Timings, for_env_type, with_timings
 from ..planning.forecast import Forecast
 from ..planning.jobs import Fixture, Job
 from ..protocol import messages
-from ..protocol.briefing import Address
+from ..protocol.worker_config import Address
 from ..util.clock import now
 from ..util.text import counted, one_line
 from .dispatcher import Dispatcher
@@ -23,7 +23,9 @@ from .terminal import say
 from .widening import Widening
 from .workers import ExecutorEvent, State
 
-TIME_FOR_STRAGGLERS = 10.0  # at least; the run begins without workers that take twice as long to start as others
+TIME_FOR_STRAGGLERS = (
+    10.0  # at least; the run begins without workers that take twice as long to start as others
+)
 
 
 class CaseList:
@@ -77,7 +79,10 @@ class CaseList:
             if isinstance(event, messages.Collected):
                 self._dispatcher.pass_on(executor, event)
                 return
-            if isinstance(event, messages.NotCollected) or getattr(event, "hook", "") == "pytest_collectreport":
+            if (
+                isinstance(event, messages.NotCollected)
+                or getattr(event, "hook", "") == "pytest_collectreport"
+            ):
                 return
             if isinstance(event, messages.Started):
                 assert executor.numbering
@@ -97,7 +102,9 @@ class CaseList:
         job = self.collection.jobs[case]
         if job.devices > max(self._most_devices, 1) or job.shares_process:
             return False
-        shares_device = settings_of(self._config).ci_share > 1 and not briefing.only and self._most_devices > 0
+        shares_device = (
+            settings_of(self._config).ci_share > 1 and not briefing.only and self._most_devices > 0
+        )
         return briefing.collects_for_itself or shares_device
 
     def is_marked_xfail(self, case: int) -> bool:
@@ -108,10 +115,17 @@ class CaseList:
         """Those that have run in the same process, before it."""
         assert self.collection
         jobs = self.collection.jobs
-        if jobs[case].group is None or jobs[case].is_isolated or jobs[case].devices > 1 or not self._most_devices:
+        if (
+            jobs[case].group is None
+            or jobs[case].is_isolated
+            or jobs[case].devices > 1
+            or not self._most_devices
+        ):
             return []
         group = (each for each, job in enumerate(jobs) if job.group == jobs[case].group)
-        in_order = self._in_pytest_order([each for each in group if each == case or _runs_in_worker(jobs[each])])
+        in_order = self._in_pytest_order(
+            [each for each in group if each == case or _runs_in_worker(jobs[each])]
+        )
         return list(in_order[: in_order.index(case)])
 
     def run_again(self, executor: Executor, case: int, after_group: bool) -> None:
@@ -187,7 +201,9 @@ class CaseList:
             if self._must_wait or not first:
                 return
             self.collection = first
-            self._head_start = HeadStart(self._skips.take_note, self._dispatcher.pass_on, self._dispatcher.fail_run)
+            self._head_start = HeadStart(
+                self._skips.take_note, self._dispatcher.pass_on, self._dispatcher.fail_run
+            )
         assert self.collection
         self._is_planned = True
         jobs, fixtures = self._timed(self.collection)
@@ -196,20 +212,32 @@ class CaseList:
         held = cases_to_hold(self.collection) if self._head_start else set()
         if not self._head_start:
             self._announce(self.collection, jobs, fixtures)
-        self._tell_planner(events.Planned(jobs, fixtures, self._fleet.startup or 0.0, deadline, held))
+        self._tell_planner(
+            events.Planned(jobs, fixtures, self._fleet.startup or 0.0, deadline, held)
+        )
 
     def _have_workers_collected(self) -> bool:
         fleet = self._fleet
         patience = max(TIME_FOR_STRAGGLERS, fleet.startup or 0.0)
-        are_starting = any(each.state is State.STARTING and each.briefing.view != "whole" for each in fleet.workers)
+        are_starting = any(
+            each.state is State.STARTING and each.briefing.view != "whole" for each in fleet.workers
+        )
         return not are_starting or now() >= self._first_collected_at + patience
 
     def _allows_head_start(self, narrow: messages.Collected) -> bool:
         """Not where a pinned worker cannot tell which cases are selected, or where one case decides for many."""
         config, briefing = self._config, self._fleet.briefing
-        names_cases = any("::" in argument for argument in config.args) or config.getoption("lf", False)
+        names_cases = any("::" in argument for argument in config.args) or config.getoption(
+            "lf", False
+        )
         selects_among_all = briefing.shard_timings is not None or briefing.done is not None
-        if names_cases or selects_among_all or briefing.unit or briefing.shares or len(self._fleet.slots) == 1:
+        if (
+            names_cases
+            or selects_among_all
+            or briefing.unit
+            or briefing.shares
+            or len(self._fleet.slots) == 1
+        ):
             return False
         # A long case that had to wait could not start first.
         held = cases_to_hold(narrow)
@@ -223,18 +251,26 @@ class CaseList:
     def _timed(self, collection: messages.Collected) -> tuple[list[Job], Sequence[Fixture]]:
         assert self._timings
         slots = self._fleet.slots
-        jobs, fixtures = with_timings(collection.nodeids, collection.jobs, collection.fixtures, self._timings)
+        jobs, fixtures = with_timings(
+            collection.nodeids, collection.jobs, collection.fixtures, self._timings
+        )
         if self._fleet.briefing.shares:
             from .sharing import for_sharing
 
-            return for_sharing(collection.nodeids, jobs, self._timings.peaks, self._fleet.briefing), fixtures
+            return for_sharing(
+                collection.nodeids, jobs, self._timings.peaks, self._fleet.briefing
+            ), fixtures
         if slots.devices == len(slots):
-            for case, job in enumerate(jobs):  # a worker with a device to itself is all that such a case asks for
+            for case, job in enumerate(
+                jobs
+            ):  # a worker with a device to itself is all that such a case asks for
                 if job.devices == 1 and not job.shares_process:
                     jobs[case] = job._replace(devices=0)
         return jobs, fixtures
 
-    def _announce(self, collected: messages.Collected, jobs: Sequence[Job], fixtures: Sequence[Fixture]) -> None:
+    def _announce(
+        self, collected: messages.Collected, jobs: Sequence[Job], fixtures: Sequence[Fixture]
+    ) -> None:
         """The run's cases are settled."""
         config, workers = self._config, len(self._fleet.slots)
         assert self.collection
@@ -245,7 +281,9 @@ class CaseList:
         if config.get_verbosity() >= 0 and not config.getoption("no_header", False):
             say(config, f"{counted(workers, 'worker')} [{counted(collected.selected, 'item')}]\n")
         remember_as_not_new(config, collected.nodeids)
-        self.forecast = Forecast(self.collection.nodeids, jobs, fixtures, self._timings, self._most_devices)
+        self.forecast = Forecast(
+            self.collection.nodeids, jobs, fixtures, self._timings, self._most_devices
+        )
         self._dispatcher.record.recorder.usual_seconds = self.forecast.begin
 
     # ---- For the planned run ----
@@ -253,7 +291,11 @@ class CaseList:
     def addresses_of(self, cases: Sequence[int]) -> dict[int, Address]:
         """In the order in which one process must run them."""
         assert self.collection
-        earlier = {each for case in self._after_group.intersection(cases) for each in self.earlier_in_group(case)}
+        earlier = {
+            each
+            for case in self._after_group.intersection(cases)
+            for each in self.earlier_in_group(case)
+        }
         prelude = earlier.difference(cases)
         addresses = self.collection.addresses
         in_order = self._in_pytest_order([*cases, *prelude])

@@ -19,17 +19,19 @@ from ..recording.second_attempts import NoSkipAfterFailure
 from ..results.records import Host
 from ..util.clock import wall_time
 from ..util.text import counted, one_line
-from .deaths import offer_to_plugins, report_of_death, warn_of_death, with_teardown
+from .crashes import offer_to_plugins, report_of_death, warn_of_death, with_teardown
 from .executors.base import Executor
-from .fleet import Fleet
 from .logs import bring_home, tell_of_death
 from .next_attempts import NextAttempts
 from .postmortem import Postmortem
 from .retries import Retries
 from .terminal import say
+from .worker_pool import Fleet
 from .workers import ExecutorEvent, Gone, State
 
-RELAYED = "ciresults_relayed"  # set on a report that the dispatcher has logged for one of its executors
+RELAYED = (
+    "ciresults_relayed"  # set on a report that the dispatcher has logged for one of its executors
+)
 
 
 class Scheduling(Protocol):
@@ -117,7 +119,12 @@ class Dispatcher:
             host = Host(facts.name, placed.ip, placed.env_type, placed.platform, devices)
             if worker.briefing.shares:
                 memory = tuple(worker.host.sizes.get(each, 0) for each in devices)
-                host = replace(host, memory=memory, share=settings.ci_share, cpu_workers=settings.ci_cpu_workers)
+                host = replace(
+                    host,
+                    memory=memory,
+                    share=settings.ci_share,
+                    cpu_workers=settings.ci_cpu_workers,
+                )
             self._recorder.saw_host(host)
             self.record.tally.may_overlap = self.fleet.slots.devices < len(self.fleet.slots)
             if settings.ci_preload and settings.ci_isolate and hasattr(self.config.option, "dist"):
@@ -134,15 +141,27 @@ class Dispatcher:
             self.record.note_code()
             self._collection_sizes.append(collected.selected)
             # A worker counts before it has told of its cases, or one that never does would not be missed.
-            count = sum(self._collection_sizes) + self._collections_left * max(self._collection_sizes)
+            count = sum(self._collection_sizes) + self._collections_left * max(
+                self._collection_sizes
+            )
             self._recorder.select(count, collected.shard, collected.resumed)
             if collected.resumed:
                 left, dropped = counted(collected.selected, "case"), self._recorder.dropped
-                gone = f"; {counted(dropped, 'row')} of cases that are not selected will go" if dropped > 0 else ""
-                say(self.config, f"ciresults: resuming with {left} to run; {self._recorder.done} done{gone}")
+                gone = (
+                    f"; {counted(dropped, 'row')} of cases that are not selected will go"
+                    if dropped > 0
+                    else ""
+                )
+                say(
+                    self.config,
+                    f"ciresults: resuming with {left} to run; {self._recorder.done} done{gone}",
+                )
             for line, text in collected.unmatched:
                 name = os.path.basename(settings_of(self.config).ci_quarantine or "")
-                warn(self.config, f"{name}:{line}: this quarantine entry matches no collected case: {text}")
+                warn(
+                    self.config,
+                    f"{name}:{line}: this quarantine entry matches no collected case: {text}",
+                )
 
     # ---- A case ----
 
@@ -151,14 +170,18 @@ class Dispatcher:
         worker = executor.worker
         if not executor.caller:  # or else the caller has begun it
             executor.logs = [started.log] if started.log else ()
-            self._recorder.begin(executor.node, worker.name, worker.placed, started, worker.heard_at)
+            self._recorder.begin(
+                executor.node, worker.name, worker.placed, started, worker.heard_at
+            )
             if started.retries or worker.briefing.shares:
                 self._watch(executor)
         elif started.log:
             self._on_logging(executor, messages.Logging([started.log]))
 
     def _watch(self, owner: Executor) -> None:
-        if owner.running and (self.next_attempts is None or self.next_attempts.can_retry(owner.running)):
+        if owner.running and (
+            self.next_attempts is None or self.next_attempts.can_retry(owner.running)
+        ):
             self._retries.watch(owner, owner.running, owner.worker.briefing.shares)
 
     def _is_crowded_out(self, owner: Executor) -> bool:
@@ -192,7 +215,9 @@ class Dispatcher:
         if started and not executor.caller:
             self._conclude(executor, started, executor.worker.heard_at, ended.seconds)
 
-    def _conclude(self, owner: Executor, started: messages.Started, time: float, seconds: float | None = None) -> None:
+    def _conclude(
+        self, owner: Executor, started: messages.Started, time: float, seconds: float | None = None
+    ) -> None:
         """Give the case its row, or have it wait for a retry."""
         execution = self._recorder.running(owner.node)
         retry = bool(self.next_attempts and self._retries.settle(owner, started))
@@ -209,22 +234,33 @@ class Dispatcher:
         start, attempt = execution.start, execution.last_attempt
         self._recorder.saw_rerun |= not attempt.crowded_out
         if attempt.crowded_out:
-            warn(self.config, one_line(f"{start.nodeid} failed on a device that it shared, so it runs again alone"))
+            warn(
+                self.config,
+                one_line(
+                    f"{start.nodeid} failed on a device that it shared, so it runs again alone"
+                ),
+            )
         why = attempt.message.strip().partition("\n")[0][:200]
         where = f"{attempt.result} on device {'+'.join(start.devices)}"
         say(
             self.config,
-            one_line(f"ciresults: retrying {start.nodeid}{' alone' * attempt.crowded_out} ({where}: {why})"),
+            one_line(
+                f"ciresults: retrying {start.nodeid}{' alone' * attempt.crowded_out} ({where}: {why})"
+            ),
         )
 
-    def postpone(self, executor: Executor, reports: Sequence[pytest.TestReport], ended: messages.Ended) -> None:
+    def postpone(
+        self, executor: Executor, reports: Sequence[pytest.TestReport], ended: messages.Ended
+    ) -> None:
         """In place of ``Ended``: record the attempt but keep it from pytest, as another will give the verdict."""
         started, executor.running = executor.running, None
         self._retries.release(executor)
         if started and (execution := self._recorder.running(executor.node)):
             for report in reports:
                 execution.add(report)
-            self._recorder.await_retry(executor.node, started.case, executor.worker.heard_at, ended.seconds)
+            self._recorder.await_retry(
+                executor.node, started.case, executor.worker.heard_at, ended.seconds
+            )
 
     def _on_relayed(self, executor: Executor, event: Relayed) -> None:
         hook, arguments = getattr(self.config.hook, event.hook), event.arguments
@@ -239,9 +275,13 @@ class Dispatcher:
         elif event.hook == "pytest_warning_recorded":
             hook.call_historic(kwargs=arguments)
         elif event.hook != "pytest_collectreport":
-            if event.hook != "pytest_runtest_logfinish" or not self._retries.holds(executor.owner, event):
+            if event.hook != "pytest_runtest_logfinish" or not self._retries.holds(
+                executor.owner, event
+            ):
                 hook(**arguments)
-        elif (text := str(arguments["report"].longrepr)) not in self._collection_reports:  # each worker tells it
+        elif (
+            text := str(arguments["report"].longrepr)
+        ) not in self._collection_reports:  # each worker tells it
             self._collection_reports.add(text)
             hook(**arguments)
 
@@ -259,7 +299,9 @@ class Dispatcher:
             cases = {caller.running.case: request.address}
             devices = caller.running.devices or caller.worker.briefing.devices
             kind = RanksExecutor if request.address.ranks else FreshExecutor
-            fresh = kind(self.fleet, self.tell, caller.worker.slot, devices, cases, (caller, request))
+            fresh = kind(
+                self.fleet, self.tell, caller.worker.slot, devices, cases, (caller, request)
+            )
             self._stand_ins[caller] = fresh
             fresh.start()
 
@@ -269,7 +311,9 @@ class Dispatcher:
         if self._stand_ins.pop(caller, None) is None:
             return  # the caller has died meanwhile
         is_ours = (
-            not (self.next_attempts or run_again) and caller.running and self._retries.settle(caller, caller.running)
+            not (self.next_attempts or run_again)
+            and caller.running
+            and self._retries.settle(caller, caller.running)
         )
         if (run_again or is_ours) and (execution := self._recorder.running(caller.node)):
             execution.retry(wall_time(), execution.start if is_ours else None)
@@ -279,7 +323,10 @@ class Dispatcher:
             self._watch(caller)
             self._on_run_fresh(caller, request)
             return
-        finishing, stop = fresh.worker.finishing, self._session.shouldfail or self._session.shouldstop or ""
+        finishing, stop = (
+            fresh.worker.finishing,
+            self._session.shouldfail or self._session.shouldstop or "",
+        )
         interruption = finishing if finishing and finishing.cause in ("exit", "interrupt") else None
         caller.worker.send(messages.FreshEnded(fresh.saw_failure, str(stop), interruption))
 
@@ -289,7 +336,9 @@ class Dispatcher:
         if stand_in := self._stand_ins.pop(executor, None):
             for worker in stand_in.workers:  # they are on the same device
                 self.fleet.dismiss(worker)
-            self.fleet.inbox.run_until(lambda: all(each.state is State.GONE for each in stand_in.workers))
+            self.fleet.inbox.run_until(
+                lambda: all(each.state is State.GONE for each in stand_in.workers)
+            )
         run_again = self._account_for(executor, gone)
         if executor.caller:
             self._after_stand_in(executor, run_again)
@@ -297,7 +346,9 @@ class Dispatcher:
     def _account_for(self, executor: Executor, gone: Gone) -> bool:
         """Give a process's end its row or its warning. Returns whether its case will run again."""
         worker, postmortem = executor.worker, gone.postmortem
-        ends_run = ("exit", "interrupt") if worker.briefing.only else ("exit", "interrupt", "usage error")
+        ends_run = (
+            ("exit", "interrupt") if worker.briefing.only else ("exit", "interrupt", "usage error")
+        )
         was_interrupted = worker.finishing and worker.finishing.cause in ends_run
         if was_interrupted or (executor.caller and executor.owner not in self._stand_ins):
             return False  # the run, or the caller's own death, gives the case its row
@@ -305,19 +356,33 @@ class Dispatcher:
         if executor.running and execution:
             if self.is_ending:
                 return False
-            if not (execution.is_complete and postmortem.timed_out and postmortem.findings.state != "in a case"):
+            if not (
+                execution.is_complete
+                and postmortem.timed_out
+                and postmortem.findings.state != "in a case"
+            ):
                 return self._report_death(executor, execution, postmortem)
-            self._on_ended(executor, messages.Ended(wall_time() - execution.start.time))  # it hung only afterwards
-        elif postmortem.is_clean_exit if worker.finishing else worker.leave_by is not None or gone.unreachable:
+            self._on_ended(
+                executor, messages.Ended(wall_time() - execution.start.time)
+            )  # it hung only afterwards
+        elif (
+            postmortem.is_clean_exit
+            if worker.finishing
+            else worker.leave_by is not None or gone.unreachable
+        ):
             return False
         warn_of_death(self.config, worker, postmortem)
         latest = executor.latest
         was_dismissed = worker.finishing is None and worker.leave_by is not None
         if postmortem.is_native_crash and latest and not (latest.quarantined or was_dismissed):
-            self.fail_run(f"worker {worker.name} crashed after {latest.nodeid}, which would fail plain pytest too")
+            self.fail_run(
+                f"worker {worker.name} crashed after {latest.nodeid}, which would fail plain pytest too"
+            )
         return False
 
-    def _report_death(self, executor: Executor, execution: Execution, postmortem: Postmortem) -> bool:
+    def _report_death(
+        self, executor: Executor, execution: Execution, postmortem: Postmortem
+    ) -> bool:
         """Returns whether another plugin has its case run again."""
         started, caller = executor.running, executor.caller
         assert started

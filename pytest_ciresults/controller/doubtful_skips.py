@@ -19,7 +19,9 @@ from .workers import ExecutorEvent, Gone
 
 _OF_A_CASE = ("pytest_runtest_logstart", "pytest_runtest_logreport", "pytest_runtest_logfinish")
 # How CUDA, HIP and PyTorch refuse a device that the process does not see.
-_NO_SUCH_DEVICE = r"[Ii]nvalid device (ordinal|id)|Attempting to deserialize object on \w+ device [1-9]"
+_NO_SUCH_DEVICE = (
+    r"[Ii]nvalid device (ordinal|id)|Attempting to deserialize object on \w+ device [1-9]"
+)
 # A case with an xfail mark may still call pytest.xfail, or fail for want of a device.
 _NOT_AS_MARKED = re.compile(rf"\bXFailed\b|{_NO_SUCH_DEVICE}")
 
@@ -77,22 +79,31 @@ class DoubtfulSkips:
             report: Any = event.arguments.get("report")
             if report and owner.worker.briefing.view == "narrow" and _lacks_a_device(report):
                 _turn_into_skip(report)
-            is_open = report is None or (report.passed and (report.when != "call" or is_subtest(report)))
+            is_open = report is None or (
+                report.passed and (report.when != "call" or is_subtest(report))
+            )
             is_open |= case in self._left_group_for
-            if is_open or (_is_no_failure(report) and self._reasons_for_giving_up(case, chain([report], reports))):
+            if is_open or (
+                _is_no_failure(report)
+                and self._reasons_for_giving_up(case, chain([report], reports))
+            ):
                 held.append((executor, event))
                 return True
         elif isinstance(event, messages.Ended) and executor is owner:
             if owner.running and self._puts_off(owner, case, list(reports), event):
                 del self._held[owner]
                 return True
-        elif not isinstance(event, messages.Restarted) and not (isinstance(event, Gone) and executor.running):
+        elif not isinstance(event, messages.Restarted) and not (
+            isinstance(event, Gone) and executor.running
+        ):
             return False
         for source, earlier in self._held.pop(owner):
             self._dispatcher.take_note(source, earlier)
         return False
 
-    def _puts_off(self, owner: Executor, case: int, reports: list[pytest.TestReport], ended: messages.Ended) -> bool:
+    def _puts_off(
+        self, owner: Executor, case: int, reports: list[pytest.TestReport], ended: messages.Ended
+    ) -> bool:
         """Have the case run again, unless this attempt gives its verdict."""
         reasons = self._reasons_for_giving_up(case, reports)
         in_group = self._left_group_for.pop(case, None)
@@ -119,14 +130,18 @@ class DoubtfulSkips:
                 continue
             if not hasattr(report, "wasxfail"):
                 reasons.append(skip_reason(report))
-            elif not self._cases.is_marked_xfail(case) or _NOT_AS_MARKED.search(crash_message(report)):
+            elif not self._cases.is_marked_xfail(case) or _NOT_AS_MARKED.search(
+                crash_message(report)
+            ):
                 reasons.append(report.wasxfail)
         return reasons
 
 
 def _lacks_a_device(report: pytest.TestReport) -> bool:
     return (
-        report.failed and report.when in ("setup", "call") and bool(re.search(_NO_SUCH_DEVICE, crash_message(report)))
+        report.failed
+        and report.when in ("setup", "call")
+        and bool(re.search(_NO_SUCH_DEVICE, crash_message(report)))
     )
 
 

@@ -14,7 +14,9 @@ from .workers import ExecutorEvent, Gone
 
 Listener = Callable[[Executor, ExecutorEvent], None]
 
-LONGEST = 30.0  # seconds; a kill meanwhile would lose the results, so workers then get no more cases
+LONGEST = (
+    30.0  # seconds; a kill meanwhile would lose the results, so workers then get no more cases
+)
 TIME_FOR_VOID_ATTEMPT = 1.0  # most skip at once, and a worker's restart takes longer
 
 
@@ -52,7 +54,9 @@ class HeadStart:
     had been given the case before. Plain pytest might never run it, so neither its hang nor its crash may count.
     """
 
-    def __init__(self, take_note: Listener, pass_on: Listener, fail_run: Callable[[str], None]) -> None:
+    def __init__(
+        self, take_note: Listener, pass_on: Listener, fail_run: Callable[[str], None]
+    ) -> None:
         """``take_note`` records an event, and ``pass_on`` tells the planner."""
         self._take_note = take_note
         self._pass_on = pass_on
@@ -88,7 +92,11 @@ class HeadStart:
                 self._pass_on(executor, event)
 
     def stuck_in_void_attempts(self) -> list[Executor]:
-        return [each for each, since in self._in_void_attempt.items() if now() > since + TIME_FOR_VOID_ATTEMPT]
+        return [
+            each
+            for each, since in self._in_void_attempt.items()
+            if now() > since + TIME_FOR_VOID_ATTEMPT
+        ]
 
     def _is_routine(self, event: ExecutorEvent) -> bool:
         if isinstance(event, messages.Ask):
@@ -104,7 +112,13 @@ class HeadStart:
             del self._in_void_attempt[executor]
         elif isinstance(event, Gone):
             del self._in_void_attempt[executor]
-            executor.worker.leave_by = 0.0  # as if it had been dismissed, so that the end is no crash
-        elif isinstance(event, Relayed) and hasattr(report := event.arguments.get("report"), messages.SHARED_TEARDOWNS):
+            executor.worker.leave_by = (
+                0.0  # as if it had been dismissed, so that the end is no crash
+            )
+        elif isinstance(event, Relayed) and hasattr(
+            report := event.arguments.get("report"), messages.SHARED_TEARDOWNS
+        ):
             assert report
-            self._fail_run(f"a fixture that cases had shared failed in its teardown: {crash_message(report)}")
+            self._fail_run(
+                f"a fixture that cases had shared failed in its teardown: {crash_message(report)}"
+            )

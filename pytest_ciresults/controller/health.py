@@ -29,8 +29,12 @@ class DeviceHealth:
     def check(self, executor: Executor) -> None:
         name = executor.worker.host.facts.name
         for device in executor.devices if executor.worker.briefing.devices else ():
-            if device not in self._retired and (complaint := _complaint_about(self._config, name, device[1])):
-                self._give_up([device], f"device {device[1]} on {name} {complaint}, and was retired")
+            if device not in self._retired and (
+                complaint := _complaint_about(self._config, name, device[1])
+            ):
+                self._give_up(
+                    [device], f"device {device[1]} on {name} {complaint}, and was retired"
+                )
 
     def tell_of_bad_card(self, device: Device, nodeids: Sequence[str]) -> None:
         self._retired.add(device)
@@ -43,7 +47,10 @@ class DeviceHealth:
         number = self._fleet.hosts.index(host)
         devices = {slot.device for slot in self._fleet.slots if slot.device[0] == number}
         devices.update((number, name) for name in host.facts.pool.ids)
-        self._give_up(sorted(devices), f"lost the connection to {host.facts.name}; its devices are no longer used")
+        self._give_up(
+            sorted(devices),
+            f"lost the connection to {host.facts.name}; its devices are no longer used",
+        )
 
     def _give_up(self, devices: Sequence[Device], remark: str) -> None:
         self._dispatcher.record.remark(remark)
@@ -55,7 +62,9 @@ class DeviceHealth:
 def _complaint_about(config: pytest.Config, host: str, device: str) -> str | None:
     """Why the device must be retired, if it must. The hook is the user's own code, and has no time limit."""
     try:
-        healthy = config.hook.pytest_ciresults_device_healthy(config=config, device=device, host=host)
+        healthy = config.hook.pytest_ciresults_device_healthy(
+            config=config, device=device, host=host
+        )
     except Exception as error:  # such as a probe that timed out on a wedged driver
         return one_line(f"could not be checked (pytest_ciresults_device_healthy raised {error!r})")
     return None if healthy is None or healthy else "is unhealthy"

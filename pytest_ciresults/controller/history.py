@@ -24,7 +24,7 @@ CACHE_VERSION = 1
 def read_history(paths: Sequence[Path]) -> tuple[dict[str, Timings], list[str]]:
     """The timings by Env Type, and notices for the header."""
     from ..results.foreign_timings import foreign_timings
-    from ..results.legs import load_results
+    from ..results.load import load_results
 
     absent = [path for path in paths if not os.path.exists(path)]
     notices = [f"no history at {path} yet; going on without it" for path in absent]
@@ -32,7 +32,8 @@ def read_history(paths: Sequence[Path]) -> tuple[dict[str, Timings], list[str]]:
         foreign = {path: foreign_timings(path) for path in paths if os.path.isfile(path)}
         # Dates do not matter here, so either order will do.
         results = load_results(
-            [path for path in paths if path not in absent and foreign.get(path) is None], date_order="dmy"
+            [path for path in paths if path not in absent and foreign.get(path) is None],
+            date_order="dmy",
         )
     except CiResultsError as error:
         raise CiResultsError(f"--ci-history: {error}") from error
@@ -40,7 +41,9 @@ def read_history(paths: Sequence[Path]) -> tuple[dict[str, Timings], list[str]]:
     timings = timings_from(results.cases)
     if seconds := {name: each for own in foreign.values() for name, each in (own or {}).items()}:
         # They tell no Env Type, so they fill the gaps of every one.
-        timings = {name: own._replace(cases={**seconds, **own.cases}) for name, own in timings.items()}
+        timings = {
+            name: own._replace(cases={**seconds, **own.cases}) for name, own in timings.items()
+        }
         timings = timings or {"": Timings(seconds, {}, {}, {})}
     if not timings and len(absent) < len(paths):
         notices.append("the history holds no results yet; going on without it")
@@ -68,7 +71,15 @@ class TimingCache:
                 env_type: Timings(*(_seconds(own.get(kind, {})) for kind in Timings._fields))
                 for env_type, own in stored["env_types"].items()
             }
-        except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError, OverflowError):
+        except (
+            OSError,
+            ValueError,
+            LookupError,
+            TypeError,
+            AttributeError,
+            RecursionError,
+            OverflowError,
+        ):
             return {}  # it is only a cache
 
     def beside(self, history: dict[str, Timings]) -> dict[str, Timings]:
@@ -92,15 +103,24 @@ class TimingCache:
         timings = self.read()
         for env_type, samples in self._samples.items():
             earlier = timings.get(env_type)
-            timings[env_type] = samples.timings(earlier and Timings(*map(self._still_there, earlier)))
-        stored = {"version": CACHE_VERSION, "env_types": {name: own._asdict() for name, own in timings.items()}}
+            timings[env_type] = samples.timings(
+                earlier and Timings(*map(self._still_there, earlier))
+            )
+        stored = {
+            "version": CACHE_VERSION,
+            "env_types": {name: own._asdict() for name, own in timings.items()},
+        }
         with suppress(OSError):
             write_atomically(self._path(), json.dumps(stored).encode())
 
     def _still_there(self, timings: dict[str, float]) -> dict[str, float]:
         files = {module_of(key) for key in timings if "::" in key or key.endswith(".py")}
         gone = {each for each in files if not os.path.exists(self._config.rootpath / each)}
-        return {key: seconds for key, seconds in timings.items() if module_of(key) not in gone} if gone else timings
+        return (
+            {key: seconds for key, seconds in timings.items() if module_of(key) not in gone}
+            if gone
+            else timings
+        )
 
 
 def _seconds(stored: dict[str, float]) -> dict[str, float]:

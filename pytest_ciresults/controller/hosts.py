@@ -91,7 +91,9 @@ def _ask(agent: Channel, errand: Callable[..., T], *arguments: object) -> T:
 
 def _introduce(version: str, request: SurveyRequest) -> Survey:
     if version != __version__:
-        raise CiResultsError(f"pytest-ciresults is {__version__} there and {version} here; install the same on both")
+        raise CiResultsError(
+            f"pytest-ciresults is {__version__} there and {version} here; install the same on both"
+        )
     return survey(*request)
 
 
@@ -123,12 +125,20 @@ def connect(group: Group, spec: Spec, then: Callable[[Any], None]) -> None:
 
 
 def why_unreachable(error: BaseException) -> str:
-    if type(error).__name__ == "HostNotFound":  # its text is only the address, and ssh has printed the cause
+    if (
+        type(error).__name__ == "HostNotFound"
+    ):  # its text is only the address, and ssh has printed the cause
         return "the connection failed"
     # execnet's words for this are about its own insides.
-    if isinstance(error, EOFError) or str(error).startswith(("cannot send", "connection already closed")):
+    if isinstance(error, EOFError) or str(error).startswith(
+        ("cannot send", "connection already closed")
+    ):
         return "the connection closed"
-    return getattr(error, "strerror", None) or str(error).strip().rpartition("\n")[2] or "the connection closed"
+    return (
+        getattr(error, "strerror", None)
+        or str(error).strip().rpartition("\n")[2]
+        or "the connection closed"
+    )
 
 
 def cannot_reach(spec: Spec, error: BaseException) -> str:
@@ -167,7 +177,9 @@ class Hosts:
         except (OSError, EOFError) as error:
             raise CiResultsError(cannot_reach(spec, error)) from error
         except connection_errors() as error:
-            raise CiResultsError(f"on {name}: {why_unreachable(error)}; install pytest-ciresults there") from error
+            raise CiResultsError(
+                f"on {name}: {why_unreachable(error)}; install pytest-ciresults there"
+            ) from error
         host = self._by_machine.setdefault((facts.name, facts.pool), HostLink(facts))
         if spec.socket:  # the server must be free for its worker
             with suppress(*connection_errors()):

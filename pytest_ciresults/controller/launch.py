@@ -25,7 +25,15 @@ from .terminal import say
 RESTARTS_PER_WORKER = 4  # as xdist allows with -n
 
 _UNITS = ("loadfile", "loadscope", "loadgroup")
-_ONLY_INFORM = ("collectonly", "showfixtures", "show_fixtures_per_test", "cacheshow", "markers", "help", "version")
+_ONLY_INFORM = (
+    "collectonly",
+    "showfixtures",
+    "show_fixtures_per_test",
+    "cacheshow",
+    "markers",
+    "help",
+    "version",
+)
 
 
 class Mode(Enum):
@@ -71,7 +79,11 @@ class Launch:
 
     def pin_early(self) -> None:
         """A run without workers must be pinned before conftest.py loads, so also before its hooks can speak."""
-        if self._settings.ci_devices and not self._launcher and _stays_in_process(self._config.known_args_namespace):
+        if (
+            self._settings.ci_devices
+            and not self._launcher
+            and _stays_in_process(self._config.known_args_namespace)
+        ):
             with suppress(CiResultsError):  # a hook may yet supply the devices
                 self._pin(self._survey(requested_devices(self._config)))
 
@@ -80,14 +92,20 @@ class Launch:
         option = self._config.option
         self._unpin()
         check_rank_is_known(os.environ)
-        if self._launcher and os.environ.get("PMI_FD", "").isdigit():  # MPI_Init reaches MPICH's launcher through it
+        if (
+            self._launcher and os.environ.get("PMI_FD", "").isdigit()
+        ):  # MPI_Init reaches MPICH's launcher through it
             workers_inherit(int(os.environ["PMI_FD"]))
         self.request = requested_devices(self._config)
         if self._launcher and self.request.pin:
             if self.locks:
-                raise CiResultsError(f"{self._launcher} shares out the devices; leave out --ci-lock-devices")
+                raise CiResultsError(
+                    f"{self._launcher} shares out the devices; leave out --ci-lock-devices"
+                )
             self.request = self.request._replace(wanted=None, pin=False)
-            self.notices.append(f"--ci-devices is not used, as {self._launcher} shares out the devices")
+            self.notices.append(
+                f"--ci-devices is not used, as {self._launcher} shares out the devices"
+            )
         self._wants_no_workers = _stays_in_process(option)
         if not self._wants_no_workers:
             self._choose_workers()
@@ -109,31 +127,46 @@ class Launch:
         settings = self._settings
         asked = [
             flag
-            for flag, on in [("--ci-share", settings.ci_share > 1), ("--ci-cpu-workers", settings.ci_cpu_workers)]
+            for flag, on in [
+                ("--ci-share", settings.ci_share > 1),
+                ("--ci-cpu-workers", settings.ci_cpu_workers),
+            ]
             if on
         ]
         self.shares = settings.shares_devices and self.mode is Mode.PLANNED and self.request.pin
         if asked and (self._launcher or self._wants_no_workers):
             self.notices.append(f"{asked[0]} is not used without this plugin's workers")
         elif asked and not self.shares:
-            raise CiResultsError(f"{asked[0]} needs this plugin's scheduler; pass --ci-devices, and no --dist=load")
+            raise CiResultsError(
+                f"{asked[0]} needs this plugin's scheduler; pass --ci-devices, and no --dist=load"
+            )
 
     def _check_recovery(self) -> None:
         """These options often stand in an ini file. So where they cannot work, most say so and let the run go on."""
         settings, option = self._settings, self._config.option
         if settings.ci_retries and self.mode is Mode.XDIST and not self._launcher:
-            raise CiResultsError(f"--ci-retries needs this plugin's scheduler; leave out --dist={option.dist}")
+            raise CiResultsError(
+                f"--ci-retries needs this plugin's scheduler; leave out --dist={option.dist}"
+            )
         if settings.ci_retries and (self._launcher or self.mode is Mode.SERIAL):
             self.notices.append(
                 f"--ci-retries is not used {f'under {self._launcher}' if self._launcher else 'without workers'}"
             )
-        if self.mode is Mode.PLANNED and 0 < settings.ci_retries <= (getattr(option, "reruns", None) or 0):
-            self.notices.append("--reruns uses up --ci-retries, so no retry goes to another device; raise --ci-retries")
+        if self.mode is Mode.PLANNED and 0 < settings.ci_retries <= (
+            getattr(option, "reruns", None) or 0
+        ):
+            self.notices.append(
+                "--reruns uses up --ci-retries, so no retry goes to another device; raise --ci-retries"
+            )
         if settings.ci_progress and self.mode is Mode.SERIAL:
             self.notices.append("--ci-progress is not used without workers")
         if settings.ci_resume and getattr(option, "dist", None) == "each":
-            raise CiResultsError("--ci-resume cannot tell the workers of --dist=each apart; leave one of them out")
-        is_own_history = settings.ci_csv and any(map(settings.ci_csv.is_relative_to, settings.ci_history))
+            raise CiResultsError(
+                "--ci-resume cannot tell the workers of --dist=each apart; leave one of them out"
+            )
+        is_own_history = settings.ci_csv and any(
+            map(settings.ci_csv.is_relative_to, settings.ci_history)
+        )
         if settings.ci_resume and settings.ci_shard and is_own_history:
             raise CiResultsError(
                 "this run's results would change the shards before --ci-resume; keep --ci-csv out of --ci-history"
@@ -141,7 +174,9 @@ class Launch:
         if settings.ci_logs and (lacking := complaint(Use.CAPTURE)):
             raise CiResultsError(lacking)
         if settings.ci_logs and getattr(option, "capture", None) != "fd":
-            self.notices.append("the logs get only tracebacks, since -s or --capture sends the output elsewhere")
+            self.notices.append(
+                "the logs get only tracebacks, since -s or --capture sends the output elsewhere"
+            )
 
     def _choose_workers(self) -> None:
         option, settings = self._config.option, self._settings
@@ -149,29 +184,48 @@ class Launch:
         other_schedulers = self._config.hook.pytest_xdist_make_scheduler.get_hookimpls()
         dist_chosen = option.dist != "no" or option.distload
         # The ranks of a launcher must all run the same cases, so none may retry or leave one out by itself.
-        shows_progress = settings.ci_progress and not settings.parent  # a nested pytest has merely inherited it
-        steers = not self._launcher and (settings.ci_retries or settings.ci_deadline or shows_progress)
-        wants_planner = self.request.pin or settings.ci_history or settings.ci_restart_on_failure or steers
+        shows_progress = (
+            settings.ci_progress and not settings.parent
+        )  # a nested pytest has merely inherited it
+        steers = not self._launcher and (
+            settings.ci_retries or settings.ci_deadline or shows_progress
+        )
+        wants_planner = (
+            self.request.pin or settings.ci_history or settings.ci_restart_on_failure or steers
+        )
         needs_worker = settings.ci_timeout or settings.ci_restart_on_failure or steers
         only_tx = option.tx and not option.numprocesses
-        if not (needs_worker or (dist_chosen or wants_planner if only_tx else option.numprocesses or self.request.pin)):
+        if not (
+            needs_worker
+            or (
+                dist_chosen or wants_planner if only_tx else option.numprocesses or self.request.pin
+            )
+        ):
             return
         if not only_tx or any(map(_is_local, option.tx)):
             self.local = self._survey(self.request)
         if self.request.pin and option.dist in _UNITS and not option.distload:
             self.unit = option.dist
-        may_widen = self._may_widen(has_remote_workers=only_tx and not all(map(_is_local, option.tx)))
+        may_widen = self._may_widen(
+            has_remote_workers=only_tx and not all(map(_is_local, option.tx))
+        )
         if may_widen and (other_schedulers or option.dist == "each"):
-            scheduler = f"the scheduler of {other_schedulers[0].plugin_name}" if other_schedulers else "--dist=each"
+            scheduler = (
+                f"the scheduler of {other_schedulers[0].plugin_name}"
+                if other_schedulers
+                else "--dist=each"
+            )
             raise CiResultsError(
                 f"under {scheduler} each worker sees one device, so cases that need more would skip or vanish; "
                 "leave that out, or pass --ci-no-widen if the suite has no such case"
             )
-        is_ours = wants_planner and (self.unit or may_widen or not dist_chosen) and not other_schedulers
+        is_ours = (
+            wants_planner and (self.unit or may_widen or not dist_chosen) and not other_schedulers
+        )
         self.mode = Mode.PLANNED if is_ours else Mode.XDIST
         needed = [Use.OWN_WORKERS, Use.OWN_LOOP] if is_ours else []
         if is_ours or needs_worker:
-            needed.append(Use.GUARDIANS)
+            needed.append(Use.WATCHDOGS)
         if may_widen:
             needed.append(Use.MARKS)
         if lacking := complaint(*needed):
@@ -183,10 +237,16 @@ class Launch:
             option.numprocesses = devices
         elif not option.numprocesses and not option.tx:
             option.numprocesses = devices or 1
-        if only_tx and option.maxworkerrestart is None:  # xdist sets none, so a crash at import would never end
+        if (
+            only_tx and option.maxworkerrestart is None
+        ):  # xdist sets none, so a crash at import would never end
             option.maxworkerrestart = str(RESTARTS_PER_WORKER * sum(map(_count, option.tx)))
-        if getattr(option, "px", None):  # by default a proxy serves one gateway at a time, and our agent is another
-            option.px = [spec if "execmodel=" in spec else f"{spec}//execmodel=thread" for spec in option.px]
+        if getattr(
+            option, "px", None
+        ):  # by default a proxy serves one gateway at a time, and our agent is another
+            option.px = [
+                spec if "execmodel=" in spec else f"{spec}//execmodel=thread" for spec in option.px
+            ]
         coverage_expects_workers(self._config)
 
     def _may_widen(self, has_remote_workers: bool) -> bool:
@@ -197,7 +257,11 @@ class Launch:
         if self.local and widens(self._config, self.local.facts.pool):
             return True
         may_have_several = self.request.wanted is None or len(self.request.wanted) > 1
-        may_hide = settings.ci_platform != "cpu" or pins_by_hook(self._config) or "ci_widen" in settings.given
+        may_hide = (
+            settings.ci_platform != "cpu"
+            or pins_by_hook(self._config)
+            or "ci_widen" in settings.given
+        )
         return has_remote_workers and may_have_several and may_hide
 
     def _survey(self, request: SurveyRequest) -> HostLink:

@@ -32,14 +32,18 @@ class DeviceLocks:
     def try_take(self, devices: Iterable[HostDevice]) -> bool:
         """All or none. Every run tries in the same order, so two cannot keep spoiling each other's try."""
         taken: list[HostDevice] = []
-        for host, device in sorted(set(devices) - self._held, key=lambda each: (each[0].facts.name, self.path(*each))):
+        for host, device in sorted(
+            set(devices) - self._held, key=lambda each: (each[0].facts.name, self.path(*each))
+        ):
             host.holds_locks = True
             holder = host.run(locks.try_acquire, self.path(host, device), self._who)
             if holder or host.is_lost:
                 self.release(taken)
                 if holder and (host, device) not in self._announced:
                     self._announced.add((host, device))
-                    self._say(f"ciresults: waiting for device {device} on host {host.facts.name}, in use by {holder}")
+                    self._say(
+                        f"ciresults: waiting for device {device} on host {host.facts.name}, in use by {holder}"
+                    )
                 return False
             self._held.add((host, device))
             taken.append((host, device))
@@ -50,7 +54,9 @@ class DeviceLocks:
         self.release(self._held - set(devices))
         while not self.try_take(devices):
             if lost := next((host for host, _ in devices if host.is_lost), None):
-                raise CiResultsError(f"lost the connection to {lost.facts.name} while waiting for its devices")
+                raise CiResultsError(
+                    f"lost the connection to {lost.facts.name} while waiting for its devices"
+                )
             time.sleep(POLL_SECONDS)
 
     def release(self, devices: Iterable[HostDevice]) -> None:

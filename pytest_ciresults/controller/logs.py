@@ -23,5 +23,7 @@ def tell_of_death(host: HostLink, paths: Iterable[str], postmortem: Postmortem) 
 def bring_home(host: HostLink, paths: Iterable[str], folder: Path) -> None:
     for path in paths:
         here = str(folder / os.path.basename(path))
-        if not os.path.exists(here) and (content := host.run(read_log, path)):  # the hosts may share the folder
+        if not os.path.exists(here) and (
+            content := host.run(read_log, path)
+        ):  # the hosts may share the folder
             add_to_log(here, content)

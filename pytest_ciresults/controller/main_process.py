@@ -14,10 +14,9 @@ import pytest
 from ..compat.pytest import status_after
 from ..config.settings import settings_of
 from ..devices.launchers import is_scheduler, rank_of
-from ..guardian.guards import MainGuard
 from ..planning.estimates import for_env_type
-from ..protocol.briefing import Briefing, Connection
-from ..protocol.guardian import Exiting, Reporting, Stopping
+from ..protocol.watchdog import Exiting, Reporting, Stopping
+from ..protocol.worker_config import Connection, WorkerConfig
 from ..recording.inputs import inputs_of
 from ..recording.run_record import RunRecord
 from ..util.atomic import write_errors
@@ -25,12 +24,13 @@ from ..util.clock import now
 from ..util.environment import set_variables
 from ..util.errors import CiResultsError, usage_errors
 from ..util.open_files import allow_open_files
+from ..watchdog.guards import MainGuard
 from .dispatcher import Dispatcher
-from .fleet import Fleet
 from .history import TimingCache, read_history
 from .launch import Launch, Mode, runs_cases
 from .serial_run import InProcessLink
 from .terminal import hides_header, say
+from .worker_pool import Fleet
 
 if TYPE_CHECKING:
     from ..config.quarantine import Entry
@@ -67,12 +67,16 @@ class MainProcess:
                 with usage_errors(pytest.UsageError):
                     self._launch.decide()
             status = yield
-        except KeyboardInterrupt as interrupt:  # as during the terminal summary, where pytest does not expect it
+        except (
+            KeyboardInterrupt
+        ) as interrupt:  # as during the terminal summary, where pytest does not expect it
             status = self._interrupted(interrupt)
         except BaseException as error:
             self._close(status_after(error), error)
             raise
-        return self._close(pytest.ExitCode.INTERRUPTED if self._guard and self._guard.terminated else status)
+        return self._close(
+            pytest.ExitCode.INTERRUPTED if self._guard and self._guard.terminated else status
+        )
 
     @usage_errors(pytest.UsageError)
     def _begin(self) -> None:
@@ -83,8 +87,12 @@ class MainProcess:
         config, settings = self._config, self._settings
         options = config.option if self._in_session else config.known_args_namespace
         if settings.manages_run and runs_cases(options):
-            only_fixtures = getattr(options, "setuponly", False) or getattr(options, "setupplan", False)
-            self._record = RunRecord(config, settings, not (only_fixtures or is_scheduler(os.environ)), self._rank)
+            only_fixtures = getattr(options, "setuponly", False) or getattr(
+                options, "setupplan", False
+            )
+            self._record = RunRecord(
+                config, settings, not (only_fixtures or is_scheduler(os.environ)), self._rank
+            )
             config.add_cleanup(self._close_unless_in_session)
         if settings.mistake:
             raise CiResultsError(settings.mistake)
@@ -93,19 +101,25 @@ class MainProcess:
             self._launch = Launch(config, settings, self._rank)
         if self._launch and self._record:
             if settings.ci_csv_append and not settings.ci_csv:
-                raise CiResultsError("--ci-csv-append has no file to add to; also pass --ci-csv=PATH")
+                raise CiResultsError(
+                    "--ci-csv-append has no file to add to; also pass --ci-csv=PATH"
+                )
             if settings.ci_resume and (settings.ci_csv_append or not settings.ci_csv):
-                raise CiResultsError("--ci-resume needs a file of its own; pass --ci-csv=PATH, and no --ci-csv-append")
+                raise CiResultsError(
+                    "--ci-resume needs a file of its own; pass --ci-csv=PATH, and no --ci-csv-append"
+                )
             if settings.ci_logs:
                 with write_errors(settings.ci_logs):
                     settings.ci_logs.mkdir(parents=True, exist_ok=True)
             allow_open_files(0)
             if MainGuard.possible() and not getattr(options, "usepdb", False):
-                csv_path, run_id = self._record.files.own_place if self._record.files else (None, "")
+                csv_path, run_id = (
+                    self._record.files.own_place if self._record.files else (None, "")
+                )
                 self._guard = MainGuard(run_id, csv_path, settings.ci_csv_append, self._deadline)
             self._launch.pin_early()
 
-    def configure(self) -> Connection | Briefing | None:
+    def configure(self) -> Connection | WorkerConfig | None:
         """Returns a connection if this process runs the cases itself, and a briefing if it only collects them."""
         config, settings, launch = self._config, self._settings, self._launch
         register = config.pluginmanager.register
@@ -125,7 +139,7 @@ class MainProcess:
             self._record.resume_if_possible(launch.local.facts.pool if launch.local else None)
         resumption = self._record and self._record.resumption
         # A split never depends on this machine's Env Type, nor on its cache.
-        briefing = Briefing(
+        briefing = WorkerConfig(
             settings.portable(config.rootpath),
             launched=self._rank,
             unit=launch.unit,
@@ -146,7 +160,11 @@ class MainProcess:
             from .planned_run import PlannedRun
             from .progress import ProgressWatch
 
-            register(planned := PlannedRun(config, dispatcher, lambda: cache.beside(history), self._deadline))
+            register(
+                planned := PlannedRun(
+                    config, dispatcher, lambda: cache.beside(history), self._deadline
+                )
+            )
             register(ProgressWatch(config, dispatcher, lambda: planned.forecast, by_default=True))
         elif launch.mode is Mode.XDIST:
             from .progress import ProgressWatch
@@ -162,7 +180,9 @@ class MainProcess:
     def leaves_goldens_to_rank_0(self) -> bool:
         """Not if this process has merely inherited the variables of a rank."""
         rank, files = self._rank, self._record and self._record.files
-        is_a_later_rank = rank and rank.number and (rank.has_launcher or (files and files.has_company))
+        is_a_later_rank = (
+            rank and rank.number and (rank.has_launcher or (files and files.has_company))
+        )
         return bool(is_a_later_rank) or is_scheduler(os.environ)
 
     def pytest_sessionstart(self) -> None:
@@ -207,7 +227,10 @@ class MainProcess:
     def _close_unless_in_session(self) -> None:
         """pytest has given up before its session, as over an unknown option."""
         if not self._in_session and (error := sys.exc_info()[1]):
-            self._close(-signal.SIGINT if isinstance(error, KeyboardInterrupt) else status_after(error), error)
+            self._close(
+                -signal.SIGINT if isinstance(error, KeyboardInterrupt) else status_after(error),
+                error,
+            )
         elif not self._in_session:
             self._close(pytest.ExitCode.INTERNAL_ERROR)
 
@@ -224,6 +247,8 @@ class MainProcess:
 
 def _exits_with_pytest() -> bool:
     """False where a program calls ``pytest.main``, and may go on to do anything."""
-    entries = sum(frame.f_code.co_name == "pytest_cmdline_main" for frame, _ in traceback.walk_stack(None))
+    entries = sum(
+        frame.f_code.co_name == "pytest_cmdline_main" for frame, _ in traceback.walk_stack(None)
+    )
     is_pytest = sys.argv[0].endswith(("/pytest", "/py.test", "/pytest/__main__.py"))
     return is_pytest and entries <= 1  # a test can call it too

@@ -16,7 +16,9 @@ from .executors.base import Executor
 class NextAttempts:
     """The planner hears of a retry only with the end of the case or of its process, which frees the device."""
 
-    def __init__(self, tell: Callable[[events.Event], None], jobs: Callable[[], Sequence[Job]]) -> None:
+    def __init__(
+        self, tell: Callable[[events.Event], None], jobs: Callable[[], Sequence[Job]]
+    ) -> None:
         self._tell = tell
         self._jobs = jobs
         self.has_shared: Callable[[Executor], bool] | None = None
@@ -50,7 +52,9 @@ class NextAttempts:
             return False
         return executor.latest.case not in self._crowded_out
 
-    def after_attempt(self, executor: Executor, started: Started, last: Attempt, retry: bool) -> None:
+    def after_attempt(
+        self, executor: Executor, started: Started, last: Attempt, retry: bool
+    ) -> None:
         case = started.case
         if retry:
             self.retried.add(case)
@@ -61,5 +65,11 @@ class NextAttempts:
         if retry:
             self.run_again(executor, started)
         if self._failures and len(executor.worker.briefing.devices) == 1:
-            outcome: Any = "passed" if last.result in ("pass", "xpass") else "will be retried" if retry else "other"
+            outcome: Any = (
+                "passed"
+                if last.result in ("pass", "xpass")
+                else "will be retried"
+                if retry
+                else "other"
+            )
             self._tell(events.Tried(case, executor.devices[0], executor.worker.name, outcome))

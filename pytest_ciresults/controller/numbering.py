@@ -25,9 +25,15 @@ class Numbering(NamedTuple):
 
     @classmethod
     def between(cls, workers: Sequence[str], runs: Sequence[str]) -> Numbering:
-        return cls.among(workers, {identity: case for case, identity in enumerate(identities(runs))})
+        return cls.among(
+            workers, {identity: case for case, identity in enumerate(identities(runs))}
+        )
 
     @classmethod
     def among(cls, workers: Sequence[str], cases: Mapping[Identity, int]) -> Numbering:
-        to_run = {own: cases[identity] for own, identity in enumerate(identities(workers)) if identity in cases}
+        to_run = {
+            own: cases[identity]
+            for own, identity in enumerate(identities(workers))
+            if identity in cases
+        }
         return cls(to_run, {case: own for own, case in to_run.items()})

@@ -11,8 +11,8 @@ import pytest
 from ..compat.plugins import csv_takes_death, log_file_appends
 from ..compat.xdist import Node
 from ..config.settings import settings_of
-from ..protocol.briefing import Briefing
 from ..protocol.node import KEY, NodeInput
+from ..protocol.worker_config import WorkerConfig
 from ..recording.recorder import RESULT_OF_DEATH
 from .hosts import HostLink
 from .terminal import say
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 
 class OtherPlugins:
-    def __init__(self, config: pytest.Config, briefing: Briefing, is_serial: bool) -> None:
+    def __init__(self, config: pytest.Config, briefing: WorkerConfig, is_serial: bool) -> None:
         self._config = config
         self._is_serial = is_serial
         self._began = time.time()
@@ -32,8 +32,12 @@ class OtherPlugins:
         # By now, config.option also has the workers that we have asked xdist for.
         asked = config.known_args_namespace
         has_own_specs = getattr(asked, "tx", None) and not settings_of(config).ci_devices
-        self._workers_are_ours = is_serial or not (getattr(asked, "numprocesses", None) or has_own_specs)
-        self._measures_benchmarks = self._workers_are_ours and hasattr(config.option, "benchmark_compare_fail")
+        self._workers_are_ours = is_serial or not (
+            getattr(asked, "numprocesses", None) or has_own_specs
+        )
+        self._measures_benchmarks = self._workers_are_ours and hasattr(
+            config.option, "benchmark_compare_fail"
+        )
         self._adapt_plugins(is_partial=bool(settings_of(config).ci_shard or briefing.done))
 
     def _adapt_plugins(self, is_partial: bool) -> None:
@@ -43,7 +47,11 @@ class OtherPlugins:
             from ..compat.allure import OneResultForEachCase, write_result_of_death
 
             register(OneResultForEachCase())
-            register(_DeathListener(partial(write_result_of_death, config.invocation_params.dir / folder)))
+            register(
+                _DeathListener(
+                    partial(write_result_of_death, config.invocation_params.dir / folder)
+                )
+            )
         if config.getoption("csv_path", None):
             register(_DeathListener(partial(csv_takes_death, config)))
         if config.getoption("cucumber_json_path", None):
@@ -61,21 +69,29 @@ class OtherPlugins:
         if hasattr(config.option, "update_snapshots"):
             from ..compat.syrupy import UnusedSnapshots
 
-            register(UnusedSnapshots(config, is_partial, lambda line: say(config, f"ciresults: {line}")))
+            register(
+                UnusedSnapshots(config, is_partial, lambda line: say(config, f"ciresults: {line}"))
+            )
 
     def prepare(self, node: Node, worker: Worker, slots: int) -> None:
         """Before pytest starts in a new process."""
         config = self._config
         briefing = worker.briefing
         only_collects = briefing.view == "whole"
-        is_first_on_host = not (worker.host.is_local or worker.host in self._hosts or only_collects or briefing.only)
+        is_first_on_host = not (
+            worker.host.is_local or worker.host in self._hosts or only_collects or briefing.only
+        )
         if is_first_on_host:
             self._hosts.add(worker.host)
         reports_session_end = self._workers_are_ours and slots == 1 and not only_collects
         if reports_session_end:
             self._expect_session_end()
         log_file_appends(config)
-        writer = config.get_terminal_writer() if config.pluginmanager.has_plugin("terminalreporter") else None
+        writer = (
+            config.get_terminal_writer()
+            if config.pluginmanager.has_plugin("terminalreporter")
+            else None
+        )
         node.workerinput[KEY] = NodeInput(
             run_began=self._began,
             is_first_on_host=is_first_on_host,

@@ -33,7 +33,11 @@ def requested_devices(config: pytest.Config) -> SurveyRequest:
     if answer is None:
         return SurveyRequest(ids, platform, pin=text is not None)
     listed = parse_device_list(answer) if isinstance(answer, str) else tuple(map(str, answer))
-    if not listed or len(set(listed)) < len(listed) or not all(re.fullmatch(r"[^+\s]+", each) for each in listed):
+    if (
+        not listed
+        or len(set(listed)) < len(listed)
+        or not all(re.fullmatch(r"[^+\s]+", each) for each in listed)
+    ):
         raise CiResultsError(
             f"pytest_ciresults_devices returned {answer!r}; return one or more distinct ids without + or spaces"
         )
@@ -42,10 +46,15 @@ def requested_devices(config: pytest.Config) -> SurveyRequest:
 
 def variables_for(config: pytest.Config, pool: Pool, ids: Sequence[str]) -> dict[str, str]:
     """What shows a process exactly the devices ``ids``, and lets it share them if the run does."""
-    shown = _variables_from_hook(config, ids) or (pool.variables(ids) if ids else variables_that_hide(pool.platform))
+    shown = _variables_from_hook(config, ids) or (
+        pool.variables(ids) if ids else variables_that_hide(pool.platform)
+    )
     if settings_of(config).ci_share == 1:
         return shown
-    return {**{name: value for name, value in _TO_SHARE_MEMORY.items() if name not in os.environ}, **shown}
+    return {
+        **{name: value for name, value in _TO_SHARE_MEMORY.items() if name not in os.environ},
+        **shown,
+    }
 
 
 def widens(config: pytest.Config, pool: Pool) -> bool:
@@ -56,7 +65,9 @@ def widens(config: pytest.Config, pool: Pool) -> bool:
     settings, ids = settings_of(config), pool.combinable_ids
     if not settings.ci_widen or len(ids) < 2:
         return False
-    hides_devices = pool.platform not in ("cpu", "ascend-id") or bool(_variables_from_hook(config, ids[:1]))
+    hides_devices = pool.platform not in ("cpu", "ascend-id") or bool(
+        _variables_from_hook(config, ids[:1])
+    )
     return hides_devices or "ci_widen" in settings.given
 
 
@@ -70,7 +81,9 @@ def _variables_from_hook(config: pytest.Config, ids: Sequence[str]) -> dict[str,
         return None
     answer = config.hook.pytest_ciresults_device_env(config=config, devices=list(ids))
     if answer is not None and not isinstance(answer, Mapping):
-        raise CiResultsError(f"pytest_ciresults_device_env returned {answer!r}; return a dict of variables")
+        raise CiResultsError(
+            f"pytest_ciresults_device_env returned {answer!r}; return a dict of variables"
+        )
     return {str(name): str(value) for name, value in answer.items()} if answer else None
 
 
@@ -82,5 +95,7 @@ def describe_devices(config: pytest.Config, pool: Pool, ids: Sequence[str]) -> s
     if from_hook:
         return f"{listed}, pinned by {names} (from pytest_ciresults_device_env)"
     if pool.platform == "cpu":
-        return f"{listed} (cpu), set in {names}; the ids are only labels, and no accelerator is pinned"
+        return (
+            f"{listed} (cpu), set in {names}; the ids are only labels, and no accelerator is pinned"
+        )
     return f"{listed} ({pool.platform}), pinned by {names}"

@@ -62,7 +62,9 @@ class PlannedRun:
         self._is_stopped = False
         self._interruption: str | None = None
         self._attempts = NextAttempts(self._tell, lambda: self._collection.jobs)
-        self._health = DeviceHealth(dispatcher, lambda device: self._tell(events.Retire(device)))
+        self._health = DeviceHealth(
+            dispatcher, lambda device: self._tell(events.DeviceFailed(device))
+        )
         self._to_check: set[Executor] = set()
         """Those whose devices must be checked once they are gone."""
         self._unfit: set[Executor] = set()
@@ -116,7 +118,9 @@ class PlannedRun:
         fleet, self._session = self._fleet, session
         fleet.nodes().specs[:] = fleet.slots.specs
         # A bare socket server cannot give a case a process on other devices.
-        pools = [host.facts.pool.combinable_ids if host.runs_errands else () for host in fleet.hosts]
+        pools = [
+            host.facts.pool.combinable_ids if host.runs_errands else () for host in fleet.hosts
+        ]
         collector, largest = None, max(pools, key=len)
         if len(largest) > 1 and widens(self._config, fleet.hosts[pools.index(largest)].facts.pool):
             collector = events.Reservation((), pools.index(largest), largest)
@@ -127,7 +131,9 @@ class PlannedRun:
                 "use --px with popen//via=, or pass --ci-no-widen if the suite has no such case"
             )
         settings = settings_of(self._config)
-        self._cases = CaseList(self._dispatcher, self._timings, self._tell, len(largest), widens=collector is not None)
+        self._cases = CaseList(
+            self._dispatcher, self._timings, self._tell, len(largest), widens=collector is not None
+        )
         if collector or (settings.ci_widen and (settings.ci_cpu_workers or settings.ci_share > 1)):
             fleet.briefing = fleet.briefing._replace(doubts_skips=True)
             self._dispatcher.tell = self._cases.hear
@@ -135,7 +141,9 @@ class PlannedRun:
             from ..planning.sharing import SharingPlanner
 
             places = settings.ci_share
-            self._sharing = SharingPlanner(pools, fleet.slots, bool(fleet.locks), collector, self._sizes, places)
+            self._sharing = SharingPlanner(
+                pools, fleet.slots, bool(fleet.locks), collector, self._sizes, places
+            )
             self._attempts.has_shared = self._has_shared
         self._planner = self._sharing or Planner(pools, fleet.slots, bool(fleet.locks), collector)
         fleet.inbox.tickers.append(self._on_tick)
@@ -180,23 +188,29 @@ class PlannedRun:
         fleet = self._fleet
         if isinstance(command, events.Give):
             self._give(command)
-        elif isinstance(command, events.Recall):
+        elif isinstance(command, events.Steal):
             worker = self._warm[command.slot].worker
-            count = worker.host.run(scratch.recall_tickets, worker.scratch, command.number, command.all_or_none)
-            self._tell(events.Recalled(command.slot, count or 0))
+            count = worker.host.run(
+                scratch.steal_tickets, worker.scratch, command.number, command.all_or_none
+            )
+            self._tell(events.Stolen(command.slot, count or 0))
         elif isinstance(command, events.StartWorker):
             self._start_worker(command.slot)
         elif isinstance(command, events.StartFresh):
             self._start_fresh(command.reservation)
-        elif isinstance(command, events.SendAway):
+        elif isinstance(command, events.Shutdown):
             self._warm[command.slot].send_away()
         elif isinstance(command, events.Lock):
             assert fleet.locks
             with usage_errors(pytest.UsageError):
-                granted = fleet.locks.try_take((fleet.hosts[host], name) for host, name in command.devices)
+                granted = fleet.locks.try_take(
+                    (fleet.hosts[host], name) for host, name in command.devices
+                )
             self._tell(events.Locked(command.devices, granted))
-        elif isinstance(command, events.Condemn):
-            self._health.tell_of_bad_card(command.device, [self._collection.nodeids[case] for case in command.cases])
+        elif isinstance(command, events.RetireDevice):
+            self._health.tell_of_bad_card(
+                command.device, [self._collection.nodeids[case] for case in command.cases]
+            )
         elif fleet.locks:
             fleet.locks.release([(fleet.hosts[host], name) for host, name in command.devices])
 
@@ -204,24 +218,40 @@ class PlannedRun:
         executor, cases = self._warm[command.slot], command.cases
         worker, retried = (
             executor.worker,
-            [case for case in cases if case in self._attempts.retried] if self._attempts.retried else [],
+            [case for case in cases if case in self._attempts.retried]
+            if self._attempts.retried
+            else [],
         )
-        issued = command.recallable and worker.host.run(scratch.issue_tickets, worker.scratch, len(cases))
+        issued = command.stealable and worker.host.run(
+            scratch.issue_tickets, worker.scratch, len(cases)
+        )
         if numbering := executor.numbering:
-            cases, retried = ([numbering.to_worker[case] for case in each] for each in (cases, retried))
+            cases, retried = (
+                [numbering.to_worker[case] for case in each] for each in (cases, retried)
+            )
         worker.send(messages.RunCases(cases, bool(issued), retried, command.alone))
 
     def _start_worker(self, slot: int) -> None:
         fleet, tell = self._fleet, self._dispatcher.tell
         tells_failures = self._restarts_on_failure or self._health.has_hook
         if self._sharing and fleet.slots[slot].device[1] == NO_DEVICE:
-            self._warm[slot] = CpuExecutor(fleet, tell, slot, self._collection, self._need_devices, tells_failures)
+            self._warm[slot] = CpuExecutor(
+                fleet, tell, slot, self._collection, self._need_devices, tells_failures
+            )
         else:
-            self._warm[slot] = WarmExecutor(fleet, tell, slot, asks=True, tells_failures=tells_failures)
+            self._warm[slot] = WarmExecutor(
+                fleet, tell, slot, asks=True, tells_failures=tells_failures
+            )
             # A worker that starts beside running cases may find no memory for its imports.
-            beside = (each.worker.slot for each in self._warm.values() if each.worker.state is State.WORKING)
+            beside = (
+                each.worker.slot
+                for each in self._warm.values()
+                if each.worker.state is State.WORKING
+            )
             device = fleet.slots[slot].device
-            self._warm[slot].is_optional = bool(self._sharing) and any(fleet.slots[n].device == device for n in beside)
+            self._warm[slot].is_optional = bool(self._sharing) and any(
+                fleet.slots[n].device == device for n in beside
+            )
         if self._sharing:
             from .sharing import measure_if_empty
 
@@ -234,18 +264,29 @@ class PlannedRun:
             self._tell(events.NeedDevices(cases))
 
     def _start_fresh(self, reservation: events.Reservation) -> None:
-        fleet, tell, slot = self._fleet, self._dispatcher.tell, self._fleet.slots.on(reservation.host)
+        fleet, tell, slot = (
+            self._fleet,
+            self._dispatcher.tell,
+            self._fleet.slots.on(reservation.host),
+        )
         executor: Executor
         if reservation.cases:
             assert self._cases
             addresses = self._cases.addresses_of(reservation.cases)
-            cases = {case: each._replace(is_retry=case in self._attempts.retried) for case, each in addresses.items()}
+            cases = {
+                case: each._replace(is_retry=case in self._attempts.retried)
+                for case, each in addresses.items()
+            }
             if len(cases) == 1 and cases[reservation.cases[0]].ranks:
                 executor = RanksExecutor(fleet, tell, slot, reservation.devices, cases)
             else:
-                executor = FreshExecutor(fleet, tell, slot, reservation.devices, cases, sees_all=reservation.sees_all)
+                executor = FreshExecutor(
+                    fleet, tell, slot, reservation.devices, cases, sees_all=reservation.sees_all
+                )
         else:  # the all-devices collection
-            executor = WarmExecutor(fleet, tell, slot, devices=reservation.devices, asks=True, view="whole")
+            executor = WarmExecutor(
+                fleet, tell, slot, devices=reservation.devices, asks=True, view="whole"
+            )
         self._reservations[executor] = reservation
         executor.start()
 
@@ -268,14 +309,18 @@ class PlannedRun:
             self._unfit.add(executor)
             executor.send_away()
         else:
-            report = collection_difference(self._collection.nodeids, collected.nodeids, executor.worker.name)
+            report = collection_difference(
+                self._collection.nodeids, collected.nodeids, executor.worker.name
+            )
             self._config.hook.pytest_collectreport(report=report)
             self._stop()
         self._plan_if_ready()
 
     def _tell_plugins_of(self, executor: Executor, collected: messages.Collected) -> None:
         self._session.testscollected = collected.selected
-        self._config.hook.pytest_xdist_node_collection_finished(node=executor.worker.node, ids=collected.nodeids)
+        self._config.hook.pytest_xdist_node_collection_finished(
+            node=executor.worker.node, ids=collected.nodeids
+        )
 
     def _on_ask(self, executor: Executor, ask: messages.Ask) -> None:
         if executor in self._reservations or executor in self._unfit:
@@ -287,9 +332,13 @@ class PlannedRun:
             self._health.check(executor)
         self._stop_if_asked()
         # pytest would raise the error of a fixture that found no memory again for each later case.
-        execution = self._dispatcher.record.recorder.running(executor.node) if ask.after_failure else None
+        execution = (
+            self._dispatcher.record.recorder.running(executor.node) if ask.after_failure else None
+        )
         must_leave |= bool(execution and execution.is_crowded_out)
-        self._tell(events.Asked(executor.worker.slot, not must_leave, ask.after_failure, ask.can_wait))
+        self._tell(
+            events.Asked(executor.worker.slot, not must_leave, ask.after_failure, ask.can_wait)
+        )
 
     def _on_holding(self, executor: Executor, holding: messages.Holding) -> None:
         if self._sharing and executor not in self._reservations:
@@ -332,17 +381,25 @@ class PlannedRun:
 
     def _has_shared(self, executor: Executor) -> bool:
         is_a_tenant = executor not in self._reservations and executor.worker.briefing.devices
-        return bool(is_a_tenant and self._sharing and self._sharing.has_shared(executor.worker.slot))
+        return bool(
+            is_a_tenant and self._sharing and self._sharing.has_shared(executor.worker.slot)
+        )
 
     def _on_gone(self, executor: Executor, gone: Gone) -> None:
         worker, retry = executor.worker, self._attempts.take(executor)
         died = worker.finishing is None and worker.leave_by is None and not gone.unreachable
-        if died or executor in self._to_check or (executor in self._reservations and executor.saw_failure):
+        if (
+            died
+            or executor in self._to_check
+            or (executor in self._reservations and executor.saw_failure)
+        ):
             self._to_check.discard(executor)
             self._health.check(executor)
         if died and not executor.saw_failure and self._attempts.is_in_a_chain(executor.latest):
             # The rest of them may skip for want of the earlier ones.
-            self._dispatcher.fail_run(f"worker {worker.name} died among cases that depend on each other")
+            self._dispatcher.fail_run(
+                f"worker {worker.name} died among cases that depend on each other"
+            )
         self._stop_if_asked()
         if reservation := self._reservations.pop(executor, None):
             self._after_fresh_process(executor, gone, reservation)
@@ -352,19 +409,29 @@ class PlannedRun:
         # A case that times out is the case's own fault. Any other end that we did not ask for could repeat for ever.
         is_timeout = gone.postmortem.timed_out and gone.postmortem.findings.state == "in a case"
         latest = executor.latest if executor.saw_failure else None
-        is_excused = latest and (latest.quarantined or (retry and latest.case in self._attempts.retried))
-        has_crashed = (died and not (is_timeout or is_excused)) or (worker.finishing and not executor.was_sent_away)
+        is_excused = latest and (
+            latest.quarantined or (retry and latest.case in self._attempts.retried)
+        )
+        has_crashed = (died and not (is_timeout or is_excused)) or (
+            worker.finishing and not executor.was_sent_away
+        )
         if has_crashed and not is_unfit:
             self._count_crash(worker.name)
         del self._warm[worker.slot]
-        self._tell(events.WorkerGone(worker.slot, replaceable=not (gone.unreachable or is_unfit), retry=retry))
+        self._tell(
+            events.WorkerGone(
+                worker.slot, replaceable=not (gone.unreachable or is_unfit), retry=retry
+            )
+        )
         self._plan_if_ready()
 
-    def _after_fresh_process(self, executor: Executor, gone: Gone, reservation: events.Reservation) -> None:
+    def _after_fresh_process(
+        self, executor: Executor, gone: Gone, reservation: events.Reservation
+    ) -> None:
         assert self._cases
         if gone.unreachable and not self._fleet.slots.give_up_way_of(executor.worker.slot):
             for device in executor.devices:
-                self._tell(events.Retire(device))
+                self._tell(events.DeviceFailed(device))
         if not reservation.cases and self._cases.awaits_all_devices_collection:
             # The dispatcher has said how the process ended.
             self._dispatcher.fail_run("the suite could not be collected with all devices in view")
@@ -377,14 +444,26 @@ class PlannedRun:
         name = executor.worker.name
         never_began = executor.is_optional and not (executor.latest or executor.was_sent_away)
         if executor in self._unfit and not executor.is_optional:
-            warn(self._config, f"worker {name} has collected other cases than the first workers, and is not used")
+            warn(
+                self._config,
+                f"worker {name} has collected other cases than the first workers, and is not used",
+            )
         elif never_began and isinstance(executor, CpuExecutor):
-            warn(self._config, "the suite does not start without a device, so --ci-cpu-workers is not used")
+            warn(
+                self._config,
+                "the suite does not start without a device, so --ci-cpu-workers is not used",
+            )
             self._need_devices(None)
         elif never_began or executor in self._unfit:
-            warn(self._config, f"worker {name} could not start beside running cases, so its device has one fewer")
+            warn(
+                self._config,
+                f"worker {name} could not start beside running cases, so its device has one fewer",
+            )
         elif not gone.unreachable and self._has_refused_one_device(executor, gone):
-            warn(self._config, "the suite does not start with one device in view, so fewer cases run side by side")
+            warn(
+                self._config,
+                "the suite does not start with one device in view, so fewer cases run side by side",
+            )
             self._cases.lose_pinned_worker(executor.worker.placed.env_type)
         else:
             return False
@@ -427,5 +506,7 @@ class PlannedRun:
 def _is_pinned_and_starting(executor: Executor) -> bool:
     """Whether it is a warm worker that sees fewer devices than plain pytest would, and has not collected."""
     return (
-        isinstance(executor, WarmExecutor) and executor.worker.briefing.view == "narrow" and not executor.has_collected
+        isinstance(executor, WarmExecutor)
+        and executor.worker.briefing.view == "narrow"
+        and not executor.has_collected
     )

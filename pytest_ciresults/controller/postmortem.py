@@ -6,12 +6,14 @@ import re
 import signal
 from typing import NamedTuple
 
-from ..protocol.guardian import Findings
+from ..protocol.watchdog import Findings
 from ..results.records import Result
 from ..util.text import how_it_ended
 
 _FAULTS = (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL)
-_PLUMBING = re.compile(r'  File "(<string>|<frozen |.*/(_pytest|pluggy|xdist|execnet|pytest_ciresults)/)')
+_PLUMBING = re.compile(
+    r'  File "(<string>|<frozen |.*/(_pytest|pluggy|xdist|execnet|pytest_ciresults)/)'
+)
 _FATAL = re.compile(r"Fatal Python error: (.*)")
 _THREAD_ID = re.compile(r"(?<=hread) 0x[0-9a-f]+")
 _ONLY_WAITS = re.compile(r'  File ".*/(threading|queue)\.py"')
@@ -39,7 +41,9 @@ class Postmortem(NamedTuple):
     @property
     def is_native_crash(self) -> bool:
         """As opposed to a kill from outside. Over ssh only the dump tells."""
-        return not self.timed_out and (-(self.status or 0) in _FAULTS or bool(_FATAL.search(self.findings.stack)))
+        return not self.timed_out and (
+            -(self.status or 0) in _FAULTS or bool(_FATAL.search(self.findings.stack))
+        )
 
     @property
     def result(self) -> Result:
@@ -49,7 +53,9 @@ class Postmortem(NamedTuple):
     def cause(self) -> str:
         findings = self.findings
         if findings.overdue:
-            when = {"in a case": "", "finished": " while exiting"}.get(findings.state, f" while {findings.state}")
+            when = {"in a case": "", "finished": " while exiting"}.get(
+                findings.state, f" while {findings.state}"
+            )
             return f"timeout: killed after {round(findings.overdue, 3):g} s{when}, with every process that it started"
         if findings.closed_our_files or (findings.state == "broken" and not self.error):
             return "crash: the process closed file descriptors that pytest needs, and was killed"
@@ -57,7 +63,11 @@ class Postmortem(NamedTuple):
             return "crash: pytest broke down in the process"
         if self.status is None:
             fatal = _FATAL.search(findings.stack)
-            return f"crash: the process is gone ({fatal[1]})" if fatal else "crash: the process is gone"
+            return (
+                f"crash: the process is gone ({fatal[1]})"
+                if fatal
+                else "crash: the process is gone"
+            )
         return f"crash: the process {how_it_ended(self.status)}"
 
     def describe(self, where: str = "") -> str:
@@ -82,5 +92,7 @@ def _users_frames(dump: str) -> str:
         lines = [line for line in block.splitlines() if not _PLUMBING.match(line)]
         if any(line.startswith("  File ") and not _ONLY_WAITS.match(line) for line in lines):
             crashed = "Fatal Python error" in dump and lines[0].startswith("Current thread")
-            threads.append((not crashed, "/_pytest/" not in block, _THREAD_ID.sub("", "\n".join(lines))))
+            threads.append(
+                (not crashed, "/_pytest/" not in block, _THREAD_ID.sub("", "\n".join(lines)))
+            )
     return "\n\n".join(text for *_, text in sorted(threads, key=lambda thread: thread[:2]))

@@ -27,7 +27,11 @@ REDRAW_EVERY = 0.5
 
 class ProgressWatch:
     def __init__(
-        self, config: pytest.Config, dispatcher: Dispatcher, forecast: Callable[[], Forecast | None], by_default: bool
+        self,
+        config: pytest.Config,
+        dispatcher: Dispatcher,
+        forecast: Callable[[], Forecast | None],
+        by_default: bool,
     ) -> None:
         self._config = config
         self._dispatcher = dispatcher
@@ -35,16 +39,24 @@ class ProgressWatch:
         self._forecast = forecast
         self._done = self._failed = 0
         asked = settings_of(config).ci_progress
-        in_ci = os.environ.get("CI", "").lower() not in ("", "0", "false") or bool(self._recorder.run.ci)
+        in_ci = os.environ.get("CI", "").lower() not in ("", "0", "false") or bool(
+            self._recorder.run.ci
+        )
         self._print_every = EVERY_IN_CI * (by_default and in_ci) if asked is None else asked
         self._may_draw = by_default and asked is None and not in_ci
         self._live: _LiveStatus | None = None
-        self._next_print, self._next_draw, self._next_pulse = now() + self._print_every, now() + 2 * REDRAW_EVERY, 0.0
+        self._next_print, self._next_draw, self._next_pulse = (
+            now() + self._print_every,
+            now() + 2 * REDRAW_EVERY,
+            0.0,
+        )
         self._pulsed_with_forecast = False
         self._recorder.listeners.append(self._count)
 
     def _count(self, case: Case) -> None:
-        self._done += bool(case.name)  # a file that was not collected has a row, but is no selected case
+        self._done += bool(
+            case.name
+        )  # a file that was not collected has a row, but is no selected case
         self._failed += case.fails_gate
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -60,8 +72,13 @@ class ProgressWatch:
 
     def _on_tick(self) -> None:
         time, files = now(), self._dispatcher.record.files
-        if files and (time >= self._next_pulse or (self._forecast() and not self._pulsed_with_forecast)):
-            self._next_pulse, self._pulsed_with_forecast = time + PULSE_EVERY, bool(self._forecast())
+        if files and (
+            time >= self._next_pulse or (self._forecast() and not self._pulsed_with_forecast)
+        ):
+            self._next_pulse, self._pulsed_with_forecast = (
+                time + PULSE_EVERY,
+                bool(self._forecast()),
+            )
             files.note(files.lines.pulse(Pulse(wall_time(), self._seconds_left())))
         if self._print_every and time >= self._next_print:
             self._next_print = time + self._print_every
@@ -69,12 +86,16 @@ class ProgressWatch:
                 say(self._config, f"ciresults: {line}")
         if self._live and time >= self._next_draw:
             self._live.draw(self._lines())
-            self._next_draw = now() + max(REDRAW_EVERY, 100 * (now() - time))  # a huge suite takes longer to add up
+            self._next_draw = now() + max(
+                REDRAW_EVERY, 100 * (now() - time)
+            )  # a huge suite takes longer to add up
 
     def _lines(self) -> list[str]:
         recorder = self._recorder
         done = self._done + len(recorder.inherited)
-        progress = Progress(done, recorder.selected, self._failed, self._seconds_left(), recorder.under_way)
+        progress = Progress(
+            done, recorder.selected, self._failed, self._seconds_left(), recorder.under_way
+        )
         return progress_lines(progress, wall_time())
 
     def _seconds_left(self) -> float | None:
@@ -86,7 +107,13 @@ class ProgressWatch:
             rest = max((start.usual or 0.0) - age_of(start, time), 0.0)
             work, longest = work + rest * len(start.devices), max(longest, rest)
         # On shared devices, memory decides how many slots are in use.
-        return round(max(work / max(self._dispatcher.fleet.slots.devices, len(self._recorder.under_way)), longest), 1)
+        return round(
+            max(
+                work / max(self._dispatcher.fleet.slots.devices, len(self._recorder.under_way)),
+                longest,
+            ),
+            1,
+        )
 
 
 class _LiveStatus:
@@ -109,7 +136,9 @@ class _LiveStatus:
         if len(lines) > (most := max(height // 2, 2)):
             lines[most - 1 :] = [f"  and {len(lines) - most + 1} more"]
         column = self._writer.width_of_current_line
-        if self._stream and (column == 0 or column % width):  # at the right edge, terminals differ in where it is
+        if self._stream and (
+            column == 0 or column % width
+        ):  # at the right edge, terminals differ in where it is
             # Wrapping is off meanwhile, so that each line takes one row whatever the width of its characters.
             below = "".join(f"\n{line[:width]}" for line in lines)
             self._stream.write(

@@ -93,7 +93,9 @@ class Retries:
             if report := event.arguments.get("report"):
                 self._recorder.add_ahead_of_pytest(report)
 
-    def _grants_another(self, owner: Executor, attempt: _Attempt, report: pytest.TestReport) -> bool:
+    def _grants_another(
+        self, owner: Executor, attempt: _Attempt, report: pytest.TestReport
+    ) -> bool:
         # If a fixture of earlier cases is to blame, the case alone would pass, and the fixture's error be gone.
         if hasattr(report, SHARED_TEARDOWNS):
             return False
@@ -106,7 +108,9 @@ class Retries:
         limit = max(LEAST_FAILURES_TO_GIVE_UP, SHARE_TO_GIVE_UP * (self._recorder.selected or 0))
         if self._failed_for_good >= limit and not self._has_given_up:
             self._has_given_up = True
-            self._remark(f"{self._failed_for_good} cases have failed for good, so no more failures were retried")
+            self._remark(
+                f"{self._failed_for_good} cases have failed for good, so no more failures were retried"
+            )
         return not self._has_given_up
 
     def release(self, owner: Executor) -> None:

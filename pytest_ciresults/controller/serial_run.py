@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections import deque
 
-from ..protocol.briefing import Briefing
 from ..protocol.messages import FromWorker, ToWorker
+from ..protocol.worker_config import WorkerConfig
 from ..util.clock import wall_time
 from .dispatcher import Dispatcher
 from .executors.warm import WarmExecutor
@@ -21,7 +21,7 @@ class InProcessLink:
         self._worker.answers = self._answers
 
     @property
-    def briefing(self) -> Briefing:
+    def briefing(self) -> WorkerConfig:
         return self._worker.briefing
 
     def send(self, message: FromWorker) -> None:

@@ -45,12 +45,25 @@ class SessionEnds:
         if fields is None:
             return
         # A plugin with this hook brings its workers' data to the main process itself.
-        aware = {package_of(each.function.__module__) for each in self._config.hook.pytest_testnodedown.get_hookimpls()}
-        aware.add("syrupy")  # older releases lack the hook, and in a worker tell of deletions that they do not make
+        aware = {
+            package_of(each.function.__module__)
+            for each in self._config.hook.pytest_testnodedown.get_hookimpls()
+        }
+        aware.add(
+            "syrupy"
+        )  # older releases lack the hook, and in a worker tell of deletions that they do not make
         ending = SessionEnd(**fields)
         self._endings[node.gateway.id] = ending._replace(
-            printed={plugin: text for plugin, text in ending.printed.items() if package_of(plugin) not in aware},
-            written={plugin: paths for plugin, paths in ending.written.items() if package_of(plugin) not in aware},
+            printed={
+                plugin: text
+                for plugin, text in ending.printed.items()
+                if package_of(plugin) not in aware
+            },
+            written={
+                plugin: paths
+                for plugin, paths in ending.written.items()
+                if package_of(plugin) not in aware
+            },
         )
 
     # Around the terminal's summary too.
@@ -104,10 +117,15 @@ class SessionEnds:
         shown: set[tuple[str, str]] = set()
         for name, ending in self._endings.items():
             for plugin, text in ending.printed.items():
-                is_missing = ending.status or plugin not in self._has_printed  # it may hold the reason for the status
+                is_missing = (
+                    ending.status or plugin not in self._has_printed
+                )  # it may hold the reason for the status
                 if is_missing and text.strip() and (plugin, text) not in shown:
                     shown.add((plugin, text))
                     say(self._config, text.strip("\n"))
             if ending.status:
                 reason = ending.error.rstrip() or f"it set the exit status to {ending.status}"
-                say(self._config, f"ciresults: a plugin or conftest.py failed the session in worker {name}: {reason}")
+                say(
+                    self._config,
+                    f"ciresults: a plugin or conftest.py failed the session in worker {name}: {reason}",
+                )

@@ -8,8 +8,8 @@ import pytest
 
 from ..compat import execnet
 from ..config.settings import settings_of
-from ..protocol.briefing import Briefing
 from ..protocol.messages import PICKLE_PROTOCOL
+from ..protocol.worker_config import WorkerConfig
 
 
 class SettingsRelay:
@@ -19,5 +19,7 @@ class SettingsRelay:
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_newgateway(self, gateway: execnet.Gateway) -> None:
         settings = settings_of(self._config)
-        briefing = pickle.dumps(Briefing(settings.portable(self._config.rootpath)), PICKLE_PROTOCOL)
+        briefing = pickle.dumps(
+            WorkerConfig(settings.portable(self._config.rootpath)), PICKLE_PROTOCOL
+        )
         execnet.prepare(gateway, briefing, None, settings.for_children())

@@ -31,20 +31,33 @@ class Slots(list[Slot]):
         if host not in self.hosts:
             self.hosts.append(host)
             if ids and not host.is_local:
-                for line in (describe_devices(self._config, host.facts.pool, ids), *host.facts.pool.notices):
+                for line in (
+                    describe_devices(self._config, host.facts.pool, ids),
+                    *host.facts.pool.notices,
+                ):
                     say(self._config, f"ciresults: {host.facts.name}: {line}")
         number = self.hosts.index(host)
         earlier = sum(slot.device[0] == number for slot in self)
         name = ids[earlier % len(ids)] if ids else str(earlier)
-        self.append(Slot((number, name), host.runs_errands, can_be_cleared=bool(ids) and host.runs_errands))
+        self.append(
+            Slot((number, name), host.runs_errands, can_be_cleared=bool(ids) and host.runs_errands)
+        )
         self.specs.append(spec)
 
     def add_for_sharing(self, each: int, without_device: int) -> None:
         """Give each device that has a slot ``each`` of them, and each host some without a device."""
         counts = Counter(slot.device for slot in self)
         ways = {slot.device: spec for slot, spec in zip(self, self.specs) if not spec.socket}
-        wanted = [(device, spec) for number in range(each) for device, spec in ways.items() if number >= counts[device]]
-        wanted += list({(host, NO_DEVICE): spec for (host, _), spec in ways.items()}.items()) * without_device
+        wanted = [
+            (device, spec)
+            for number in range(each)
+            for device, spec in ways.items()
+            if number >= counts[device]
+        ]
+        wanted += (
+            list({(host, NO_DEVICE): spec for (host, _), spec in ways.items()}.items())
+            * without_device
+        )
         allow_open_files(len(self) + len(wanted))
         for device, spec in wanted:
             self.append(Slot(device, can_be_cleared=device[1] != NO_DEVICE))
@@ -69,7 +82,9 @@ class Slots(list[Slot]):
         return not all(map(self._is_dead_end, self._ways_to(self[slot].device[0])))
 
     def _ways_to(self, host: int) -> list[int]:
-        return [n for n, slot in enumerate(self) if slot.device[0] == host and not self.specs[n].socket]
+        return [
+            n for n, slot in enumerate(self) if slot.device[0] == host and not self.specs[n].socket
+        ]
 
     def _is_dead_end(self, slot: int) -> bool:
         return name_of(self.specs[slot]) in self._dead_ends

@@ -35,10 +35,18 @@ class Startups:
             return []
         processes = "1 fresh process" if self._count == 1 else f"{self._count} fresh processes"
         line = f"{processes} spent {self._seconds:.1f} s in start-up, {share:.0%} of the run"
-        heavy = [name for name, spent in self._imports.items() if spent > HEAVY_SHARE * self._seconds]
-        heavy = sorted(set(heavy) - {*self._preloaded, "coverage"}, key=self._imports.__getitem__, reverse=True)[
-            :MOST_SUGGESTED
+        heavy = [
+            name for name, spent in self._imports.items() if spent > HEAVY_SHARE * self._seconds
         ]
+        heavy = sorted(
+            set(heavy) - {*self._preloaded, "coverage"}, key=self._imports.__getitem__, reverse=True
+        )[:MOST_SUGGESTED]
         if heavy:
-            return [f"{line}; --ci-preload={','.join([*self._preloaded, *heavy])} imports the heaviest modules once"]
-        return [] if self._preloaded else [f"{line}; --ci-preload=pytest makes them start faster, by forking"]
+            return [
+                f"{line}; --ci-preload={','.join([*self._preloaded, *heavy])} imports the heaviest modules once"
+            ]
+        return (
+            []
+            if self._preloaded
+            else [f"{line}; --ci-preload=pytest makes them start faster, by forking"]
+        )

@@ -70,10 +70,14 @@ class Widening:
         for each in self._unnumbered.values():
             if not any(_are_alike(each, other) for other in distinct):
                 distinct.append(each)
-        self._views = list(map(_view_of, distinct)) or [{}]  # no pinned worker may have been able to start
+        self._views = list(map(_view_of, distinct)) or [
+            {}
+        ]  # no pinned worker may have been able to start
         placed = self._place(collection, jobs)
         known = identities(collection.nodeids)
-        self._narrow = {identity: case for case, identity in enumerate(known) if not placed[case].is_widened}
+        self._narrow = {
+            identity: case for case, identity in enumerate(known) if not placed[case].is_widened
+        }
         workers, self._unnumbered = self._unnumbered, {}
         for executor, collected in workers.items():
             self.accepts(executor, collected)
@@ -84,7 +88,9 @@ class Widening:
         positions = {identity: case for case, identity in enumerate(identities(planned.nodeids))}
         revised: dict[int, Job | None] = dict.fromkeys(positions.values())
         placed = {}
-        for own, (identity, job) in enumerate(zip(identities(whole.nodeids), self._place(whole, jobs))):
+        for own, (identity, job) in enumerate(
+            zip(identities(whole.nodeids), self._place(whole, jobs))
+        ):
             case = positions.setdefault(identity, len(positions))
             self._order[case] = own
             if not job.is_widened and not self._is_as_planned(identity, whole.jobs[own], planned):
@@ -97,23 +103,33 @@ class Widening:
         cases = range(len(positions))
         collection = whole._replace(
             nodeids=[nodeid for nodeid, _ in positions],
-            jobs=[whole.jobs[self._order[case]] if case in self._order else _NO_CASE for case in cases],
+            jobs=[
+                whole.jobs[self._order[case]] if case in self._order else _NO_CASE for case in cases
+            ],
             addresses={case: whole.addresses[own] for case, own in self._order.items()},
-            marks={case: whole.marks[own] for case, own in self._order.items() if own in whole.marks},
+            marks={
+                case: whole.marks[own] for case, own in self._order.items() if own in whole.marks
+            },
         )
         return Merged(collection, [placed.get(case, _NO_CASE) for case in cases], revised)
 
     def _is_as_planned(self, identity: Identity, job: Job, planned: Collected) -> bool:
         """A marker's arguments may count the devices too."""
         assert self._narrow is not None
-        return identity in self._narrow and planned.jobs[self._narrow[identity]].devices == job.devices
+        return (
+            identity in self._narrow and planned.jobs[self._narrow[identity]].devices == job.devices
+        )
 
     def in_pytest_order(self, cases: Sequence[int]) -> Sequence[int]:
         return sorted(cases, key=self._order.__getitem__) if self._order else sorted(cases)
 
     def _place(self, collection: Collected, jobs: Sequence[Job]) -> list[Job]:
-        if self._has_one_worker and any(job.shares_process for job in jobs):  # it must keep pytest's whole order
-            return [job.widened(job.is_isolated, keep_devices=not job.shares_process) for job in jobs]
+        if self._has_one_worker and any(
+            job.shares_process for job in jobs
+        ):  # it must keep pytest's whole order
+            return [
+                job.widened(job.is_isolated, keep_devices=not job.shares_process) for job in jobs
+            ]
         own_view = _view_of(collection)
         differs = [
             job.shares_process or any(view.get(identity) != seen for view in self._views)
@@ -121,7 +137,9 @@ class Widening:
         ]
         groups = {job.group for job, own in zip(jobs, differs) if own and not job.devices} - {None}
         # Cases that an order mark puts before all others must not wait for the end of the run.
-        leading = jobs[0].group if jobs and jobs[0].shares_process and not jobs[0].is_isolated else None
+        leading = (
+            jobs[0].group if jobs and jobs[0].shares_process and not jobs[0].is_isolated else None
+        )
         placed = list(jobs)
         for case, job in enumerate(jobs):
             if leading is not None and job.group == leading:
@@ -138,5 +156,6 @@ def _are_alike(one: Collected, other: Collected) -> bool:
 def _view_of(collected: Collected) -> _View:
     marks, counts = collected.marks, collected.counts
     return {
-        identity: (marks.get(case), counts.get(case)) for case, identity in enumerate(identities(collected.nodeids))
+        identity: (marks.get(case), counts.get(case))
+        for case, identity in enumerate(identities(collected.nodeids))
     }

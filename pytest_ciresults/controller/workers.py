@@ -4,7 +4,7 @@ A worker is in one of four states, and each has a clock:
 
 STARTING  until it has collected. The limit follows from how long other workers took. The first workers
           have none, as nothing tells how long the user's collection should take.
-WORKING   its guardian keeps the clocks of its cases, of the time between them, and of its finish.
+WORKING   its watchdog keeps the clocks of its cases, of the time between them, and of its finish.
 DOWN      its pytest has ended, and it has been dismissed. ``compat.execnet.dismiss`` has a limit.
 GONE      its process has ended, and how is known.
 """
@@ -20,8 +20,8 @@ from typing import Callable, NamedTuple, Union
 
 from ..compat import execnet
 from ..compat.xdist import Node, Relayed
-from ..protocol.briefing import Briefing
 from ..protocol.messages import PICKLE_PROTOCOL, Finishing, FromWorker, Placed, ToWorker
+from ..protocol.worker_config import WorkerConfig
 from ..util.clock import now
 from ..util.environment import Variables
 from .hosts import HostLink
@@ -48,7 +48,7 @@ ExecutorEvent = Union[FromWorker, Relayed, Gone]
 class Worker:
     slot: int
     host: HostLink
-    briefing: Briefing
+    briefing: WorkerConfig
     receive: Callable[[Worker, ExecutorEvent], None]
     """Its executor's method. It is called in the main thread."""
     placed: Placed

@@ -85,7 +85,9 @@ class XdistRun:
             self._dispatcher.expect_collections(len(fleet.slots))
         if fleet.locks:
             with usage_errors(pytest.UsageError):
-                fleet.locks.wait_for([(fleet.hosts[slot.device[0]], slot.device[1]) for slot in fleet.slots])
+                fleet.locks.wait_for(
+                    [(fleet.hosts[slot.device[0]], slot.device[1]) for slot in fleet.slots]
+                )
         threading.Thread(target=self._tick, name="ciresults-ticker", daemon=True).start()
 
     def _on_failed_start(self, spec: Spec, error: Exception) -> None:
@@ -160,12 +162,18 @@ class XdistRun:
             assert followed.death
             postmortem = followed.death.postmortem
             is_timeout = postmortem.timed_out and postmortem.findings.state == "in a case"
-            if followed.worker.finishing or is_timeout or (followed.running and followed.running.quarantined):
+            if (
+                followed.worker.finishing
+                or is_timeout
+                or (followed.running and followed.running.quarantined)
+            ):
                 self._loop.forgive_crash()
         else:
             if self._fleet.locks:  # its device goes back once its process is gone
                 self._fleet.went_down(followed.worker, None)
-            if self._dispatcher.record.must_reach_every_case:  # it may have left before a lost host's cases came back
+            if (
+                self._dispatcher.record.must_reach_every_case
+            ):  # it may have left before a lost host's cases came back
                 self._loop.end_if_last()
         self._fleet.inbox.post(partial(self._loop.end_without, self._is_dispensable))
 
@@ -197,7 +205,9 @@ class XdistRun:
             self._scheduler.mark_test_pending(item)
         except NotImplementedError:  # the case must not vanish, so it gets the crash after all
             followed.worker.heard_at = wall_time()
-            self._dispatcher.handle(followed, messages.Started(-1, item, item.partition("::")[0], None, ""))
+            self._dispatcher.handle(
+                followed, messages.Started(-1, item, item.partition("::")[0], None, "")
+            )
 
     def run_again(self, executor: Executor, started: messages.Started) -> None:
         self._scheduler.mark_test_pending(self._crashed_item or started.nodeid)
@@ -205,7 +215,9 @@ class XdistRun:
     def follow(self, executor: Executor, event: ExecutorEvent) -> None:
         fleet, worker = self._fleet, executor.worker
         if isinstance(event, Gone) and fleet.locks and not self._needs_replacing(executor.node):
-            in_use = {(each.host, device) for each in fleet.workers for device in each.briefing.devices}
+            in_use = {
+                (each.host, device) for each in fleet.workers for device in each.briefing.devices
+            }
             fleet.locks.release({(worker.host, each) for each in worker.briefing.devices} - in_use)
 
     def _needs_replacing(self, node: Node) -> bool:
@@ -222,12 +234,18 @@ class XdistRun:
 
     def _is_dispensable(self, node: Node) -> bool:
         followed = self._of(node)
-        return followed is not None and followed.worker.state is State.STARTING and not followed.may_hold_cases
+        return (
+            followed is not None
+            and followed.worker.state is State.STARTING
+            and not followed.may_hold_cases
+        )
 
     def _leave_lost_hosts(self) -> None:
         """Their locks are gone. xdist cannot take cases back from their workers, so the whole run stops."""
         for host in self._fleet.newly_lost_hosts() if self._fleet.locks else ():
-            self._dispatcher.record.remark(f"lost the connection to {host.facts.name}; its devices are no longer used")
+            self._dispatcher.record.remark(
+                f"lost the connection to {host.facts.name}; its devices are no longer used"
+            )
             for followed in self._followed.values():
                 if followed.worker.host is host:
                     followed.worker.send(messages.Leave())

@@ -72,7 +72,9 @@ class Origin(NamedTuple):
     @property
     def is_batch_script(self) -> bool:
         """Whether Slurm has set them for a batch script, which gets the variables of the task that submitted it."""
-        return self.setter is not None and any(word.rstrip().endswith(".batch]") for word in self.setter.command[:2])
+        return self.setter is not None and any(
+            word.rstrip().endswith(".batch]") for word in self.setter.command[:2]
+        )
 
 
 def _pytest_variables(process: Process) -> tuple[str | None, ...]:
@@ -99,7 +101,11 @@ def lineage() -> list[Process]:
             identity = f"{process.pid}@{facts['create_time'] or 0:.0f}"
             reads_terminal = _reads_terminal(process.pid, has_terminal=bool(facts["terminal"]))
             command = facts["cmdline"] or ()
-            processes.append(Process(identity, facts["name"] or "", command, facts["environ"] or {}, reads_terminal))
+            processes.append(
+                Process(
+                    identity, facts["name"] or "", command, facts["environ"] or {}, reads_terminal
+                )
+            )
             process = process.parent()
     return processes
 
@@ -107,6 +113,8 @@ def lineage() -> list[Process]:
 def _reads_terminal(pid: int, has_terminal: bool) -> bool:
     """Only Linux tells what another process has as its input."""
     try:
-        return os.readlink(f"/proc/{pid}/fd/0").startswith(("/dev/pts/", "/dev/tty", "/dev/console"))
+        return os.readlink(f"/proc/{pid}/fd/0").startswith(
+            ("/dev/pts/", "/dev/tty", "/dev/console")
+        )
     except OSError:
         return has_terminal

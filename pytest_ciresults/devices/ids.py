@@ -28,7 +28,9 @@ def parse_device_list(text: str) -> tuple[str, ...]:
         elif _ID.fullmatch(entry):
             ids.append(str(int(entry)) if entry.isdigit() else entry)
         else:
-            raise refuse(f"{entry!r} is not a device; write a list such as 0-7, 0,2,5 or UUIDs, or auto")
+            raise refuse(
+                f"{entry!r} is not a device; write a list such as 0-7, 0,2,5 or UUIDs, or auto"
+            )
         if len(ids) > MAX_DEVICES:
             raise refuse(f"that is more than {MAX_DEVICES} devices; name those of one host")
     repeated, times = Counter(ids).most_common(1)[0]

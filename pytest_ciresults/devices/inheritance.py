@@ -32,7 +32,9 @@ def order_is_unknown(platform: str, cards: Sequence[Card], environ: Mapping[str,
     return platform == "cuda" and is_mixed and environ.get("CUDA_DEVICE_ORDER") != "PCI_BUS_ID"
 
 
-def card_behind(entry: str, platform: str, cards: Sequence[Card], environ: Mapping[str, str]) -> Card | None:
+def card_behind(
+    entry: str, platform: str, cards: Sequence[Card], environ: Mapping[str, str]
+) -> Card | None:
     """The card, or the split GPU, that an inherited entry means. None where that cannot be told."""
     if entry.isdigit() and order_is_unknown(platform, cards, environ):
         return None
@@ -41,7 +43,9 @@ def card_behind(entry: str, platform: str, cards: Sequence[Card], environ: Mappi
     return card_named(entry, [*cards, *split_gpus(cards)])
 
 
-def model_behind(entries: Sequence[str], platform: str, cards: Sequence[Card], environ: Mapping[str, str]) -> str:
+def model_behind(
+    entries: Sequence[str], platform: str, cards: Sequence[Card], environ: Mapping[str, str]
+) -> str:
     """Empty rather than the model of a card that the job may not have."""
     found = [card for entry in entries if (card := card_behind(entry, platform, cards, environ))]
     if len(found) == len(entries):

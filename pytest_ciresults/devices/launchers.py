@@ -112,7 +112,13 @@ class Rank(NamedTuple):
         if self.launcher == _DEEPSPEED.name:
             return ["deepspeed", f"--num_gpus={self.size}", "--no_local_rank", "--module", "pytest"]
         if self.launcher == _MSRUN.name:
-            return ["msrun", f"--worker_num={self.size}", f"--local_worker_num={self.size}", "--join=True", "pytest"]
+            return [
+                "msrun",
+                f"--worker_num={self.size}",
+                f"--local_worker_num={self.size}",
+                "--join=True",
+                "pytest",
+            ]
         return [self.launcher, "-n", str(self.size), "pytest"]
 
 
@@ -151,7 +157,9 @@ def check_rank_is_known(environ: Mapping[str, str]) -> None:
     """Without ``--node_rank``, MindSpore numbers the ranks of several hosts only when a test calls ``init()``."""
     is_worker = environ.get("MS_ROLE") == "MS_WORKER" and CURRENT_TEST not in environ
     if is_worker and (_whole(environ.get(_MSRUN.size)) or 0) > 1 and _MSRUN.rank not in environ:
-        raise CiResultsError("msrun has not told this process its rank; pass --node_rank to msrun on each host")
+        raise CiResultsError(
+            "msrun has not told this process its rank; pass --node_rank to msrun on each host"
+        )
 
 
 def rank_of(environ: Mapping[str, str], in_own_test: bool = False) -> Rank | None:
@@ -159,9 +167,15 @@ def rank_of(environ: Mapping[str, str], in_own_test: bool = False) -> Rank | Non
 
     ``in_own_test`` says that the test which is running belongs to the pytest that asks.
     """
-    if is_scheduler(environ):  # it must run the same cases in the same way as the ranks, which connect to it
+    if is_scheduler(
+        environ
+    ):  # it must run the same cases in the same way as the ranks, which connect to it
         size = _whole(environ.get(_MSRUN.size)) or 1
-        return Rank(0, size, 0, _MSRUN.name, "", has_launcher=True, is_certain=True) if size > 1 else None
+        return (
+            Rank(0, size, 0, _MSRUN.name, "", has_launcher=True, is_certain=True)
+            if size > 1
+            else None
+        )
     claims = _claims(environ)
     if not claims:
         return None

@@ -9,7 +9,9 @@ from collections import Counter
 from .cards import Card
 
 # The words around the number that make another chip of it. Memory sizes and form factors do not.
-_GPU_MODEL = re.compile(r"TITAN \w+|(?:[GR]TX (?:PRO )?)?\b[A-Z]*\d+[A-Z]*(?: (?:Ada|Ti|SUPER|D|Laptop)\b)*")
+_GPU_MODEL = re.compile(
+    r"TITAN \w+|(?:[GR]TX (?:PRO )?)?\b[A-Z]*\d+[A-Z]*(?: (?:Ada|Ti|SUPER|D|Laptop)\b)*"
+)
 _NPU_TITLE = re.compile(r"\w+ ID|Chip Logic ID|Chip \S+|\S+(?: \S+)*")
 _TILES_OF_MAX = {"1100": 1, "1550": 2}
 
@@ -20,7 +22,9 @@ def parse_nvidia_smi(output: str) -> list[Card]:
         if whole := re.match(r"GPU (\d+): (.*?) \(UUID: (\S+)\)", line):
             cards.append(Card(whole[1], whole[3], _gpu_model(whole[2]), identity=whole[3]))
         elif cards and (piece := re.match(r"\s+MIG .*\(UUID: (\S+)\)", line)):
-            gpu = cards[-1].parent or cards.pop()  # a GPU that is split is used through its slices only
+            gpu = (
+                cards[-1].parent or cards.pop()
+            )  # a GPU that is split is used through its slices only
             cards.append(Card(None, piece[1], gpu.model, identity=piece[1], parent=gpu))
         elif line.startswith("Unable to determine the device handle"):
             raise ValueError(line)
@@ -44,11 +48,19 @@ def parse_npu_smi(output: str) -> list[Card]:
         if "Chip Logic ID" in line:
             titles = _NPU_TITLE.findall(line)
         elif titles:
-            cells = line.split(maxsplit=len(titles) - 1)  # the name comes last, and may hold a space
+            cells = line.split(
+                maxsplit=len(titles) - 1
+            )  # the name comes last, and may hold a space
             row = dict(zip(titles, cells))
             if len(cells) == len(titles) and row["Chip Logic ID"].isdigit():
                 model = re.search(r"\d{3}[A-Z]?", cells[-1])
-                cards.append(Card(row["Chip Logic ID"], model=model[0] if model else "", identity=_physical_chip(row)))
+                cards.append(
+                    Card(
+                        row["Chip Logic ID"],
+                        model=model[0] if model else "",
+                        identity=_physical_chip(row),
+                    )
+                )
     return cards
 
 
@@ -65,10 +77,20 @@ def parse_amd_smi(output: str) -> list[Card]:
     for block in re.split(r"^GPU: *\d+", output, flags=re.MULTILINE)[1:]:
         fields = dict(re.findall(r"^[ \t]+(\w+): *(\S+)", block, re.MULTILINE))
         if fields.get("HIP_ID", "").isdigit():
-            uuid = fields["HIP_UUID"] if re.fullmatch(r"GPU-[0-9a-fA-F-]+", fields.get("HIP_UUID", "")) else None
+            uuid = (
+                fields["HIP_UUID"]
+                if re.fullmatch(r"GPU-[0-9a-fA-F-]+", fields.get("HIP_UUID", ""))
+                else None
+            )
             partition = fields.get("PARTITION_ID", "")
             is_further_partition = uuid and partition.isdigit() and int(partition) > 0
-            cards.append(Card(fields["HIP_ID"], uuid, identity=f"{uuid}.{partition}" if is_further_partition else uuid))
+            cards.append(
+                Card(
+                    fields["HIP_ID"],
+                    uuid,
+                    identity=f"{uuid}.{partition}" if is_further_partition else uuid,
+                )
+            )
     # An identity that is still shared tells nothing apart, and the number then has to do.
     uses = Counter(card.identity for card in cards)
     cards = [card if uses[card.identity] == 1 else card._replace(identity=None) for card in cards]
@@ -79,7 +101,9 @@ def parse_amd_smi(output: str) -> list[Card]:
 
 def parse_xpu_smi(output: str) -> list[Card]:
     """In the order of the PCI addresses."""
-    listed = sorted(json.loads(output)["device_list"], key=lambda each: each.get("pci_bdf_address", ""))
+    listed = sorted(
+        json.loads(output)["device_list"], key=lambda each: each.get("pci_bdf_address", "")
+    )
     return [Card(str(each["device_id"]), identity=each.get("uuid")) for each in listed]
 
 

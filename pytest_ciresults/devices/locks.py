@@ -1,7 +1,7 @@
 """File locks on a host's devices.
 
 A device has two. The run that has its turn holds the first. Each of that run's workers shares the
-second with its guardian, so the device stays closed even if the run is killed before they are. filelock
+second with its watchdog, so the device stays closed even if the run is killed before they are. filelock
 has no shared mode, hence flock itself.
 
 A run that has a tile of an Intel card also shares the first lock of that card, so no other run gets the whole card.
@@ -94,4 +94,6 @@ def _open(path: str) -> int:
             return fd
         return os.open(path, flags)
     except OSError as error:
-        raise CiResultsError(f"cannot open {path}: {error.strerror}; give --ci-lock-dir another folder") from error
+        raise CiResultsError(
+            f"cannot open {path}: {error.strerror}; give --ci-lock-dir another folder"
+        ) from error

@@ -21,7 +21,12 @@ def env_type(pool: Pool) -> str:
     """Such as ``ASCEND_ARM_EULEROS_910B``."""
     vendor, machine = vendor_of(pool.platform), platform.machine().lower()
     models = pool.model.split()
-    parts = (_ACCELERATORS.get(vendor, vendor), _CPU_FAMILIES.get(machine, machine), _system(), *models)
+    parts = (
+        _ACCELERATORS.get(vendor, vendor),
+        _CPU_FAMILIES.get(machine, machine),
+        _system(),
+        *models,
+    )
     return "_".join(re.sub(r"[^A-Z0-9]", "", part.upper()) for part in parts if part)
 
 
@@ -42,7 +47,13 @@ def address() -> str:
     with suppress(OSError):
         down = {name for name, stats in psutil.net_if_stats().items() if not stats.isup}
         found = [
-            (each.family != socket.AF_INET, name not in routed, name.startswith(_VIRTUAL), name, each.address)
+            (
+                each.family != socket.AF_INET,
+                name not in routed,
+                name.startswith(_VIRTUAL),
+                name,
+                each.address,
+            )
             for name, addresses in psutil.net_if_addrs().items()
             for each in addresses
             if name not in down

@@ -14,7 +14,9 @@ from ..util.errors import CiResultsError
 from .pool import Pool
 
 FORKED_WITHOUT_EXEC = 0x40  # Linux's PF_FORKNOEXEC
-UNIFIED_MEMORY_MODELS = ("GB10",)  # DGX Spark's GPU has no memory of its own, and NVML gives no size for it
+UNIFIED_MEMORY_MODELS = (
+    "GB10",
+)  # DGX Spark's GPU has no memory of its own, and NVML gives no size for it
 
 
 class Capacity(NamedTuple):
@@ -59,7 +61,9 @@ class NvidiaDevice:
         self._nvml, self._handle = _nvml(), None
         self._is_unified = pool.model in UNIFIED_MEMORY_MODELS
         own = pool.devices[pool.ids.index(device)]
-        names = (own.selector,) if own.is_slice else (own.identity.removeprefix("cuda-"), own.selector)
+        names = (
+            (own.selector,) if own.is_slice else (own.identity.removeprefix("cuda-"), own.selector)
+        )
         uuid = next((name for name in names if name.startswith(("GPU-", "MIG-"))), None)
         if self._nvml:
             with suppress(self._nvml.NVMLError):
@@ -91,7 +95,12 @@ class NvidiaDevice:
 
 
 # What follows runs in a thread beside the test, which may have mocked `open` or `os`. A partial is out of its reach.
-_open, _read, _write, _close = partial(os.open), partial(os.read), partial(os.write), partial(os.close)
+_open, _read, _write, _close = (
+    partial(os.open),
+    partial(os.read),
+    partial(os.write),
+    partial(os.close),
+)
 _list, _read_link = partial(os.listdir), partial(os.readlink)
 
 
@@ -142,7 +151,9 @@ def resident(pids: Sequence[int]) -> int:
     pages: dict[int, int] = {}
     total = 0
     for pid in pids:
-        fork = _as_fork(pid) if pages else None  # before its size, as an exec may come between the two
+        fork = (
+            _as_fork(pid) if pages else None
+        )  # before its size, as an exec may come between the two
         own = pages[pid] = sum(map(int, _contents(f"/proc/{pid}/statm").split()[1:2]))
         total += min(own, max(fork.faults, own - pages.get(fork.parent, 0))) if fork else own
     return total * mmap.PAGESIZE
@@ -156,7 +167,9 @@ class _Fork(NamedTuple):
 def _as_fork(pid: int) -> _Fork | None:
     """None for a process that has started another program, or is gone."""
     with suppress(ValueError):
-        _, parent, _, _, _, _, flags, faults = _contents(f"/proc/{pid}/stat").rpartition(b")")[2].split()[:8]
+        _, parent, _, _, _, _, flags, faults = (
+            _contents(f"/proc/{pid}/stat").rpartition(b")")[2].split()[:8]
+        )
         if int(flags) & FORKED_WITHOUT_EXEC:
             return _Fork(int(parent), int(faults))
     return None

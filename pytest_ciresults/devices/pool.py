@@ -11,8 +11,22 @@ from .cards import Card, card_named, models_of, split_gpus
 from .cuda_modes import mps_notices, without_slices
 from .detection import certain_platform, likely_platforms
 from .inheritance import card_behind, model_behind, order_is_unknown, seen_by_runtime
-from .vendors import PATIENCE, QUIET_PATIENCE, VENDORS, list_cards, list_cards_quietly, with_tile_counts
-from .visibility import MASKS, describe_masks, inherited_list, inherited_selectors, variables_for, vendor_of
+from .vendors import (
+    PATIENCE,
+    QUIET_PATIENCE,
+    VENDORS,
+    list_cards,
+    list_cards_quietly,
+    with_tile_counts,
+)
+from .visibility import (
+    MASKS,
+    describe_masks,
+    inherited_list,
+    inherited_selectors,
+    variables_for,
+    vendor_of,
+)
 
 
 class Device(NamedTuple):
@@ -53,7 +67,9 @@ class Pool(NamedTuple):
             # A launcher gives its ranks the devices from 0 up, whatever DEVICE_ID says.
             return variables_for("ascend", ids, self.inherited_selectors)
         selectors = {device.id: device.selector for device in self.devices}
-        variables = variables_for(self.platform, [selectors[each] for each in ids], self.inherited_selectors)
+        variables = variables_for(
+            self.platform, [selectors[each] for each in ids], self.inherited_selectors
+        )
         return {**variables, **dict(self.numbering)}
 
     def variables_of_rank(self, ids: Sequence[str], rank: int) -> dict[str, str]:
@@ -77,7 +93,9 @@ def describe_unpinned(platform: str, environ: Mapping[str, str]) -> Pool:
         return Pool("cpu")
     if listed is None:
         return Pool(chosen, model=models_of(cards))
-    return Pool(chosen, model=model_behind(seen_by_runtime(chosen, listed, cards), chosen, cards, environ))
+    return Pool(
+        chosen, model=model_behind(seen_by_runtime(chosen, listed, cards), chosen, cards, environ)
+    )
 
 
 def find_pool(wanted: Sequence[str] | None, platform: str, environ: Mapping[str, str]) -> Pool:
@@ -85,7 +103,11 @@ def find_pool(wanted: Sequence[str] | None, platform: str, environ: Mapping[str,
     if platform == "auto":
         platform = certain_platform(environ, wanted or ())
     listed = inherited_list(platform, environ)
-    pool = _discover(wanted, platform, environ) if listed is None else _inherit(wanted, platform, listed, environ)
+    pool = (
+        _discover(wanted, platform, environ)
+        if listed is None
+        else _inherit(wanted, platform, listed, environ)
+    )
     if platform == "cuda":
         pool = pool._replace(notices=(*pool.notices, *mps_notices(environ)))
     elif platform == "xpu":
@@ -93,7 +115,9 @@ def find_pool(wanted: Sequence[str] | None, platform: str, environ: Mapping[str,
     return pool._replace(inherited_selectors=inherited_selectors(platform, environ))
 
 
-def _usable(ids: Sequence[str], unusable: Sequence[str], are_named: bool) -> tuple[tuple[str, ...], list[str]]:
+def _usable(
+    ids: Sequence[str], unusable: Sequence[str], are_named: bool
+) -> tuple[tuple[str, ...], list[str]]:
     """``ids`` without the GPUs that have MIG on and no slices, and a notice of those."""
     if not unusable:
         return tuple(ids), []
@@ -104,7 +128,9 @@ def _usable(ids: Sequence[str], unusable: Sequence[str], are_named: bool) -> tup
     return usable, [f"{problem}; it is left out"]
 
 
-def _inherit(wanted: Sequence[str] | None, platform: str, listed: tuple[str, ...], environ: Mapping[str, str]) -> Pool:
+def _inherit(
+    wanted: Sequence[str] | None, platform: str, listed: tuple[str, ...], environ: Mapping[str, str]
+) -> Pool:
     source = describe_masks(platform, environ)
     if not listed:
         raise CiResultsError(f"{source} hides every device; unset it, or pass --ci-platform=cpu")
@@ -118,11 +144,17 @@ def _inherit(wanted: Sequence[str] | None, platform: str, listed: tuple[str, ...
     if visible != listed:
         mismatch = f"{source} names a device that is not among this host's {len(cards)}"
         if not visible:
-            raise CiResultsError(f"{mismatch}, so the runtime sees none; correct the list, or unset it")
+            raise CiResultsError(
+                f"{mismatch}, so the runtime sees none; correct the list, or unset it"
+            )
         source = f"{source}, of which the runtime sees only {','.join(visible)}"
-        notices.append(f"{mismatch}, so the runtime sees only {','.join(visible)}; correct the list")
+        notices.append(
+            f"{mismatch}, so the runtime sees only {','.join(visible)}; correct the list"
+        )
     empty = without_slices(cards) if platform == "cuda" else []
-    unusable = [each for each in wanted or visible if card_behind(each, platform, cards, environ) in empty]
+    unusable = [
+        each for each in wanted or visible if card_behind(each, platform, cards, environ) in empty
+    ]
     chosen, left_out = _usable(wanted or visible, unusable, are_named=bool(wanted))
     notices += left_out
     devices = []
@@ -148,7 +180,9 @@ def _inherit(wanted: Sequence[str] | None, platform: str, listed: tuple[str, ...
 def _discover(wanted: Sequence[str] | None, platform: str, environ: Mapping[str, str]) -> Pool:
     vendor = VENDORS.get(vendor_of(platform))
     cards = list_cards(vendor) if vendor and vendor.installed else []
-    numbering = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"} if platform == "cuda" else {}  # CUDA's own is not nvidia-smi's
+    numbering = (
+        {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"} if platform == "cuda" else {}
+    )  # CUDA's own is not nvidia-smi's
     if platform == "xpu":
         cards = with_tile_counts(cards, PATIENCE)
         hierarchy = tiles.hierarchy_to_set(wanted or (), cards, environ)
@@ -161,17 +195,28 @@ def _discover(wanted: Sequence[str] | None, platform: str, environ: Mapping[str,
 def _from_names(wanted: Sequence[str] | None, platform: str) -> Pool:
     """Without a list of the host's devices, the user's word stands."""
     if wanted is None:
-        raise CiResultsError(f"--ci-devices=auto {_why_none(platform)}; name the devices, such as --ci-devices=0-3")
+        raise CiResultsError(
+            f"--ci-devices=auto {_why_none(platform)}; name the devices, such as --ci-devices=0-3"
+        )
     if vendor_of(platform) == "ascend" and not all(each.isdigit() for each in wanted):
-        raise CiResultsError(f"--ci-devices={','.join(wanted)}: Ascend devices are numbers, such as 0-7")
-    devices = (Device(each, each, _identity(platform, each, None), each.startswith("MIG-")) for each in wanted)
+        raise CiResultsError(
+            f"--ci-devices={','.join(wanted)}: Ascend devices are numbers, such as 0-7"
+        )
+    devices = (
+        Device(each, each, _identity(platform, each, None), each.startswith("MIG-"))
+        for each in wanted
+    )
     return Pool(platform, tuple(devices))
 
 
 def _why_none(platform: str) -> str:
     vendor = VENDORS.get(vendor_of(platform))
     if vendor and vendor.installed:
-        lack = "how many tiles a card has" if platform == "xpu" else "HIP's numbers, as it does from ROCm 6.4"
+        lack = (
+            "how many tiles a card has"
+            if platform == "xpu"
+            else "HIP's numbers, as it does from ROCm 6.4"
+        )
         return f"cannot number the devices, because this {vendor.command[0]} does not tell {lack}"
     names = [vendor_of(platform)] if vendor else list(VENDORS)
     tried = [MASKS[name] for name in names] + [VENDORS[name].command[0] for name in names]
@@ -192,12 +237,16 @@ def _from_cards(wanted: Sequence[str] | None, platform: str, cards: list[Card]) 
         if card is None:
             is_ambiguous = any(card.answers_to(each) for card in cards)
             found = "more than one" if is_ambiguous else "no"
-            raise CiResultsError(f"this host has {found} {platform} device {each}; choose from {','.join(names)}")
+            raise CiResultsError(
+                f"this host has {found} {platform} device {each}; choose from {','.join(names)}"
+            )
         if is_tile and (whole := each.partition(".")[0]) in (wanted or ()):
             raise CiResultsError(f"{each} is part of device {whole}; name the card or its tiles")
         identity = _identity(platform, each, card)
         if identity in devices:
-            raise CiResultsError(f"{devices[identity].id} and {each} are the same device; name it once")
+            raise CiResultsError(
+                f"{devices[identity].id} and {each} are the same device; name it once"
+            )
         selector = each
         if has_mig and card.uuid:
             selector = card.uuid

@@ -24,7 +24,9 @@ def names_in_environment() -> list[str]:
     return list(os.environ)
 
 
-def variables_of_rank(rank: int, size: int, port: int, inherited: Collection[str]) -> dict[str, str | None]:
+def variables_of_rank(
+    rank: int, size: int, port: int, inherited: Collection[str]
+) -> dict[str, str | None]:
     """As torchrun sets them on one host. ``inherited`` names the variables that the rank would start with.
 
     Those of an outer launcher get None, which removes them.

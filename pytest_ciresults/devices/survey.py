@@ -28,5 +28,9 @@ class SurveyRequest(NamedTuple):
 
 
 def survey(wanted: Sequence[str] | None, platform: str, pin: bool) -> Survey:
-    pool = find_pool(wanted, platform, os.environ) if pin else describe_unpinned(platform, os.environ)
-    return Survey(socket.gethostname(), machine.address(), machine.env_type(pool), tempfile.gettempdir(), pool)
+    pool = (
+        find_pool(wanted, platform, os.environ) if pin else describe_unpinned(platform, os.environ)
+    )
+    return Survey(
+        socket.gethostname(), machine.address(), machine.env_type(pool), tempfile.gettempdir(), pool
+    )

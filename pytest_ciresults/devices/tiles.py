@@ -17,7 +17,9 @@ PCI_ORDER = "ZE_ENABLE_PCI_ID_DEVICE_ORDER"
 COMPOSITE, FLAT = "COMPOSITE", "FLAT"
 
 
-def hierarchy_to_set(wanted: Sequence[str], cards: Sequence[Card], environ: Mapping[str, str]) -> str:
+def hierarchy_to_set(
+    wanted: Sequence[str], cards: Sequence[Card], environ: Mapping[str, str]
+) -> str:
     """The user's own, else Level Zero's default wherever the devices can be numbered in it."""
     own = environ.get(HIERARCHY)
     dotted = next((each for each in wanted if "." in each), None)
@@ -60,4 +62,8 @@ def tile_named(name: str, cards: Sequence[Card]) -> Card | None:
 
 def _tile(card: Card, index: int) -> Card:
     """A card's only tile is the card."""
-    return card if card.tiles == 1 else card._replace(identity=f"{card.identity or card.number}.{index}", tiles=1)
+    return (
+        card
+        if card.tiles == 1
+        else card._replace(identity=f"{card.identity or card.number}.{index}", tiles=1)
+    )

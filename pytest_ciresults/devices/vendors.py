@@ -12,7 +12,14 @@ from typing import Callable, NamedTuple
 
 from ..util.errors import CiResultsError
 from .cards import Card
-from .listings import parse_amd_smi, parse_mig_modes, parse_npu_smi, parse_nvidia_smi, parse_xpu_smi, parse_xpu_tiles
+from .listings import (
+    parse_amd_smi,
+    parse_mig_modes,
+    parse_npu_smi,
+    parse_nvidia_smi,
+    parse_xpu_smi,
+    parse_xpu_tiles,
+)
 from .visibility import MASKS, SECOND_FILTERS
 
 PATIENCE = 20.0
@@ -106,7 +113,11 @@ def _is_old_amd_smi(vendor: Vendor, patience: float) -> bool:
 
 def _run(command: tuple[str, ...], patience: float) -> tuple[int, str, str]:
     # A program that is built on the runtime would obey a mask, and number what is left from 0.
-    unmasked = {name: value for name, value in os.environ.items() if name not in (*MASKS.values(), *SECOND_FILTERS)}
+    unmasked = {
+        name: value
+        for name, value in os.environ.items()
+        if name not in (*MASKS.values(), *SECOND_FILTERS)
+    }
     # Not subprocess.run: after its timeout it waits for a process that a wedged driver will not let die.
     process = subprocess.Popen(
         command,

@@ -100,7 +100,9 @@ def variables_that_hide(platform: str) -> dict[str, str]:
     return dict.fromkeys(names, "9999" if platform == "xpu" else "")
 
 
-def variables_for(platform: str, selectors: Sequence[str], inherited: Sequence[str] = ()) -> dict[str, str]:
+def variables_for(
+    platform: str, selectors: Sequence[str], inherited: Sequence[str] = ()
+) -> dict[str, str]:
     """What shows a process exactly the devices that its runtime knows as ``selectors``.
 
     ``inherited`` is the answer of ``inherited_selectors``.

@@ -27,7 +27,9 @@ class Allocation:
     back as soon as the device is empty. So a run never waits while it holds a device that it is not using.
     """
 
-    def __init__(self, hosts: Sequence[Sequence[str]], workers_devices: Iterable[Device], locking: bool) -> None:
+    def __init__(
+        self, hosts: Sequence[Sequence[str]], workers_devices: Iterable[Device], locking: bool
+    ) -> None:
         self._sizes = [len(devices) for devices in hosts]
         self._healthy = [list(devices) for devices in hosts]
         self._of_workers: list[list[str]] = [[] for _ in hosts]
@@ -60,7 +62,11 @@ class Allocation:
 
     def is_open(self, device: Device) -> bool:
         """Whether a warm worker may run there."""
-        return device not in self._retired and device not in self._reserved and device not in self.suspects
+        return (
+            device not in self._retired
+            and device not in self._reserved
+            and device not in self.suspects
+        )
 
     @property
     def is_constrained(self) -> bool:
@@ -105,7 +111,11 @@ class Allocation:
         """An isolated case can run on any worker's device, so it does not wait for this one."""
         self.refused.add(devices)
         self.contested.update(devices)
-        self.cancel(lambda each: devices_of(each) == devices and self._jobs[each.cases[0]].devices == WORKERS_DEVICE)
+        self.cancel(
+            lambda each: (
+                devices_of(each) == devices and self._jobs[each.cases[0]].devices == WORKERS_DEVICE
+            )
+        )
 
     def unlock_empty(self) -> tuple[Device, ...]:
         empty = tuple(sorted(each for each in self._locked if each not in self._processes))
@@ -150,7 +160,12 @@ class Allocation:
 
     def withdraw(self, is_unwanted: Callable[[int], bool]) -> list[int]:
         """Remove waiting cases, and return them."""
-        gone = {-entry[-1] for waiting in self._waiting.values() for entry in waiting if is_unwanted(-entry[-1])}
+        gone = {
+            -entry[-1]
+            for waiting in self._waiting.values()
+            for entry in waiting
+            if is_unwanted(-entry[-1])
+        }
         gone.update(filter(is_unwanted, [*self._last, *self._short_isolated]))
         for waiting in self._waiting.values() if gone else ():
             waiting[:] = [entry for entry in waiting if -entry[-1] not in gone]
@@ -163,7 +178,9 @@ class Allocation:
         self.request(cases)
 
     def admit_last(self) -> None:
-        if self._last and not (self._processes or self._reserved or self.has_requests or self._short_isolated):
+        if self._last and not (
+            self._processes or self._reserved or self.has_requests or self._short_isolated
+        ):
             self._waiting[ALL_LEFT], self._last = sorted((0, 0.0, -case) for case in self._last), []
 
     @property
@@ -174,7 +191,11 @@ class Allocation:
         """Make what reservations can be made. ``spare`` idle devices of each host are left to warm workers."""
         for host in range(len(self._healthy)):
             names = self._all_names(host)
-            idle = [(host, name) for name in names if (host, name) not in busy and self.is_open((host, name))]
+            idle = [
+                (host, name)
+                for name in names
+                if (host, name) not in busy and self.is_open((host, name))
+            ]
             # Best are devices without a slot, then those with no process to wait for.
             idle.sort(key=lambda device: (device in with_slots, not self.is_empty(device)))
             free = [name for _, name in idle]
@@ -182,7 +203,9 @@ class Allocation:
                 free = [name for name in free if name not in taken]
             if not any(reservation.host == host for reservation in self._reserved.values()):
                 others = (name for name in names if name not in free)
-                self._reserve_widest(host, [*free, *sorted(others, key=lambda name: (host, name) in self.suspects)])
+                self._reserve_widest(
+                    host, [*free, *sorted(others, key=lambda name: (host, name) in self.suspects)]
+                )
 
     def _all_names(self, host: int) -> list[str]:
         return list(dict.fromkeys([*self._healthy[host], *self._of_workers[host]]))
@@ -193,7 +216,9 @@ class Allocation:
 
     def _reserve_widest(self, host: int, names: Sequence[str]) -> Sequence[str]:
         """Returns the devices that it took. The first of ``names`` are the best."""
-        groups_running = {self._jobs[each.cases[0]].group for each in self._reserved.values()} - {None}
+        groups_running = {self._jobs[each.cases[0]].group for each in self._reserved.values()} - {
+            None
+        }
         needs = [need for need in self._waiting if 0 < self._width(need, host) <= len(names)]
         for need in sorted(needs, key=lambda each: -self._width(each, host)):
             waiting, width = self._waiting[need], self._width(need, host)
@@ -202,10 +227,14 @@ class Allocation:
                 continue
             for index in reversed(range(len(waiting))):
                 case = -waiting[index][-1]
-                if self._jobs[case].group not in groups_running and (chosen := self._choose(case, host, usable, width)):
+                if self._jobs[case].group not in groups_running and (
+                    chosen := self._choose(case, host, usable, width)
+                ):
                     in_order = tuple(name for name in self._all_names(host) if name in chosen)
                     sees_all = need == ALL_LEFT or width == max(self._sizes)
-                    reservation = Reservation(self._take_with_companions(waiting, index), host, in_order, sees_all)
+                    reservation = Reservation(
+                        self._take_with_companions(waiting, index), host, in_order, sees_all
+                    )
                     self.pending.append(reservation)
                     self._reserved.update(dict.fromkeys(devices_of(reservation), reservation))
                     return chosen
@@ -213,18 +242,26 @@ class Allocation:
 
     def _can_serve(self, need: int, device: Device) -> bool:
         host, name = device
-        return name in self._names_for(need)[host] and not (need == WORKERS_DEVICE and (device,) in self.refused)
+        return name in self._names_for(need)[host] and not (
+            need == WORKERS_DEVICE and (device,) in self.refused
+        )
 
     def _choose(self, case: int, host: int, names: Sequence[str], width: int) -> Sequence[str]:
         """None of ``names`` for a retry that can do better by waiting for other devices of the host."""
         healthy = self._large_enough(case, host)
         failed_on = self._avoid.get(case, ())
         # To wait for another run is worse than to try the same device again.
-        drawbacks = {name: ((host, name) in self.contested, (host, name) in failed_on) for name in healthy}
-        chosen = sorted(filter(drawbacks.__contains__, names), key=lambda name: drawbacks[name] if failed_on else ())[
-            :width
-        ]
-        is_best = not failed_on or [drawbacks[name] for name in chosen] == sorted(drawbacks.values())[:width]
+        drawbacks = {
+            name: ((host, name) in self.contested, (host, name) in failed_on) for name in healthy
+        }
+        chosen = sorted(
+            filter(drawbacks.__contains__, names),
+            key=lambda name: drawbacks[name] if failed_on else (),
+        )[:width]
+        is_best = (
+            not failed_on
+            or [drawbacks[name] for name in chosen] == sorted(drawbacks.values())[:width]
+        )
         return chosen if len(chosen) == width and is_best else ()
 
     def _large_enough(self, case: int, host: int) -> Sequence[str]:
@@ -238,16 +275,23 @@ class Allocation:
             [name for name in names if self.sizes.get((number, name), least) >= least]
             for number, names in enumerate(candidates)
         ]
-        is_met = any(0 < self._width(job.devices, number) <= len(names) for number, names in enumerate(fitting))
+        is_met = any(
+            0 < self._width(job.devices, number) <= len(names)
+            for number, names in enumerate(fitting)
+        )
         return fitting[host] if is_met else candidates[host]
 
-    def _take_with_companions(self, waiting: list[tuple[int, float, int]], index: int) -> tuple[int, ...]:
+    def _take_with_companions(
+        self, waiting: list[tuple[int, float, int]], index: int
+    ) -> tuple[int, ...]:
         case = -waiting.pop(index)[-1]
         if not self._jobs[case].shares_process:
             return (case,)
         jobs, group = self._jobs, self._jobs[case].group
         companions = {
-            -each[-1] for each in waiting if jobs[-each[-1]].shares_process and jobs[-each[-1]].group == group
+            -each[-1]
+            for each in waiting
+            if jobs[-each[-1]].shares_process and jobs[-each[-1]].group == group
         }
         waiting[:] = [each for each in waiting if -each[-1] not in companions]
         return tuple(sorted((case, *companions)))
@@ -270,7 +314,10 @@ class Allocation:
     def take_unmet(self) -> Iterator[int]:
         """Remove the waiting cases that no host can serve."""
         for need in self._waiting.keys() - {ALL_LEFT}:
-            if not any(0 < self._width(need, host) <= len(names) for host, names in enumerate(self._names_for(need))):
+            if not any(
+                0 < self._width(need, host) <= len(names)
+                for host, names in enumerate(self._names_for(need))
+            ):
                 yield from (-entry[-1] for entry in self._waiting.pop(need))
 
 

@@ -13,7 +13,9 @@ from .costs import Costs
 from .jobs import Device, NextAttempt
 from .workload import Workload
 
-LEAST_GAIN = 0.0005  # seconds; without it, a rounding error could send cases back and forth for ever
+LEAST_GAIN = (
+    0.0005  # seconds; without it, a rounding error could send cases back and forth for ever
+)
 
 
 class Share(NamedTuple):
@@ -35,7 +37,9 @@ class Backlog:
     wait, the second set-up delays them. It must then cost less than the time by which the batch exceeds an even share.
     """
 
-    def __init__(self, costs: Costs, workers: int, may_take: Callable[[Device, Batch], bool]) -> None:
+    def __init__(
+        self, costs: Costs, workers: int, may_take: Callable[[Device, Batch], bool]
+    ) -> None:
         """``may_take`` says whether a retry may start on a device now."""
         self._may_take = may_take
         self._costs = costs
@@ -67,7 +71,9 @@ class Backlog:
 
     def _reprice(self) -> None:
         """Fixtures that the run has timed change what the waiting batches cost."""
-        self._fill_queue(batch_of(batch.cases, self._costs, batch.tied) for batch in self._in_order_of_arrival())
+        self._fill_queue(
+            batch_of(batch.cases, self._costs, batch.tied) for batch in self._in_order_of_arrival()
+        )
 
     def _in_order_of_arrival(self) -> list[Batch]:
         return [entry[-1] for entry in sorted(self._queue, key=lambda entry: -entry[2])]
@@ -81,7 +87,9 @@ class Backlog:
         return sum(1 if batch.tied else len(batch.cases) for batch in waiting)
 
     def has_work_for(self, device: Device) -> bool:
-        return bool(self._queue) or any(not batch.avoid or self._may_take(device, batch) for batch in self._first)
+        return bool(self._queue) or any(
+            not batch.avoid or self._may_take(device, batch) for batch in self._first
+        )
 
     @property
     def retries(self) -> list[Batch]:
@@ -126,14 +134,19 @@ class Backlog:
         jobs, cases = self._costs.jobs, [attempt.case]
         if (group := jobs[attempt.case].group) is not None:
             waiting = self._in_order_of_arrival()
-            rest = [batch for batch in waiting if batch.tied and jobs[batch.cases[0]].group == group]
+            rest = [
+                batch for batch in waiting if batch.tied and jobs[batch.cases[0]].group == group
+            ]
             cases += (case for batch in rest for case in batch.cases)
             self._fill_queue(batch for batch in waiting if batch not in rest)
         self._first.insert(
-            len(self.retries), batch_of(cases, self._costs, group is not None)._replace(avoid=attempt.avoid)
+            len(self.retries),
+            batch_of(cases, self._costs, group is not None)._replace(avoid=attempt.avoid),
         )
 
-    def next_for(self, device: Device, own: Workload, busy: Mapping[int, Workload], now: float) -> Batch | Share | None:
+    def next_for(
+        self, device: Device, own: Workload, busy: Mapping[int, Workload], now: float
+    ) -> Batch | Share | None:
         """``busy`` has the workers that hold cases which they have not begun."""
         for index, batch in enumerate(self._first):
             if not batch.avoid or self._may_take(device, batch):
@@ -142,7 +155,9 @@ class Backlog:
             busy = {slot: load for slot, load in busy.items() if not own.is_past(load.cases)}
         if not self._queue:
             return self.share_for(own.held, busy, now)
-        if self._costs.revision > self._priced_at * 1.25:  # ever rarer, as there may be thousands of fixtures
+        if (
+            self._costs.revision > self._priced_at * 1.25
+        ):  # ever rarer, as there may be thousands of fixtures
             self._reprice()
         if busy and (share := self.share_for(own.held, busy, now)):
             urgency, *_, head = self._queue[-1]
@@ -162,7 +177,11 @@ class Backlog:
 
     def _topped_up(self, batch: Batch, size: int) -> Batch:
         cases, seconds, size = batch.cases, batch.seconds, min(size, LARGEST_BATCH)
-        while self._queue and (more := self._queue[-1][-1]).is_short and len(cases) + len(more.cases) <= size:
+        while (
+            self._queue
+            and (more := self._queue[-1][-1]).is_short
+            and len(cases) + len(more.cases) <= size
+        ):
             cases, seconds = cases + self._pop().cases, seconds + more.seconds
         return Batch(cases, seconds)
 
@@ -176,19 +195,29 @@ class Backlog:
         for slot in sorted(left, key=left.__getitem__, reverse=True):
             if self._queue and left[slot] <= even:
                 break
-            if busy[slot].recallable and (share := self._cut(slot, busy[slot], held, now, delay, even)):
+            if busy[slot].stealable and (
+                share := self._cut(slot, busy[slot], held, now, delay, even)
+            ):
                 return share
         return None
 
     def _cut(
-        self, slot: int, load: Workload, held: Collection[int], now: float, delay: float, even: float
+        self,
+        slot: int,
+        load: Workload,
+        held: Collection[int],
+        now: float,
+        delay: float,
+        even: float,
     ) -> Share | None:
         costs, cases, excess = self._costs, load.cases, load.excess(now)
         # Only a worker that has nothing else to do risks a fixture that has not been timed.
         untimed = inf if self._queue else load.setting_up_for(now)
         theirs = costs.in_sequence(cases, load.held)
         kept = list(accumulate((each + excess for each in theirs), initial=load.running_left(now)))
-        taken = accumulate(each + excess for each in costs.in_sequence(reversed(cases), held, untimed))
+        taken = accumulate(
+            each + excess for each in costs.in_sequence(reversed(cases), held, untimed)
+        )
         # A batch of many shares will be cut again, by the workers that come free next.
         sharers = max(round(kept[-1] / even) - 1, 1) if even else 1
         best: tuple[float, Share] | None = None

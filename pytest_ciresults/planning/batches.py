@@ -33,7 +33,9 @@ class Batch(NamedTuple):
 
 
 def batch_of(cases: list[int], costs: Costs, tied: bool = False) -> Batch:
-    lasting = {each for case in cases for each in costs.jobs[case].fixtures if costs.fixtures[each].lasting}
+    lasting = {
+        each for case in cases for each in costs.jobs[case].fixtures if costs.fixtures[each].lasting
+    }
     return Batch(cases, sum(costs.in_sequence(cases, lasting)), tied)
 
 
@@ -88,7 +90,12 @@ class _Families:
         self._ignored = needed_everywhere(costs, workers)
         self._first_tie: dict[int, int] = {}
         for case, job in enumerate(costs.jobs):
-            if job.fixtures and not job.devices and job.group is None and (ties := self._ties(case)):
+            if (
+                job.fixtures
+                and not job.devices
+                and job.group is None
+                and (ties := self._ties(case))
+            ):
                 self._first_tie[case] = ties[0]
                 for other in ties[1:]:
                     self._parent[self._root(other)] = self._root(ties[0])
@@ -100,7 +107,9 @@ class _Families:
         """A fixture that has never been timed may be costly, so it ties its cases too."""
         job = self._costs.jobs[case]
         least = NEGLIGIBLE * max(job.seconds or 0.0, SHORT)
-        priced = ((each, self._costs.known(each)) for each in job.fixtures if each not in self._ignored)
+        priced = (
+            (each, self._costs.known(each)) for each in job.fixtures if each not in self._ignored
+        )
         return [each for each, seconds in priced if seconds is None or seconds > least]
 
     def _root(self, fixture: int) -> int:

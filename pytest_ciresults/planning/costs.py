@@ -38,7 +38,9 @@ class Costs:
             self._cases_seen += 1
             self.typical += (seconds - self.typical) / self._cases_seen
 
-    def in_sequence(self, cases: Iterable[int], held: Container[int], untimed: float = 0.0) -> Iterator[float]:
+    def in_sequence(
+        self, cases: Iterable[int], held: Container[int], untimed: float = 0.0
+    ) -> Iterator[float]:
         """What history says that each case adds, with the fixtures that it is the first to need.
 
         ``untimed`` is the least that a fixture costs if it has no timing of its own.

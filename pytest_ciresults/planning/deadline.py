@@ -18,10 +18,14 @@ class Deadline:
         """``held`` are the fixtures that its process has already."""
         return now + sum(self._costs.in_sequence([case], held)) <= self._time
 
-    def divide(self, batch: Batch, now: float, held: Container[int]) -> tuple[list[int], list[int], list[int]]:
+    def divide(
+        self, batch: Batch, now: float, held: Container[int]
+    ) -> tuple[list[int], list[int], list[int]]:
         """The cases that this worker has time for, those that only another worker may, and those that nobody has."""
         possible = [case for case in batch.cases if batch.tied or self.allows(case, now, held)]
-        count = sum(now + end <= self._time for end in accumulate(self._costs.in_sequence(possible, held)))
+        count = sum(
+            now + end <= self._time for end in accumulate(self._costs.in_sequence(possible, held))
+        )
         if batch.tied:
             return possible[:count], [], possible[count:]
         return possible[:count], possible[count:], sorted(set(batch.cases).difference(possible))

@@ -68,7 +68,10 @@ class Samples:
         for (key, _), seconds in self._fixtures.items():
             timed[key] += median(seconds)
         cases = {**_medians(self._failed), **cases, **_medians(self._complete)}
-        peaks = {**peaks, **{test: self._peak_to_plan_for(test, peaks.get(test, 0.0)) for test in self._peaks}}
+        peaks = {
+            **peaks,
+            **{test: self._peak_to_plan_for(test, peaks.get(test, 0.0)) for test in self._peaks},
+        }
         return Timings(cases, {**modules, **self._modules}, {**fixtures, **timed}, peaks)
 
     def _peak_to_plan_for(self, test: str, earlier: float) -> float:
@@ -96,18 +99,29 @@ def for_env_type(timings: Mapping[str, Timings], env_type: str | None) -> Timing
     Another's fill gaps, scaled by how the two compare on the cases that both have.
     """
     ranked = sorted(
-        timings, key=lambda name: (name != env_type or not timings[name].cases, -len(timings[name].cases), name)
+        timings,
+        key=lambda name: (
+            name != env_type or not timings[name].cases,
+            -len(timings[name].cases),
+            name,
+        ),
     )
     if not ranked:
         return Timings({}, {}, {}, {})
     base = timings[ranked[0]]
     cases = dict(base.cases)
     for other in (timings[name].cases for name in ranked[1:]):
-        ratios = [base.cases[key] / seconds for key, seconds in other.items() if seconds and key in base.cases]
+        ratios = [
+            base.cases[key] / seconds
+            for key, seconds in other.items()
+            if seconds and key in base.cases
+        ]
         if ratios:
             scale = median(ratios)
             cases = {**{key: seconds * scale for key, seconds in other.items()}, **cases}
-    return base._replace(cases=cases, peaks=timings[env_type].peaks if env_type and env_type in timings else {})
+    return base._replace(
+        cases=cases, peaks=timings[env_type].peaks if env_type and env_type in timings else {}
+    )
 
 
 def module_of(nodeid: str) -> str:
@@ -119,9 +133,14 @@ def with_timings(
 ) -> tuple[list[Job], list[Fixture]]:
     timed = list(jobs)
     if timings.cases:
-        timed = [Job._make((job[0], seconds, *job[2:])) for job, seconds in zip(jobs, estimate(nodeids, timings))]
+        timed = [
+            Job._make((job[0], seconds, *job[2:]))
+            for job, seconds in zip(jobs, estimate(nodeids, timings))
+        ]
     return timed, [
-        each._replace(seconds=timings.fixtures.get(each.key, timings.modules.get(module_of(each.key))))
+        each._replace(
+            seconds=timings.fixtures.get(each.key, timings.modules.get(module_of(each.key)))
+        )
         for each in fixtures
     ]
 
@@ -141,7 +160,9 @@ def estimate(nodeids: Sequence[str], timings: Timings) -> list[float | None]:
                 samples[circle].append(cost)
     typical = {circle: median(values) for circle, values in samples.items()}
     return [
-        next((typical[circle] for circle in _circles(nodeid) if circle in typical), None) if cost is None else cost
+        next((typical[circle] for circle in _circles(nodeid) if circle in typical), None)
+        if cost is None
+        else cost
         for nodeid, cost in zip(nodeids, costs)
     ]
 

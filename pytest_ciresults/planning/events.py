@@ -88,8 +88,8 @@ class NeedDevices(NamedTuple):
     cases: Sequence[int] | None
 
 
-class Recalled(NamedTuple):
-    """The answer to ``Recall``: the worker will never begin its last ``number`` cases."""
+class Stolen(NamedTuple):
+    """The answer to ``Steal``: the worker will never begin its last ``number`` cases."""
 
     slot: int
     number: int
@@ -145,7 +145,7 @@ class MoveToDevice(NamedTuple):
     case: int
 
 
-class Retire(NamedTuple):
+class DeviceFailed(NamedTuple):
     device: Device
 
 
@@ -164,14 +164,14 @@ Event = Union[
     Measured,
     NeedDevices,
     MoveToDevice,
-    Recalled,
+    Stolen,
     Locked,
     WorkerGone,
     FreshGone,
     Retry,
     Tried,
     Widen,
-    Retire,
+    DeviceFailed,
     Stop,
 ]
 
@@ -186,12 +186,12 @@ class Give(NamedTuple):
     slot: int
     cases: Sequence[int]
     """Empty if the worker must end its teardown, and then ask again."""
-    recallable: bool
+    stealable: bool
     alone: bool = False
     """On a shared device: whether no other case will run beside them."""
 
 
-class SendAway(NamedTuple):
+class Shutdown(NamedTuple):
     slot: int
 
 
@@ -199,7 +199,7 @@ class StartFresh(NamedTuple):
     reservation: Reservation
 
 
-class Recall(NamedTuple):
+class Steal(NamedTuple):
     """Take up to ``number`` cases back from the end of a worker's batch. Must be answered before any other event."""
 
     slot: int
@@ -218,11 +218,11 @@ class Unlock(NamedTuple):
     devices: tuple[Device, ...]
 
 
-class Condemn(NamedTuple):
+class RetireDevice(NamedTuple):
     """The planner has retired a device, on which these cases failed in a row before they passed elsewhere."""
 
     device: Device
     cases: Sequence[int]
 
 
-Command = Union[StartWorker, Give, SendAway, StartFresh, Recall, Lock, Unlock, Condemn]
+Command = Union[StartWorker, Give, Shutdown, StartFresh, Steal, Lock, Unlock, RetireDevice]

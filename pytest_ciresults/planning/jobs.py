@@ -48,7 +48,9 @@ class Job(NamedTuple):
         if keep_devices and self.devices not in (0, 1):
             return self._replace(is_widened=True)
         shares = self.shares_process or not isolated
-        return self._replace(group="widened", devices=ALL_LEFT, shares_process=shares, is_widened=True)
+        return self._replace(
+            group="widened", devices=ALL_LEFT, shares_process=shares, is_widened=True
+        )
 
 
 class Fixture(NamedTuple):
@@ -79,7 +81,7 @@ class Slot(NamedTuple):
     """A place for one warm worker at a time. Several slots may share a device."""
 
     device: Device
-    recallable: bool = True
+    stealable: bool = True
     """False where cases, once sent, cannot be taken back."""
     can_be_cleared: bool = True
     """Whether its worker is pinned to the device, and can make way there for a fresh process."""

@@ -14,9 +14,9 @@ from .backlog import Backlog, Share
 from .batches import Batch
 from .costs import Costs
 from .deadline import Deadline
+from .device_health import Suspicion
 from .events import Command, Event
 from .jobs import WORKERS_DEVICE, Device, Job, NextAttempt, Slot
-from .suspicion import Suspicion
 from .workload import Workload
 
 
@@ -56,7 +56,7 @@ class Planner:
     A framework may keep its device's memory until its process exits. So a retry goes only to a worker that has run
     nothing. A used worker whose turn it is leaves, and the retry is kept for the worker that takes its place.
 
-    ``Recall`` and ``Lock`` are questions. ``_advance`` stops at a question, and goes on from the answer.
+    ``Steal`` and ``Lock`` are questions. ``_advance`` stops at a question, and goes on from the answer.
     """
 
     def __init__(
@@ -71,7 +71,9 @@ class Planner:
         ``collector`` is a process that only collects. It starts first and takes no lock, and workers work beside it.
         """
         self._slots = slots
-        self._allocation = Allocation(hosts, [slot.device for slot in slots if slot.can_be_cleared], locking)
+        self._allocation = Allocation(
+            hosts, [slot.device for slot in slots if slot.can_be_cleared], locking
+        )
         self._allocation.pending += filter(None, [collector])
         self._is_collecting = collector is not None
         """While the all-devices collection runs, it may yet change what a case needs."""
@@ -92,7 +94,7 @@ class Planner:
         """The workers that have asked outside a teardown."""
         self._held: Collection[int] = ()
         self._waits_for_lock = False
-        self._recall = to.Recall(0, 0)
+        self._recall = to.Steal(0, 0)
         self._suspicion = Suspicion()
         self._deadline: Deadline | None = None
         self.withheld: list[int] = []
@@ -106,14 +108,14 @@ class Planner:
             to.Asked: self._on_asked,
             to.CaseBegan: self._on_case_began,
             to.FixtureUsed: self._on_fixture_used,
-            to.Recalled: self._on_recalled,
+            to.Stolen: self._on_recalled,
             to.Locked: self._on_locked,
             to.WorkerGone: self._on_worker_gone,
             to.FreshGone: self._on_fresh_gone,
             to.Retry: self._on_retry,
             to.Tried: self._on_tried,
             to.Widen: self._on_widen,
-            to.Retire: self._on_retire,
+            to.DeviceFailed: self._on_retire,
             to.Stop: self._on_stop,
         }
 
@@ -125,24 +127,33 @@ class Planner:
     def handle(self, event: Event, now: float) -> list[Command]:
         self._now, kind = now, type(event)
         self._handlers[kind](event)
-        if kind is to.CaseBegan or kind is to.FixtureUsed or kind is to.Measured:  # they change no decision at once
+        if (
+            kind is to.CaseBegan or kind is to.FixtureUsed or kind is to.Measured
+        ):  # they change no decision at once
             return []
         if kind is to.Tried and not (self._suspicion or self._allocation.suspects):
             return []
-        if isinstance(event, to.Asked) and self._is_steady and self._states[event.slot] is SlotState.ASKING:
+        if (
+            isinstance(event, to.Asked)
+            and self._is_steady
+            and self._states[event.slot] is SlotState.ASKING
+        ):
             answer = self._answer(event.slot)
             self._is_steady = type(answer) is to.Give
             return [answer] if answer else []
         commands = []
         for command in self._advance():
             commands.append(command)
-            if type(command) in (to.Recall, to.Lock):
+            if type(command) in (to.Steal, to.Lock):
                 break
         self._is_steady = not self._stopped and self._has_only_working_workers()
         return commands
 
     def _has_only_working_workers(self) -> bool:
-        allocation, all_work = self._allocation, len(self._in_state[SlotState.WORKING]) == len(self._slots)
+        allocation, all_work = (
+            self._allocation,
+            len(self._in_state[SlotState.WORKING]) == len(self._slots),
+        )
         return all_work and not (allocation.has_requests or allocation.is_constrained)
 
     # ---- Events ----
@@ -156,13 +167,20 @@ class Planner:
         self._startup = event.startup
         self._deadline = None if event.deadline is None else Deadline(event.deadline, self._costs)
         self._allocation.plan(self._costs.jobs, event.startup)
-        self._held = {case for case in event.held if not self._costs.jobs[case].devices}  # others wait anyway
+        self._held = {
+            case for case in event.held if not self._costs.jobs[case].devices
+        }  # others wait anyway
         if self._held:
             self._batches.withdraw(self._held)
 
     def _placed(self, job: Job) -> Job:
         """An isolated case gets a reservation. One of a group stays with its worker, which keeps the group's state."""
-        if job.is_isolated and not job.devices and job.group is None and self._isolates_by_reservation(job):
+        if (
+            job.is_isolated
+            and not job.devices
+            and job.group is None
+            and self._isolates_by_reservation(job)
+        ):
             return job._replace(devices=WORKERS_DEVICE)
         return job
 
@@ -195,7 +213,9 @@ class Planner:
     def _on_asked(self, event: to.Asked) -> None:
         slot, load = event.slot, self._busy.get(event.slot)
         device, is_leaving = self._slots[slot].device, self._states[slot] is SlotState.LEAVING
-        if load and load.tied and event.may_stay and not is_leaving:  # a failure does not split a group
+        if (
+            load and load.tied and event.may_stay and not is_leaving
+        ):  # a failure does not split a group
             load.end(self._now)
         else:
             self._take_all_back(slot)
@@ -215,13 +235,13 @@ class Planner:
     def _on_fixture_used(self, event: to.FixtureUsed) -> None:
         self._loads[event.slot].fixture_used(event.key, event.seconds)
 
-    def _on_recalled(self, event: to.Recalled) -> None:
+    def _on_recalled(self, event: to.Stolen) -> None:
         assert self._backlog is not None
         load = self._loads[event.slot]
         if event.number < self._recall.number:
             load.has_claimed = True  # so the next recall asks for a part, and cannot be refused
             if not self._recall.all_or_none:  # the worker has claimed all the others
-                load.recallable = False
+                load.stealable = False
         is_for_an_idle_worker = self._allocation.is_open(self._slots[event.slot].device)
         self._backlog.put_back(load.take_last(event.number), first=is_for_an_idle_worker)
         if not load.cases:
@@ -273,7 +293,7 @@ class Planner:
         self._allocation.request([event.case])
         self._suspicion.strike_off(event.case)
 
-    def _on_retire(self, event: to.Retire) -> None:
+    def _on_retire(self, event: to.DeviceFailed) -> None:
         self._allocation.retire(event.device)
         self._suspicion.acquit(event.device)
 
@@ -314,7 +334,9 @@ class Planner:
                 self._allocation.admit_last()
             if self._allocation.has_requests:
                 self._reserve(self._backlog)
-                self._waits_for_lock = bool(self._allocation.refused) and self._allocation.has_requests
+                self._waits_for_lock = (
+                    bool(self._allocation.refused) and self._allocation.has_requests
+                )
             if self._allocation.is_constrained:
                 yield from self._clear_devices()
             if self._allocation.suspects:
@@ -330,10 +352,14 @@ class Planner:
         for slot, state in enumerate(self._states):
             if state in (SlotState.STARTING, SlotState.ASKING, SlotState.WORKING) and chosen(slot):
                 self._set(slot, SlotState.LEAVING)
-                yield to.SendAway(slot)
+                yield to.Shutdown(slot)
 
     def _usable_devices(self, with_cpu: bool = False) -> set[Device]:
-        reachable = (each.device for each, state in zip(self._slots, self._states) if state is not SlotState.CLOSED)
+        reachable = (
+            each.device
+            for each, state in zip(self._slots, self._states)
+            if state is not SlotState.CLOSED
+        )
         usable = (device for device in reachable if not self._allocation.is_retired(device))
         return {device for device in usable if with_cpu or device[1] != NO_DEVICE}
 
@@ -341,8 +367,8 @@ class Planner:
         """One device always stays open."""
         for device, cases in self._suspicion.guilty().items():
             if self._usable_devices() - {device}:
-                self._on_retire(to.Retire(device))
-                yield to.Condemn(device, cases)
+                self._on_retire(to.DeviceFailed(device))
+                yield to.RetireDevice(device, cases)
         waiting = self._suspicion.waiting()
         self._allocation.suspects = waiting if waiting and self._can_do_without(waiting) else set()
 
@@ -354,11 +380,15 @@ class Planner:
         for retry in self._batches.retries[:1]:
             if retry.promised_to:  # a new worker is on its way
                 return
-            takers = [slot for slot in self._in_state[SlotState.WORKING] if self._can_take(slot, retry)]
+            takers = [
+                slot for slot in self._in_state[SlotState.WORKING] if self._can_take(slot, retry)
+            ]
             if takers and all(slot in self._busy for slot in takers):
-                for slot in sorted(takers, key=lambda slot: self._busy[slot].running_left(self._now)):
-                    if self._busy[slot].recallable:
-                        yield self._question(to.Recall(slot, len(self._busy[slot].cases)))
+                for slot in sorted(
+                    takers, key=lambda slot: self._busy[slot].running_left(self._now)
+                ):
+                    if self._busy[slot].stealable:
+                        yield self._question(to.Steal(slot, len(self._busy[slot].cases)))
 
     def _can_take(self, slot: int, retry: Batch) -> bool:
         device = self._slots[slot].device
@@ -373,7 +403,9 @@ class Planner:
         return self._deadline is not None and not self._deadline.allows(case, self._now)
 
     def _withhold_reserved(self) -> None:
-        self._allocation.cancel(lambda reservation: any(map(self._is_too_late_for, reservation.cases)))
+        self._allocation.cancel(
+            lambda reservation: any(map(self._is_too_late_for, reservation.cases))
+        )
         self._withhold(self._allocation.withdraw(self._is_too_late_for))
 
     def _reserve(self, backlog: Waiting) -> None:
@@ -394,8 +426,8 @@ class Planner:
 
     def _clear_devices(self) -> Iterator[Command]:
         for slot, load in self._busy.items():
-            if load.recallable and not self._allocation.is_open(self._slots[slot].device):
-                yield self._question(to.Recall(slot, len(load.cases)))
+            if load.stealable and not self._allocation.is_open(self._slots[slot].device):
+                yield self._question(to.Steal(slot, len(load.cases)))
         yield from self._send_away(self._is_in_the_way)
 
     def _is_in_the_way(self, slot: int) -> bool:
@@ -405,7 +437,7 @@ class Planner:
             return not self._allocation.is_open(device)
         return self._allocation.is_retired(device)
 
-    def _question(self, recall: to.Recall) -> to.Recall:
+    def _question(self, recall: to.Steal) -> to.Steal:
         self._recall = recall
         return recall
 
@@ -421,20 +453,24 @@ class Planner:
             choice = self._next_in_time(place.device, load)
             if choice is None and self._held:
                 return self._have_wait(slot)
-        if isinstance(choice, Batch) and not load.cases and self._keeps_for_new_worker(slot, choice):
+        if (
+            isinstance(choice, Batch)
+            and not load.cases
+            and self._keeps_for_new_worker(slot, choice)
+        ):
             choice = None
         if choice is None:
             self._set(slot, SlotState.LEAVING)
-            return to.SendAway(slot)
+            return to.Shutdown(slot)
         if isinstance(choice, Share):
             # A whole batch moves for free. If its worker has just begun it, the rest would repeat its fixtures.
             owner = self._busy[choice.slot]
             is_whole = choice.number == len(owner.cases) and not owner.has_claimed
-            return self._question(to.Recall(choice.slot, choice.number, all_or_none=is_whole))
-        if not (choice.tied or place.recallable):
+            return self._question(to.Steal(choice.slot, choice.number, all_or_none=is_whole))
+        if not (choice.tied or place.stealable):
             self._batches.put_back(choice.cases[1:], first=True)
             choice = Batch(choice.cases[:1], 0.0)
-        return self._give(slot, choice, place.recallable and not (choice.tied or choice.avoid))
+        return self._give(slot, choice, place.stealable and not (choice.tied or choice.avoid))
 
     def _have_wait(self, slot: int) -> Command | None:
         """A worker in a teardown is first told to end that, or its case would seem to last."""
@@ -450,7 +486,7 @@ class Planner:
         if batch.avoid and load.is_used and place.can_be_cleared:
             self._batches.promise(batch, place.device)
             return True
-        if place.recallable and not (batch.tied or batch.avoid) and load.is_past(batch.cases):
+        if place.stealable and not (batch.tied or batch.avoid) and load.is_past(batch.cases):
             self._batches.put_back(batch.cases, first=True)
             return True
         return False
@@ -458,15 +494,18 @@ class Planner:
     def _load_of(self, slot: int) -> Workload:
         return self._loads.get(slot) or self._loads.setdefault(slot, Workload(self._costs))
 
-    def _give(self, slot: int, batch: Batch, recallable: bool) -> to.Give:
+    def _give(self, slot: int, batch: Batch, stealable: bool) -> to.Give:
         self._busy[slot] = load = self._loads[slot]
-        load.give(batch, recallable, self._now)
+        load.give(batch, stealable, self._now)
         self._set(slot, SlotState.WORKING)
-        return to.Give(slot, batch.cases, recallable)
+        return to.Give(slot, batch.cases, stealable)
 
     def _next_in_time(self, device: Device, load: Workload) -> Batch | Share | None:
         backlog = self._batches
-        while isinstance(choice := backlog.next_for(device, load, self._busy, self._now), Batch) and self._deadline:
+        while (
+            isinstance(choice := backlog.next_for(device, load, self._busy, self._now), Batch)
+            and self._deadline
+        ):
             own, for_others, late = self._deadline.divide(choice, self._now, load.held)
             backlog.put_back(for_others)
             self._withhold(late)
@@ -476,26 +515,37 @@ class Planner:
 
     def _may_take(self, device: Device, retry: Batch) -> bool:
         devices = [device, *(self._usable_devices() - self._allocation.suspects)]
-        if retry.promised_to and retry.promised_to in devices and self._allocation.is_open(retry.promised_to):
+        if (
+            retry.promised_to
+            and retry.promised_to in devices
+            and self._allocation.is_open(retry.promised_to)
+        ):
             return device == retry.promised_to and not self._group_is_running(retry.cases[0])
-        return device in self._best_for_retry(devices, retry.avoid) and not self._group_is_running(retry.cases[0])
+        return device in self._best_for_retry(devices, retry.avoid) and not self._group_is_running(
+            retry.cases[0]
+        )
 
     def _best_for_retry(self, devices: Sequence[Device], avoid: Collection[Device]) -> list[Device]:
         """Where it has not failed, and best where no other case just has. But it does not wait for another run."""
         drawbacks = {
-            each: (each in self._allocation.contested, each in avoid, self._suspicion.doubts(each)) for each in devices
+            each: (each in self._allocation.contested, each in avoid, self._suspicion.doubts(each))
+            for each in devices
         }
         least = min(drawbacks.values(), default=None)
         return [each for each in devices if drawbacks[each] == least]
 
     def _group_is_running(self, case: int) -> bool:
         group = self._costs.jobs[case].group
-        return group is not None and any(self._loads[slot].group == group for slot in self._in_state[SlotState.WORKING])
+        return group is not None and any(
+            self._loads[slot].group == group for slot in self._in_state[SlotState.WORKING]
+        )
 
     def _start_reserved(self) -> Iterator[Command]:
         for reservation in list(self._allocation.pending):
             devices = devices_of(reservation)
-            if all(map(self._allocation.is_empty, devices)) and not (reservation.cases and self._is_collecting):
+            if all(map(self._allocation.is_empty, devices)) and not (
+                reservation.cases and self._is_collecting
+            ):
                 if reservation.cases and (unlocked := self._allocation.unlocked(devices)):
                     yield from self._lock(unlocked)
                     continue
@@ -514,15 +564,21 @@ class Planner:
     def _adjust_workers(self) -> Iterator[Command]:
         starting, backlog = self._in_state[SlotState.STARTING], self._batches
         if not (backlog or self._busy or self._held):
-            yield from self._send_away(starting.__contains__)  # they may hang in an import, and nothing is left
+            yield from self._send_away(
+                starting.__contains__
+            )  # they may hang in an import, and nothing is left
         elif backlog:
-            yield from self._start_workers(backlog.workers_wanted() - sum(map(self._can_work, starting)))
+            yield from self._start_workers(
+                backlog.workers_wanted() - sum(map(self._can_work, starting))
+            )
         elif not starting and backlog.share_for((), self._busy, self._now, self._startup):
             yield from self._start_workers(1)
 
     def _can_work(self, slot: int) -> bool:
         device = self._slots[slot].device
-        return self._allocation.is_open(device) and (not self._backlog or self._batches.has_work_for(device))
+        return self._allocation.is_open(device) and (
+            not self._backlog or self._batches.has_work_for(device)
+        )
 
     def _start_workers(self, wanted: int) -> Iterator[Command]:
         for slot in sorted(self._in_state[SlotState.VACANT]):

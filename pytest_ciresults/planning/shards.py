@@ -11,7 +11,9 @@ from .batches import batches_of
 from .costs import Costs
 from .jobs import ALL_DEVICES, Fixture, Job
 
-WHOLE_HOST = 8  # the devices that "all" counts as, since a machine's own number must not change the split
+WHOLE_HOST = (
+    8  # the devices that "all" counts as, since a machine's own number must not change the split
+)
 LEAST_SECONDS = 0.001
 PIECES_PER_PART = 50
 
@@ -25,7 +27,8 @@ def split(
     first_with_key: dict[str, int] = {}
     same = [first_with_key.setdefault(each.key, number) for number, each in enumerate(fixtures)]
     ordered = [
-        jobs[case]._replace(fixtures=tuple(same[each] for each in jobs[case].fixtures), rank=0) for case in order
+        jobs[case]._replace(fixtures=tuple(same[each] for each in jobs[case].fixtures), rank=0)
+        for case in order
     ]
     loads = [(0.0, part) for part in range(1, parts + 1)]
     assigned = [0] * len(order)
@@ -35,14 +38,17 @@ def split(
         for case in cases:
             assigned[order[case]] = part
     listing = "".join(f"{assigned[case]} {nodeids[case]}\0" for case in order)
-    return assigned, hashlib.sha256(f"{parts}\0{listing}".encode(errors="backslashreplace")).hexdigest()
+    return assigned, hashlib.sha256(
+        f"{parts}\0{listing}".encode(errors="backslashreplace")
+    ).hexdigest()
 
 
 def _pieces(costs: Costs, parts: int) -> Iterator[tuple[float, list[int]]]:
     """Batches, cut where one is so large that it would upset the balance, but not below its fixtures' cost."""
     jobs = costs.jobs
     weights = [
-        max(job.seconds or 0.0, LEAST_SECONDS) * (WHOLE_HOST if job.devices == ALL_DEVICES else job.devices or 1)
+        max(job.seconds or 0.0, LEAST_SECONDS)
+        * (WHOLE_HOST if job.devices == ALL_DEVICES else job.devices or 1)
         for job in jobs
     ]
     largest = sum(weights) / parts / PIECES_PER_PART
@@ -53,7 +59,11 @@ def _pieces(costs: Costs, parts: int) -> Iterator[tuple[float, list[int]]]:
     yield from ((sum(weights[case] for case in cases), cases) for cases in wide.values())
 
     def cost(fixtures: Iterable[int]) -> float:
-        return sum(costs.known(each) or 0.0 for each in sorted(fixtures) if not costs.fixtures[each].lasting)
+        return sum(
+            costs.known(each) or 0.0
+            for each in sorted(fixtures)
+            if not costs.fixtures[each].lasting
+        )
 
     for batch in batches_of(costs, 1):
         weight, setups, piece, paid = 0.0, 0.0, list[int](), set[int]()

@@ -8,11 +8,11 @@ from itertools import chain
 from ..results.records import NO_DEVICE
 from . import events as to
 from .batches import Batch
+from .device_memory import ALL, Opening, Room, Tenant, delays
 from .events import Command
 from .jobs import Device, Job, NextAttempt, Slot
-from .lines import Line, Lines, need_of
+from .memory_queue import Line, Lines, need_of
 from .planner import Planner, SlotState
-from .room import ALL, Opening, Room, Tenant, delays
 from .workload import Workload
 
 
@@ -54,12 +54,16 @@ class SharingPlanner(Planner):
 
     def handle(self, event: to.Event, now: float) -> list[Command]:
         """A worker's own news changes little for other devices, which can wait for the next tick."""
-        self._only = self._slots[event.slot].device if isinstance(event, (to.Asked, to.Holds)) else None
+        self._only = (
+            self._slots[event.slot].device if isinstance(event, (to.Asked, to.Holds)) else None
+        )
         self._usable = None
         return super().handle(event, now)
 
     def _concerned(self, state: SlotState) -> list[int]:
-        return sorted(slot for slot in self._in_state[state] if self._only in (None, self._slots[slot].device))
+        return sorted(
+            slot for slot in self._in_state[state] if self._only in (None, self._slots[slot].device)
+        )
 
     def has_shared(self, slot: int) -> bool:
         tenant = self._room(slot).tenants.get(slot)
@@ -81,7 +85,10 @@ class SharingPlanner(Planner):
         return need_of(job, ALL) == ALL and super()._isolates_by_reservation(job)
 
     def _new_backlog(self) -> Lines:
-        size, has_cpu_workers = max(self._sizes.values(), default=ALL), any(map(_is_cpu, self.rooms))
+        size, has_cpu_workers = (
+            max(self._sizes.values(), default=ALL),
+            any(map(_is_cpu, self.rooms)),
+        )
         self._lines = Lines(self._costs, len(self._slots), size, self._places, has_cpu_workers)
         self._allocation.sizes = self._sizes
         return self._lines
@@ -145,7 +152,14 @@ class SharingPlanner(Planner):
         return device in self._places_for(line)
 
     def _reservation(self, asker: Tenant | None) -> tuple[Line, Device, Opening] | None:
-        first = next((each for each in self._lines.in_order(False) if not self._group_is_running(each.cases[-1])), None)
+        first = next(
+            (
+                each
+                for each in self._lines.in_order(False)
+                if not self._group_is_running(each.cases[-1])
+            ),
+            None,
+        )
         openings = [
             (
                 self.rooms[device].opening_for(
@@ -161,7 +175,9 @@ class SharingPlanner(Planner):
         opening, device = min(openings, key=lambda each: (each[0].time, each[1]))
         return first, device, opening
 
-    def _choose(self, device: Device, tenant: Tenant, others: Sequence[Tenant], own: Line | None = None) -> Line | None:
+    def _choose(
+        self, device: Device, tenant: Tenant, others: Sequence[Tenant], own: Line | None = None
+    ) -> Line | None:
         """``own`` is the line that the worker has begun."""
         room, lines = self.rooms[device], self._lines
         if sum(each.is_busy for each in others) >= room.places:
@@ -180,7 +196,11 @@ class SharingPlanner(Planner):
             return own
         free = room.free_beside(others)
         # On a smaller device than the largest, a share is fewer bytes than the lines are sorted by.
-        most = ALL if free == room.capacity else free * max(self._sizes.values(), default=room.size) // room.size
+        most = (
+            ALL
+            if free == room.capacity
+            else free * max(self._sizes.values(), default=room.size) // room.size
+        )
         return next(filter(is_admissible, lines.in_order(_is_cpu(device), most)), None)
 
     def _answer_all(self) -> Iterator[Command]:
@@ -192,7 +212,9 @@ class SharingPlanner(Planner):
             if (
                 device in full
                 and is_lean
-                and not (self._tenant(slot).is_new or slot in self._busy or slot in self._must_leave)
+                and not (
+                    self._tenant(slot).is_new or slot in self._busy or slot in self._must_leave
+                )
             ):
                 continue
             if command := self._answer_or_wait(slot):
@@ -213,16 +235,23 @@ class SharingPlanner(Planner):
         self._lines.let_go(slot)
         if slot in self._must_leave or not (may_stay and self._has_work_for(device)):
             self._set(slot, SlotState.LEAVING)
-            return to.SendAway(slot)
+            return to.Shutdown(slot)
         return self._have_wait(slot)
 
     def _next_batch(self, slot: int, load: Workload) -> Batch | None:
-        device, room, tenant, lines = self._slots[slot].device, self._room(slot), self._tenant(slot), self._lines
+        device, room, tenant, lines = (
+            self._slots[slot].device,
+            self._room(slot),
+            self._tenant(slot),
+            self._lines,
+        )
         while True:
             line = self._choose(device, tenant, room.others(tenant), lines.owned.get(slot))
             if line is None:
                 lines.let_go(slot)
-                if next(lines.in_order(_is_cpu(device)), None) or not lines.split(_is_cpu(device), list(load.held)):
+                if next(lines.in_order(_is_cpu(device)), None) or not lines.split(
+                    _is_cpu(device), list(load.held)
+                ):
                     return None
                 continue
             if not line.tied and load.is_past(line.next_cases):
@@ -239,7 +268,10 @@ class SharingPlanner(Planner):
 
     def _has_work_for(self, device: Device) -> bool:
         lines, for_cpu = self._lines, _is_cpu(device)
-        waiting = chain((each for each in lines.owned.values() if each.for_cpu == for_cpu), lines.in_order(for_cpu))
+        waiting = chain(
+            (each for each in lines.owned.values() if each.for_cpu == for_cpu),
+            lines.in_order(for_cpu),
+        )
         return any(device in self._places_for(line) for line in waiting)
 
     # ---- Which workers there are ----
@@ -247,39 +279,61 @@ class SharingPlanner(Planner):
     def _make_room(self) -> Iterator[Command]:
         """Send idle workers away whose memory a case needs. Only a reservation is worth the loss of a lean worker."""
         idle = self._in_state[SlotState.ASKING]
-        for device in sorted({self._slots[slot].device for slot in self._concerned(SlotState.ASKING)}):
+        for device in sorted(
+            {self._slots[slot].device for slot in self._concerned(SlotState.ASKING)}
+        ):
             room, newcomer = self.rooms[device], Tenant(self._footprint)
             busy = [each for each in room.tenants.values() if each.is_busy]
             if not (line := self._choose(device, newcomer, busy)):
                 continue
-            is_due = not busy or ((reserved := self._reservation(None)) and reserved[:2] == (line, device))
+            is_due = not busy or (
+                (reserved := self._reservation(None)) and reserved[:2] == (line, device)
+            )
             demand, leaving = self._lines.demand(line, room.size), self._in_state[SlotState.LEAVING]
-            for slot in sorted(idle.intersection(room.tenants), key=lambda slot: -room.tenants[slot].used):
+            for slot in sorted(
+                idle.intersection(room.tenants), key=lambda slot: -room.tenants[slot].used
+            ):
                 staying = {
-                    number: each for number, each in room.tenants.items() if number not in leaving or each.is_busy
+                    number: each
+                    for number, each in room.tenants.items()
+                    if number not in leaving or each.is_busy
                 }
                 takers = [staying[number] for number in staying if number in idle]
-                if any(room.fits(each, demand, [x for x in staying.values() if x is not each]) for each in takers):
+                if any(
+                    room.fits(each, demand, [x for x in staying.values() if x is not each])
+                    for each in takers
+                ):
                     break
                 if is_due or room.tenants[slot].kept:
                     self._set(slot, SlotState.LEAVING)
-                    yield to.SendAway(slot)
+                    yield to.Shutdown(slot)
 
     def _first_workers(self) -> Iterator[Command]:
         first_slots = {each.device: slot for slot, each in reversed(list(enumerate(self._slots)))}
         for device, slot in sorted(first_slots.items(), key=lambda each: each[1]):
-            if not _is_cpu(device) and self._states[slot] is SlotState.VACANT and self._allocation.is_open(device):
+            if (
+                not _is_cpu(device)
+                and self._states[slot] is SlotState.VACANT
+                and self._allocation.is_open(device)
+            ):
                 yield from self._start_worker(slot)
 
     def _adjust_workers(self) -> Iterator[Command]:
         starting, lines = self._in_state[SlotState.STARTING], self._lines
-        if not any(map(_is_cpu, self._usable_devices(with_cpu=True))) and any(map(_is_cpu, self.rooms)):
+        if not any(map(_is_cpu, self._usable_devices(with_cpu=True))) and any(
+            map(_is_cpu, self.rooms)
+        ):
             lines.need_devices(None)
         devices = {self._slots[slot].device for slot in self._concerned(SlotState.STARTING)}
         if needless := {device for device in devices if not self._has_work_for(device)}:
-            yield from self._send_away(lambda slot: slot in starting and self._slots[slot].device in needless)
+            yield from self._send_away(
+                lambda slot: slot in starting and self._slots[slot].device in needless
+            )
         vacant = self._concerned(SlotState.VACANT)
-        wanted = {device: self._workers_wanted(device) for device in {self._slots[slot].device for slot in vacant}}
+        wanted = {
+            device: self._workers_wanted(device)
+            for device in {self._slots[slot].device for slot in vacant}
+        }
         for slot in vacant:
             device = self._slots[slot].device
             if wanted[device] > 0 and len(starting) < lines.cases:
@@ -289,26 +343,45 @@ class SharingPlanner(Planner):
     def _workers_wanted(self, device: Device) -> int:
         room, lines = self.rooms[device], self._lines
         states = [self._states[slot] for slot in room.tenants]
-        if SlotState.ASKING in states or not (self._allocation.is_open(device) and self._has_work_for(device)):
+        if SlotState.ASKING in states or not (
+            self._allocation.is_open(device) and self._has_work_for(device)
+        ):
             return 0
-        settled = [each for slot, each in room.tenants.items() if self._states[slot] is not SlotState.STARTING]
+        settled = [
+            each
+            for slot, each in room.tenants.items()
+            if self._states[slot] is not SlotState.STARTING
+        ]
         if any(not each.promise for each in settled):  # it is about to ask, or to leave
             return 0
         newcomer = Tenant(0 if _is_cpu(device) else self._footprint)
         line = self._choose(device, newcomer, settled)
         if line is None and not next(lines.in_order(_is_cpu(device)), None):
             owned = (each for each in lines.owned.values() if each.for_cpu == _is_cpu(device))
-            line = next((each for each in owned if room.fits(newcomer, lines.demand(each, room.size), settled)), None)
+            line = next(
+                (
+                    each
+                    for each in owned
+                    if room.fits(newcomer, lines.demand(each, room.size), settled)
+                ),
+                None,
+            )
         if line is None:
             return 0
         left = room.free_beside(settled) - newcomer.promise_for(lines.demand(line, room.size))
-        more = room.places if _is_cpu(device) else max(left, 0) // max(lines.smallest_need(), self._footprint, 1)
+        more = (
+            room.places
+            if _is_cpu(device)
+            else max(left, 0) // max(lines.smallest_need(), self._footprint, 1)
+        )
         return min(1 + more, room.places - len(settled)) - states.count(SlotState.STARTING)
 
     def _start_worker(self, slot: int) -> Iterator[Command]:
         for command in super()._start_worker(slot):
             if type(command) is to.StartWorker:
-                self._room(slot).tenants[slot] = Tenant(0 if _is_cpu(self._slots[slot].device) else self._footprint)
+                self._room(slot).tenants[slot] = Tenant(
+                    0 if _is_cpu(self._slots[slot].device) else self._footprint
+                )
             yield command
 
     def _hasten_retries(self) -> Iterator[Command]:

@@ -19,7 +19,7 @@ class Workload:
         self.tied = False
         self.group: str | None = None
         """That of a tied batch."""
-        self.recallable = False
+        self.stealable = False
         self.has_claimed = False
         """Whether the worker is known to have claimed a case of this batch."""
         self.is_used = False
@@ -41,9 +41,9 @@ class Workload:
         self._revision = -1
         self._given_at, self._given_count = 0.0, 0
 
-    def give(self, batch: Batch, recallable: bool, now: float) -> None:
+    def give(self, batch: Batch, stealable: bool, now: float) -> None:
         self.cases = deque(batch.cases)
-        self.tied, self.recallable, self.has_claimed = batch.tied, recallable, False
+        self.tied, self.stealable, self.has_claimed = batch.tied, stealable, False
         self.group = self._costs.jobs[batch.cases[0]].group if batch.tied else None
         self.is_used = True
         self._excess, self._revision = None, -1
@@ -73,7 +73,9 @@ class Workload:
             fixtures = self._costs.fixtures
             self._new_fixtures = [each for each in needed if each not in self.held]
             names = {fixtures[each].name for each in self._new_fixtures}
-            self.held = {each for each in self.held if fixtures[each].name not in names}.union(needed)
+            self.held = {each for each in self.held if fixtures[each].name not in names}.union(
+                needed
+            )
 
     def fixture_used(self, key: str, seconds: float) -> None:
         self._since += seconds

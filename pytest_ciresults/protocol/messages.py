@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from ..planning.jobs import Fixture, Job
     from ..results.records import Shard
     from ..util.environment import Variables
-    from .briefing import Address
+    from .worker_config import Address
 
 PICKLE_PROTOCOL = 4  # every supported Python has it, and hosts may differ
 # Set on a failed phase that tore down fixtures which earlier cases had used, to their keys. They may be to blame.
@@ -151,7 +151,18 @@ class Finishing(NamedTuple):
 
 
 FromWorker = Union[
-    Placed, NotCollected, Collected, Ask, Holding, Started, Restarted, Logging, FixtureTimed, RunFresh, Ended, Finishing
+    Placed,
+    NotCollected,
+    Collected,
+    Ask,
+    Holding,
+    Started,
+    Restarted,
+    Logging,
+    FixtureTimed,
+    RunFresh,
+    Ended,
+    Finishing,
 ]
 
 # ---- To a worker ----

@@ -1,4 +1,4 @@
-"""The files that a worker shares with its guardian and with the controller.
+"""The files that a worker shares with its watchdog and with the controller.
 
 They have names only for the moment in which a new worker and its host's agent both open them, so a test
 that empties the temp folder cannot take them away. The functions here run on the worker's host.
@@ -7,7 +7,7 @@ that empties the temp folder cannot take them away. The functions here run on th
 make that safe, each case of a batch has a one-byte ticket in the pipe: whoever reads the ticket owns the
 case. The worker takes cases from the front of its batch, and the controller from the end.
 
-``stack`` is where faulthandler writes, and ``findings`` where the guardian tells how the worker ended.
+``stack`` is where faulthandler writes, and ``findings`` where the watchdog tells how the worker ended.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ import os
 from contextlib import suppress
 from typing import NamedTuple
 
-from .guardian import Findings
+from .watchdog import Findings
 
 MOST_TICKETS = 4096  # the smallest pipe holds that many
 
@@ -37,7 +37,10 @@ def attach(folder: str) -> bool:
     """Open a new worker's files. False if a test has removed them in that very moment."""
     with suppress(FileNotFoundError):
         findings = os.open(os.path.join(folder, "findings"), os.O_RDONLY)
-        _attached[folder] = os.open(os.path.join(folder, "tickets"), os.O_RDWR | os.O_NONBLOCK), findings
+        _attached[folder] = (
+            os.open(os.path.join(folder, "tickets"), os.O_RDWR | os.O_NONBLOCK),
+            findings,
+        )
     return folder in _attached
 
 
@@ -57,24 +60,26 @@ def issue_tickets(folder: str, number: int) -> bool:
     return os.write(pipe, bytes(number)) == number
 
 
-def recall_tickets(folder: str, wanted: int, all_or_none: bool) -> int:
+def steal_tickets(folder: str, wanted: int, all_or_none: bool) -> int:
     if folder not in _attached:
         return 0
     pipe = _attached[folder][0]
     taken = take_tickets(pipe, wanted)
     if all_or_none and taken < wanted:
-        os.write(pipe, bytes(taken))  # a worker that found the pipe empty meanwhile asks for cases anew
+        os.write(
+            pipe, bytes(taken)
+        )  # a worker that found the pipe empty meanwhile asks for cases anew
         return 0
     return taken
 
 
 def with_findings() -> set[str]:
-    """The folders of the workers whose guardians have seen them end."""
+    """The folders of the workers whose watchdogs have seen them end."""
     return {folder for folder, (_, findings) in _attached.items() if os.fstat(findings).st_size}
 
 
 def detach(folder: str) -> Findings | None:
-    """Close the files of a worker that is gone. Returns the guardian's findings, if it left any."""
+    """Close the files of a worker that is gone. Returns the watchdog's findings, if it left any."""
     if folder not in _attached:
         return None
     tickets, findings = _attached.pop(folder)

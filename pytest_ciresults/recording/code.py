@@ -14,7 +14,22 @@ MOST_FILES = 100_000  # to look at in a folder that git does not track
 MOST_BYTES = 16 * 2**20  # to read of one changed file
 
 # Of files that git does not track, only these count. Tests leave all kinds of others behind.
-_SOURCES = (".py", ".pyx", ".c", ".cc", ".cpp", ".cu", ".cuh", ".hip", ".cl", ".h", ".hpp", ".toml", ".ini", ".cfg")
+_SOURCES = (
+    ".py",
+    ".pyx",
+    ".c",
+    ".cc",
+    ".cpp",
+    ".cu",
+    ".cuh",
+    ".hip",
+    ".cl",
+    ".h",
+    ".hpp",
+    ".toml",
+    ".ini",
+    ".cfg",
+)
 _STATUS = "git --no-optional-locks status --porcelain=v2 --branch -z --no-renames -unormal --ignored=matching"
 _FIELDS_BEFORE_PATH = {"1": 8, "u": 10, "?": 1, "!": 1}
 
@@ -39,7 +54,11 @@ class CodeProbe:
             if self._root:
                 quiet = subprocess.DEVNULL
                 self._git = subprocess.Popen(
-                    _STATUS.split(), cwd=self._root, stdin=quiet, stdout=subprocess.PIPE, stderr=quiet
+                    _STATUS.split(),
+                    cwd=self._root,
+                    stdin=quiet,
+                    stdout=subprocess.PIPE,
+                    stderr=quiet,
                 )
         except OSError:  # there is no git
             pass
@@ -68,7 +87,11 @@ class CodeProbe:
             elif entry[0] in _FIELDS_BEFORE_PATH:
                 path = self._root / entry.split(" ", _FIELDS_BEFORE_PATH[entry[0]])[-1]
                 if entry[0] == "?":
-                    changed += source_files(path) if entry.endswith("/") else [path] * entry.endswith(_SOURCES)
+                    changed += (
+                        source_files(path)
+                        if entry.endswith("/")
+                        else [path] * entry.endswith(_SOURCES)
+                    )
                 elif entry[0] != "!":
                     changed += [path] * (path not in self._outputs)
                 elif self._rootdir.is_relative_to(path):  # git ignores the whole suite
@@ -80,7 +103,9 @@ class CodeProbe:
 
         digest = sha256()
         for path in paths:
-            digest.update(os.fsencode(os.path.relpath(path, self._root)) + sha256(_content(path)).digest())
+            digest.update(
+                os.fsencode(os.path.relpath(path, self._root)) + sha256(_content(path)).digest()
+            )
         return digest.hexdigest()[:16]
 
 
@@ -101,10 +126,19 @@ def source_files(folder: Path) -> Iterator[Path]:
         if seen > MOST_FILES:
             raise TooManyFiles
         is_environment = "pyvenv.cfg" in names or "conda-meta" in subfolders
-        subfolders[:] = [name for name in subfolders if not (is_environment or name.startswith((".", "__pycache__")))]
-        yield from (Path(parent, name) for name in names if name.endswith(_SOURCES) and not is_environment)
+        subfolders[:] = [
+            name
+            for name in subfolders
+            if not (is_environment or name.startswith((".", "__pycache__")))
+        ]
+        yield from (
+            Path(parent, name) for name in names if name.endswith(_SOURCES) and not is_environment
+        )
 
 
 def first_changed_since(time: float, folder: Path) -> Path | None:
     """A copy can keep a file's old modification time, but not its old status time. Raises TooManyFiles."""
-    return next((path for path in source_files(folder) if path.is_file() and path.stat().st_ctime > time), None)
+    return next(
+        (path for path in source_files(folder) if path.is_file() and path.stat().st_ctime > time),
+        None,
+    )

@@ -10,15 +10,29 @@ import pytest
 
 from ..compat.pytest import crash_message, is_subtest, skip_reason, subtest_name, traceback_places
 from ..protocol.messages import SHARED_TEARDOWNS, FixtureTimed
-from ..results.records import BROKEN, FAILING, Attempt, Case, FixtureUse, Result, Start, Stay, make_attempt
+from ..results.records import (
+    BROKEN,
+    FAILING,
+    Attempt,
+    Case,
+    FixtureUse,
+    Result,
+    Start,
+    Stay,
+    make_attempt,
+)
 from ..util.clock import wall_time
 from ..util.secrets import keepable
 from ..util.text import storable
 
 PHASES = ("setup", "call", "teardown")
 MOST_PROPERTIES = 100
-CLOCK_SLACK = 0.05  # seconds by which pytest's duration of a phase may pass our own of the whole case
-QUARANTINED = "ciresults_quarantined"  # set on a report that had failed before the quarantine excused it
+CLOCK_SLACK = (
+    0.05  # seconds by which pytest's duration of a phase may pass our own of the whole case
+)
+QUARANTINED = (
+    "ciresults_quarantined"  # set on a report that had failed before the quarantine excused it
+)
 
 _VERDICTS = BROKEN | {"pass", "xpass", "xfail"}
 _PYTEST_TIMEOUT = re.compile(r"(rank \d+: )?Failed: Timeout \(?>")
@@ -26,7 +40,9 @@ _PYTEST_TIMEOUT = re.compile(r"(rank \d+: )?Failed: Timeout \(?>")
 
 def has_failed(report: pytest.TestReport) -> bool:
     """Also true of a "rerun", which is a failure that another plugin will retry."""
-    return report.outcome != "passed" and (report.outcome != "skipped" or hasattr(report, QUARANTINED))
+    return report.outcome != "passed" and (
+        report.outcome != "skipped" or hasattr(report, QUARANTINED)
+    )
 
 
 class Execution:
@@ -37,7 +53,10 @@ class Execution:
         """With the place of the latest attempt."""
         self._keeps_all_logs = keeps_all_logs
         self._attempts = [replace(each, stay=None) for each in start.earlier]
-        self._stays = [each.stay or Stay(start.ip, start.devices, start.time, start.time) for each in start.earlier]
+        self._stays = [
+            each.stay or Stay(start.ip, start.devices, start.time, start.time)
+            for each in start.earlier
+        ]
         self.peak_memory: int | None = None
         self.is_crowded_out = False
         """Set if the attempt under way has failed beside other cases."""
@@ -77,7 +96,11 @@ class Execution:
     @property
     def open_failure(self) -> Attempt | None:
         """The last failure in an earlier process, if the case has not passed since."""
-        verdicts = (each for each in reversed(self._attempts[: self._first_attempt_here]) if each.result in _VERDICTS)
+        verdicts = (
+            each
+            for each in reversed(self._attempts[: self._first_attempt_here])
+            if each.result in _VERDICTS
+        )
         last = next(verdicts, None)
         return last if last and last.result in BROKEN else None
 
@@ -88,13 +111,18 @@ class Execution:
     @property
     def attempts(self) -> tuple[Attempt, ...]:
         """Those that have ended."""
-        return tuple(replace(attempt, stay=stay) for attempt, stay in zip(self._attempts, self._stays))
+        return tuple(
+            replace(attempt, stay=stay) for attempt, stay in zip(self._attempts, self._stays)
+        )
 
     def retry(self, time: float, start: Start | None = None) -> None:
         """Begin another attempt, in a new process if there is a ``start``."""
         if self._phases or self._result:
             if self._result is None:
-                self._result, self._message = "fail", "another plugin ran the case again, and did not tell why"
+                self._result, self._message = (
+                    "fail",
+                    "another plugin ran the case again, and did not tell why",
+                )
             self._end_attempt(time)
         self._begin_attempt(time)
         if start:
@@ -104,12 +132,16 @@ class Execution:
         """``seconds`` is how long the process had the case, by our own clock there."""
         self._end_attempt(time)
         if seconds is not None:
-            self._attempts[self._first_attempt_here :] = _checked(self._attempts[self._first_attempt_here :], seconds)
+            self._attempts[self._first_attempt_here :] = _checked(
+                self._attempts[self._first_attempt_here :], seconds
+            )
 
     def add(self, report: pytest.TestReport) -> None:
         when, subtest = report.when or "call", is_subtest(report)
         if not subtest:
-            if when in self._phases and when != "teardown":  # a retry by a plugin that does not announce it
+            if (
+                when in self._phases and when != "teardown"
+            ):  # a retry by a plugin that does not announce it
                 self.retry(wall_time())
             self._phases[when] = self._phases.get(when, 0.0) + report.duration
         if report.user_properties:
@@ -148,7 +180,10 @@ class Execution:
     def unreported_seconds(self, time: float) -> float:
         """How long the latest attempt has run since its last report."""
         span = time - self._since
-        return max(span - sum(each for each in self._phases.values() if 0 < each <= span + CLOCK_SLACK), 0.0)
+        return max(
+            span - sum(each for each in self._phases.values() if 0 < each <= span + CLOCK_SLACK),
+            0.0,
+        )
 
     def cut(self, result: Result, message: str, time: float) -> None:
         """End the attempt with no report from its process. The phase under way gets the time since."""
@@ -159,7 +194,9 @@ class Execution:
         else:
             phase = "call" if "call" not in self._phases and not self._result else "teardown"
         unreported, span = self.unreported_seconds(time), time - self._since + CLOCK_SLACK
-        self._phases = {name: each if 0 < each <= span else 0.0 for name, each in self._phases.items()}
+        self._phases = {
+            name: each if 0 < each <= span else 0.0 for name, each in self._phases.items()
+        }
         self._phases[phase] = self._phases.get(phase, 0.0) + unreported
         earlier = f"\n\nBefore that: {self._message}" if self._result in FAILING else ""
         self._result, self._message, self._ended_at = result, keepable(message + earlier), time
@@ -170,7 +207,8 @@ class Execution:
             self.leave_process(time, seconds)
             attempts = self.attempts if len(self._attempts) > 1 else tuple(self._attempts)
             properties = tuple(
-                (keepable(str(name)), keepable(str(value))) for name, value in self._properties[:MOST_PROPERTIES]
+                (keepable(str(name)), keepable(str(value)))
+                for name, value in self._properties[:MOST_PROPERTIES]
             )
             total = round(sum([attempt.seconds for attempt in attempts]), 3)
             self._record = self.start.ended(
@@ -190,14 +228,20 @@ class Execution:
             return 0.0, 0.0, ()
         session = sum(each.seconds for each in self._fixtures if each.scope == "session")
         narrower = sum(each.seconds for each in self._fixtures if each.scope != "session")
-        uses = tuple(FixtureUse(storable(each.key), each.phase, each.seconds) for each in self._fixtures)
+        uses = tuple(
+            FixtureUse(storable(each.key), each.phase, each.seconds) for each in self._fixtures
+        )
         return round(narrower, 3), round(session, 3), uses
 
     def _end_attempt(self, time: float) -> None:
         if not (self._phases or self._result) and len(self._attempts) > self._first_attempt_here:
             return
         phases = self._phases
-        setup, call, teardown = phases.get("setup", 0.0), phases.get("call", 0.0), phases.get("teardown", 0.0)
+        setup, call, teardown = (
+            phases.get("setup", 0.0),
+            phases.get("call", 0.0),
+            phases.get("teardown", 0.0),
+        )
         if not (phases or self._result):
             self._result, self._message = "error", "the case ended without any report"
         # A case whose body never ran has not passed.
@@ -229,7 +273,10 @@ def _checked(attempts: list[Attempt], seconds: float) -> list[Attempt]:
     The time that the believable phases leave over then goes to the call.
     """
     most = seconds + CLOCK_SLACK
-    if all(0 < each.setup <= most and 0 <= each.call <= most and 0 < each.teardown <= most for each in attempts):
+    if all(
+        0 < each.setup <= most and 0 <= each.call <= most and 0 < each.teardown <= most
+        for each in attempts
+    ):
         frozen_call = any(each.call == 0 and each.result in ("pass", "fail") for each in attempts)
         if not frozen_call:
             return attempts
@@ -238,7 +285,12 @@ def _checked(attempts: list[Attempt], seconds: float) -> list[Attempt]:
         return duration if 0 < duration <= most else 0.0
 
     kept = [
-        replace(each, setup=believed(each.setup), call=believed(each.call), teardown=believed(each.teardown))
+        replace(
+            each,
+            setup=believed(each.setup),
+            call=believed(each.call),
+            teardown=believed(each.teardown),
+        )
         for each in attempts
     ]
     left_over = max(seconds - sum(each.seconds for each in kept), 0.0) / len(kept)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ..reports.github import publish
 from ..reports.summary import summarize_part
-from ..results.legs import Leg, Results, load_results
+from ..results.load import Leg, Results, load_results
 from ..results.records import Run
 from ..util.errors import CiResultsError
 
@@ -19,11 +19,18 @@ def publish_run(csv_path: Path, run_id: str, default_name: str | None) -> None:
         runs = [run for leg in load_results(csv_path).legs for run in leg.runs]
         own = [run for run in runs if run.id == run_id]
         if not own:
-            raise CiResultsError(f"{csv_path} and its journal do not belong together; see `ciresults validate`")
+            raise CiResultsError(
+                f"{csv_path} and its journal do not belong together; see `ciresults validate`"
+            )
         name = own[0].label or default_name or "this run"
         # Where many calls append in one step, the outputs of the last must speak for those before it.
         ended = [run for run in runs if run.exit_status is not None and run.ci == own[0].ci]
-        publish(summarize_part(_one_leg(name, own)), sys.stdout, os.environ, summarize_part(_one_leg(name, ended)))
+        publish(
+            summarize_part(_one_leg(name, own)),
+            sys.stdout,
+            os.environ,
+            summarize_part(_one_leg(name, ended)),
+        )
     except CiResultsError as error:
         print(f"ciresults: --ci-github: {error}", file=sys.stderr)
 

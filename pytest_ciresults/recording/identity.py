@@ -21,7 +21,11 @@ from .code import repository_of
 
 
 def new_run(start: float, settings: Settings, rootdir: Path, rank: Rank | None) -> Run:
-    versions = {"python": platform.python_version(), "pytest": pytest.__version__, "ciresults": __version__}
+    versions = {
+        "python": platform.python_version(),
+        "pytest": pytest.__version__,
+        "ciresults": __version__,
+    }
     if "xdist" in sys.modules:
         versions["xdist"] = sys.modules["xdist"].__version__
     local = time.localtime(start)

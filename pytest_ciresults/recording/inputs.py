@@ -38,7 +38,13 @@ _SELECTING_OPTIONS = """
     paths -k -m --keyword --markexpr --deselect --ignore --ignore-glob --pyargs --last-failed* --stepwise*
     --splits --group --splitting-algorithm --timeout* --session-timeout --reruns* --only-rerun --*-seed
 """
-_OWN_SELECTING_OPTIONS = ("--ci-timeout", "--ci-isolate", "--ci-skip-unmet", "--ci-widen", "--golden-")
+_OWN_SELECTING_OPTIONS = (
+    "--ci-timeout",
+    "--ci-isolate",
+    "--ci-skip-unmet",
+    "--ci-widen",
+    "--golden-",
+)
 # These tell of the terminal, the machine, the devices or the attempt, and so change when a job is run again.
 _NEUTRAL_VARIABLES = """
     _ PWD OLDPWD SHLVL PS[0-4] PROMPT* HIST* TERM TERM_* COLORTERM COLUMNS LINES LS_COLORS NO_COLOR FORCE_COLOR
@@ -64,7 +70,9 @@ _NEUTRAL_IN_CI = {
     """,
 }
 _OWN_NAMES = frozenset(name for option in OPTIONS for name in (option.flag, option.key))
-_SHORTEST_KEY = 20  # anything shorter, as in --model-key=llama-7b, names something and unlocks nothing
+_SHORTEST_KEY = (
+    20  # anything shorter, as in --model-key=llama-7b, names something and unlocks nothing
+)
 
 
 def inputs_of(config: pytest.Config, environ: Mapping[str, str]) -> Inputs:
@@ -81,13 +89,17 @@ def inputs_of(config: pytest.Config, environ: Mapping[str, str]) -> Inputs:
             selection[name] = _digest(config, name, value)
         elif not neutral.match(name):
             options[name] = _digest(config, name, value)
-    if settings.ci_csv_append:  # such a run cannot be resumed, and its file may get thousands of calls
+    if (
+        settings.ci_csv_append
+    ):  # such a run cannot be resumed, and its file may get thousands of calls
         return Inputs(options, selection, {}, {})
     packages = {name: version for name, version in _packages().items() if not ignored.match(name)}
     of_ci = [patterns for sign, patterns in _NEUTRAL_IN_CI.items() if sign in environ]
     neutral = _matcher(" ".join([_NEUTRAL_VARIABLES, *of_ci, *settings.ci_job_ignore]).split())
     variables = {
-        storable(name): _digest(config, name, value) for name, value in environ.items() if not neutral.match(name)
+        storable(name): _digest(config, name, value)
+        for name, value in environ.items()
+        if not neutral.match(name)
     }
     return Inputs(options, selection, packages, variables)
 
@@ -120,7 +132,9 @@ def _digest(config: pytest.Config, name: str, value: str) -> str:
     is_a_name = variable.endswith("_KEY") and len(value) < _SHORTEST_KEY
     if is_secret(variable, value) and not is_a_name:
         return ""
-    portable = value.replace(str(config.rootpath), "")  # another runner has the checkout in another folder
+    portable = value.replace(
+        str(config.rootpath), ""
+    )  # another runner has the checkout in another folder
     return f"{crc32(storable(masked(portable, ())).encode()):08x}"
 
 

@@ -19,7 +19,9 @@ class QuarantinedReports:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> Generator[None, None, None]:
-        if report.failed and all(map(self._quarantine.covers, [report.nodeid, *getattr(report, SHARED_TEARDOWNS, ())])):
+        if report.failed and all(
+            map(self._quarantine.covers, [report.nodeid, *getattr(report, SHARED_TEARDOWNS, ())])
+        ):
             report.outcome = "skipped"
             vars(report).update({"wasxfail": "quarantined", QUARANTINED: True})
         return (yield)

@@ -38,7 +38,9 @@ class Recorder:
     A running case is filed under the ``node`` of its reports, which is None for the main process's own.
     """
 
-    def __init__(self, run: Run, output: Output | None, log_folder: str, settings: Settings) -> None:
+    def __init__(
+        self, run: Run, output: Output | None, log_folder: str, settings: Settings
+    ) -> None:
         """``log_folder`` is as the journal should name it."""
         self.run = run
         self.listeners: list[Callable[[Case], object]] = []
@@ -97,7 +99,10 @@ class Recorder:
         self._output.take_over(replace(inherited, hosts=tuple(set(inherited.hosts) - self.hosts)))
         self.hosts.update(inherited.hosts)
         self.dropped = resumption.cases - len(inherited.cases) - len(inherited.running)
-        self.inherited, self._next_sequence = inherited.cases, len(inherited.cases) + len(inherited.running)
+        self.inherited, self._next_sequence = (
+            inherited.cases,
+            len(inherited.cases) + len(inherited.running),
+        )
         self.saw_rerun |= any(case.flaky for case in inherited.cases)
         for start in inherited.running:
             self.saw_rerun |= any(attempt.is_broken for attempt in start.earlier)
@@ -105,7 +110,9 @@ class Recorder:
         for row in self._uncollected.values():
             self._add_uncollected(*row)
 
-    def begin(self, node: Hashable, worker: str, place: Placed, started: Started, time: float) -> None:
+    def begin(
+        self, node: Hashable, worker: str, place: Placed, started: Started, time: float
+    ) -> None:
         execution = self._awaiting_retry.pop(started.case, None)
         if execution is None:
             self._begun += 1
@@ -118,10 +125,14 @@ class Recorder:
         if self._output:
             self._output.started(start)
 
-    def _start(self, worker: str, place: Placed, started: Started, time: float, first: Start | None = None) -> Start:
+    def _start(
+        self, worker: str, place: Placed, started: Started, time: float, first: Start | None = None
+    ) -> Start:
         """``first`` is the start of the case's first attempt, if this is a later one."""
         if first is None:
-            if time > self._latest_start:  # two workers' threads may stamp and queue in opposite orders
+            if (
+                time > self._latest_start
+            ):  # two workers' threads may stamp and queue in opposite orders
                 self._latest_start = time
             self._next_sequence += 1
         return Start(
@@ -169,7 +180,9 @@ class Recorder:
         if report.when in PHASES and not hasattr(report, RESULT_OF_DEATH):
             execution.add(report)
         elif has_failed(report):
-            execution.cut(getattr(report, RESULT_OF_DEATH, "crash"), str(report.longrepr), wall_time())
+            execution.cut(
+                getattr(report, RESULT_OF_DEATH, "crash"), str(report.longrepr), wall_time()
+            )
         elif report.skipped:  # pytest-forked's word for a crash of a case that is expected to fail
             execution.cut("xfail", getattr(report, "wasxfail", ""), wall_time())
 
@@ -180,9 +193,14 @@ class Recorder:
 
     def end(self, node: Hashable, time: float, seconds: float | None = None) -> None:
         if execution := self._running.get(node):
-            self._emit(execution.record(max(time, execution.start.time), self.run.utc_offset, seconds), node)
+            self._emit(
+                execution.record(max(time, execution.start.time), self.run.utc_offset, seconds),
+                node,
+            )
 
-    def await_retry(self, node: Hashable, case: int, time: float, seconds: float | None = None) -> None:
+    def await_retry(
+        self, node: Hashable, case: int, time: float, seconds: float | None = None
+    ) -> None:
         """Another process will take the case up."""
         execution = self._running[node]
         execution.leave_process(time, seconds)
@@ -221,10 +239,14 @@ class Recorder:
             self.left_unfinished += 1
             last = execution.attempts[-1]
             assert last.stay
-            if last.crowded_out or last.result not in FAILING:  # a skip on too few devices is no verdict either
+            if (
+                last.crowded_out or last.result not in FAILING
+            ):  # a skip on too few devices is no verdict either
                 execution.retry(last.stay.end, execution.start._replace(logs=()))
                 execution.cut(
-                    "interrupted", f"{why} {'alone' if last.crowded_out else 'with all devices'}", last.stay.end
+                    "interrupted",
+                    f"{why} {'alone' if last.crowded_out else 'with all devices'}",
+                    last.stay.end,
                 )
             self._emit(execution.record(last.stay.end, self.run.utc_offset))
         while self._reopened:

@@ -33,19 +33,38 @@ class Resumption:
         """With another number of devices, a case that gave up before may have a verdict now."""
         self.earlier = earlier
         time, why = earlier.last_heard, "the run was killed before this case ended"
-        cases = [*earlier.cases, *(start.cut_short(time, earlier.utc_offset, why) for start in earlier.running)]
-        self._cases = [replace(case, utc_offset=utc_offset) for case in sorted(cases, key=lambda case: case.sequence)]
+        cases = [
+            *earlier.cases,
+            *(start.cut_short(time, earlier.utc_offset, why) for start in earlier.running),
+        ]
+        self._cases = [
+            replace(case, utc_offset=utc_offset)
+            for case in sorted(cases, key=lambda case: case.sequence)
+        ]
         self.cases = sum(bool(case.name) for case in cases)
         # A fixture that failed in its teardown can do so again only with all the cases of its scope.
-        keys = (key for case in cases if case.fails_gate for key in case.attempts[-1].shared_teardowns)
+        keys = (
+            key for case in cases if case.fails_gate for key in case.attempts[-1].shared_teardowns
+        )
         scopes = tuple({key.partition("[")[0].rpartition("::")[0] for key in keys})
         passing = [case for case in cases if not (case.failed or case.test.startswith(scopes))]
-        good = Counter(case.test for case in passing if not (has_other_devices and case.result in ("skip", "xfail")))
+        good = Counter(
+            case.test
+            for case in passing
+            if not (has_other_devices and case.result in ("skip", "xfail"))
+        )
         self.done = dict.fromkeys((case.test for case in cases), 0)
         """For each node id with a row, how many good rows it has. Two cases can share an id, so a failure voids all."""
-        self.done.update({test: good[test] for test in good.keys() - {case.test for case in cases if case.failed}})
+        self.done.update(
+            {
+                test: good[test]
+                for test in good.keys() - {case.test for case in cases if case.failed}
+            }
+        )
 
-    def inheritance(self, selection: Resumed | None, uncollected: Container[str], had_errors: bool) -> Run:
+    def inheritance(
+        self, selection: Resumed | None, uncollected: Container[str], had_errors: bool
+    ) -> Run:
         """What the new run begins with: rows, and cases that wait for another attempt.
 
         A row whose case is no longer selected goes, as it would without resuming. But a collection that
@@ -53,7 +72,11 @@ class Resumption:
         """
         done, again = map(set, selection or ((), ()))
         keeps_all = selection is None or had_errors
-        kept = [case for case in self._cases if case.test in done or case.test in again or (keeps_all and case.name)]
+        kept = [
+            case
+            for case in self._cases
+            if case.test in done or case.test in again or (keeps_all and case.name)
+        ]
         kept = [case for case in kept if case.test not in uncollected]
         numbered: list[Case] = [replace(case, sequence=number) for number, case in enumerate(kept)]
         return replace(
@@ -96,11 +119,15 @@ def resumption_of(
         raise NotResumable(f"of another platform ({', '.join(sorted(platforms))})")
     if difference := next(_differences(earlier, run, shard, rootdir), None):
         raise NotResumable(difference)
-    has_other_devices = pool is not None and all(len(host.devices) != len(pool.ids) for host in earlier.hosts)
+    has_other_devices = pool is not None and all(
+        len(host.devices) != len(pool.ids) for host in earlier.hosts
+    )
     return Resumption(earlier, run.utc_offset, has_other_devices)
 
 
-def _differences(earlier: Run, run: Run, shard: tuple[int, int] | None, rootdir: Path) -> Iterator[str]:
+def _differences(
+    earlier: Run, run: Run, shard: tuple[int, int] | None, rootdir: Path
+) -> Iterator[str]:
     """A run goes on only from the same job, and only if nothing has changed since that could change a row."""
     if earlier.inputs is None:
         yield "of a release that did not record the options of a run"
@@ -119,7 +146,11 @@ def _differences(earlier: Run, run: Run, shard: tuple[int, int] | None, rootdir:
     reached_its_end = earlier.exit_status in (0, 1) and not earlier.unreached
     if "run_id" not in run.ci and os.environ.get("CI") and earlier.exit_status == 0:
         yield "of a run that has passed, and this CI does not tell whether it was this one"
-    if "run_id" not in run.ci and hours > HOURS_UNTIL_STALE and (reached_its_end or os.environ.get("CI")):
+    if (
+        "run_id" not in run.ci
+        and hours > HOURS_UNTIL_STALE
+        and (reached_its_end or os.environ.get("CI"))
+    ):
         yield f"{hours:.0f} hours old"
     if earlier.inputs and run.inputs:
         yield from _other_inputs(earlier.inputs, run.inputs)
@@ -145,7 +176,9 @@ def _failed_by_itself(run: Run) -> bool:
         pytest.ExitCode.NO_TESTS_COLLECTED,
     ):
         return False
-    return (run.exit_status or 0) < 0 or not (run.unreached or any(case.fails_gate for case in run.cases))
+    return (run.exit_status or 0) < 0 or not (
+        run.unreached or any(case.fails_gate for case in run.cases)
+    )
 
 
 def _other_code(earlier: Run, run: Run, rootdir: Path) -> Iterator[str]:

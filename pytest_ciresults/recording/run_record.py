@@ -26,8 +26,8 @@ from ..config.settings import Settings, settings_of
 from ..devices.launchers import Rank
 from ..devices.pool import Pool
 from ..results.journal.lines import JournalLines, journal_path
-from ..results.live import LiveFiles
 from ..results.records import Case, Inputs, Run, RunWarning
+from ..results.writer import ResultWriter
 from ..util.clock import wall_time
 from ..util.errors import CiResultsError
 from ..util.secrets import keepable
@@ -54,13 +54,17 @@ _CRASHES = {
 
 
 class RunRecord:
-    def __init__(self, config: pytest.Config, settings: Settings, writes_files: bool, rank: Rank | None) -> None:
+    def __init__(
+        self, config: pytest.Config, settings: Settings, writes_files: bool, rank: Rank | None
+    ) -> None:
         self._config = config
         self._settings = settings
         self._scratch: str | None = None
         self._warned: set[tuple[str, str, str, int]] = set()
         csv_path = settings.ci_csv if writes_files else None
-        if settings.ci_github and writes_files and not csv_path and rank:  # all ranks must choose the same
+        if (
+            settings.ci_github and writes_files and not csv_path and rank
+        ):  # all ranks must choose the same
             csv_path = config.rootpath / ".pytest_cache" / "ciresults" / "ranks.csv"
         elif settings.ci_github and writes_files and not csv_path:
             self._scratch = tempfile.mkdtemp(prefix="ciresults-")
@@ -102,7 +106,9 @@ class RunRecord:
 
     def _start_afresh(self, reason: str) -> None:
         self.notices.append(
-            one_line(f"starting afresh, as the results in {os.path.basename(self._settings.ci_csv or '')} are {reason}")
+            one_line(
+                f"starting afresh, as the results in {os.path.basename(self._settings.ci_csv or '')} are {reason}"
+            )
         )
 
     def note_inputs(self, inputs: Inputs) -> None:
@@ -134,7 +140,10 @@ class RunRecord:
         if self.resumption:
             NoSkipAfterFailure.register(self._config, self.recorder)
         if os.environ.get("TORCHELASTIC_RESTART_COUNT", "0") != "0":
-            warn(self._config, "torchrun has restarted the ranks after a failure, and these results replace those")
+            warn(
+                self._config,
+                "torchrun has restarted the ranks after a failure, and these results replace those",
+            )
         hook = self._config.hook.pytest_ciresults_case_finished
 
         def announce(case: Case) -> None:
@@ -143,16 +152,25 @@ class RunRecord:
 
         self.recorder.listeners.append(announce)
 
-    def pytest_warning_recorded(self, warning_message: warnings.WarningMessage, nodeid: str) -> None:
+    def pytest_warning_recorded(
+        self, warning_message: warnings.WarningMessage, nodeid: str
+    ) -> None:
         category = getattr(warning_message.category, "__name__", "Warning")
-        key = (category, str(warning_message.message), warning_message.filename, warning_message.lineno)
+        key = (
+            category,
+            str(warning_message.message),
+            warning_message.filename,
+            warning_message.lineno,
+        )
         if not self.files or key in self._warned or len(self._warned) >= MAX_WARNINGS:
             return
         self._warned.add(key)
         file, root = Path(str(warning_message.filename)), self._config.rootpath
         shown = file.relative_to(root) if file.is_relative_to(root) else file
         line = warning_message.lineno if (warning_message.lineno or 0) > 0 else None
-        warning = RunWarning(category, keepable(key[1]), storable(str(shown)), line, storable(nodeid))
+        warning = RunWarning(
+            category, keepable(key[1]), storable(str(shown)), line, storable(nodeid)
+        )
         self.files.note(self.files.lines.warning(warning))
 
     @pytest.hookimpl(trylast=True)
@@ -165,7 +183,9 @@ class RunRecord:
         recorder.end_all("the run ended before this case did")
         never_ran = self.must_reach_every_case and (recorder.unreached or recorder.selected is None)
         if never_ran and not session.shouldfail:
-            missing = counted(recorder.unreached, "selected case") if recorder.selected else "the cases"
+            missing = (
+                counted(recorder.unreached, "selected case") if recorder.selected else "the cases"
+            )
             self.tally.remarks.append(f"{missing} did not run, as no worker was left")
         if self.met_deadline:
             self._tell_of_deadline()
@@ -174,22 +194,31 @@ class RunRecord:
 
     def _correct_exit_status(self, session: pytest.Session) -> None:
         recorder, codes = self.recorder, pytest.ExitCode
-        has_cases = recorder.done or (recorder.shard and recorder.shard.digest and not recorder.inherited)
+        has_cases = recorder.done or (
+            recorder.shard and recorder.shard.digest and not recorder.inherited
+        )
         if session.exitstatus == codes.NO_TESTS_COLLECTED and has_cases:
             session.exitstatus = codes.OK  # an earlier run or another shard has had them all
-        if session.exitstatus in (codes.OK, codes.NO_TESTS_COLLECTED) and self.has_failed_outside_cases:
+        if (
+            session.exitstatus in (codes.OK, codes.NO_TESTS_COLLECTED)
+            and self.has_failed_outside_cases
+        ):
             session.exitstatus = codes.TESTS_FAILED
         if session.exitstatus == codes.OK and recorder.saw_rerun and fails_on_flaky(self._config):
             session.exitstatus = FLAKY_STATUS
 
     def _tell_of_deadline(self) -> None:
         recorder = self.recorder
-        parts = [f"{counted(recorder.unreached, 'case')} did not run before the deadline"] * bool(recorder.unreached)
+        parts = [f"{counted(recorder.unreached, 'case')} did not run before the deadline"] * bool(
+            recorder.unreached
+        )
         parts += [f"the deadline ended {counted(self.tally.interrupted, 'running case')}"] * bool(
             self.tally.interrupted
         )
         advice = ["--ci-resume goes on from here"] * bool(self._settings.ci_csv)
-        self.remark("; ".join([*(parts or ["the deadline passed before any case was running"]), *advice]))
+        self.remark(
+            "; ".join([*(parts or ["the deadline passed before any case was running"]), *advice])
+        )
 
     def remark(self, text: str) -> None:
         """Tell the terminal, the journal and the summary of something that went wrong with the run itself."""
@@ -202,7 +231,9 @@ class RunRecord:
         try:
             return (yield)
         finally:
-            self._correct_exit_status(session)  # a plugin such as syrupy has put pytest's first status back
+            self._correct_exit_status(
+                session
+            )  # a plugin such as syrupy has put pytest's first status back
             if self.files:
                 self.files.put_in_order()
 
@@ -217,7 +248,9 @@ class RunRecord:
             if not (called_wrongly or self._earlier):
                 files.replace_earlier()
             failed = status or pytest.ExitCode.INTERNAL_ERROR
-            status = files.finish(wall_time(), int(failed if files.error else status), self.recorder.unreached)
+            status = files.finish(
+                wall_time(), int(failed if files.error else status), self.recorder.unreached
+            )
             files.close()
             if error := files.error:
                 sys.stderr.write(
@@ -227,14 +260,18 @@ class RunRecord:
             if self._settings.ci_github and files.speaks:
                 from .github_step import publish_run
 
-                publish_run(files.csv_path, files.run_id, files.csv_path.name if self._settings.ci_csv else None)
+                publish_run(
+                    files.csv_path,
+                    files.run_id,
+                    files.csv_path.name if self._settings.ci_csv else None,
+                )
             return failed if files.error else status
         finally:
             if self._scratch:
                 shutil.rmtree(self._scratch, ignore_errors=True)
 
     def lines_on_crash(self) -> dict[str, dict[str, str]]:
-        """For the guardian: what to add to which journal if Python crashes while it exits."""
+        """For the watchdog: what to add to which journal if Python crashes while it exits."""
 
         def line_of(number: signal.Signals, lines: JournalLines) -> str:
             text = f"pytest died of {number.name} while Python was exiting, after its last case"
@@ -248,18 +285,26 @@ class RunRecord:
         }
 
 
-def _open_files(config: pytest.Config, csv_path: Path, run: Run, rank: Rank | None) -> LiveFiles:
+def _open_files(config: pytest.Config, csv_path: Path, run: Run, rank: Rank | None) -> ResultWriter:
     settings = settings_of(config)
     if settings.parent and os.path.realpath(csv_path) in settings.parent["files"]:
-        raise CiResultsError(f"the pytest that started this one writes {csv_path}; give --ci-csv another path")
+        raise CiResultsError(
+            f"the pytest that started this one writes {csv_path}; give --ci-csv another path"
+        )
     if rank:
         from ..results.rank_files import RankFiles
 
         # The tasks of an srun may be runs of their own. Real ranks may differ too, as in the path of a report.
         arguments = config.invocation_params.args if rank.launcher == "srun" else ()
-        return RankFiles(csv_path, run, rank, settings.ci_csv_append, f"{run.label} {settings.ci_shard} {arguments}")
+        return RankFiles(
+            csv_path,
+            run,
+            rank,
+            settings.ci_csv_append,
+            f"{run.label} {settings.ci_shard} {arguments}",
+        )
     if settings.ci_csv_append:
         from ..results.appending import AppendedFiles
 
         return AppendedFiles(csv_path, run)
-    return LiveFiles(csv_path, run)
+    return ResultWriter(csv_path, run)

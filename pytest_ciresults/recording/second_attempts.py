@@ -29,11 +29,17 @@ class NoSkipAfterFailure:
             and (failure := execution.open_failure)
         ):
             # A case that is marked xfail can still crash, or pass when it should not.
-            is_marked = failure.result not in ("fail", "error") or failure.message.startswith("[XPASS")
+            is_marked = failure.result not in ("fail", "error") or failure.message.startswith(
+                "[XPASS"
+            )
             if not (is_marked and hasattr(report, "wasxfail")):
                 # Before pytest 8.3, pytest.xfail() puts a word in front.
-                reason = vars(report).pop("wasxfail", "").removeprefix("reason: ") or skip_reason(report)
+                reason = vars(report).pop("wasxfail", "").removeprefix("reason: ") or skip_reason(
+                    report
+                )
                 report.outcome = "failed"
                 report.longrepr = f"it had failed, and its retry was skipped: {reason}\nThe failure: {failure.message}"
-                execution.start = execution.start._replace(logs=())  # its worker has not kept that of a skip
+                execution.start = execution.start._replace(
+                    logs=()
+                )  # its worker has not kept that of a skip
         return (yield)

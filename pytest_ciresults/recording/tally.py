@@ -64,7 +64,11 @@ class Tally:
         sizes = {ip: size for ip, size in self.pool_sizes.items() if size > 1}
         count = sum(self._narrow_skips[ip, 1] for ip in sizes)
         advice = "without --ci-no-widen, those that need more get all of them"
-        return [f"{counted(count, 'skipped case')} saw 1 of {max(sizes.values())} devices; {advice}"] if count else []
+        return (
+            [f"{counted(count, 'skipped case')} saw 1 of {max(sizes.values())} devices; {advice}"]
+            if count
+            else []
+        )
 
     def pytest_terminal_summary(self, terminalreporter: TerminalReporter) -> None:
         lines = list(map(one_line, self._case_lines(terminalreporter.config)))
@@ -94,7 +98,9 @@ class Tally:
 
         here = config.invocation_params.dir
         yield f"{'flaky' if case.flaky else case.result}{' (quarantined)' * case.quarantined}: {case.test}"
-        yield from (f"  log: {os.path.relpath(path, here)}" for path in logs_of(case, str(self._home)))
+        yield from (
+            f"  log: {os.path.relpath(path, here)}" for path in logs_of(case, str(self._home))
+        )
         if case.failed and (first := case.first_failure).strip() and first != case.message:
             yield f"  first failure: {first.strip().splitlines()[0][:200]}"
         if case.failed:
@@ -106,7 +112,9 @@ class Tally:
         for case in hungriest[:1]:
             yield f"most memory: {in_binary_units(case.peak_memory or 0)}, {case.test}"
         for case in [each for each in hungriest if each.is_over_declared][:MOST_CASES]:
-            peak, declared = (in_binary_units(each or 0) for each in (case.peak_memory, case.declared_memory))
+            peak, declared = (
+                in_binary_units(each or 0) for each in (case.peak_memory, case.declared_memory)
+            )
             yield f"took {peak}, but declares {declared}: {case.test}"
 
     def _device_lines(self) -> list[str]:
@@ -114,7 +122,9 @@ class Tally:
         if self._all:
             from ..reports.capacity import loads_of
 
-            busy.update((place, load.busy_seconds(math.inf)) for place, load in loads_of(self._all).items())
+            busy.update(
+                (place, load.busy_seconds(math.inf)) for place, load in loads_of(self._all).items()
+            )
         several_hosts = len({ip for ip, _ in self._work}) > 1
         lines = [
             f"{f'{ip} ' * several_hosts}device {device}: {counted(len(seconds), 'case')}, busy {busy[ip, device]:.1f} s"

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 from ..results.records import NO_DEVICE, Case
 
 if TYPE_CHECKING:
-    from ..results.legs import Leg
+    from ..results.load import Leg
 
 Place = tuple[str, str]
 """A host's address, and a device."""
@@ -41,7 +41,9 @@ class Load:
             return sum(self.seconds)
         starts, ends = sorted(self.starts), sorted(self.ends)
         pauses = map(operator.sub, starts[1:], ends)
-        return min(sum(self.seconds), ends[-1] - starts[0] - sum(each for each in pauses if each > 0))
+        return min(
+            sum(self.seconds), ends[-1] - starts[0] - sum(each for each in pauses if each > 0)
+        )
 
 
 def loads_of(cases: Iterable[Case]) -> dict[Place, Load]:
@@ -66,12 +68,21 @@ def loads_of(cases: Iterable[Case]) -> dict[Place, Load]:
 
 def sizes_of(leg: Leg) -> dict[Place, int]:
     hosts = (host for run in leg.runs for host in run.hosts)
-    return {(host.ip, device): size for host in hosts for device, size in zip(host.devices, host.memory) if size}
+    return {
+        (host.ip, device): size
+        for host in hosts
+        for device, size in zip(host.devices, host.memory)
+        if size
+    }
 
 
 def memory_of(case: Case, size: int) -> int:
     """What the case took of a device. One with several devices has them whole."""
-    return size if len(case.devices) > 1 else min(max(case.declared_memory or 0, case.peak_memory or 0), size)
+    return (
+        size
+        if len(case.devices) > 1
+        else min(max(case.declared_memory or 0, case.peak_memory or 0), size)
+    )
 
 
 def _most_at_once(loads: list[Load]) -> int:
@@ -88,16 +99,25 @@ def lower_bound(leg: Leg, loads: Mapping[Place, Load], repeated: float) -> float
     hosts = {host.ip: host for run in leg.runs for host in run.hosts}
     cpu_workers = sum(host.cpu_workers for host in hosts.values())
     on_cpu = [load for (_, device), load in loads.items() if cpu_workers and device == NO_DEVICE]
-    others = [load for (_, device), load in loads.items() if not (cpu_workers and device == NO_DEVICE)]
+    others = [
+        load for (_, device), load in loads.items() if not (cpu_workers and device == NO_DEVICE)
+    ]
     work, cpu_work = (sum(sum(load.seconds) for load in group) for group in (others, on_cpu))
     share = max((host.share for host in hosts.values()), default=1)
     if share > 1:
-        work += (share - 1) * sum(case.seconds * len(case.devices) for case in leg.cases if len(case.devices) > 1)
-    places = max(len(others) * share, _most_at_once(others) if any(load.has_overlaps for load in others) else 1)
+        work += (share - 1) * sum(
+            case.seconds * len(case.devices) for case in leg.cases if len(case.devices) > 1
+        )
+    places = max(
+        len(others) * share,
+        _most_at_once(others) if any(load.has_overlaps for load in others) else 1,
+    )
     bounds = [(work - repeated) / places, (cpu_work - repeated) / max(cpu_workers, 1)]
     if share > 1 and (sizes := sizes_of(leg)):
         uses = (
-            (case, sizes.get(place, 0), each) for case in leg.cases for place, each in case.seconds_by_device().items()
+            (case, sizes.get(place, 0), each)
+            for case in leg.cases
+            for place, each in case.seconds_by_device().items()
         )
         area = sum(memory_of(case, size) * each for case, size, each in uses)
         bounds.append((area - repeated * max(sizes.values())) / sum(sizes.values()))

@@ -9,10 +9,10 @@ from itertools import chain
 from typing import Any
 
 from .. import __version__
-from ..results.legs import Results
+from ..results.load import Results
 from ..results.records import Attempt, Case
 from ..results.timeline import Timeline
-from .words import in_three_words
+from .formatting import in_three_words
 
 _ENVIRONMENT = {
     "workflow": "buildName", "run_id": "buildId", "url": "buildUrl", "repository": "repositoryName",
@@ -26,7 +26,9 @@ def as_ctrf(results: Results, problems: Sequence[str]) -> Iterator[str]:
     counts = Counter(chain(map(_status, cases), ["failed"] * len(problems)))
     summary = {
         "tests": len(cases) + len(problems),
-        **{status: counts[status] for status in ("passed", "failed", "skipped", "pending", "other")},
+        **{
+            status: counts[status] for status in ("passed", "failed", "skipped", "pending", "other")
+        },
         "flaky": sum(case.flaky for case in cases),
         "start": _milliseconds(min(map(timeline.start, cases), default=0)),
         "stop": _milliseconds(max(map(timeline.end, cases), default=0)),
@@ -41,7 +43,10 @@ def as_ctrf(results: Results, problems: Sequence[str]) -> Iterator[str]:
     tests = chain(
         (_test(case, leg.name, timeline) for leg in results.legs for case in leg.cases),
         # Or a dashboard would show a killed run as green.
-        ({"name": "results are complete", "status": "failed", "duration": 0, "message": each} for each in problems),
+        (
+            {"name": "results are complete", "status": "failed", "duration": 0, "message": each}
+            for each in problems
+        ),
     )
     for number, test in enumerate(tests):
         yield f"{',' if number else ''}\n{json.dumps(test)}"
@@ -56,7 +61,9 @@ def _test(case: Case, leg: str, timeline: Timeline) -> dict[str, Any]:
         "line": case.line,
         "tags": [*filter(None, [case.level]), *["quarantined"] * case.quarantined],
         "retries": max(len(case.attempts) - 1, 0),
-        "retryAttempts": [_retry(number, each) for number, each in enumerate(case.attempts[:-1], 1)],
+        "retryAttempts": [
+            _retry(number, each) for number, each in enumerate(case.attempts[:-1], 1)
+        ],
         "flaky": case.flaky,
     }
     return {
@@ -79,7 +86,11 @@ def _test(case: Case, leg: str, timeline: Timeline) -> dict[str, Any]:
 
 
 def _retry(number: int, attempt: Attempt) -> dict[str, Any]:
-    facts = {"attempt": number, "status": in_three_words(attempt.result), "duration": _milliseconds(attempt.seconds)}
+    facts = {
+        "attempt": number,
+        "status": in_three_words(attempt.result),
+        "duration": _milliseconds(attempt.seconds),
+    }
     return {**facts, "message": attempt.message} if attempt.message else facts
 
 

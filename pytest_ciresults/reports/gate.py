@@ -8,14 +8,19 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from ..results.ci_job import CiJob
-from ..results.legs import Leg, Results
+from ..results.load import Leg, Results
 from ..results.records import Run
 from ..results.result_file import describe_unfinished
 from ..util.errors import CiResultsError
 from ..util.text import counted
 
 _NO_TESTS = 5
-_EXIT_WORDS = {2: "was interrupted", 3: "ended with an internal error", 4: "was called wrongly", 5: "found no test"}
+_EXIT_WORDS = {
+    2: "was interrupted",
+    3: "ended with an internal error",
+    4: "was called wrongly",
+    5: "found no test",
+}
 
 
 def leg_problems(leg: Leg) -> Iterator[str]:
@@ -28,7 +33,9 @@ def leg_problems(leg: Leg) -> Iterator[str]:
 def _run_problem(run: Run, leg: Leg) -> str | None:
     if run.exit_status is None or run.unreached:
         return describe_unfinished(run)
-    if run.exit_status == 0 or (run.exit_status == 1 and any(case.fails_gate for case in run.cases)):
+    if run.exit_status == 0 or (
+        run.exit_status == 1 and any(case.fails_gate for case in run.cases)
+    ):
         return None
     if run.exit_status == _NO_TESTS and leg.cases:  # one call of many, with nothing at its level
         return None
@@ -44,7 +51,10 @@ def damage(results: Results) -> Iterator[str]:
 
 def incompleteness(results: Results) -> list[str]:
     """Why the cases at hand are not the whole story."""
-    return [*(f"{leg.name}: {problem}" for leg in results.legs for problem in leg_problems(leg)), *damage(results)]
+    return [
+        *(f"{leg.name}: {problem}" for leg in results.legs for problem in leg_problems(leg)),
+        *damage(results),
+    ]
 
 
 def incompleteness_beside(base: Results, new: Results) -> list[str]:
@@ -52,7 +62,9 @@ def incompleteness_beside(base: Results, new: Results) -> list[str]:
     return incompleteness(new) + ([] if any(_shard_problems(base)) else list(_shard_problems(new)))
 
 
-def matrix_problems(results: Results, passed: int, min_passed: int, expect: Sequence[str]) -> Iterator[str]:
+def matrix_problems(
+    results: Results, passed: int, min_passed: int, expect: Sequence[str]
+) -> Iterator[str]:
     """What only a look at all legs together can see."""
     names = {name for leg in results.legs for name in (leg.name, leg.name.removesuffix(".csv"))}
     yield from (f"the expected leg {label} is missing" for label in expect if label not in names)
@@ -65,7 +77,10 @@ def matrix_problems(results: Results, passed: int, min_passed: int, expect: Sequ
 
 def too_many_skips(results: Results, limit: int | str) -> Iterator[str]:
     """Leg by leg, so that a leg without its driver cannot hide among many good ones."""
-    if not (match := re.fullmatch(r"(\d+)|(\d+(?:\.\d+)?) ?%", str(limit).strip())) or float(match[2] or 0) > 100:
+    if (
+        not (match := re.fullmatch(r"(\d+)|(\d+(?:\.\d+)?) ?%", str(limit).strip()))
+        or float(match[2] or 0) > 100
+    ):
         raise CiResultsError(
             f"the most skipped cases cannot be {limit!r}; give a number such as 20, or a share such as 10%"
         )
@@ -88,8 +103,12 @@ def _shard_problems(results: Results, expect: Sequence[str] = ()) -> Iterator[st
     for (count, digest), parts in splits.items():
         for whole in _wholes(parts, expect):
             if missing := _missing(whole, count):
-                listed = ", ".join(f"{part}/{count}" for part in missing[:10]) + ", ..." * (len(missing) > 10)
-                gaps.setdefault((listed, ", ".join(dict.fromkeys(part.leg for part in whole))), set()).add(digest)
+                listed = ", ".join(f"{part}/{count}" for part in missing[:10]) + ", ..." * (
+                    len(missing) > 10
+                )
+                gaps.setdefault(
+                    (listed, ", ".join(dict.fromkeys(part.leg for part in whole))), set()
+                ).add(digest)
                 for part in parts:
                     if part.number in missing:
                         other_jobs.update(dict.fromkeys(part.job.differences(whole[0].job)))

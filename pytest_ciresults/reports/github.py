@@ -8,28 +8,37 @@ from typing import TextIO
 
 from ..util.errors import CiResultsError
 from ..util.text import inert, storable
+from .formatting import in_three_words
 from .markdown import STEP_SUMMARY_BYTES, as_markdown
 from .summary import Summary
-from .wording import where
-from .words import in_three_words
+from .tables import where
 
 ANNOTATIONS_PER_KIND = 10
 MESSAGE_UNITS = 4096
 
 
-def publish(summary: Summary, log: TextIO, environ: Mapping[str, str], totals: Summary | None = None) -> None:
+def publish(
+    summary: Summary, log: TextIO, environ: Mapping[str, str], totals: Summary | None = None
+) -> None:
     """A job in a container may lack either file. ``totals`` is for the outputs, where it covers more."""
     faults = []
     for name in ("GITHUB_OUTPUT", "GITHUB_STEP_SUMMARY"):
         if path := environ.get(name):
             try:
-                _append(path, _outputs(totals or summary) if name == "GITHUB_OUTPUT" else _step_summary(summary, path))
+                _append(
+                    path,
+                    _outputs(totals or summary)
+                    if name == "GITHUB_OUTPUT"
+                    else _step_summary(summary, path),
+                )
             except OSError as error:
                 faults.append(f"cannot write {name} ({path}): {error.strerror}")
     log.write("".join(f"\n{command}" for command in _annotations(summary)) + "\n")
     log.flush()
     if faults:
-        raise CiResultsError("; ".join(faults) + "; mount it into the container, or unset the variable")
+        raise CiResultsError(
+            "; ".join(faults) + "; mount it into the container, or unset the variable"
+        )
 
 
 def _step_summary(summary: Summary, path: str) -> str:
@@ -60,10 +69,19 @@ def _append(path: str, text: str) -> None:
 
 def _annotations(summary: Summary) -> Iterator[str]:
     errors = [
-        _command("error", "\n".join(filter(None, [f.message or f.result, where(f, summary)])), f.test, f.file, f.line)
+        _command(
+            "error",
+            "\n".join(filter(None, [f.message or f.result, where(f, summary)])),
+            f.test,
+            f.file,
+            f.line,
+        )
         for f in summary.failures[:ANNOTATIONS_PER_KIND]
     ]
-    errors += [_command("error", problem, "ciresults") for problem in summary.problems[:ANNOTATIONS_PER_KIND]]
+    errors += [
+        _command("error", problem, "ciresults")
+        for problem in summary.problems[:ANNOTATIONS_PER_KIND]
+    ]
     yield from errors[:ANNOTATIONS_PER_KIND]
     for each in summary.warnings[:ANNOTATIONS_PER_KIND]:
         yield _command("warning", each.message, each.category, each.file, each.line)
@@ -71,7 +89,9 @@ def _annotations(summary: Summary) -> Iterator[str]:
         yield _command("notice", f"{more} more failures are in the step summary", "ciresults")
 
 
-def _command(kind: str, message: str, title: str, file: str | None = None, line: int | None = None) -> str:
+def _command(
+    kind: str, message: str, title: str, file: str | None = None, line: int | None = None
+) -> str:
     properties = {"file": file, "line": file and line, "title": title[:250]}
     listed = ",".join(
         f"{name}={_escaped(str(value)).replace(':', '%3A').replace(',', '%2C')}"

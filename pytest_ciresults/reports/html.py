@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..results.legs import Results
+from ..results.load import Results
 from ..util.text import storable
-from . import wording
+from . import tables
+from .formatting import duration
 from .page_data import origin, page_data
 from .summary import Summary
-from .words import duration
 
 _PAGE = Path(__file__).with_name("page")
 
@@ -25,7 +25,7 @@ def as_html(results: Results, summary: Summary, folder: Path) -> str:
         origin=origin(results.legs),
         link=link if link.startswith(("https://", "http://")) else "",
         data=page_data(results, summary, folder),
-        wording=wording,
+        tables=tables,
         duration=duration,
     )
 

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import timedelta, timezone
 from xml.sax.saxutils import escape, quoteattr
 
-from ..results.legs import Results
+from ..results.load import Results
 from ..results.records import Case
 from ..util.text import storable
 
@@ -29,7 +29,12 @@ def as_junit(results: Results, problems: Sequence[str], suite_per_device: bool) 
     del totals["skipped"]
     yield f'<?xml version="1.0" encoding="utf-8"?>\n<testsuites{_attributes(totals)}>\n'
     for (leg_name, ip, env_type, devices), cases in suites.items():
-        properties = {"leg": leg_name, "host": ip, "env_type": env_type, "device": "+".join(devices)}
+        properties = {
+            "leg": leg_name,
+            "host": ip,
+            "env_type": env_type,
+            "device": "+".join(devices),
+        }
         name = f"{leg_name} on {ip} device {properties['device']}" if suite_per_device else leg_name
         own = {"name": name, "hostname": ip, **_totals(cases)}
         yield f"<testsuite{_attributes({**own, 'timestamp': _timestamp(cases[0])})}>\n"
@@ -52,7 +57,9 @@ def _timestamp(case: Case) -> str:
 
 
 def _properties(pairs: Iterable[tuple[str, str]]) -> str:
-    listed = "".join(f"<property{_attributes({'name': name, 'value': value})}/>" for name, value in pairs)
+    listed = "".join(
+        f"<property{_attributes({'name': name, 'value': value})}/>" for name, value in pairs
+    )
     return f"<properties>{listed}</properties>"
 
 
@@ -86,7 +93,11 @@ def _testcase(case: Case) -> str:
         fields = {"type": case.result, "message": message}
         inner = f"<{element}{_attributes(fields)}>{escape(storable(case.message))}</{element}>"
     elif case.flaky:
-        earlier = ({"type": each.result, "message": each.message} for each in case.attempts if each.is_broken)
+        earlier = (
+            {"type": each.result, "message": each.message}
+            for each in case.attempts
+            if each.is_broken
+        )
         inner = "".join(f"<flakyFailure{_attributes(fields)}/>" for fields in earlier)
     names += f" file={_quoted(case.file)}" if case.file else ""
     inner = _properties(case.properties) + inner if case.properties else inner

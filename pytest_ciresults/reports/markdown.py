@@ -6,9 +6,18 @@ import html
 import re
 
 from ..util.text import counted, inert, one_line, shorten, storable
+from .formatting import duration
 from .summary import Incident, Summary
-from .wording import Table, UsersText, against_bound, detail_tables, headline, legs_table, run_title, where
-from .words import duration
+from .tables import (
+    Table,
+    UsersText,
+    against_bound,
+    detail_tables,
+    headline,
+    legs_table,
+    run_title,
+    where,
+)
 
 STEP_SUMMARY_BYTES = 1_048_576
 MESSAGES = 50
@@ -21,7 +30,9 @@ def as_markdown(summary: Summary, limit: int = STEP_SUMMARY_BYTES) -> str:
     head = room.take(_head(summary))
     if not head:
         return ""
-    problems = [room.take(f"- {literally(problem)}\n") for problem in summary.problems[:MOST_PROBLEMS]]
+    problems = [
+        room.take(f"- {literally(problem)}\n") for problem in summary.problems[:MOST_PROBLEMS]
+    ]
     names = [room.take(_failure(failure, summary)) for failure in summary.failures]
     legs = room.take(as_table(legs_table(summary))) if summary.legs else ""
     for index, failure in enumerate(summary.failures[:MESSAGES]):
@@ -30,7 +41,11 @@ def as_markdown(summary: Summary, limit: int = STEP_SUMMARY_BYTES) -> str:
             names[index] += room.take(_next_steps(failure))
     details = [room.take(as_table(table)) for table in detail_tables(summary)]
     notes = [room.take(f"\nNote: {literally(note)}\n") for note in summary.notes]
-    parts = [head, *_listed("Problems", problems, len(summary.problems)), *_listed("Failures", names, len(names))]
+    parts = [
+        head,
+        *_listed("Problems", problems, len(summary.problems)),
+        *_listed("Failures", names, len(names)),
+    ]
     return "".join([*parts, legs, *details, *notes, "\n_Cut to fit._\n" * room.ran_out])
 
 
@@ -81,7 +96,11 @@ def _next_steps(failure: Incident) -> str:
 
 def as_table(table: Table) -> str:
     rule = ["--:" if column in table.numeric else "---" for column in range(len(table.header))]
-    rows = [table.header, rule, *([literally(c) if isinstance(c, UsersText) else c for c in row] for row in table.rows)]
+    rows = [
+        table.header,
+        rule,
+        *([literally(c) if isinstance(c, UsersText) else c for c in row] for row in table.rows),
+    ]
     more = f"\n... and {table.left_out} more\n" if table.left_out else ""
     return f"\n### {table.title}\n\n" + "".join(f"| {' | '.join(row)} |\n" for row in rows) + more
 
@@ -91,4 +110,6 @@ def literally(text: str) -> str:
     text = one_line(shorten(text, 1000))
     if not re.search(r"[`|]|<[A-Za-z/!?]", text):
         return text and f"`{text}`"
-    return "<code>" + re.sub(r"[!-/:-@\[-`{-~]", lambda match: f"&#{ord(match[0])};", text) + "</code>"
+    return (
+        "<code>" + re.sub(r"[!-/:-@\[-`{-~]", lambda match: f"&#{ord(match[0])};", text) + "</code>"
+    )

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 from ..results.csv.grid import is_result_file
-from ..results.legs import AnyPath, Results
+from ..results.load import AnyPath, Results
 from ..results.trends.records import Trends
 from ..util.atomic import replacing, write_errors
 from ..util.errors import CiResultsError
@@ -19,13 +19,25 @@ from .junit import as_junit
 from .markdown import as_markdown
 from .plain import as_json, as_text
 from .summary import Summary, summarize
-from .trends import as_quarantine, trends_as_html, trends_as_json, trends_as_markdown, trends_as_text
+from .trends import (
+    as_quarantine,
+    trends_as_html,
+    trends_as_json,
+    trends_as_markdown,
+    trends_as_text,
+)
 
 
 def render_summary(summary: Summary, format: Literal["text", "markdown", "json"] = "text") -> str:
     if format not in ("text", "markdown", "json"):
         raise CiResultsError(f"format={format!r}: choose text, markdown or json")
-    return as_text(summary) if format == "text" else as_json(summary) if format == "json" else as_markdown(summary)
+    return (
+        as_text(summary)
+        if format == "text"
+        else as_json(summary)
+        if format == "json"
+        else as_markdown(summary)
+    )
 
 
 def write_report(results: Results, output: AnyPath, summary: Summary | None = None) -> None:
@@ -60,12 +72,19 @@ def export_results(
     problems = incompleteness(results) if summary is None else summary.problems
     if to not in ("junit", "ctrf"):
         raise CiResultsError(f"to={to!r}: choose junit or ctrf")
-    _write(output, as_junit(results, problems, suite_per_device) if to == "junit" else as_ctrf(results, problems))
+    _write(
+        output,
+        as_junit(results, problems, suite_per_device)
+        if to == "junit"
+        else as_ctrf(results, problems),
+    )
 
 
 def _write(output: AnyPath, parts: Iterable[str]) -> None:
     target = Path(output)
     if os.path.realpath(target).lower().endswith((".csv", ".jsonl")) or is_result_file(target):
-        raise CiResultsError(f"{output} looks like a result file, which this would destroy; give another path")
+        raise CiResultsError(
+            f"{output} looks like a result file, which this would destroy; give another path"
+        )
     with write_errors(target), replacing(target) as file:
         file.writelines(map(str.encode, parts))

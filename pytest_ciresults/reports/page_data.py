@@ -13,16 +13,16 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from ..results.legs import Leg, Results
+from ..results.load import Leg, Results
 from ..results.records import FAILING, RESULTS, Attempt, Case, Run, Stay
 from ..results.timeline import Stretch, Timeline
 from ..util.reading import MIB
 from ..util.text import natural_order, storable
 from .capacity import sizes_of
+from .formatting import tally
 from .gate import leg_problems
 from .rerun import paths_of, rerun_command
 from .summary import LegSummary, Summary
-from .words import tally
 
 LOG_TAIL = 16 * 1024  # bytes; the traceback is at the end
 ALL_LOGS = 8 * MIB
@@ -39,7 +39,10 @@ def page_data(results: Results, summary: Summary, folder: Path) -> dict[str, Any
 
 def origin(legs: Sequence[Leg]) -> str:
     """When, where and on which commit."""
-    runs, bare = [run for leg in legs for run in leg.runs], [case for leg in legs for case in leg.bare]
+    runs, bare = (
+        [run for leg in legs for run in leg.runs],
+        [case for leg in legs for case in leg.bare],
+    )
     if runs:
         first = min(runs, key=lambda run: run.start)
         when = f"{datetime.fromtimestamp(first.start, timezone(timedelta(seconds=first.utc_offset))):%Y-%m-%d %H:%M %Z}"
@@ -47,7 +50,11 @@ def origin(legs: Sequence[Leg]) -> str:
         when = f"{min(bare, key=lambda case: case.start).start_time:%Y-%m-%d %H:%M}" if bare else ""
     hosts = {f"{host.name} ({host.env_type})" for run in runs for host in run.hosts}
     hosts = hosts or {f"{case.ip} ({case.env_type})" for leg in legs for case in leg.cases}
-    commits = {run.commit[:12] + " with changes" * bool(run.code and run.code.changes) for run in runs if run.commit}
+    commits = {
+        run.commit[:12] + " with changes" * bool(run.code and run.code.changes)
+        for run in runs
+        if run.commit
+    }
     return ", ".join(filter(None, [when, _few("on", hosts), _few("commit", commits)]))
 
 
@@ -66,7 +73,12 @@ class _LegClock:
 
     def __call__(self, time: float) -> float:
         index = max(bisect_right(self._starts, time) - 1, 0)
-        return round(min(self._before[index] + max(time - self._starts[index], 0.0), self._before[index + 1]), 3)
+        return round(
+            min(
+                self._before[index] + max(time - self._starts[index], 0.0), self._before[index + 1]
+            ),
+            3,
+        )
 
 
 class _Logs:
@@ -88,7 +100,9 @@ class _Logs:
     def _tail(self, path: str, results: str) -> str:
         # A journal may come from anyone's job, and must not pull other files into a page.
         real = Path(os.path.realpath(path))
-        is_near = any(real.is_relative_to(os.path.realpath(folder)) for folder in (results, self._folder))
+        is_near = any(
+            real.is_relative_to(os.path.realpath(folder)) for folder in (results, self._folder)
+        )
         if self._room > 0 and is_near and real.suffix == ".log" and os.path.isfile(real):
             with suppress(OSError), open(path, "rb") as file:
                 skipped = file.seek(max(file.seek(0, os.SEEK_END) - LOG_TAIL, 0))
@@ -109,7 +123,10 @@ class _LegData:
         leg, told = self._leg, self._told
         cases = [self._case(case, None) for case in leg.bare]
         cases += [self._case(case, run) for run in self._runs for case in run.cases]
-        busy, sizes = {(use.host, use.device): use.busy_seconds for use in told.devices}, sizes_of(leg)
+        busy, sizes = (
+            {(use.host, use.device): use.busy_seconds for use in told.devices},
+            sizes_of(leg),
+        )
         is_unfinished = any(run.exit_status is None or run.unreached for run in leg.runs)
         return {
             "name": storable(leg.name),
@@ -128,7 +145,13 @@ class _LegData:
 
     def _case(self, case: Case, run: Run | None) -> list[Any]:
         start, end = self._clock(self._timeline.start(case)), self._clock(self._timeline.end(case))
-        known = [case.test, RESULTS.index(case.result), self._lanes_of(case.ip, case.devices), start, end]
+        known = [
+            case.test,
+            RESULTS.index(case.result),
+            self._lanes_of(case.ip, case.devices),
+            start,
+            end,
+        ]
         details = self._details(case, run)
         return [*known, case.seconds, case.level, *([details] if details else [])]
 

@@ -6,9 +6,18 @@ from collections.abc import Iterator
 from dataclasses import asdict
 
 from ..util.text import counted, inert, inert_json, one_line
+from .formatting import duration
 from .summary import Summary
-from .wording import MOST_ROWS, Table, against_bound, detail_tables, headline, legs_table, run_title, where
-from .words import duration
+from .tables import (
+    MOST_ROWS,
+    Table,
+    against_bound,
+    detail_tables,
+    headline,
+    legs_table,
+    run_title,
+    where,
+)
 
 JSON_VERSION = 1
 MESSAGE_LINES = 4
@@ -35,13 +44,19 @@ def _lines(summary: Summary) -> Iterator[str]:
     if summary.failures:
         yield "\nFailures"
     for failure in summary.failures[:MOST_ROWS]:
-        yield one_line(f"  {failure.result}  {_fitted(failure.test, WIDEST_NAME)}  {where(failure, summary)}").rstrip()
+        yield one_line(
+            f"  {failure.result}  {_fitted(failure.test, WIDEST_NAME)}  {where(failure, summary)}"
+        ).rstrip()
         lines = [line for line in failure.message.splitlines() if line.strip()]
         if len(lines) > MESSAGE_LINES:
-            lines[MESSAGE_LINES - lines[MESSAGE_LINES - 1].endswith(":") :] = ["..."]  # no heading without its text
+            lines[MESSAGE_LINES - lines[MESSAGE_LINES - 1].endswith(":") :] = [
+                "..."
+            ]  # no heading without its text
         yield from (f"      {one_line(line)[:200]}" for line in lines)
         yield from (one_line(f"      log: {path}") for path in failure.logs)
-        yield from [one_line(f"      rerun: {failure.command}")] * (len(failure.command) < 10 * WIDEST_NAME)
+        yield from [one_line(f"      rerun: {failure.command}")] * (
+            len(failure.command) < 10 * WIDEST_NAME
+        )
     if len(summary.failures) > MOST_ROWS:
         yield f"  ... and {len(summary.failures) - MOST_ROWS} more"
     for table in (legs_table(summary), *detail_tables(summary)):
@@ -53,7 +68,9 @@ def _lines(summary: Summary) -> Iterator[str]:
 
 def _fitted(text: str, width: int = WIDEST_CELL) -> str:
     """The end of a name, with its parameters, says more than its middle."""
-    return text if len(text) <= width else f"{text[: width // 3]}...{text[width // 3 + 3 - width :]}"
+    return (
+        text if len(text) <= width else f"{text[: width // 3]}...{text[width // 3 + 3 - width :]}"
+    )
 
 
 def table_lines(table: Table) -> Iterator[str]:
@@ -62,7 +79,8 @@ def table_lines(table: Table) -> Iterator[str]:
     yield f"\n{table.title}"
     for row in rows:
         cells = (
-            c.rjust(width) if n in table.numeric else c.ljust(width) for n, (c, width) in enumerate(zip(row, widths))
+            c.rjust(width) if n in table.numeric else c.ljust(width)
+            for n, (c, width) in enumerate(zip(row, widths))
         )
         yield f"  {'  '.join(cells)}".rstrip()
     if table.left_out:

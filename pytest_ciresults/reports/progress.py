@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from ..results.records import Start
 from ..util.text import natural_order, one_line
+from .formatting import duration
 from .rerun import paths_of
-from .words import duration
 
 SLOW = 3.0  # times a case's usual seconds
 LEAST_DELAY = 1.0  # seconds; less than this is noise
@@ -43,6 +43,8 @@ def progress_lines(progress: Progress, time: float, folder: str | None = None) -
         remark = f" (slow: usually {duration(usual or 0.0)})" if is_slow else ""
         place = f"{start.ip} " * several_hosts + f"device {'+'.join(start.devices)}"
         logs = [] if folder is None else [f"  log: {path}" for path in paths_of(start.logs, folder)]
-        lines.append([f"{place}: {'at least ' * is_dead}{duration(age)}{remark} {start.nodeid}", *logs])
+        lines.append(
+            [f"{place}: {'at least ' * is_dead}{duration(age)}{remark} {start.nodeid}", *logs]
+        )
     in_order = sorted(lines, key=lambda own: natural_order(own[0]))
     return [", ".join(parts), *(one_line(f"  {line}") for own in in_order for line in own)]

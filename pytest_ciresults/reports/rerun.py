@@ -14,7 +14,14 @@ def rerun_command(case: Case, run: Run | None, rootdir: str) -> str:
     """``rootdir`` is pytest's, as seen from where the command will be typed. A bare CSV has no ``run``."""
     if run is None or case.nodeid is None:
         names = [case.stem, *case.name.partition("[")[0].split("::")]
-        return shlex.join(["pytest", "-k", " and ".join(filter(None, names)), f"--ci-devices={','.join(case.devices)}"])
+        return shlex.join(
+            [
+                "pytest",
+                "-k",
+                " and ".join(filter(None, names)),
+                f"--ci-devices={','.join(case.devices)}",
+            ]
+        )
     path, separator, name = case.nodeid.partition("::")
     target = posixpath.normpath(posixpath.join(rootdir, path or case.file or "")) + separator + name
     is_pinned = any(set(case.devices) <= set(host.devices) for host in run.hosts)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from operator import attrgetter
 from typing import Callable, Literal
 
-from ..results.legs import Leg, Paths, Results, as_paths
+from ..results.load import Leg, Paths, Results, as_paths
 from ..results.records import NO_DEVICE, RESULTS, Case, Result, Run
 from ..results.repeats import notes_on_repeats
 from ..results.timeline import Stretch, Timeline
@@ -162,23 +162,36 @@ def summarize(
     and holds for each leg.
     """
     passed = sum(case.result == "pass" for leg in results.legs for case in leg.cases)
-    problems = [*gate.matrix_problems(results, passed, min_passed, [expect] if isinstance(expect, str) else expect)]
+    problems = [
+        *gate.matrix_problems(
+            results, passed, min_passed, [expect] if isinstance(expect, str) else expect
+        )
+    ]
     problems += () if max_skipped is None else gate.too_many_skips(results, max_skipped)
     return summarize_part(results, tuple(problems), tuple(_artifacts(artifacts)))
 
 
-def summarize_part(results: Results, problems: Sequence[str] = (), artifacts: tuple[Artifact, ...] = ()) -> Summary:
+def summarize_part(
+    results: Results, problems: Sequence[str] = (), artifacts: tuple[Artifact, ...] = ()
+) -> Summary:
     """Without the checks that take a whole matrix."""
     runs = [run for leg in results.legs for run in leg.runs]
     timeline = Timeline(runs)
     # Most cases are plain passes, which the lists below need not look at again and again.
     notable = {leg.name: _notable_cases(leg) for leg in results.legs}
-    fixtures = {leg.name: list(_repeated_fixtures(leg.name, notable[leg.name])) for leg in results.legs}
+    fixtures = {
+        leg.name: list(_repeated_fixtures(leg.name, notable[leg.name])) for leg in results.legs
+    }
     stretches = {leg.name: timeline.stretches(leg.runs, leg.bare) for leg in results.legs}
-    legs = tuple(_leg_summary(leg, notable[leg.name], fixtures[leg.name], stretches[leg.name]) for leg in results.legs)
+    legs = tuple(
+        _leg_summary(leg, notable[leg.name], fixtures[leg.name], stretches[leg.name])
+        for leg in results.legs
+    )
     problems = (*gate.incompleteness(results), *problems)
     failures = _incidents(results, notable, lambda case: case.fails_gate)
-    repeated = (each for own in fixtures.values() for each in own if each.repeated_seconds >= NOTABLE)
+    repeated = (
+        each for own in fixtures.values() for each in own if each.repeated_seconds >= NOTABLE
+    )
     slowest = (
         SlowCase(case.test, case.seconds, leg.name)
         for leg in results.legs
@@ -191,7 +204,14 @@ def summarize_part(results: Results, problems: Sequence[str] = (), artifacts: tu
         wall_seconds=max((leg.wall_seconds for leg in legs), default=0.0),
         lower_bound_seconds=max((leg.lower_bound_seconds for leg in legs), default=0.0),
         duration_seconds=_duration([each for own in stretches.values() for each in own], runs),
-        device_count=len({(use.host, use.device) for leg in legs for use in leg.devices if use.device != NO_DEVICE}),
+        device_count=len(
+            {
+                (use.host, use.device)
+                for leg in legs
+                for use in leg.devices
+                if use.device != NO_DEVICE
+            }
+        ),
         # A re-run keeps the files of the legs that had passed, so the latest run speaks for all.
         ci=next((run.ci for run in sorted(runs, key=lambda run: -run.start) if run.ci), {}),
         problems=tuple(map(storable, problems)),
@@ -215,19 +235,33 @@ def _notable_cases(leg: Leg) -> list[Case]:
     return [
         case
         for case in leg.cases
-        if case.result != "pass" or len(case.attempts) > 1 or case.quarantined or case.fixtures or case.peak_memory
+        if case.result != "pass"
+        or len(case.attempts) > 1
+        or case.quarantined
+        or case.fixtures
+        or case.peak_memory
     ]
 
 
 def _duration(stretches: Sequence[Stretch], runs: Sequence[Run]) -> float:
     spans = [*stretches, *((run.start, run.end or run.start) for run in runs)]
-    return round(max(end for _, end in spans) - min(start for start, _ in spans), 3) if spans else 0.0
+    return (
+        round(max(end for _, end in spans) - min(start for start, _ in spans), 3) if spans else 0.0
+    )
 
 
 def _leg_summary(
-    leg: Leg, notable: Sequence[Case], fixtures: Sequence[RepeatedFixture], stretches: Sequence[Stretch]
+    leg: Leg,
+    notable: Sequence[Case],
+    fixtures: Sequence[RepeatedFixture],
+    stretches: Sequence[Stretch],
 ) -> LegSummary:
-    idle = {(host.ip, device): Load() for run in leg.runs for host in run.hosts for device in host.devices}
+    idle = {
+        (host.ip, device): Load()
+        for run in leg.runs
+        for host in run.hosts
+        for device in host.devices
+    }
     loads = idle | loads_of(leg.cases)
     wall = round(sum(end - start for start, end in stretches), 3)
     devices = tuple(
@@ -236,7 +270,9 @@ def _leg_summary(
     )
     bound = lower_bound(leg, loads, sum(each.repeated_seconds for each in fixtures))
     counts = Counter(map(attrgetter("result"), leg.cases))
-    failed = leg.is_damaged or any(case.fails_gate for case in notable) or any(gate.leg_problems(leg))
+    failed = (
+        leg.is_damaged or any(case.fails_gate for case in notable) or any(gate.leg_problems(leg))
+    )
     return LegSummary(
         leg.name, "failure" if failed else "success", {result: counts[result] for result in RESULTS}, wall,
         round(bound, 3), _duration(stretches, leg.runs), devices,
@@ -261,11 +297,16 @@ def _skip_reasons(notable: _CasesByLeg) -> tuple[SkipReason, ...]:
         for case in cases:
             if case.result == "skip" and case.attempts:
                 legs_by_reason[case.message.strip().partition("\n")[0]][leg] += 1
-    reasons = (SkipReason(reason, sum(legs.values()), tuple(legs)) for reason, legs in legs_by_reason.items())
+    reasons = (
+        SkipReason(reason, sum(legs.values()), tuple(legs))
+        for reason, legs in legs_by_reason.items()
+    )
     return tuple(sorted(reasons, key=lambda each: -each.cases))
 
 
-def _memory_uses(notable: _CasesByLeg, is_chosen: Callable[[Case], object]) -> tuple[MemoryUse, ...]:
+def _memory_uses(
+    notable: _CasesByLeg, is_chosen: Callable[[Case], object]
+) -> tuple[MemoryUse, ...]:
     """The highest peaks first."""
     uses = (
         MemoryUse(case.test, leg, case.peak_memory, case.declared_memory)
@@ -276,21 +317,31 @@ def _memory_uses(notable: _CasesByLeg, is_chosen: Callable[[Case], object]) -> t
     return tuple(sorted(uses, key=lambda use: -use.peak))
 
 
-def _incidents(results: Results, notable: _CasesByLeg, is_chosen: Callable[[Case], bool]) -> tuple[Incident, ...]:
+def _incidents(
+    results: Results, notable: _CasesByLeg, is_chosen: Callable[[Case], bool]
+) -> tuple[Incident, ...]:
     """One for each test, by its first case that fails, or else by its first."""
     found: dict[str, tuple[Case, Run | None, dict[str, None]]] = {}
     for leg in results.legs:
         chosen = list(filter(is_chosen, notable[leg.name]))
-        runs = {id(case): run for run in leg.runs for case in filter(is_chosen, run.cases)} if chosen else {}
+        runs = (
+            {id(case): run for run in leg.runs for case in filter(is_chosen, run.cases)}
+            if chosen
+            else {}
+        )
         for case in chosen:
             first, _, legs = found.setdefault(case.test, (case, runs.get(id(case)), {}))
             legs[leg.name] = None
             if case.failed and not first.failed:
                 found[case.test] = case, runs.get(id(case)), legs
     ran_in = (
-        Counter(test for leg in results.legs for test in found.keys() & {c.test for c in leg.cases}) if found else {}
+        Counter(test for leg in results.legs for test in found.keys() & {c.test for c in leg.cases})
+        if found
+        else {}
     )
-    return tuple(_incident(case, run, tuple(legs), ran_in[test]) for test, (case, run, legs) in found.items())
+    return tuple(
+        _incident(case, run, tuple(legs), ran_in[test]) for test, (case, run, legs) in found.items()
+    )
 
 
 def _incident(case: Case, run: Run | None, legs: tuple[str, ...], ran_in_legs: int) -> Incident:
@@ -319,8 +370,12 @@ def _warnings(results: Results) -> tuple[FoldedWarning, ...]:
         for run in leg.runs:
             for each in run.warnings:
                 file = _in_repository(run.rootdir, each.file)
-                found.setdefault((each.category, each.message), ({}, file, each.line))[0][leg.name] = None
-    return tuple(FoldedWarning(*key, tuple(legs), file, line) for key, (legs, file, line) in found.items())
+                found.setdefault((each.category, each.message), ({}, file, each.line))[0][
+                    leg.name
+                ] = None
+    return tuple(
+        FoldedWarning(*key, tuple(legs), file, line) for key, (legs, file, line) in found.items()
+    )
 
 
 def _artifacts(paths: Paths) -> Iterator[Artifact]:
@@ -329,7 +384,9 @@ def _artifacts(paths: Paths) -> Iterator[Artifact]:
     for path in given:
         if not (path.is_file() or path.is_dir()):
             raise CiResultsError(f"the artifact {path} is no file or folder; check the path")
-        for file in sorted(each for each in path.rglob("*") if each.is_file()) if path.is_dir() else [path]:
+        for file in (
+            sorted(each for each in path.rglob("*") if each.is_file()) if path.is_dir() else [path]
+        ):
             digest = hashlib.sha256()
             with file.open("rb") as content:
                 while chunk := content.read(2**20):

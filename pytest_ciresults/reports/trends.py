@@ -10,7 +10,7 @@ from ..results.trends.records import History, Moment, SickDevice, Trends, Usage
 from ..util.text import counted, inert, inert_json, one_line
 from . import markdown, plain
 from .html import render_page
-from .wording import Table, UsersText, table
+from .tables import Table, UsersText, table
 
 JSON_VERSION = 1
 MOST_USAGE_ROWS = 15
@@ -22,23 +22,46 @@ def _headline(trends: Trends) -> str:
 
 
 def _when(moment: Moment | None) -> UsersText:
-    return UsersText(f"{moment.date[:10]} {(moment.commit or '')[:10]}".strip() if moment else "never")
+    return UsersText(
+        f"{moment.date[:10]} {(moment.commit or '')[:10]}".strip() if moment else "never"
+    )
 
 
 def _symptom(device: SickDevice) -> str:
-    return f"{device.factor:.1f} times {'the failures' if device.symptom == 'fails' else 'the time'}"
+    return (
+        f"{device.factor:.1f} times {'the failures' if device.symptom == 'fails' else 'the time'}"
+    )
 
 
 def _tables(trends: Trends) -> Iterator[Table]:
     text = UsersText
-    devices = [(text(x.host), text(x.device), _symptom(x), str(x.cases), text(x.examples[0])) for x in trends.devices]
+    devices = [
+        (text(x.host), text(x.device), _symptom(x), str(x.cases), text(x.examples[0]))
+        for x in trends.devices
+    ]
     broken = [
-        (text(x.leg), text(x.test), str(x.runs), _when(x.last_good), _when(x.first_bad), text(x.first_bad.source))
+        (
+            text(x.leg),
+            text(x.test),
+            str(x.runs),
+            _when(x.last_good),
+            _when(x.first_bad),
+            text(x.first_bad.source),
+        )
         for x in trends.broken
     ]
-    flaky = [(text(x.leg), text(x.test), str(x.runs), str(x.failures), str(x.passed_on_retry)) for x in trends.flaky]
+    flaky = [
+        (text(x.leg), text(x.test), str(x.runs), str(x.failures), str(x.passed_on_retry))
+        for x in trends.flaky
+    ]
     slower = [
-        (text(x.leg), text(x.test), _when(x.since), f"{x.seconds_before:.2f} s", f"{x.seconds_after:.2f} s")
+        (
+            text(x.leg),
+            text(x.test),
+            _when(x.since),
+            f"{x.seconds_before:.2f} s",
+            f"{x.seconds_after:.2f} s",
+        )
         for x in trends.slower
     ]
     lapsed = [(text(x.leg), text(x.test), x.how, _when(x.last_ran)) for x in trends.lapsed]
@@ -55,7 +78,10 @@ def _tables(trends: Trends) -> Iterator[Table]:
 
 
 def _usage(title: str, name: str, usage: Sequence[Usage]) -> Table:
-    rows = [(UsersText(each.name or "(none)"), f"{each.device_hours:.2f}") for each in usage[:MOST_USAGE_ROWS]]
+    rows = [
+        (UsersText(each.name or "(none)"), f"{each.device_hours:.2f}")
+        for each in usage[:MOST_USAGE_ROWS]
+    ]
     return table(title, f"{name}|Hours", rows, 1)._replace(left_out=len(usage) - len(rows))
 
 
@@ -81,7 +107,10 @@ def trends_as_markdown(trends: Trends) -> str:
 
 def trends_as_json(trends: Trends) -> str:
     return inert_json(
-        {"version": JSON_VERSION, **{key: value for key, value in asdict(trends).items() if key != "histories"}}
+        {
+            "version": JSON_VERSION,
+            **{key: value for key, value in asdict(trends).items() if key != "histories"},
+        }
     )
 
 
@@ -106,7 +135,9 @@ def as_quarantine(trends: Trends) -> str:
         for each in reversed(trends.flaky)
         for entry in _quarantine_entries(one_line(each.test))
     }
-    return f"# Flaky in {_headline(trends)}\n" + "".join(f"{entry}  # {why}\n" for entry, why in sorted(lines.items()))
+    return f"# Flaky in {_headline(trends)}\n" + "".join(
+        f"{entry}  # {why}\n" for entry, why in sorted(lines.items())
+    )
 
 
 def _quarantine_entries(test: str) -> list[str]:

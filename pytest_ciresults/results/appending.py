@@ -21,8 +21,8 @@ from .csv.layout import COLUMNS, HEADER, NAME, SEQUENCE, STEM, format_row, join_
 from .journal.builder import RunBuilder
 from .journal.decoding import decode_line
 from .journal.lines import JournalLines, journal_path
-from .live import Claim, LiveFiles, count_rows, drop_cut_line
 from .records import Case, Run
+from .writer import Claim, ResultWriter, count_rows, drop_cut_line
 
 LOCK_PATIENCE = 60.0
 INTERRUPTED = 2  # pytest's exit status
@@ -30,7 +30,7 @@ INTERRUPTED = 2  # pytest's exit status
 Row = list[str]
 
 
-class AppendedFiles(LiveFiles):
+class AppendedFiles(ResultWriter):
     """Writes under a lock, and opens the CSV anew each time, as another run may have replaced it."""
 
     _patience = LOCK_PATIENCE
@@ -51,7 +51,9 @@ class AppendedFiles(LiveFiles):
             write_rows(self.csv_path, rows, self._run_row(len(rows)))
             self._rows_before = sum(not _run_id_of(row) for row in rows)
             self._journal = io.FileIO(self.journal_path, "a+")
-            foreign = self.lines.foreign(self._rows_before) if self._rows_before and is_first else ""
+            foreign = (
+                self.lines.foreign(self._rows_before) if self._rows_before and is_first else ""
+            )
             self.note(self.lines.run(self._run) + foreign)
 
     def note(self, line: str) -> None:
@@ -70,7 +72,9 @@ class AppendedFiles(LiveFiles):
 
     def _add_row(self, case: Case) -> None:
         sequence = self._rows_before + case.sequence
-        under_way = run_row.run_row(replace(self._run, id=self.run_id), sequence + 1, has_failing_row=False)
+        under_way = run_row.run_row(
+            replace(self._run, id=self.run_id), sequence + 1, has_failing_row=False
+        )
         with io.FileIO(self.csv_path, "r+") as file:
             run_row.replace_run_row(file, self.run_id, format_row(case, sequence) + under_way)
 
@@ -89,12 +93,18 @@ class AppendedFiles(LiveFiles):
         if not self._journal_is_gone():
             return
         self._journal.seek(0)
-        earlier, there = self._journal.readall().splitlines(keepends=True), read_runs(self.journal_path)
-        marks = [f'"run":"{run.id}"'.encode() for run in there]  # another run may have restored them already
+        earlier, there = (
+            self._journal.readall().splitlines(keepends=True),
+            read_runs(self.journal_path),
+        )
+        marks = [
+            f'"run":"{run.id}"'.encode() for run in there
+        ]  # another run may have restored them already
         self._journal.close()
         self._journal = io.FileIO(self.journal_path, "a+")
         self._append(
-            self._journal, b"".join(each for each in earlier if not any(map(each.__contains__, marks))).decode()
+            self._journal,
+            b"".join(each for each in earlier if not any(map(each.__contains__, marks))).decode(),
         )
         self._renumber(None)
 
@@ -108,7 +118,9 @@ class AppendedFiles(LiveFiles):
             self._lock.acquire(self._patience, poll_interval=0.005)
         except Timeout as error:
             self._patience = 0  # do not stall again for each later case
-            raise OSError(0, f"another process has held {self._lock.lock_file} for too long") from error
+            raise OSError(
+                0, f"another process has held {self._lock.lock_file} for too long"
+            ) from error
         try:
             yield
         finally:
@@ -136,7 +148,9 @@ def read_rows(path: Path) -> list[Row] | None:
         return None
     advice = "give --ci-csv a new file, or rewrite this one with `ciresults merge`"
     if not (content + b"\n").startswith(HEADER.encode()):
-        raise CiResultsError(f"cannot append to {path}: its header is not the result layout; {advice}")
+        raise CiResultsError(
+            f"cannot append to {path}: its header is not the result layout; {advice}"
+        )
     csv.field_size_limit(max(csv.field_size_limit(), len(content)))
     try:
         rows = [row for row in csv.reader(io.StringIO(content.decode(), newline="")) if row][1:]
@@ -146,7 +160,9 @@ def read_rows(path: Path) -> list[Row] | None:
         rows.pop()
     for number, row in enumerate(rows, 1):
         if len(row) != len(COLUMNS):
-            raise CiResultsError(f"cannot append to {path}: row {number} has {len(row)} cells; {advice}")
+            raise CiResultsError(
+                f"cannot append to {path}: row {number} has {len(row)} cells; {advice}"
+            )
     return rows
 
 
@@ -193,7 +209,9 @@ def renumber(csv_path: Path, run_ids: Container[str] | None) -> None:
         else:
             unknown.append(key)
     ordered = unknown + [key for _, key in sorted(timed)] + list(run_rows.values())
-    write_rows(csv_path, [[*key[:SEQUENCE], str(n), *key[SEQUENCE:]] for n, key in enumerate(ordered)])
+    write_rows(
+        csv_path, [[*key[:SEQUENCE], str(n), *key[SEQUENCE:]] for n, key in enumerate(ordered)]
+    )
 
 
 def replace_run(csv_path: Path, run: Run, keep_others: bool) -> int:
@@ -208,10 +226,16 @@ def replace_run(csv_path: Path, run: Run, keep_others: bool) -> int:
     earlier = journal.read_bytes().splitlines(keepends=True) if drop_cut_line(journal) else []
     others = [line for line in earlier if own_mark not in line]
     before = next((each for each in read_runs(journal) if each.id == run.id), run)
-    outdated = Counter(map(_identity, csv.reader(map(format_row, before.cases if before is not run else ()))))
+    outdated = Counter(
+        map(_identity, csv.reader(map(format_row, before.cases if before is not run else ())))
+    )
     foreign = before.foreign_rows if earlier else count_rows(csv_path)
-    write_atomically(journal, b"".join(others) + lines.whole(replace(run, foreign_rows=foreign)).encode())
-    if not (run.cases or outdated):  # the file may be of any layout, if this run is going to replace it
+    write_atomically(
+        journal, b"".join(others) + lines.whole(replace(run, foreign_rows=foreign)).encode()
+    )
+    if not (
+        run.cases or outdated
+    ):  # the file may be of any layout, if this run is going to replace it
         run_row.add_to_earlier_rows(csv_path, run)
         return count_rows(csv_path)
     kept = []

@@ -94,11 +94,16 @@ def ci_identity(environ: Mapping[str, str]) -> dict[str, str]:
     if provider == "github":
         known["branch"] = environ.get("GITHUB_HEAD_REF") or environ.get("GITHUB_REF", "")
         if environ.get("GITHUB_SERVER_URL") and known.keys() >= {"repository", "run_id"}:
-            known["url"] = f"{environ['GITHUB_SERVER_URL']}/{known['repository']}/actions/runs/{known['run_id']}"
+            known["url"] = (
+                f"{environ['GITHUB_SERVER_URL']}/{known['repository']}/actions/runs/{known['run_id']}"
+            )
     elif provider == "azure" and environ.get("SYSTEM_COLLECTIONURI") and "run_id" in known:
         project = f"{environ['SYSTEM_COLLECTIONURI']}{environ.get('SYSTEM_TEAMPROJECTID', '')}"
         known["url"] = f"{project}/_build/results?buildId={known['run_id']}"
     known["branch"] = known.get("branch", "").removeprefix("refs/heads/").removeprefix("refs/tags/")
     if known.get("sha") == "HEAD":  # Buildkite's word for a commit that it has not resolved
         del known["sha"]
-    return {"provider": provider, **{key: masked(storable(value), ()) for key, value in known.items() if value}}
+    return {
+        "provider": provider,
+        **{key: masked(storable(value), ()) for key, value in known.items() if value},
+    }

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from statistics import median, quantiles
 
-from .legs import Results
+from .load import Results
 from .records import Case, Result
 
 KINDS = ("newly_failing", "fixed", "added", "removed", "newly_skipped", "slower")
@@ -56,11 +56,19 @@ class Difference:
     slowdowns: tuple[Slowdown, ...] = ()
 
 
-def diff_results(base: Results, new: Results, *, slower_ratio: float = 1.5, slower_floor: float = 1.0) -> Difference:
+def diff_results(
+    base: Results, new: Results, *, slower_ratio: float = 1.5, slower_floor: float = 1.0
+) -> Difference:
     """A passing case is slower if it takes over ``slower_ratio`` times as long, and ``slower_floor`` seconds more."""
-    by_nodeid = all(case.nodeid for results in (base, new) for leg in results.legs for case in leg.cases)
+    by_nodeid = all(
+        case.nodeid for results in (base, new) for leg in results.legs for case in leg.cases
+    )
     before, after = _by_test(base, by_nodeid), _by_test(new, by_nodeid)
-    paces = _paces(pair for test in before.keys() & after.keys() for pair in _comparable(before[test], after[test]))
+    paces = _paces(
+        pair
+        for test in before.keys() & after.keys()
+        for pair in _comparable(before[test], after[test])
+    )
     found: dict[str, list[CaseChange]] = {kind: [] for kind in KINDS}
     explained: Counter[tuple[str, ...]] = Counter()
     for test in sorted({*before, *after}):
@@ -72,25 +80,39 @@ def diff_results(base: Results, new: Results, *, slower_ratio: float = 1.5, slow
             for kind in changes:
                 if kind == "added" and test in before:  # only its leg is new
                     continue
-                first = kinds.get(kind) or CaseChange(test, _worst(was), _worst(now), _seconds(was), _seconds(now))
-                kinds[kind] = replace(first, legs=(*first.legs, *legs)) if len(new.legs) > 1 else first
+                first = kinds.get(kind) or CaseChange(
+                    test, _worst(was), _worst(now), _seconds(was), _seconds(now)
+                )
+                kinds[kind] = (
+                    replace(first, legs=(*first.legs, *legs)) if len(new.legs) > 1 else first
+                )
         for kind, change in kinds.items():
             found[kind].append(change)
     slowdowns = (
-        Slowdown(round(pace, 2), legs * (len(new.legs) > 1), explained[legs]) for legs, pace in sorted(paces.items())
+        Slowdown(round(pace, 2), legs * (len(new.legs) > 1), explained[legs])
+        for legs, pace in sorted(paces.items())
     )
-    return Difference(**{kind: tuple(changes) for kind, changes in found.items()}, slowdowns=tuple(slowdowns))
+    return Difference(
+        **{kind: tuple(changes) for kind, changes in found.items()}, slowdowns=tuple(slowdowns)
+    )
 
 
 def _paces(pairs: Iterable[_Pair]) -> dict[tuple[str, ...], float]:
     """For the legs that were slower as a whole. If only half of the cases were, those cases are at fault."""
     ratios = defaultdict(list)
     for was, now, legs in pairs:
-        if _worst(was) == _worst(now) == "pass" and (earlier := _seconds(was) or 0.0) >= LEAST_TIMED:
+        if (
+            _worst(was) == _worst(now) == "pass"
+            and (earlier := _seconds(was) or 0.0) >= LEAST_TIMED
+        ):
             ratios[legs].append((_seconds(now) or 0.0) / earlier)
-    quartiles = {legs: quantiles(own) for legs, own in ratios.items() if len(own) >= FEWEST_FOR_PACE}
+    quartiles = {
+        legs: quantiles(own) for legs, own in ratios.items() if len(own) >= FEWEST_FOR_PACE
+    }
     return {
-        legs: pace for legs, (low, pace, _) in quartiles.items() if low > NOTABLE_PACE and pace <= WIDEST_SPREAD * low
+        legs: pace
+        for legs, (low, pace, _) in quartiles.items()
+        if low > NOTABLE_PACE and pace <= WIDEST_SPREAD * low
     }
 
 
@@ -111,7 +133,9 @@ def _comparable(before: _ByLeg, after: _ByLeg) -> Iterator[_Pair]:
         yield was, [case for leg in new_legs for case in after[leg]], new_legs
 
 
-def _changes(was: list[Case], now: list[Case], ratio: float, floor: float, pace: float) -> Iterator[str]:
+def _changes(
+    was: list[Case], now: list[Case], ratio: float, floor: float, pace: float
+) -> Iterator[str]:
     failed_before, failed_now = (sum(case.fails_gate for case in side) for side in (was, now))
     # Two files with one stem give two rows of one name, and the second may begin to fail too.
     if failed_now > failed_before and (not failed_before or len(was) == len(now)):
@@ -131,10 +155,15 @@ def _changes(was: list[Case], now: list[Case], ratio: float, floor: float, pace:
 def _worst(cases: list[Case]) -> Result | None:
     if len(cases) < 2:
         return cases[0].result if cases else None
-    return min(cases, key=lambda case: (not case.failed, case.result != "pass", case.result == "skip")).result
+    return min(
+        cases, key=lambda case: (not case.failed, case.result != "pass", case.result == "skip")
+    ).result
 
 
 def _seconds(cases: list[Case]) -> float | None:
     if len(cases) < 2:
         return cases[0].seconds if cases else None
-    return median([case.seconds for case in cases if case.result == "pass"] or [case.seconds for case in cases])
+    return median(
+        [case.seconds for case in cases if case.result == "pass"]
+        or [case.seconds for case in cases]
+    )

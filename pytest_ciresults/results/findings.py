@@ -31,7 +31,9 @@ class Finding:
 
     def __str__(self) -> str:
         more = f" (and {self.count - 1} more like it)" if self.count > 1 else ""
-        return one_line(f"{self.path}:{self.line}:{self.column}: {self.severity}: {self.message}{more}")
+        return one_line(
+            f"{self.path}:{self.line}:{self.column}: {self.severity}: {self.message}{more}"
+        )
 
 
 class Findings:
@@ -42,11 +44,15 @@ class Findings:
         self._first: dict[str, Finding] = {}
         self._counts: dict[str, int] = {}
 
-    def add(self, severity: Severity, kind: str, line: int, column: int, message: str, count: int = 1) -> None:
+    def add(
+        self, severity: Severity, kind: str, line: int, column: int, message: str, count: int = 1
+    ) -> None:
         if kind not in self._first:
             self._first[kind] = Finding(self._path, line, column, severity, kind, message)
         self._counts[kind] = self._counts.get(kind, 0) + count
 
     def folded(self) -> list[Finding]:
-        found = [replace(finding, count=self._counts[kind]) for kind, finding in self._first.items()]
+        found = [
+            replace(finding, count=self._counts[kind]) for kind, finding in self._first.items()
+        ]
         return sorted(found, key=lambda finding: (finding.line, finding.column))

@@ -28,14 +28,20 @@ def _from_junit(path: Path) -> dict[str, float]:
     try:
         root = ElementTree.fromstring(read_text(path, MAX_BYTES).lstrip())
     except ElementTree.ParseError as error:
-        raise CiResultsError(f"{path}: broken XML: {error}; give a whole file from --junitxml") from error
+        raise CiResultsError(
+            f"{path}: broken XML: {error}; give a whole file from --junitxml"
+        ) from error
     if root.tag not in ("testsuites", "testsuite"):
         raise CiResultsError(f"{path}: this XML is not JUnit's; give a file from --junitxml")
     timings = {}
     for case in root.iter("testcase"):
         with suppress(ValueError):
             seconds = float(case.get("time", ""))
-            if 0 <= seconds < math.inf and case.find("skipped") is None and case.find("error") is None:
+            if (
+                0 <= seconds < math.inf
+                and case.find("skipped") is None
+                and case.find("error") is None
+            ):
                 timings[f"{case.get('classname')}::{case.get('name')}"] = seconds
     return timings
 
@@ -45,7 +51,8 @@ def _from_durations(path: Path) -> dict[str, float]:
     with suppress(TypeError, ValueError):
         timings = dict(stored)  # old files are a list of pairs
         if all(
-            isinstance(key, str) and type(each) in (int, float) and 0 <= each < 1e9 for key, each in timings.items()
+            isinstance(key, str) and type(each) in (int, float) and 0 <= each < 1e9
+            for key, each in timings.items()
         ):
             return timings
     raise CiResultsError(f"{path}: this JSON is not pytest-split's, which gives seconds by node id")

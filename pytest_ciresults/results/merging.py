@@ -22,7 +22,7 @@ from .csv.table import Spelling
 from .findings import Finding
 from .journal.lines import JournalLines, journal_path
 from .journal.reader import MAX_BYTES
-from .legs import AnyPath, Paths, file_names, read_files
+from .load import AnyPath, Paths, file_names, read_files
 from .records import Run
 from .result_file import ResultFile
 from .timeline import Timeline
@@ -42,7 +42,9 @@ def merge_results(
     """
     target = Path(output)
     files = read_files(paths, Spelling(date_order, decimal_mark, encoding))
-    if target.is_file() and not target.stat().st_size and not journal_path(target).exists():  # as from mktemp
+    if (
+        target.is_file() and not target.stat().st_size and not journal_path(target).exists()
+    ):  # as from mktemp
         files = [file for file in files if os.path.realpath(file.path) != os.path.realpath(target)]
     _refuse_to_destroy(target, files)
     if not any(file.is_a_leg and file.path.exists() for file in files):
@@ -51,7 +53,9 @@ def merge_results(
     timeline = Timeline(runs)
     cases = [case for file in files for case in sorted(file.cases, key=lambda case: case.sequence)]
     cases.sort(key=timeline.start)
-    stand_ins = list(_stand_ins(files, timeline.start(cases[0]) if cases else 0.0, timeline.utc_offset))
+    stand_ins = list(
+        _stand_ins(files, timeline.start(cases[0]) if cases else 0.0, timeline.utc_offset)
+    )
     # Both are written in full before either is replaced.
     with write_errors(target), collector_paused(), ExitStack() as drafts:
         csv = drafts.enter_context(replacing(target))
@@ -73,12 +77,16 @@ def merge_results(
 
 def _refuse_to_destroy(target: Path, files: Sequence[ResultFile]) -> None:
     if target.is_file() and target.stat().st_size and not is_result_file(target):
-        raise CiResultsError(f"{target} is not a result file, so it is not overwritten; give -o another path")
+        raise CiResultsError(
+            f"{target} is not a result file, so it is not overwritten; give -o another path"
+        )
     for file in files:
         if os.path.realpath(file.path) == os.path.realpath(target):
             for finding in file.findings:
                 if finding.is_damage and finding.kind not in ("torn", "bad-run"):
-                    raise CiResultsError(f"{finding}. Merging into it would lose what is left; give -o another path")
+                    raise CiResultsError(
+                        f"{finding}. Merging into it would lose what is left; give -o another path"
+                    )
 
 
 def _stand_ins(files: Sequence[ResultFile], start: float, utc_offset: int) -> Iterator[Run]:
@@ -91,7 +99,9 @@ def _stand_ins(files: Sequence[ResultFile], start: float, utc_offset: int) -> It
             yield Run(run_id, start, utc_offset, label=f"{name} (damaged)")
 
 
-def _joined_journal(files: Sequence[ResultFile], stand_ins: Sequence[Run], folder: Path) -> Iterator[str]:
+def _joined_journal(
+    files: Sequence[ResultFile], stand_ins: Sequence[Run], folder: Path
+) -> Iterator[str]:
     """The runs' own lines, so that keys from a later release survive."""
     for file, name in zip(files, file_names(files)):
         wanted = {run.id for run in file.runs}
@@ -103,13 +113,17 @@ def _joined_journal(files: Sequence[ResultFile], stand_ins: Sequence[Run], folde
                 if line["event"] == "run" and not line["label"]:  # or its leg would lose its name
                     text = json.dumps({**line, "label": name}, separators=(",", ":"))
                 elif '"logs"' in text:
-                    text = json.dumps(_with_logs_from(folder, line, file.path.parent), separators=(",", ":"))
+                    text = json.dumps(
+                        _with_logs_from(folder, line, file.path.parent), separators=(",", ":")
+                    )
             except (ValueError, LookupError, TypeError, RecursionError):
                 continue  # it is among the findings
             yield text.rstrip() + "\n"
     yield from (JournalLines(run.id).run(run) for run in stand_ins)
     if foreign := sum(len(file.bare) for file in files):
-        yield JournalLines(next(chain(stand_ins, *(file.runs for file in files))).id).foreign(foreign)
+        yield JournalLines(next(chain(stand_ins, *(file.runs for file in files))).id).foreign(
+            foreign
+        )
 
 
 def _with_logs_from(folder: Path, line: dict[str, Any], source: Path) -> dict[str, Any]:

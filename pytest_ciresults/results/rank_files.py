@@ -27,13 +27,17 @@ from ..util.errors import CiResultsError
 from .appending import INTERRUPTED, AppendedFiles, lock_of, read_rows, replace_run
 from .journal.decoding import decode_line
 from .journal.lines import JournalLines, journal_path
-from .live import Claim, is_at
 from .ranks import JointRun, name_ranks
 from .records import Case, Run, Start
+from .writer import Claim, is_at
 
-LATEST_JOIN = 600.0  # seconds after the log's last line; a rank that comes later belongs to another launch
+LATEST_JOIN = (
+    600.0  # seconds after the log's last line; a rank that comes later belongs to another launch
+)
 PATIENCE = 20.0  # for the other ranks to finish, counted from the log's last line
-TIME_TO_BE_JOINED = 2.0  # after which a rank that is still alone takes its variables for inherited ones
+TIME_TO_BE_JOINED = (
+    2.0  # after which a rank that is still alone takes its variables for inherited ones
+)
 _POLL = 0.02
 
 
@@ -67,7 +71,9 @@ class RankFiles(AppendedFiles):
         with self._locked():
             if self._log_path.exists():
                 self._open_log()
-                is_recent = time.time() < self._log_path.stat().st_mtime + LATEST_JOIN or self._working()
+                is_recent = (
+                    time.time() < self._log_path.stat().st_mtime + LATEST_JOIN or self._working()
+                )
                 if self._rank.number not in self._joint.joined and is_recent and self._joint.joined:
                     claim = Claim(self.csv_path, shared=True)
                     self._join()
@@ -94,7 +100,9 @@ class RankFiles(AppendedFiles):
                 path.unlink()
 
     def _open_log(self) -> None:
-        self._journal = io.FileIO(self._log_path, "a+")  # the only time, as closing it anywhere would drop our lock
+        self._journal = io.FileIO(
+            self._log_path, "a+"
+        )  # the only time, as closing it anywhere would drop our lock
         self._catch_up()
 
     def _join(self) -> None:
@@ -114,7 +122,9 @@ class RankFiles(AppendedFiles):
 
     def _catch_up(self) -> None:
         size = os.fstat(self._journal.fileno()).st_size
-        whole, _, _ = os.pread(self._journal.fileno(), size - self._read_to, self._read_to).rpartition(b"\n")
+        whole, _, _ = os.pread(
+            self._journal.fileno(), size - self._read_to, self._read_to
+        ).rpartition(b"\n")
         self._read_to += len(whole) + bool(whole)
         for text in whole.splitlines():
             with suppress(LookupError, ValueError):  # a line that a kill has cut off
@@ -171,7 +181,9 @@ class RankFiles(AppendedFiles):
                 self._add_to_log("row", case=case.sequence)
 
     def _extend(self, line: str, case: Case | None = None) -> None:
-        if not (self.csv_path.exists() and self.journal_path.exists()):  # a test has cleaned the folder
+        if not (
+            self.csv_path.exists() and self.journal_path.exists()
+        ):  # a test has cleaned the folder
             self._rewrite()
             return
         with io.FileIO(self.journal_path, "a") as file:
@@ -195,10 +207,14 @@ class RankFiles(AppendedFiles):
             self.note(self.lines.end(case))
             working = self._working()
             if joint.has_row:
-                if case.failed and not had_failed:  # its row was written before this rank had joined
+                if (
+                    case.failed and not had_failed
+                ):  # its row was written before this rank had joined
                     self._rewrite()
             elif joint.is_decided(working):
-                row = joint.as_one(self._joint.dead(working), self._joint.utc_offset, self.has_company)
+                row = joint.as_one(
+                    self._joint.dead(working), self._joint.utc_offset, self.has_company
+                )
                 self._extend(self._joint_lines.end(row), row)
                 self._add_to_log("row", case=joint.sequence)
 
@@ -211,8 +227,13 @@ class RankFiles(AppendedFiles):
     def _settle_run_row(self) -> None:
         """It is that of all ranks together, and ``_rewrite`` sees to it."""
 
-    def lines_after_exit(self, status: int, line_of: Callable[[JournalLines], str]) -> dict[str, str]:
-        journals = {str(self._log_path): line_of(self.lines), str(self.journal_path): line_of(self._joint_lines)}
+    def lines_after_exit(
+        self, status: int, line_of: Callable[[JournalLines], str]
+    ) -> dict[str, str]:
+        journals = {
+            str(self._log_path): line_of(self.lines),
+            str(self.journal_path): line_of(self._joint_lines),
+        }
         return {**super().lines_after_exit(status, line_of), **journals}
 
     # ---- Leaving ----

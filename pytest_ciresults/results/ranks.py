@@ -46,20 +46,33 @@ class JointCase:
 
     @property
     def start(self) -> Start:
-        devices = dict.fromkeys(device for _, start in sorted(self.starts.items()) for device in start.devices)
-        return next(iter(self.starts.values()))._replace(sequence=self.sequence, devices=tuple(devices))
+        devices = dict.fromkeys(
+            device for _, start in sorted(self.starts.items()) for device in start.devices
+        )
+        return next(iter(self.starts.values()))._replace(
+            sequence=self.sequence, devices=tuple(devices)
+        )
 
     def is_decided(self, working: Collection[int]) -> bool:
         """``working`` are the ranks that may yet run it. A failure on one rank cannot be undone by the others."""
-        return self.has_row or self.ends.keys() >= set(working) or any(each.failed for each in self.ends.values())
+        return (
+            self.has_row
+            or self.ends.keys() >= set(working)
+            or any(each.failed for each in self.ends.values())
+        )
 
     def as_one(self, dead: Collection[int], utc_offset: int, names_ranks: bool) -> Case:
         """The result of the worst rank, with the devices of all and the time of the slowest."""
         start, ends = self.start, dict(self.ends)
         end = max((each.end for each in ends.values()), default=start.time)
         for rank in set(dead).intersection(self.starts).difference(ends):
-            ends[rank] = start.ended(end, (Attempt("crash", message="crash: the process is gone"),), 0.0, utc_offset)
-        leader = min(ends, key=lambda rank: (_badness(ends[rank]), ends[rank].failed and ends[rank].end, rank))
+            ends[rank] = start.ended(
+                end, (Attempt("crash", message="crash: the process is gone"),), 0.0, utc_offset
+            )
+        leader = min(
+            ends,
+            key=lambda rank: (_badness(ends[rank]), ends[rank].failed and ends[rank].end, rank),
+        )
         case, seconds = ends[leader], max(each.seconds for each in ends.values())
         attempts = [
             replace(each, stay=each.stay and each.stay._replace(ip=start.ip, devices=start.devices))
@@ -97,7 +110,9 @@ def _naming_ranks(leader: int, ends: Mapping[int, Case]) -> str:
     if others:
         paragraphs.append(f"Then it failed on {name_ranks(others)}.")
     if skippers:
-        paragraphs.append(f"The ranks disagreed: {name_ranks(skippers)} skipped it, and may have been waited for.")
+        paragraphs.append(
+            f"The ranks disagreed: {name_ranks(skippers)} skipped it, and may have been waited for."
+        )
     return "\n\n".join(paragraphs)
 
 
@@ -146,7 +161,11 @@ class JointRun:
     def as_one(self, run_id: str, working: Collection[int], missing: Collection[int]) -> Run:
         """It has finished only if every rank has. ``missing`` are the ranks that should have joined, and have not."""
         runs, dead = self._builder.runs(), self.dead(working)
-        decided = [case for case in self.cases if case.is_decided(working) and (case.ends or case.starts.keys() & dead)]
+        decided = [
+            case
+            for case in self.cases
+            if case.is_decided(working) and (case.ends or case.starts.keys() & dead)
+        ]
         with_rows = {case.sequence for case in decided}
         losses = [f"{name_ranks(dead)} ended before pytest did"] if dead else []
         losses += [f"{name_ranks(missing)} never reported"] if missing and not working else []
@@ -159,9 +178,14 @@ class JointRun:
             hosts=tuple(dict.fromkeys(host for run in runs for host in run.hosts)),
             selected=max((run.selected for run in runs if run.selected is not None), default=None),
             shard=next((run.shard for run in runs if run.shard), None),
-            cases=tuple(case.as_one(dead, self.utc_offset, len(self.joined) + len(missing) > 1) for case in decided),
+            cases=tuple(
+                case.as_one(dead, self.utc_offset, len(self.joined) + len(missing) > 1)
+                for case in decided
+            ),
             running=tuple(case.start for case in self.cases if case.sequence not in with_rows),
-            warnings=tuple(dict.fromkeys([*warnings, *(each for run in runs for each in run.warnings)])),
+            warnings=tuple(
+                dict.fromkeys([*warnings, *(each for run in runs for each in run.warnings)])
+            ),
         )
         if working or losses:
             return replace(run, end=None, exit_status=None, unreached=0)

@@ -11,7 +11,9 @@ from typing import Literal, NamedTuple, get_args
 from ..util.compact import SLOTS, Compact, quick_maker
 from ..util.text import storable
 
-Result = Literal["pass", "fail", "error", "skip", "xfail", "xpass", "crash", "timeout", "interrupted"]
+Result = Literal[
+    "pass", "fail", "error", "skip", "xfail", "xpass", "crash", "timeout", "interrupted"
+]
 RESULTS: tuple[Result, ...] = get_args(Result)
 FAILING: frozenset[Result] = frozenset({"fail", "error", "crash", "timeout", "interrupted"})
 BROKEN = FAILING - {"interrupted"}
@@ -129,13 +131,17 @@ class Case(Compact):
 
     def reopened(self) -> Start:
         """The case as one that waits for another attempt."""
-        earlier = tuple(replace(attempt, stay=stay) for attempt, stay in zip(self.attempts, self.stays))
+        earlier = tuple(
+            replace(attempt, stay=stay) for attempt, stay in zip(self.attempts, self.stays)
+        )
         return self.beginning()._replace(earlier=earlier)
 
     @property
     def stays(self) -> list[Stay]:
         """Where and when the case ran. A retry may have run on another device, and much later."""
-        return [each.stay for each in self.attempts if each.stay] or [Stay(self.ip, self.devices, self.start, self.end)]
+        return [each.stay for each in self.attempts if each.stay] or [
+            Stay(self.ip, self.devices, self.start, self.end)
+        ]
 
     def seconds_by_device(self) -> dict[tuple[str, str], float]:
         """By host address and device."""
@@ -263,10 +269,17 @@ class Start(NamedTuple):
         if not (self.is_waiting and attempts[-1].result in FAILING):
             began = time if self.is_waiting else min(self.since or self.time, time)
             stay = Stay(self.ip, self.devices, began, time) if attempts else None
-            attempts += (Attempt("interrupted", 0.0, round(time - began, 3), 0.0, message, stay, self.logs),)
+            attempts += (
+                Attempt("interrupted", 0.0, round(time - began, 3), 0.0, message, stay, self.logs),
+            )
         if len(attempts) == 1:
             attempts = (replace(attempts[0], stay=None),)
-        return self.ended(max(time, self.time), attempts, round(sum(each.seconds for each in attempts), 3), utc_offset)
+        return self.ended(
+            max(time, self.time),
+            attempts,
+            round(sum(each.seconds for each in attempts), 3),
+            utc_offset,
+        )
 
 
 def recordable(name: str) -> str:
@@ -409,4 +422,8 @@ class Run:
     def last_heard(self) -> float:
         """The time of the last thing that its journal tells."""
         times = [self.start, self.end or 0.0, self.pulse.time if self.pulse else 0.0]
-        return max(*times, *(case.end for case in self.cases), *(each.since or each.time for each in self.running))
+        return max(
+            *times,
+            *(case.end for case in self.cases),
+            *(each.since or each.time for each in self.running),
+        )

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from ..util.text import counted, one_line
 from .ci_job import CiJob
-from .legs import Leg, Results
+from .load import Leg, Results
 from .records import Case, Run
 from .timeline import Timeline
 
@@ -33,7 +33,9 @@ class _Call:
 
     @property
     def is_cut_short(self) -> bool:
-        return self.run is not None and (self.run.exit_status not in (0, 1) or bool(self.run.unreached))
+        return self.run is not None and (
+            self.run.exit_status not in (0, 1) or bool(self.run.unreached)
+        )
 
 
 def _calls(results: Results) -> Iterator[_Call]:
@@ -94,7 +96,9 @@ def only_last(results: Results) -> Results:
         own = [kept for call, kept in outcomes if call.leg is leg]
         if (standing := list(filter(None, own))) or not own:
             cases = tuple(case for call in standing for case in call.cases)
-            legs.append(replace(leg, cases=cases, runs=tuple(call.run for call in standing if call.run)))
+            legs.append(
+                replace(leg, cases=cases, runs=tuple(call.run for call in standing if call.run))
+            )
     rows = [call.cases[position] for call in changed for position in call.replaced]
     unfinished = sum(call.is_cut_short and kept is None for call, kept in outcomes)
     note = one_line(
@@ -106,8 +110,13 @@ def only_last(results: Results) -> Results:
 
 
 def _what_stands(call: _Call) -> _Call | None:
-    cases, run = tuple(case for position, case in enumerate(call.cases) if position not in call.replaced), call.run
-    if not cases and (_is_done_again(run, call.later) if run and call.is_cut_short else call.replaced):
+    cases, run = (
+        tuple(case for position, case in enumerate(call.cases) if position not in call.replaced),
+        call.run,
+    )
+    if not cases and (
+        _is_done_again(run, call.later) if run and call.is_cut_short else call.replaced
+    ):
         return None
     if not call.replaced:
         return call
@@ -130,7 +139,9 @@ def _is_done_again(run: Run, later: Sequence[_Call]) -> bool:
         own = [case for case in call.cases if case.env_type in env_types]
         done = {case.test for case in own if not (case.result == "skip" and case.test in running)}
         # Once its files can be collected, a selection has more cases.
-        is_as_large = len(done) > (run.selected or 0) if files else call.run.selected == run.selected
+        is_as_large = (
+            len(done) > (run.selected or 0) if files else call.run.selected == run.selected
+        )
         if (begun or files) and begun <= done and is_as_large:
             return True
     return False

@@ -58,7 +58,14 @@ def read_result_file(path: Path, spelling: Spelling, strictly: bool = False) -> 
             check_times(table, findings, {case.sequence for run in runs for case in run.cases})
         is_complete = table.complete
     report_unfinished(numbered if runs else (), about_journal)
-    return ResultFile(path, tuple(runs), tuple(bare), (*findings.folded(), *about_journal.folded()), True, is_complete)
+    return ResultFile(
+        path,
+        tuple(runs),
+        tuple(bare),
+        (*findings.folded(), *about_journal.folded()),
+        True,
+        is_complete,
+    )
 
 
 def _is_as_written(path: Path, runs: Sequence[Run]) -> bool:
@@ -66,7 +73,10 @@ def _is_as_written(path: Path, runs: Sequence[Run]) -> bool:
     cases = runs[0].cases
     if len(runs) > 1 or runs[0].foreign_rows or (cases and cases[-1].sequence != len(cases) - 1):
         return False
-    chunks = ("".join(map(format_row, cases[first : first + _CHUNK])) for first in range(0, len(cases), _CHUNK))
+    chunks = (
+        "".join(map(format_row, cases[first : first + _CHUNK]))
+        for first in range(0, len(cases), _CHUNK)
+    )
     with path.open("rb") as file:
         wanted = (text.encode(errors="replace") for text in chain([HEADER], chunks))
         return all(file.read(len(each)) == each for each in wanted) and not file.read(1)
@@ -86,11 +96,15 @@ def _confirmed(runs: list[Run], table: Table, findings: Findings) -> tuple[list[
         for case in run.cases:
             if same := unclaimed.get(identity(case, table.resolution)):
                 sequence = same.pop().sequence
-                cases.append(case if case.sequence == sequence else replace(case, sequence=sequence))
+                cases.append(
+                    case if case.sequence == sequence else replace(case, sequence=sequence)
+                )
         # A kill can come between a case's line in the journal and its row.
         absent += max(len(run.cases) - len(cases) - (run.exit_status is None), 0)
         confirmed.append(replace(run, cases=tuple(cases)))
-    bare = sorted((row for same in unclaimed.values() for row in same), key=lambda row: row.sequence)
+    bare = sorted(
+        (row for same in unclaimed.values() for row in same), key=lambda row: row.sequence
+    )
     if _is_taking_over(runs[-1], table):
         bare = []
     strangers = abs(len(bare) - sum(run.foreign_rows for run in runs))
@@ -106,7 +120,11 @@ def _confirmed(runs: list[Run], table: Table, findings: Findings) -> tuple[list[
 
 def _is_taking_over(run: Run, table: Table) -> bool:
     """A run that resumes replaces the journal and then the CSV. A kill in between leaves rows that it has dropped."""
-    return bool(run.resumes) and run.exit_status is None and run.id in map(run_id_in, table.run_rows.values())
+    return (
+        bool(run.resumes)
+        and run.exit_status is None
+        and run.id in map(run_id_in, table.run_rows.values())
+    )
 
 
 def _report_runs_without_journal(table: Table, runs: Sequence[Run], findings: Findings) -> None:
@@ -115,7 +133,9 @@ def _report_runs_without_journal(table: Table, runs: Sequence[Run], findings: Fi
     told.update(earlier for run in runs for earlier in run.resumes)
     for line, name in table.run_rows.items():
         if run_id_in(name) not in told:
-            findings.add("error", "bad-run", line, 1, f"{name}, so these rows are not those of a good run")
+            findings.add(
+                "error", "bad-run", line, 1, f"{name}, so these rows are not those of a good run"
+            )
 
 
 def report_unfinished(runs: Sequence[tuple[int, Run]], findings: Findings) -> None:
@@ -137,4 +157,14 @@ def identity(case: Case, resolution: int = 1) -> Hashable:
     start = int(case.start + (case.utc_offset or 0)) // resolution
     name = case.name if case.name.isidentifier() else " ".join(case.name.split())
     devices = case.devices[:1] if case.lists_first_device else case.devices
-    return case.ip, case.env_type, devices, case.stem.strip(), name, case.result, case.seconds, start, case.level
+    return (
+        case.ip,
+        case.env_type,
+        devices,
+        case.stem.strip(),
+        name,
+        case.result,
+        case.seconds,
+        start,
+        case.level,
+    )

@@ -43,7 +43,9 @@ class Timeline:
                 continue
             stays = [stay for case in run.cases for stay in case.stays]
             if own := [stay for stay in stays if stay.end >= run.start]:
-                spans.append((max(min(stay.start for stay in own), run.start), max(stay.end for stay in own)))
+                spans.append(
+                    (max(min(stay.start for stay in own), run.start), max(stay.end for stay in own))
+                )
             # When the earlier calls began and ended is not kept, only when their cases did.
             spans += [(stay.start, stay.end) for stay in stays if stay.end < run.start]
         joined: list[Stretch] = []

@@ -21,7 +21,7 @@ from .csv.table import AmbiguousFile, Spelling
 from .findings import Finding, Findings
 from .journal import lines as journal
 from .journal.reader import read_journal
-from .legs import Paths, walk
+from .load import Paths, walk
 from .records import Run
 from .result_file import describe_unfinished, read_result_file, report_unfinished
 
@@ -63,7 +63,11 @@ def validate(
         for path, named in walk(paths, (".csv", ".tsv", ".json", ".jsonl", ".expected"))
     }
     kinds = {path: kind for path, named in found.values() if (kind := _recognise(path, named))}
-    beside_a_csv = {os.path.realpath(journal.journal_path(path)) for path, kind in kinds.items() if kind == "results"}
+    beside_a_csv = {
+        os.path.realpath(journal.journal_path(path))
+        for path, kind in kinds.items()
+        if kind == "results"
+    }
     if not kinds:
         raise CiResultsError("found no result CSV, journal, golden or summary; check the paths")
     with collector_paused():
@@ -87,12 +91,16 @@ def _recognise(path: Path, named: bool) -> Kind | None:
             return kind or "golden"
         grid.find_header(path)
     except PlacedError as error:
-        is_damaged = isinstance(error, (grid.BadHeader, grid.LostHeader)) and path.suffix.lower() != ".json"
+        is_damaged = (
+            isinstance(error, (grid.BadHeader, grid.LostHeader)) and path.suffix.lower() != ".json"
+        )
         if is_damaged or journal.journal_path(path).exists():
             return "results"
         if not named:
             return None
-        raise CiResultsError(f"{path} is no result CSV, journal, golden or summary ({error.cause})") from error
+        raise CiResultsError(
+            f"{path} is no result CSV, journal, golden or summary ({error.cause})"
+        ) from error
     return "results"
 
 
@@ -140,6 +148,8 @@ def _check_json(path: Path, kind: Kind, findings: Findings) -> None:
     document = JsonFile(path, read_text(path, goldens.MAX_BYTES))
     seen: dict[str, tuple[int, int]] = {}
     for error in Draft202012Validator(load_schema(kind)).iter_errors(document.value):
-        rule = "/".join(map(str, error.absolute_schema_path)) + error.message * (error.validator == "required")
+        rule = "/".join(map(str, error.absolute_schema_path)) + error.message * (
+            error.validator == "required"
+        )
         place = seen.get(rule) or seen.setdefault(rule, document.place(error.absolute_path))
         findings.add("error", rule, *place, f"{error.json_path}: {error.message[:200]}")

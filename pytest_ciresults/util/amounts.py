@@ -9,7 +9,9 @@ from typing import NamedTuple
 _UNITS = {"": 1, "b": 1}
 for _power, _letter in enumerate("kmgt", 1):
     # A bare letter is binary, as in Docker and Slurm.
-    _UNITS.update({f"{_letter}b": 1000**_power, f"{_letter}ib": 1024**_power, f"{_letter}i": 1024**_power})
+    _UNITS.update(
+        {f"{_letter}b": 1000**_power, f"{_letter}ib": 1024**_power, f"{_letter}i": 1024**_power}
+    )
     _UNITS[_letter] = 1024**_power
 
 
@@ -26,7 +28,11 @@ class Amount(NamedTuple):
 def amount(given: object) -> Amount | None:
     """None if it is no amount."""
     if type(given) is int or type(given) is float:
-        return Amount(int(given)) if given == 0 or (1 if type(given) is int else 1024) <= given < 2**59 else None
+        return (
+            Amount(int(given))
+            if given == 0 or (1 if type(given) is int else 1024) <= given < 2**59
+            else None
+        )
     match = (
         re.fullmatch(r"([0-9]{1,18}(?:\.[0-9]+)?) ?([a-z]*|%)", given.strip().lower())
         if isinstance(given, str)

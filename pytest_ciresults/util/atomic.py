@@ -39,7 +39,9 @@ def write_errors(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise CiResultsError(f"cannot write {path}: {error.strerror or error}; give another path") from error
+        raise CiResultsError(
+            f"cannot write {path}: {error.strerror or error}; give another path"
+        ) from error
 
 
 def write_atomically(path: Path, content: bytes) -> None:

@@ -25,7 +25,9 @@ class Compact:
 def quick_maker(frozen: type[_Record]) -> Callable[..., _Record]:
     """Takes all fields in order, and is five times as fast as the class, which needs a call to set each one."""
     record: Any = frozen
-    thawed = make_dataclass("Thawed", [each.name for each in fields(record)], bases=(Compact,), **SLOTS)
+    thawed = make_dataclass(
+        "Thawed", [each.name for each in fields(record)], bases=(Compact,), **SLOTS
+    )
 
     def make(*values: object) -> _Record:
         made: _Record = thawed(*values)

@@ -6,7 +6,7 @@ import resource
 
 from .errors import CiResultsError
 
-OPEN_FILES = 48  # for a process with pytest, a guardian and our files
+OPEN_FILES = 48  # for a process with pytest, a watchdog and our files
 OPEN_FILES_PER_WORKER = 12  # in the main process, for a worker and a fresh process beside it
 
 
@@ -17,5 +17,7 @@ def allow_open_files(workers: int) -> None:
     if soft == resource.RLIM_INFINITY or soft >= needed:
         return
     if hard != resource.RLIM_INFINITY and hard < needed:
-        raise CiResultsError(f"this run needs {needed} open files, and may have {hard}; raise that with `ulimit -n`")
+        raise CiResultsError(
+            f"this run needs {needed} open files, and may have {hard}; raise that with `ulimit -n`"
+        )
     resource.setrlimit(resource.RLIMIT_NOFILE, (needed, hard))

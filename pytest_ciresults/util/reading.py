@@ -30,8 +30,12 @@ _SIGNATURES = {
 class PlacedError(CiResultsError):
     """A fault at a known place in a file."""
 
-    def __init__(self, path: Path, cause: str, line: int | None = None, column: int | None = None) -> None:
-        super().__init__(":".join(str(part) for part in (path, line, column) if part is not None) + f": {cause}")
+    def __init__(
+        self, path: Path, cause: str, line: int | None = None, column: int | None = None
+    ) -> None:
+        super().__init__(
+            ":".join(str(part) for part in (path, line, column) if part is not None) + f": {cause}"
+        )
         self.path, self.cause, self.line, self.column = path, cause, line, column
 
 
@@ -43,17 +47,23 @@ def check_size(path: Path, limit: int) -> None:
     if not path.is_file():
         raise CiResultsError(f"{path}: not a regular file")
     if size > limit:
-        raise CiResultsError(f"{path}: {size // MIB} MiB is over the limit of {limit // MIB} MiB; split the file")
+        raise CiResultsError(
+            f"{path}: {size // MIB} MiB is over the limit of {limit // MIB} MiB; split the file"
+        )
 
 
 def check_encoding(name: str | None) -> None:
     try:
         "a".encode(name or "utf-8")
     except (LookupError, ValueError):
-        raise CiResultsError(f"{name!r} is no encoding; name one such as utf-8, gbk or cp1252") from None
+        raise CiResultsError(
+            f"{name!r} is no encoding; name one such as utf-8, gbk or cp1252"
+        ) from None
 
 
-def read_text(path: Path, limit: int, encoding: str | None = None, warn: Callable[[str], None] | None = None) -> str:
+def read_text(
+    path: Path, limit: int, encoding: str | None = None, warn: Callable[[str], None] | None = None
+) -> str:
     """``warn`` hears of an encoding that had to be guessed. Without it the warning is logged."""
     check_encoding(encoding)
     text, guess = _decoded(path, _read_bytes(path, limit, -1), encoding)
@@ -62,19 +72,25 @@ def read_text(path: Path, limit: int, encoding: str | None = None, warn: Callabl
         if warn:
             warn(f"{warning} pass --encoding")
         else:
-            logging.getLogger("pytest_ciresults").warning("%s: warning: %s save it as UTF-8", path, warning)
+            logging.getLogger("pytest_ciresults").warning(
+                "%s: warning: %s save it as UTF-8", path, warning
+            )
     return text
 
 
 def read_start(path: Path, limit: int, size: int, encoding: str | None = None) -> str:
     """About ``size`` bytes, to tell what kind of file it is."""
     data = _read_bytes(path, limit, size)
-    return _decoded(path, data[: data.rfind(b"\n") + 1 or None] if len(data) == size else data, encoding)[0]
+    return _decoded(
+        path, data[: data.rfind(b"\n") + 1 or None] if len(data) == size else data, encoding
+    )[0]
 
 
 def lines_of_json(path: Path, limit: int) -> Iterator[str]:
     """One at a time. JSON is always in a Unicode encoding."""
-    with path.open(encoding=json.detect_encoding(_read_bytes(path, limit, 4)), errors="replace") as file:
+    with path.open(
+        encoding=json.detect_encoding(_read_bytes(path, limit, 4)), errors="replace"
+    ) as file:
         yield from file
 
 
@@ -100,14 +116,22 @@ def _decoded(path: Path, data: bytes, encoding: str | None) -> tuple[str, str | 
     except UnicodeError as error:
         if encoding:
             line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
-            raise PlacedError(path, f"this line is not {encoding}; mend it, or name another encoding", line) from error
+            raise PlacedError(
+                path, f"this line is not {encoding}; mend it, or name another encoding", line
+            ) from error
     from charset_normalizer import from_bytes
 
     # The threshold lets text through however odd its names are.
     guesses = from_bytes(data, cp_isolation=_GUESSABLE, threshold=10)
-    guess = min(guesses, key=lambda each: min(map(_GUESSABLE.index, each.could_be_from_charset)), default=None)
+    guess = min(
+        guesses,
+        key=lambda each: min(map(_GUESSABLE.index, each.could_be_from_charset)),
+        default=None,
+    )
     if guess is None:
-        raise PlacedError(path, "this is not text in UTF-8, UTF-16, GBK or Windows-1252; save it as UTF-8")
+        raise PlacedError(
+            path, "this is not text in UTF-8, UTF-16, GBK or Windows-1252; save it as UTF-8"
+        )
     return str(guess), guess.encoding
 
 
@@ -124,16 +148,22 @@ class JsonFile:
             cause = f"broken JSON: {error.msg}" if text.strip() else "the file is empty"
             raise PlacedError(path, cause, error.lineno, error.colno) from error
         except RecursionError:
-            raise PlacedError(path, "the JSON is nested far deeper than this format ever is") from None
+            raise PlacedError(
+                path, "the JSON is nested far deeper than this format ever is"
+            ) from None
         except ValueError as error:
             raise PlacedError(path, "a number in it has too many digits") from error
         if self._repeated:
             holder, key = self._repeated
-            raise self.error([*_path_to(holder, self.value), key], f"the key {key!r} appears twice; keep one")
+            raise self.error(
+                [*_path_to(holder, self.value), key], f"the key {key!r} appears twice; keep one"
+            )
 
     def _object(self, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         made = dict(pairs)
-        if len(made) < len(pairs):  # the outermost one is seen last, and nothing can have replaced it
+        if len(made) < len(
+            pairs
+        ):  # the outermost one is seen last, and nothing can have replaced it
             seen: set[str] = set()
             for key, _ in pairs:
                 if key in seen:
@@ -179,7 +209,13 @@ def _path_to(target: object, root: object) -> list[str | int]:
         value, path = pending.pop()
         if value is target:
             return path
-        members = value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
+        members = (
+            value.items()
+            if isinstance(value, dict)
+            else enumerate(value)
+            if isinstance(value, list)
+            else ()
+        )
         pending += [(each, [*path, key]) for key, each in members if isinstance(each, (dict, list))]
     return []
 

@@ -13,10 +13,13 @@ MESSAGE_LIMIT = 4000
 
 # A word of the name must end in one of the first, or be one of the second. TOKENS and TOKENIZERS are neither.
 _SECRET_NAME = re.compile(
-    r"((TOKEN|SECRETS?|PASSWORDS?|PASSWD|PASSPHRASE|CREDENTIALS?)|(^|_)(KEY|APIKEY|AUTH|PASS|PAT))\d*($|_)", re.I
+    r"((TOKEN|SECRETS?|PASSWORDS?|PASSWD|PASSPHRASE|CREDENTIALS?)|(^|_)(KEY|APIKEY|AUTH|PASS|PAT))\d*($|_)",
+    re.I,
 )
 _ABOUT_A_SECRET = re.compile(r"_(LEN|LENGTH|SIZE|COUNT|LIMIT|FILE|PATH|DIR|NAME|TYPE)$", re.I)
-_NUMBER_OR_BOOLEAN = re.compile(r"[-+]?\d{1,12}(\.\d*)?(e[-+]?\d+)?|true|false|enabled|disabled", re.I)
+_NUMBER_OR_BOOLEAN = re.compile(
+    r"[-+]?\d{1,12}(\.\d*)?(e[-+]?\d+)?|true|false|enabled|disabled", re.I
+)
 _SHORTEST_SECRET = 6
 _PASSWORD_IN_URL = re.compile(r"(://[^/\s:@]{0,200}:)[^/\s@]{1,500}@")
 _OPEN_URL = re.compile(r":(/|//[^/\s@]*)?\Z")
@@ -26,13 +29,17 @@ _COLOUR = re.compile(r"(\x1b|\\x1b)\[[0-9;]*m")
 
 def keepable(text: str) -> str:
     """Bounded, and without secrets."""
-    return shorten(masked(storable(_COLOUR.sub("", text)), list(map(storable, secret_values()))), MESSAGE_LIMIT)
+    return shorten(
+        masked(storable(_COLOUR.sub("", text)), list(map(storable, secret_values()))), MESSAGE_LIMIT
+    )
 
 
 def secret_values() -> list[str]:
     """The values of the variables that are named like secrets, also with escapes, the longest first."""
     values = [value for name, value in os.environ.items() if is_secret(name, value)]
-    spellings = {each for value in values for each in (value, repr(value)[1:-1], json.dumps(value)[1:-1])}
+    spellings = {
+        each for value in values for each in (value, repr(value)[1:-1], json.dumps(value)[1:-1])
+    }
     return sorted(spellings, key=len, reverse=True)
 
 
@@ -55,7 +62,12 @@ class Masker:
         for secret in self._secrets:
             text = text.replace(secret, "***")
         open_url = _OPEN_URL.search(text, max(len(text) - 800, 0))
-        cut = min([open_url.start() if open_url else len(text), *(_start_of(each, text) for each in self._secrets)])
+        cut = min(
+            [
+                open_url.start() if open_url else len(text),
+                *(_start_of(each, text) for each in self._secrets),
+            ]
+        )
         self._held = text[cut:]
         return masked(text[:cut], self._secrets).encode("latin-1")
 
@@ -67,11 +79,18 @@ class Masker:
 def _start_of(secret: str, text: str) -> int:
     """Where an end of ``text`` begins that could go on as ``secret``."""
     starts = range(max(len(text) - len(secret) + 1, 0), len(text))
-    return next((start for start in starts if text[start] == secret[0] and secret.startswith(text[start:])), len(text))
+    return next(
+        (start for start in starts if text[start] == secret[0] and secret.startswith(text[start:])),
+        len(text),
+    )
 
 
 def is_secret(name: str, value: str) -> bool:
-    if len(value) < _SHORTEST_SECRET or not _SECRET_NAME.search(name) or _ABOUT_A_SECRET.search(name):
+    if (
+        len(value) < _SHORTEST_SECRET
+        or not _SECRET_NAME.search(name)
+        or _ABOUT_A_SECRET.search(name)
+    ):
         return False
     # A key in base64 can begin with a slash too, so a path must begin with a folder that is there.
     top, _, rest = os.path.expanduser(value).lstrip("/").partition("/")
@@ -83,5 +102,7 @@ def _without(secret: str, text: str) -> str:
     text = text.replace(secret, "***")
     if "..." in text:  # pytest shortens a long value in an assertion to its two ends
         for length in range(min(len(secret) - 1, 120), _SHORTEST_SECRET - 1, -1):
-            text = text.replace(f"{secret[:length]}...", "***...").replace(f"...{secret[-length:]}", "...***")
+            text = text.replace(f"{secret[:length]}...", "***...").replace(
+                f"...{secret[-length:]}", "...***"
+            )
     return text

@@ -50,7 +50,9 @@ def dump_hits(hits: HitSource, path: str | os.PathLike[str]) -> None:
 
 
 def format_hits(hits: Iterable[Hit]) -> str:
-    return json.dumps([{f"watchpoint_hit{n}": as_dict(hit)} for n, hit in enumerate(hits, 1)], indent=4)
+    return json.dumps(
+        [{f"watchpoint_hit{n}": as_dict(hit)} for n, hit in enumerate(hits, 1)], indent=4
+    )
 
 
 def as_dict(hit: Hit) -> dict[str, Any]:
@@ -93,7 +95,9 @@ def _from_text_form(path: Path, text: str) -> list[Hit]:
     try:
         return checked_hits(blocks)
     except BadHit as fault:
-        raise PlacedError(path, describe_fault(fault), lines.get(fault.where, lines[fault.where[:1]])) from None
+        raise PlacedError(
+            path, describe_fault(fault), lines.get(fault.where, lines[fault.where[:1]])
+        ) from None
 
 
 def _literal(text: str) -> object:

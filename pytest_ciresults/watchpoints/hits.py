@@ -86,8 +86,12 @@ class Hit:
     def tells_of_overflow(self) -> bool:
         """Whether the tensor held a NaN or an infinity."""
         has_flag = self.error_code > 0 and self.error_code & (ErrorFlag.NAN | ErrorFlag.INF)
-        has_fired = self.condition in _OVERFLOWS and not (self.error_code or any(each.hit for each in self.parameters))
-        return bool(has_flag or has_fired) or not all(math.isfinite(each.actual_value) for each in self.parameters)
+        has_fired = self.condition in _OVERFLOWS and not (
+            self.error_code or any(each.hit for each in self.parameters)
+        )
+        return bool(has_flag or has_fired) or not all(
+            math.isfinite(each.actual_value) for each in self.parameters
+        )
 
 
 def condition_name(number: int) -> str:

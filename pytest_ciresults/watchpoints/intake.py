@@ -33,7 +33,10 @@ class _Shape:
         self._is_wrapper = re.compile(wrapper + r"\d+").fullmatch
         self._fields = fields
         self._types = tuple(fields.values())
-        self._usual_types = (self._types, tuple(tuple if kind is list else kind for kind in self._types))
+        self._usual_types = (
+            self._types,
+            tuple(tuple if kind is list else kind for kind in self._types),
+        )
         self._items = itemgetter(*fields)
         self._attributes = attrgetter(*(name + "s" * (name == "parameter") for name in fields))
 
@@ -51,7 +54,9 @@ class _Shape:
         is_dict = type(source) is dict
         try:  # the usual case, kept fast for large goldens
             values: tuple[Any, ...] = self._items(source) if is_dict else self._attributes(source)
-            if tuple(map(type, values)) in self._usual_types and (not is_dict or len(source) == len(values)):
+            if tuple(map(type, values)) in self._usual_types and (
+                not is_dict or len(source) == len(values)
+            ):
                 return values
         except (KeyError, AttributeError):
             pass
@@ -60,7 +65,9 @@ class _Shape:
         keys = [self._key_of(name, source) for name in self._fields]
         if isinstance(source, Mapping):
             for key in source.keys() - keys - NOT_STORED:
-                raise BadHit(f"{key!r} is not a field of a {self._noun}, or repeats one; remove it", key)
+                raise BadHit(
+                    f"{key!r} is not a field of a {self._noun}, or repeats one; remove it", key
+                )
         get = source.__getitem__ if isinstance(source, Mapping) else partial(getattr, source)
         return tuple(_as(kind, get(key), key) for key, kind in zip(keys, self._types))
 
@@ -84,30 +91,44 @@ def _as(kind: type, value: Any, key: str) -> Any:
         raise BadHit(f"{key} is too large for a float", key) from None
     if kind in (str, bool, list) and isinstance(value, (list, tuple) if kind is list else kind):
         return value
-    wanted = {str: "text", bool: "true or false", int: "a whole number", float: "a number", list: "a list"}[kind]
+    wanted = {
+        str: "text",
+        bool: "true or false",
+        int: "a whole number",
+        float: "a number",
+        list: "a list",
+    }[kind]
     raise BadHit(f"{key} must be {wanted}, not {reprlib.repr(value)}", key)
 
 
-_PARAMETER = _Shape("parameter", "parameter", name=str, disabled=bool, value=float, hit=bool, actual_value=float)
+_PARAMETER = _Shape(
+    "parameter", "parameter", name=str, disabled=bool, value=float, hit=bool, actual_value=float
+)
 _HIT = _Shape(
     "hit", "watchpoint_hit", name=str, slot=int, condition=int, watchpoint_id=int, parameter=list,
     error_code=int, rank_id=int, root_graph_id=int,
 )  # fmt: skip
 
 
-def _each(sources: Iterable[Any], shape: _Shape, make: Callable[..., Any], *where: Step) -> list[Any]:
+def _each(
+    sources: Iterable[Any], shape: _Shape, make: Callable[..., Any], *where: Step
+) -> list[Any]:
     made: list[Any] = []
     try:
         for source in sources:
             record = shape.build(source, make)
             is_of_a_model = type(source) is Hit and source.step is not None
-            made.append(replace(record, step=source.step, origin=source.origin) if is_of_a_model else record)
+            made.append(
+                replace(record, step=source.step, origin=source.origin) if is_of_a_model else record
+            )
     except BadHit as fault:
         raise BadHit(fault.cause, *where, len(made), *fault.where) from None
     return made
 
 
-def _make_hit(name: str, slot: int, condition: int, watchpoint_id: int, parameters: Any, *rest: Any) -> Hit:
+def _make_hit(
+    name: str, slot: int, condition: int, watchpoint_id: int, parameters: Any, *rest: Any
+) -> Hit:
     checked = tuple(_each(parameters, _PARAMETER, HitParameter, "parameter"))
     return Hit(name, slot, condition, watchpoint_id, checked, *rest)
 
@@ -122,5 +143,8 @@ def checked_hits(sources: Any) -> list[Hit]:
 def describe_fault(fault: BadHit) -> str:
     """Such as ``hit 2, parameter 0: the field 'hit' is missing``, numbered as in a golden."""
     numbers = [step for step in fault.where if isinstance(step, int)]
-    places = [f"{noun} {number + first}" for (noun, first), number in zip((("hit", 1), ("parameter", 0)), numbers)]
+    places = [
+        f"{noun} {number + first}"
+        for (noun, first), number in zip((("hit", 1), ("parameter", 0)), numbers)
+    ]
     return f"{', '.join(places)}: {fault.cause}" if places else fault.cause

@@ -15,9 +15,9 @@ from ..compat.plugins import cancel_pytest_timeout
 from ..compat.pytest import crash_message, run_only_once, skip_reason, tear_down_for, warn
 from ..config.settings import settings_of
 from ..protocol import messages
-from ..protocol.briefing import Briefing, Connection
-from ..protocol.guardian import FAMILY_VARIABLE
 from ..protocol.messages import SHARED_TEARDOWNS
+from ..protocol.watchdog import FAMILY_VARIABLE
+from ..protocol.worker_config import Connection, WorkerConfig
 from ..util.clock import now
 from .catalog import Catalog
 from .fixtures import WORTH_TELLING, FixtureTimer
@@ -34,7 +34,7 @@ _RUN_LEVEL_HOOKS = ("environment", "devices", "device_env", "device_healthy", "c
 _NOTHING = messages.Holding(0, {})
 
 
-def run_cases_here(config: pytest.Config, connection: Connection | Briefing) -> None:
+def run_cases_here(config: pytest.Config, connection: Connection | WorkerConfig) -> None:
     """Register all that this process needs for its part in the run."""
     register, shard = config.pluginmanager.register, settings_of(config).ci_shard
     briefing = connection.briefing if isinstance(connection, Connection) else connection
@@ -132,7 +132,9 @@ class Cases:
             self._link.send(messages.NotCollected(report.nodeid, report.failed, message))
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None, None, None]:
+    def pytest_collection_modifyitems(
+        self, items: list[pytest.Item]
+    ) -> Generator[None, None, None]:
         self._as_collected = list(items)
         return (yield)
 
@@ -141,7 +143,9 @@ class Cases:
     def pytest_collection_finish(self, session: pytest.Session) -> Generator[None, None, None]:
         yield
         config, briefing, items = self._config, self._briefing, session.items
-        if briefing.view == "narrow" and not briefing.only and sys.exc_info()[1]:  # a hook has refused to go on
+        if (
+            briefing.view == "narrow" and not briefing.only and sys.exc_info()[1]
+        ):  # a hook has refused to go on
             return
         for hook, file in sorted(self._run_level_hooks() - self._hooks_in_time):
             warn(
@@ -164,7 +168,9 @@ class Cases:
             collected = messages.Collected(len(items), shard)
         resumed = self._resuming.resumed if self._resuming else None
         unmatched = plans.unmatched(self._as_collected)
-        self._link.send(collected._replace(imports=self._imports(), resumed=resumed, unmatched=unmatched))
+        self._link.send(
+            collected._replace(imports=self._imports(), resumed=resumed, unmatched=unmatched)
+        )
         if self.meter:
             self._link.send(self.meter.first_holding(collected))
         if self._clocks:
@@ -190,7 +196,11 @@ class Cases:
         if os.getpid() != self._pid:  # a fork that has strayed into pytest, as from an import
             os._exit(0)
         plan = self.plans.of(item)
-        if item in self.plans.retried and self._is_used and not (self._briefing.only or plan.refusal):
+        if (
+            item in self.plans.retried
+            and self._is_used
+            and not (self._briefing.only or plan.refusal)
+        ):
             plan = plan._replace(fresh=True)
         self.running, self._plan, self._attempts = item, plan, 0
         self._is_used, self._set_up_here, self._torn_down_for_others = True, set(), []
@@ -201,7 +211,16 @@ class Cases:
         log = self._logs.begin(nodeid) if self._logs and not plan.fresh else ""
         self._link.send(
             messages.Started(
-                case, nodeid, file, line, level, plan.devices, plan.retries, plan.quarantined, log, plan.memory
+                case,
+                nodeid,
+                file,
+                line,
+                level,
+                plan.devices,
+                plan.retries,
+                plan.quarantined,
+                log,
+                plan.memory,
             )
         )
         if self._briefing.is_remote:
@@ -223,7 +242,9 @@ class Cases:
         if self._briefing.shares:
             self._link.send(holding)
         self._hand_back()
-        if self._link.told_to_leave and not self._briefing.asks:  # the only way out of xdist's own loop
+        if (
+            self._link.told_to_leave and not self._briefing.asks
+        ):  # the only way out of xdist's own loop
             item.session.shouldstop = "a worker had to leave its device"
         return handled
 
@@ -233,7 +254,9 @@ class Cases:
         if self._attempts > 1 and self.running and not self._plan.fresh:
             self._link.send(messages.Restarted())
             if self._logs:
-                self._link.send(messages.Logging([self._logs.begin(self._catalog.nodeid(self.running))]))
+                self._link.send(
+                    messages.Logging([self._logs.begin(self._catalog.nodeid(self.running))])
+                )
             if self._clocks:
                 self._clocks.begin_attempt(self._plan.timeout)
 
@@ -278,17 +301,27 @@ class Cases:
     # ---- A case that needs a process of its own ----
 
     @pytest.hookimpl(tryfirst=True, specname="pytest_runtest_protocol")
-    def pytest_runtest_protocol_elsewhere(self, item: pytest.Item, nextitem: pytest.Item | None) -> bool | None:
+    def pytest_runtest_protocol_elsewhere(
+        self, item: pytest.Item, nextitem: pytest.Item | None
+    ) -> bool | None:
         if not self._plan.fresh:
             # A rank that went on to a second attempt would be alone there, and retries must not multiply.
             return (
-                run_only_once(item, nextitem) if self._briefing.rank is not None or item in self.plans.retried else None
+                run_only_once(item, nextitem)
+                if self._briefing.rank is not None or item in self.plans.retried
+                else None
             )
         cancel_pytest_timeout(item)  # the fresh process keeps that time itself
         environment = {**dict.fromkeys(os.environ), **(self._environment or {})}
-        address = self.plans.address(item)._replace(is_alone=self.meter is None or self.meter.is_alone)
-        environment.pop(FAMILY_VARIABLE, None)  # or our guardian would take that process's guardian for one of ours
-        self._link.send(messages.RunFresh(address, environment, str(self._config.invocation_params.dir)))
+        address = self.plans.address(item)._replace(
+            is_alone=self.meter is None or self.meter.is_alone
+        )
+        environment.pop(
+            FAMILY_VARIABLE, None
+        )  # or our watchdog would take that process's watchdog for one of ours
+        self._link.send(
+            messages.RunFresh(address, environment, str(self._config.invocation_params.dir))
+        )
         with self.waiting():
             while not isinstance(answer := self._link.receive(), messages.FreshEnded):
                 pass  # `Leave` takes effect after this case

@@ -16,8 +16,8 @@ from ..config.markers import Needs, levels_of, needs_of
 from ..config.settings import settings_of
 from ..devices.launchers import MOST_RANKS
 from ..planning.jobs import ALL_DEVICES, Fixture, Job
-from ..protocol.briefing import Address, Briefing
 from ..protocol.messages import Collected
+from ..protocol.worker_config import Address, WorkerConfig
 from ..results.records import Shard
 from .fixtures import shared_fixtures
 from .plans import is_isolated, timeout_of
@@ -42,7 +42,9 @@ class Catalog:
             needs = self.needs.get(item, Needs())
             # A condition may come out otherwise with other devices, or in a rank.
             has_own_view = needs.ranks or needs.devices not in (None, 0, 1)
-            if item.get_closest_marker("skip") or (self.is_isolated(item) and not has_own_view and _is_skipped(item)):
+            if item.get_closest_marker("skip") or (
+                self.is_isolated(item) and not has_own_view and _is_skipped(item)
+            ):
                 self.needs[item] = Needs(isolate=False, group=needs.group)
 
     def nodeid(self, item: pytest.Item) -> str:
@@ -87,20 +89,31 @@ class Catalog:
 
         @cache
         def job(module: str, group: str | None, chain: str | None, devices: int, *more: Any) -> Job:
-            group = f"chain {chain}" if chain and devices else group  # it leaves its file for a fresh process
+            group = (
+                f"chain {chain}" if chain and devices else group
+            )  # it leaves its file for a fresh process
             return Job(module, None, group, devices, *more)._replace(
                 shares_process=chain is not None, is_isolated=isolates
             )
 
         groups, chains, ranks = order.groups.get, order.chains.get, order.ranks.get
         jobs = [
-            job(item.nodeid.partition("::")[0], groups(item), chains(item), widths.get(item, 0), own, ranks(item, 0))
+            job(
+                item.nodeid.partition("::")[0],
+                groups(item),
+                chains(item),
+                widths.get(item, 0),
+                own,
+                ranks(item, 0),
+            )
             for item, own in zip(self._items, used)
         ]
         for item, needs in self.needs.items():
             case = self.positions[item]
             jobs[case] = jobs[case]._replace(
-                needs_device=needs.devices != 0, is_isolated=self.is_isolated(item), memory=needs.memory
+                needs_device=needs.devices != 0,
+                is_isolated=self.is_isolated(item),
+                memory=needs.memory,
             )
         for item, stage in order.stages.items():
             case = self.positions[item]
@@ -123,34 +136,44 @@ class Catalog:
             if order.dependent.intersection(cases) and any(map(self.is_isolated, cases)):
                 asked.add(1)
             if any(asked):
-                widths.update(dict.fromkeys(cases, ALL_DEVICES if ALL_DEVICES in asked else max(asked)))
+                widths.update(
+                    dict.fromkeys(cases, ALL_DEVICES if ALL_DEVICES in asked else max(asked))
+                )
         return widths
 
     def for_planner(
         self,
-        briefing: Briefing,
+        briefing: WorkerConfig,
         shard: Shard | None,
         as_collected: Sequence[pytest.Item],
         address: Callable[[pytest.Item], Address],
     ) -> Collected:
         items, order = self._items, self.order(briefing.unit)
         (jobs, fixtures), notices = self.jobs(order), list(order.notices)
-        if items != as_collected and not (order.ranks or notices or any(each.key.endswith("]") for each in fixtures)):
+        if items != as_collected and not (
+            order.ranks or notices or any(each.key.endswith("]") for each in fixtures)
+        ):
             # pytest itself sorts for --ff, --nf and fixtures with parameters. Other reasons we cannot know.
             left = {item for item in items if item not in order.groups}
-            if [item for item in as_collected if item in left] != [item for item in items if item in left]:
+            if [item for item in as_collected if item in left] != [
+                item for item in items if item in left
+            ]:
                 notices.append(
                     "a plugin has changed the order of the cases; to keep it within each file, pass --dist=loadfile"
                 )
         # A pinned worker's addresses would not be used, as a case that leaves it gets the all-devices collection's.
         may_leave = briefing.doubts_skips and not briefing.collects_for_itself
-        wanted = (case for case, job in enumerate(jobs) if may_leave or job.devices or job.is_isolated)
+        wanted = (
+            case for case, job in enumerate(jobs) if may_leave or job.devices or job.is_isolated
+        )
         verdicts = map(verdict_of_marks, items) if briefing.doubts_skips else ()
         marks = {case: verdict for case, verdict in enumerate(verdicts) if verdict}
         collected = Collected(
             len(items),
             shard,
-            list(map(self.nodeid, items)) if self._has_group_suffixes else [item.nodeid for item in items],
+            list(map(self.nodeid, items))
+            if self._has_group_suffixes
+            else [item.nodeid for item in items],
             jobs,
             fixtures,
             {case: address(items[case]) for case in wanted},

@@ -1,4 +1,4 @@
-"""Telling the guardian which state this worker is in, and how long it may stay there."""
+"""Telling the watchdog which state this worker is in, and how long it may stay there."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from ..protocol.guardian import Activity, Alive, Enter, Guard
+from ..protocol.watchdog import Activity, Alive, Enter, Guard
 from ..util.clock import now
 
 GRACE = 5.0  # for hooks between cases, on top of the time limit of a case
@@ -53,7 +53,11 @@ class Clocks:
     @contextmanager
     def waiting(self) -> Iterator[None]:
         """Stop the clock of the current state for a while."""
-        state, limit, left = self._state, self._limit, self._deadline and max(self._deadline - now(), 0.001)
+        state, limit, left = (
+            self._state,
+            self._limit,
+            self._deadline and max(self._deadline - now(), 0.001),
+        )
         self._leave_case("waiting")
         try:
             yield
@@ -61,7 +65,7 @@ class Clocks:
             self._enter(state, left, limit)
 
     def _leave_case(self, state: Activity) -> None:
-        """The guardian is told before we look at the time. So if we are in time, it has not begun to kill us."""
+        """The watchdog is told before we look at the time. So if we are in time, it has not begun to kill us."""
         was, limit, deadline = self._state, self._limit, self._deadline
         self._enter(state, self._between, self._between)
         if was == "in a case" and deadline and now() > deadline:
@@ -75,4 +79,4 @@ class Clocks:
     def _await_death(self, limit: float) -> None:
         self._enter("in a case", 0.001, limit)
         threading.Event().wait(30)
-        os._exit(1)  # the guardian is gone
+        os._exit(1)  # the watchdog is gone

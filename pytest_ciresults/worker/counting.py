@@ -21,7 +21,9 @@ def counts_in_parameters(items: Sequence[pytest.Item]) -> dict[int, int]:
     found = {}
     for case, item in enumerate(items):
         if isinstance(item, pytest.Function) and hasattr(item, "callspec"):
-            found[case] = hash(tuple(islice(_counts_in(item.callspec.params, depth=4), MOST_COUNTS)))
+            found[case] = hash(
+                tuple(islice(_counts_in(item.callspec.params, depth=4), MOST_COUNTS))
+            )
     return found
 
 
@@ -64,6 +66,9 @@ def _with_a_lone_parameter(items: Sequence[pytest.Item]) -> set[pytest.Item]:
     lone: set[pytest.Item] = set()
     for cases in cases_of.values():
         first = cases[0].callspec.params
-        if any(all(case.callspec.params.get(name) is value for case in cases) for name, value in first.items()):
+        if any(
+            all(case.callspec.params.get(name) is value for case in cases)
+            for name, value in first.items()
+        ):
             lone.update(cases)
     return lone

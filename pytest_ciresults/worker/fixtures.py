@@ -31,7 +31,10 @@ def shared_fixtures(items: Sequence[pytest.Item]) -> tuple[list[tuple[int, ...]]
             parent, scopes = item.parent, {"", *(node.nodeid for node in item.iter_parents())}
             alive = {name: entry for name, entry in alive.items() if entry[1] in scopes}
         if (own := fixture_definitions(item)) is not definitions:
-            definitions, shared = own, [each[-1] for each in own.values() if each and each[-1].scope != "function"]
+            definitions, shared = (
+                own,
+                [each[-1] for each in own.values() if each and each[-1].scope != "function"],
+            )
         positions = []
         for definition in shared:
             if (scope := _scope_node(item, definition)) is None:
@@ -46,7 +49,11 @@ def shared_fixtures(items: Sequence[pytest.Item]) -> tuple[list[tuple[int, ...]]
 
 
 def _name(definition: pytest.FixtureDef[Any]) -> str:
-    return _GENERATED.sub(r"\1", definition.argname) if definition.argname[0] == "_" else definition.argname
+    return (
+        _GENERATED.sub(r"\1", definition.argname)
+        if definition.argname[0] == "_"
+        else definition.argname
+    )
 
 
 def _scope_node(item: pytest.Item, definition: pytest.FixtureDef[Any]) -> str | None:
@@ -56,7 +63,11 @@ def _scope_node(item: pytest.Item, definition: pytest.FixtureDef[Any]) -> str | 
     if definition.scope == "package":
         packages = (node.nodeid for node in item.iter_parents() if isinstance(node, pytest.Package))
         return definition.baseid if definition.baseid in packages else ""
-    node = item.getparent(pytest.Class) if definition.scope == "class" else item.getparent(pytest.Module)
+    node = (
+        item.getparent(pytest.Class)
+        if definition.scope == "class"
+        else item.getparent(pytest.Module)
+    )
     return node.nodeid if node else None
 
 
@@ -82,14 +93,18 @@ def _parameters(item: Any, definition: pytest.FixtureDef[Any], seen: set[str]) -
 class FixtureTimer:
     """pytest charges a shared fixture to whichever case came first or last. This tells its time apart."""
 
-    def __init__(self, running: Callable[[], pytest.Item | None], tell: Callable[[FixtureTimed], None]) -> None:
+    def __init__(
+        self, running: Callable[[], pytest.Item | None], tell: Callable[[FixtureTimed], None]
+    ) -> None:
         self._running = running
         self._tell = tell
         self._inner_seconds: list[float] = []
         self._teardowns: dict[object, tuple[str, float]] = {}
 
     @pytest.hookimpl(wrapper=True)
-    def pytest_fixture_setup(self, fixturedef: pytest.FixtureDef[Any]) -> Generator[None, object, object]:
+    def pytest_fixture_setup(
+        self, fixturedef: pytest.FixtureDef[Any]
+    ) -> Generator[None, object, object]:
         item = self._running() if fixturedef.scope != "function" else None
         scope = _scope_node(item, fixturedef) if item else None
         if item is None or scope is None:
@@ -100,7 +115,9 @@ class FixtureTimer:
             return (yield)
         finally:
             seconds = now() - began
-            self._tell(FixtureTimed(key, fixturedef.scope, "setup", seconds - self._inner_seconds.pop()))
+            self._tell(
+                FixtureTimed(key, fixturedef.scope, "setup", seconds - self._inner_seconds.pop())
+            )
             if self._inner_seconds:
                 self._inner_seconds[-1] += seconds
             # Finalizers run last in, first out, so this one marks the start of the teardown.

@@ -12,9 +12,9 @@ from pathlib import Path
 import pytest
 
 from ..compat.pytest import read_capture_with, warn
-from ..guardian.guards import Scribe
-from ..protocol.guardian import REPORT_BYTES, Drain, KeepLog
+from ..protocol.watchdog import REPORT_BYTES, Drain, KeepLog
 from ..recording.execution import has_failed
+from ..watchdog.guards import Scribe
 
 LONGEST_NAME = 150
 
@@ -23,12 +23,19 @@ _UNSAFE = re.compile(r"[^A-Za-z0-9_.]+")
 
 
 class Logs:
-    def __init__(self, config: pytest.Config, folder: Path, keeps_all: bool, rank: int | None) -> None:
+    def __init__(
+        self, config: pytest.Config, folder: Path, keeps_all: bool, rank: int | None
+    ) -> None:
         self._config = config
         self._folder = str(folder)
-        self._keeps_all = keeps_all or rank is not None  # only the controller knows how the other ranks did
+        self._keeps_all = (
+            keeps_all or rank is not None
+        )  # only the controller knows how the other ranks did
         self._epilogue = ""
-        self._token, self._count = os.urandom(4).hex() if rank is None else f"rank{rank}.{os.urandom(4).hex()}", 0
+        self._token, self._count = (
+            os.urandom(4).hex() if rank is None else f"rank{rank}.{os.urandom(4).hex()}",
+            0,
+        )
         self._scribe: Scribe | None = None
         self._reports: list[pytest.TestReport] | None = None
         """Those of the attempt under way."""
@@ -60,13 +67,20 @@ class Logs:
             self._scribe.post()
             return
         # pytest keeps what goes through `logging` apart from the output. The last report has it of every phase.
-        parts = [each for report in reports[-1:] for each in report.sections if each[0].startswith("Captured log")]
+        parts = [
+            each
+            for report in reports[-1:]
+            for each in report.sections
+            if each[0].startswith("Captured log")
+        ]
         parts += [(f"Failed in {report.when}", report.longreprtext) for report in failures]
         self._ask(KeepLog("".join(f"\n---- {title} ----\n{text}\n" for title, text in parts)))
 
     def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
         """Where the case was when the run ended it, as at the deadline."""
-        frames = [each for each in traceback.extract_tb(excinfo.tb) if not _PLUMBING.search(each.filename)]
+        frames = [
+            each for each in traceback.extract_tb(excinfo.tb) if not _PLUMBING.search(each.filename)
+        ]
         self._epilogue = f"\n---- Interrupted ----\n{''.join(traceback.format_list(frames))}"
 
     def pytest_sessionfinish(self) -> None:
@@ -81,7 +95,10 @@ class Logs:
         trouble = self._scribe.ask(message)
         if trouble != "" and not self._has_warned:
             self._has_warned = True
-            warn(self._config, f"the logs in {self._folder} are incomplete: {trouble or 'their writer is gone'}")
+            warn(
+                self._config,
+                f"the logs in {self._folder} are incomplete: {trouble or 'their writer is gone'}",
+            )
         return trouble is not None
 
     def _take_output(self, stream: int, fd: int) -> str:

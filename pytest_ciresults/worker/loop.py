@@ -16,8 +16,8 @@ import pytest
 from ..compat.plugins import cancel_pytest_timeout
 from ..compat.pytest import has_fixtures_up, late_nextitem, tear_down_for, warn
 from ..compat.xdist import announce_case, interactor_of
-from ..protocol.briefing import Connection
 from ..protocol.messages import Ask, RunCases
+from ..protocol.worker_config import Connection
 from .cases import Cases
 
 _TEARDOWN_ERRORS = (Exception, pytest.fail.Exception, pytest.skip.Exception)
@@ -35,7 +35,10 @@ class AskingLoop:
         self._tells_failures = connection.briefing.tells_failures
         self._is_paused = False
         """Set for the rest of a teardown, if no case fits on the device yet."""
-        self._shares, self._is_alone = connection.briefing.shares and not connection.briefing.only, False
+        self._shares, self._is_alone = (
+            connection.briefing.shares and not connection.briefing.only,
+            False,
+        )
         self._is_rank = connection.briefing.rank is not None
         self._is_narrow = connection.briefing.collects_for_itself and not connection.briefing.only
         self._last: pytest.Item | None = None
@@ -54,17 +57,26 @@ class AskingLoop:
             config.pluginmanager.register(_FailureWatch(self))
         interactor, protocol = interactor_of(config), config.hook.pytest_runtest_protocol
         with self._cases.waiting():
-            threading.Event().wait(vars(config)["workerinput"].get("rampdelay", 0))  # xdist's --ramp
+            threading.Event().wait(
+                vars(config)["workerinput"].get("rampdelay", 0)
+            )  # xdist's --ramp
         with late_nextitem(config, self._expected_item):
-            while not (session.shouldfail or session.shouldstop) and (case := self._claim()) is not None:
+            while (
+                not (session.shouldfail or session.shouldstop)
+                and (case := self._claim()) is not None
+            ):
                 self._claimed = None
                 announce_case(interactor, case)
                 if self._cases.meter and self._shares:
                     self._cases.meter.is_alone = self._is_alone
                 # Until its teardown, any item will do as the next.
                 self._last = self._items[case]
-                protocol(item=self._last, nextitem=self._items[self._batch[0] if self._batch else case])
-                if self._shares and self._cases.meter and self._cases.meter.has_grown:  # the planner did not know that
+                protocol(
+                    item=self._last, nextitem=self._items[self._batch[0] if self._batch else case]
+                )
+                if (
+                    self._shares and self._cases.meter and self._cases.meter.has_grown
+                ):  # the planner did not know that
                     self._batch.clear()
                     self._claimed = None
         self._tear_down_the_rest()
@@ -73,10 +85,17 @@ class AskingLoop:
     def _tear_down_the_rest(self) -> None:
         """A worker that was sent away while it waited. pytest would do this later, and tell nobody of an error."""
         if (item := self._last) and has_fixtures_up(item):
-            call = pytest.CallInfo.from_call(lambda: tear_down_for(item, None), "teardown", reraise=KeyboardInterrupt)
+            call = pytest.CallInfo.from_call(
+                lambda: tear_down_for(item, None), "teardown", reraise=KeyboardInterrupt
+            )
             if call.excinfo:
-                item.ihook.pytest_runtest_logreport(report=pytest.TestReport.from_item_and_call(item, call))
-                warn(item.config, f"a session fixture failed in its teardown: {call.excinfo.exconly()}")
+                item.ihook.pytest_runtest_logreport(
+                    report=pytest.TestReport.from_item_and_call(item, call)
+                )
+                warn(
+                    item.config,
+                    f"a session fixture failed in its teardown: {call.excinfo.exconly()}",
+                )
 
     def _expected(self, can_wait: bool = False) -> int | None:
         """The case that comes next, unless the controller takes it back first."""
@@ -84,7 +103,11 @@ class AskingLoop:
         if failed:
             self._batch.clear()
             self._claimed = None
-        if self._claimed is None and not self._batch and (failed or not (self._link.told_to_leave or self._is_paused)):
+        if (
+            self._claimed is None
+            and not self._batch
+            and (failed or not (self._link.told_to_leave or self._is_paused))
+        ):
             self._ask(failed, can_wait)
         if self._link.told_to_leave:
             return None
@@ -113,7 +136,9 @@ class AskingLoop:
     def _farthest_from(self, item: pytest.Item) -> pytest.Item | None:
         """A next case for which pytest keeps the session's fixtures, and as few others as possible."""
         ends = [each for each in (self._items[0], self._items[-1]) if each is not item]
-        return min(ends, key=lambda each: len(set(each.listchain()) & set(item.listchain())), default=None)
+        return min(
+            ends, key=lambda each: len(set(each.listchain()) & set(item.listchain())), default=None
+        )
 
     def _try_claim(self) -> bool:
         if self._claimed is None and self._batch and not self._link.told_to_leave:
@@ -175,5 +200,7 @@ class _FailureWatch:
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
-        self._loop.failed |= report.failed and report.when != "teardown"  # the loop sees those itself
+        self._loop.failed |= (
+            report.failed and report.when != "teardown"
+        )  # the loop sees those itself
         return report

@@ -15,8 +15,8 @@ import pytest
 
 from ..compat.pytest import warn
 from ..devices.memory import NvidiaDevice, family_of, resident, take_resident_peak
-from ..protocol.briefing import Briefing
 from ..protocol.messages import Collected, FixtureTimed, Holding
+from ..protocol.worker_config import WorkerConfig
 
 MIB = 2**20
 SHORTEST_PAUSE = 0.05  # seconds between two samples
@@ -37,16 +37,20 @@ class MemoryMeter:
     again. So a later case's peak includes it, and is unknown where that is a large part of the figure.
     """
 
-    def __init__(self, config: pytest.Config, briefing: Briefing) -> None:
+    def __init__(self, config: pytest.Config, briefing: WorkerConfig) -> None:
         assert briefing.host
         self._config, self._devices, pool = config, list(briefing.devices), briefing.host.pool
         self._hook = config.hook.pytest_ciresults_memory_used
         self._is_resident = pool.platform == "cpu" and not self._hook.get_hookimpls()
-        self._cards = [NvidiaDevice(pool, each) for each in self._devices] if pool.platform == "cuda" else []
+        self._cards = (
+            [NvidiaDevice(pool, each) for each in self._devices] if pool.platform == "cuda" else []
+        )
         self._free_at_first: list[int | None] = [None] * len(self._cards)
         """What each card would have free without this process, as of the start of a case that has it to itself."""
         self._pid = os.getpid()
-        self.is_alone = all(each.is_alone for each in briefing.only) and not (briefing.shares and not briefing.only)
+        self.is_alone = all(each.is_alone for each in briefing.only) and not (
+            briefing.shares and not briefing.only
+        )
         """Whether no other case runs on the device."""
         self._collected = Collected(0, None)
         self._lock = threading.Lock()
@@ -71,15 +75,22 @@ class MemoryMeter:
         pids = family_of(self._pid)
         if self._hook.get_hookimpls() and not self._is_broken:
             try:
-                if (used := self._hook(config=self._config, devices=self._devices, pids=pids)) is not None:
+                if (
+                    used := self._hook(config=self._config, devices=self._devices, pids=pids)
+                ) is not None:
                     return int(used)
             except Exception as error:
                 self._is_broken = True
-                warn(self._config, f"memory is no longer measured, as pytest_ciresults_memory_used raised {error!r}")
+                warn(
+                    self._config,
+                    f"memory is no longer measured, as pytest_ciresults_memory_used raised {error!r}",
+                )
         if self._is_resident:
             return resident(pids)
         figures = [self._used_on(number, pids) for number in range(len(self._cards))]
-        return None if None in figures else max(filter(None, figures), default=0 if figures else None)
+        return (
+            None if None in figures else max(filter(None, figures), default=0 if figures else None)
+        )
 
     def _used_on(self, number: int, pids: list[int]) -> int | None:
         card, before = self._cards[number], self._free_at_first[number]
@@ -92,7 +103,9 @@ class MemoryMeter:
         pause, seconds = threading.Event(), SHORTEST_PAUSE
         while not pause.wait(seconds):
             began = thread_time()
-            with suppress(Exception):  # a test may have replaced something that the vendor's library needs
+            with suppress(
+                Exception
+            ):  # a test may have replaced something that the vendor's library needs
                 self._note_peak()
             seconds = max(SHORTEST_PAUSE, PAUSE_PER_COST * (thread_time() - began))
 
@@ -108,7 +121,11 @@ class MemoryMeter:
 
     def begin(self, case: int, nodeid: str) -> None:
         jobs, fixtures = self._collected.jobs, self._collected.fixtures
-        own = {fixtures[each].key for each in jobs[case].fixtures} if jobs else self._kept.keys() - {""}
+        own = (
+            {fixtures[each].key for each in jobs[case].fixtures}
+            if jobs
+            else self._kept.keys() - {""}
+        )
         self._foreign = sum(size for key, size in self._kept.items() if key and key not in own)
         # What another parameter of the same test has left may be a cache, which this one uses too.
         self._function = nodeid.partition("[")[0]
@@ -133,7 +150,9 @@ class MemoryMeter:
         try:
             return (yield)
         finally:
-            if not self._is_resident and os.getpid() == self._pid:  # in a fork, the lock may be held for ever
+            if (
+                not self._is_resident and os.getpid() == self._pid
+            ):  # in a fork, the lock may be held for ever
                 self._note_peak()
 
     def end(self) -> tuple[int | None, Holding]:
@@ -179,7 +198,12 @@ def _empty_device_caches() -> None:
 
 def _free_what_nobody_uses() -> None:
     """It takes a tenth of a second with a framework loaded, so only a case that has left much pays for it."""
-    for name in ("last_exc", "last_type", "last_value", "last_traceback"):  # pytest keeps a failure's frames here
+    for name in (
+        "last_exc",
+        "last_type",
+        "last_value",
+        "last_traceback",
+    ):  # pytest keeps a failure's frames here
         vars(sys).pop(name, None)
     gc.collect()
     _empty_device_caches()

@@ -14,7 +14,9 @@ import pytest
 
 from ..config.markers import Needs, with_markers
 
-_ORDER_MARKS = frozenset({"order", "run"})  # pytest-order's, and that of its forerunner pytest-ordering
+_ORDER_MARKS = frozenset(
+    {"order", "run"}
+)  # pytest-order's, and that of its forerunner pytest-ordering
 
 
 class Order(NamedTuple):
@@ -32,7 +34,10 @@ class Order(NamedTuple):
 
 
 def order_of(
-    config: pytest.Config, items: Sequence[pytest.Item], needs: Mapping[pytest.Item, Needs], unit: str | None
+    config: pytest.Config,
+    items: Sequence[pytest.Item],
+    needs: Mapping[pytest.Item, Needs],
+    unit: str | None,
 ) -> Order:
     """``unit`` is the ``--dist`` mode that says what to keep together."""
     ties, chains, notices, has = _Ties(), _Ties(), [], config.pluginmanager.has_plugin
@@ -43,13 +48,21 @@ def order_of(
         # A case that asks for a process of its own shares nothing with its file's, and must not run beside that.
         for item in (item for item in items if not needs.get(item, Needs()).isolate):
             ties.join(item, ("unit", item.path if unit == "loadfile" else item.parent))
-    if any(config.getoption(name, False) for name in ("stepwise", "stepwise_skip", "stepwise_reset")):
+    if any(
+        config.getoption(name, False) for name in ("stepwise", "stepwise_skip", "stepwise_reset")
+    ):
         notices.append("--sw goes through the cases one by one, so only one worker runs them")
         for item in items:
             chains.join(item, "stepwise")
-    if (has("pytest_order") or has("pytest_ordering")) and _tie_by_order_marks(config, items, chains):
-        notices.append("cases with an order mark run in that order in one worker, but other cases run beside them")
-    dependent = frozenset(_tie_by_dependencies(items, chains) if items and has("dependency") else ())
+    if (has("pytest_order") or has("pytest_ordering")) and _tie_by_order_marks(
+        config, items, chains
+    ):
+        notices.append(
+            "cases with an order mark run in that order in one worker, but other cases run beside them"
+        )
+    dependent = frozenset(
+        _tie_by_dependencies(items, chains) if items and has("dependency") else ()
+    )
     chained = chains.groups()
     if ranked := [item for item in chained if needs.get(item, Needs()).ranks]:
         # Ranks share no process with other cases. Where a verdict depends on that, `plan_for` refuses the case.
@@ -102,7 +115,9 @@ def _tie_by_order_marks(config: pytest.Config, items: Sequence[pytest.Item], tie
             if mark.args or mark.kwargs.keys() & {"index", "order"}:
                 has_positions = True
                 ties.join(item, ("order", {"module": item.path, "class": item.parent}.get(scope)))
-            for label in (each for side in ("before", "after") for each in _as_list(mark.kwargs.get(side))):
+            for label in (
+                each for side in ("before", "after") for each in _as_list(mark.kwargs.get(side))
+            ):
                 names = names or _Names(items)
                 for other in names.find(label, item):
                     ties.join(item, other)
@@ -111,7 +126,9 @@ def _tie_by_order_marks(config: pytest.Config, items: Sequence[pytest.Item], tie
 
 def _tie_by_dependencies(items: Sequence[pytest.Item], ties: _Ties) -> Iterator[pytest.Item]:
     """Yields the cases that may depend on others."""
-    marked = [(item, mark) for item in with_markers(items) for mark in item.iter_markers("dependency")]
+    marked = [
+        (item, mark) for item in with_markers(items) for mark in item.iter_markers("dependency")
+    ]
     names, accounted_for = _Names(items if marked else ()), set()
     for item, mark in marked:
         for label in _as_list(mark.kwargs.get("depends")):
@@ -133,7 +150,10 @@ def _files_that_import_plugin(items: Sequence[pytest.Item]) -> Iterator[Path]:
     functions = [item for item in items if isinstance(item, pytest.Function)]
     plugin = sys.modules["pytest_dependency"]
     for path, module in {item.path: item.module for item in functions}.items():
-        if any(each is plugin or each is plugin.depends for each in getattr(module, "__dict__", {}).values()):
+        if any(
+            each is plugin or each is plugin.depends
+            for each in getattr(module, "__dict__", {}).values()
+        ):
             yield path
     for item in functions:
         code = getattr(inspect.unwrap(item.function), "__code__", None)
@@ -142,7 +162,13 @@ def _files_that_import_plugin(items: Sequence[pytest.Item]) -> Iterator[Path]:
 
 
 def _as_list(labels: object) -> list[str]:
-    return [] if not labels else list(map(str, labels)) if isinstance(labels, (list, tuple, set)) else [str(labels)]
+    return (
+        []
+        if not labels
+        else list(map(str, labels))
+        if isinstance(labels, (list, tuple, set))
+        else [str(labels)]
+    )
 
 
 class _Names:
@@ -151,10 +177,17 @@ class _Names:
     def __init__(self, items: Sequence[pytest.Item]) -> None:
         self._by_name: defaultdict[str, list[pytest.Item]] = defaultdict(list)
         for item in items:
-            names = {str(mark.kwargs["name"]) for mark in item.iter_markers("dependency") if "name" in mark.kwargs}
+            names = {
+                str(mark.kwargs["name"])
+                for mark in item.iter_markers("dependency")
+                if "name" in mark.kwargs
+            }
             plain = item.nodeid.partition("[")[0]
             for whole in (item.nodeid, plain, plain.rpartition("::")[0]):
-                names.update(whole[start.end() :] for start in re.finditer(r"^|/|::", whole.partition("[")[0]))
+                names.update(
+                    whole[start.end() :]
+                    for start in re.finditer(r"^|/|::", whole.partition("[")[0])
+                )
             for name in names:
                 self._by_name[name].append(item)
 
@@ -166,7 +199,9 @@ class _Names:
 
 def _ranks(config: pytest.Config, items: Sequence[pytest.Item]) -> dict[pytest.Item, int]:
     """``--ff`` and ``--nf`` have sorted the items. A rank begins wherever their reason for the order changes."""
-    failed_first, new_first = (config.getoption(name, False) for name in ("failedfirst", "newfirst"))
+    failed_first, new_first = (
+        config.getoption(name, False) for name in ("failedfirst", "newfirst")
+    )
     if not (failed_first or new_first) or not hasattr(config, "cache"):
         return {}
     failed = config.cache.get("cache/lastfailed", {}) if failed_first else {}

@@ -15,14 +15,14 @@ from ..devices.launchers import rank_of
 from ..devices.pool import detect_platform
 from ..devices.survey import survey
 from ..devices.visibility import device_of_rank, single_inherited_device
-from ..protocol.briefing import Briefing
 from ..protocol.messages import Placed
+from ..protocol.worker_config import WorkerConfig
 from ..results.records import NO_DEVICE
 from ..util.errors import CiResultsError
 from ..util.text import storable
 
 _KEY = pytest.StashKey[Placed]()
-_BRIEFING = pytest.StashKey[Briefing]()
+_BRIEFING = pytest.StashKey[WorkerConfig]()
 
 
 def placement_of(config: pytest.Config) -> Placed:
@@ -30,14 +30,21 @@ def placement_of(config: pytest.Config) -> Placed:
     if _KEY not in config.stash:
         slot = re.sub(r"\D", "", getattr(config, "workerinput", {}).get("workerid", "")) or "0"
         host = survey(None, settings_of(config).ci_platform, pin=False)
-        place(config, Briefing({}, host, int(slot), launched=rank_of(os.environ, in_own_test=True)))
+        place(
+            config,
+            WorkerConfig({}, host, int(slot), launched=rank_of(os.environ, in_own_test=True)),
+        )
     return config.stash[_KEY]
 
 
 def assignment(config: pytest.Config) -> Iterator[CiDevice]:
     """The value of ``ci_device``, for as long as its port is reserved."""
     placed, briefing = placement_of(config), config.stash[_BRIEFING]
-    rank = briefing.launched.number if briefing.launched and briefing.rank is None else briefing.rank or 0
+    rank = (
+        briefing.launched.number
+        if briefing.launched and briefing.rank is None
+        else briefing.rank or 0
+    )
     reserved = () if briefing.port else ports.reserve(1)
     try:
         yield CiDevice(placed.devices, placed.platform, briefing.port or reserved[0], rank)
@@ -45,7 +52,7 @@ def assignment(config: pytest.Config) -> Iterator[CiDevice]:
         ports.release(reserved)
 
 
-def place(config: pytest.Config, briefing: Briefing) -> Placed:
+def place(config: pytest.Config, briefing: WorkerConfig) -> Placed:
     assert briefing.host
     settings, host, config.stash[_BRIEFING] = settings_of(config), briefing.host, briefing
     platform, devices = host.pool.platform, briefing.devices
@@ -53,7 +60,9 @@ def place(config: pytest.Config, briefing: Briefing) -> Placed:
         platform, devices = "cpu", (NO_DEVICE,)
     elif not devices:
         # A worker's own variables count, which `--tx` or conftest.py may have set.
-        seen = detect_platform(os.environ) if settings.ci_platform == "auto" else settings.ci_platform
+        seen = (
+            detect_platform(os.environ) if settings.ci_platform == "auto" else settings.ci_platform
+        )
         inherited = single_inherited_device(seen, os.environ)
         if briefing.launched and (briefing.launched.is_certain or not inherited):
             inherited = device_of_rank(seen, os.environ, briefing.launched.local + briefing.slot)
@@ -62,11 +71,15 @@ def place(config: pytest.Config, briefing: Briefing) -> Placed:
 
     def choose(key: str, from_hook: str | None, detected: str) -> str:
         option: str | None = getattr(settings, key)
-        first, second = (option, from_hook) if key in settings.from_command_line else (from_hook, option)
+        first, second = (
+            (option, from_hook) if key in settings.from_command_line else (from_hook, option)
+        )
         return storable((first or second or detected).strip()) or detected
 
     ip = re.sub(r"[.:]", "_", choose("ci_env_ip", hook_ip, host.ip))
-    config.stash[_KEY] = Placed(ip, choose("ci_env_type", hook_env_type, host.env_type), platform, devices)
+    config.stash[_KEY] = Placed(
+        ip, choose("ci_env_type", hook_env_type, host.env_type), platform, devices
+    )
     return config.stash[_KEY]
 
 
@@ -77,4 +90,6 @@ def _environment_from_hook(config: pytest.Config) -> tuple[str | None, str | Non
     if isinstance(answer, (tuple, list)) and len(answer) == 2:
         ip, env_type = (None if each is None else str(each) for each in answer)
         return ip, env_type
-    raise CiResultsError(f"pytest_ciresults_environment returned {answer!r}; return (address, env type)")
+    raise CiResultsError(
+        f"pytest_ciresults_environment returned {answer!r}; return (address, env type)"
+    )

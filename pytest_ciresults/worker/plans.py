@@ -13,7 +13,7 @@ from ..config.markers import Needs
 from ..config.settings import settings_of
 from ..devices.launchers import Rank
 from ..devices.pool import Pool
-from ..protocol.briefing import Address, Briefing
+from ..protocol.worker_config import Address, WorkerConfig
 from ..util.amounts import Amount, in_binary_units
 from ..util.text import counted
 
@@ -40,16 +40,26 @@ def timeout_of(config: pytest.Config, needs: Needs) -> float:
 
 
 def is_isolated(config: pytest.Config, needs: Needs) -> bool:
-    return bool(needs.ranks) or (settings_of(config).ci_isolate if needs.isolate is None else needs.isolate)
+    return bool(needs.ranks) or (
+        settings_of(config).ci_isolate if needs.isolate is None else needs.isolate
+    )
 
 
-def plan_for(config: pytest.Config, briefing: Briefing, needs: Needs, quarantined: bool = False) -> Plan:
-    retries = settings_of(config).ci_retries * briefing.asks if needs.retries is None else needs.retries
-    in_company = briefing.launched and briefing.launched.is_certain  # a rank cannot go to another process alone
+def plan_for(
+    config: pytest.Config, briefing: WorkerConfig, needs: Needs, quarantined: bool = False
+) -> Plan:
+    retries = (
+        settings_of(config).ci_retries * briefing.asks if needs.retries is None else needs.retries
+    )
+    in_company = (
+        briefing.launched and briefing.launched.is_certain
+    )  # a rank cannot go to another process alone
     if quarantined or in_company or _is_debugging(config):
         retries = 0
     # Only our planner can take a case elsewhere after it has failed, and only a worker may crash.
-    must_be_apart = (retries and not briefing.asks) or (quarantined and not (briefing.replaceable or in_company))
+    must_be_apart = (retries and not briefing.asks) or (
+        quarantined and not (briefing.replaceable or in_company)
+    )
     if must_be_apart and hasattr(config.option, "dist"):
         needs = needs._replace(isolate=True)
     plan = _placed(config, briefing, needs)
@@ -58,12 +68,14 @@ def plan_for(config: pytest.Config, briefing: Briefing, needs: Needs, quarantine
     return plan._replace(retries=0 if plan.refusal else retries, quarantined=quarantined)
 
 
-def _with_memory(config: pytest.Config, briefing: Briefing, plan: Plan, memory: Amount) -> Plan:
+def _with_memory(config: pytest.Config, briefing: WorkerConfig, plan: Plan, memory: Amount) -> Plan:
     """The planner of shared devices gives a case a device that is too small only if it has no other."""
     assert briefing.host
     stated = settings_of(config).ci_device_memory
     sizes = _sizes(briefing.host.pool, stated)
-    own = min((sizes[each] for each in plan.devices or briefing.devices if each in sizes), default=0)
+    own = min(
+        (sizes[each] for each in plan.devices or briefing.devices if each in sizes), default=0
+    )
     largest = max(sizes.values(), default=max(stated, default=0))
     limit = own if briefing.shares else largest
     if limit and memory.bytes > limit:
@@ -78,59 +90,87 @@ def _with_memory(config: pytest.Config, briefing: Briefing, plan: Plan, memory: 
 def _sizes(pool: Pool, stated: tuple[int, ...]) -> dict[str, int]:
     from ..devices.memory import capacities
 
-    return {device: capacity.size for device, capacity in capacities(pool, stated).items()} if pool.ids else {}
+    return (
+        {device: capacity.size for device, capacity in capacities(pool, stated).items()}
+        if pool.ids
+        else {}
+    )
 
 
 def _is_debugging(config: pytest.Config) -> bool:
     return bool(config.getoption("usepdb", False) or config.getoption("trace", False))
 
 
-def _placed(config: pytest.Config, briefing: Briefing, needs: Needs) -> Plan:
+def _placed(config: pytest.Config, briefing: WorkerConfig, needs: Needs) -> Plan:
     timeout = timeout_of(config, needs)
     if needs.mistake:
         return Plan(refusal=needs.mistake)
-    if briefing.launched and not briefing.devices and (needs.ranks or needs.devices not in (None, 0, 1)):
+    if (
+        briefing.launched
+        and not briefing.devices
+        and (needs.ranks or needs.devices not in (None, 0, 1))
+    ):
         if refusal := _unmet_under_launcher(briefing.launched, needs):
             return _unmet(config, refusal)
         needs = needs._replace(devices=None, ranks=None)  # the launcher has met them
     if briefing.only and needs.ranks and briefing.rank is None:
-        return Plan(refusal="a case with ranks=True has processes of its own, so pytest-dependency cannot tie it")
-    if briefing.only and not (isinstance(needs.devices, int) and needs.devices > max(len(briefing.devices), 1)):
+        return Plan(
+            refusal="a case with ranks=True has processes of its own, so pytest-dependency cannot tie it"
+        )
+    if briefing.only and not (
+        isinstance(needs.devices, int) and needs.devices > max(len(briefing.devices), 1)
+    ):
         return Plan(timeout)
     plan = _for_devices(config, briefing, needs)
     if plan.refusal:
         return plan
     if not (plan.devices or needs.ranks) and _is_debugging(config):
         return Plan()  # the debugger needs the case here, and must not be timed
-    fresh = bool(plan.devices or is_isolated(config, needs) or (timeout and not briefing.replaceable))
+    fresh = bool(
+        plan.devices or is_isolated(config, needs) or (timeout and not briefing.replaceable)
+    )
     if fresh and not hasattr(config.option, "dist"):
-        return Plan(refusal="this case needs a process of its own, which takes xdist; leave out -p no:xdist")
-    if fresh and (lacking := complaint(Use.OWN_WORKERS, Use.OWN_LOOP, Use.GUARDIANS, Use.WAKING)):
+        return Plan(
+            refusal="this case needs a process of its own, which takes xdist; leave out -p no:xdist"
+        )
+    if fresh and (lacking := complaint(Use.OWN_WORKERS, Use.OWN_LOOP, Use.WATCHDOGS, Use.WAKING)):
         return Plan(refusal=lacking)
     return plan._replace(timeout=timeout, fresh=fresh)
 
 
-def _for_devices(config: pytest.Config, briefing: Briefing, needs: Needs) -> Plan:
+def _for_devices(config: pytest.Config, briefing: WorkerConfig, needs: Needs) -> Plan:
     assert briefing.host
     need, pool, settings = needs.devices, briefing.host.pool.combinable_ids, settings_of(config)
     is_pinned = bool(briefing.host.pool.ids)
-    if len(briefing.devices) > 1 and not settings.in_worker and (need == 1 or (needs.ranks and not need)):
+    if (
+        len(briefing.devices) > 1
+        and not settings.in_worker
+        and (need == 1 or (needs.ranks and not need))
+    ):
         return Plan(devices=briefing.devices[:1])
-    if need is None or need in (0, 1) or (need == "all" and not (is_pinned or needs.ranks)):  # it sees all there is
+    if (
+        need is None or need in (0, 1) or (need == "all" and not (is_pinned or needs.ranks))
+    ):  # it sees all there is
         return Plan()
     wanted = "all devices of a host" if need == "all" else f"{need} devices"
     if not is_pinned:
         reason = "none are named; pass --ci-devices"
     elif len(pool) < len(briefing.host.pool.ids) and len(pool) < (1 if need == "all" else need):
-        reason = f"this host has {counted(len(pool), 'whole device')}, and MIG slices cannot be combined"
+        reason = (
+            f"this host has {counted(len(pool), 'whole device')}, and MIG slices cannot be combined"
+        )
     elif need != "all" and need > len(pool):
         reason = f"this host has {counted(len(pool), 'device')}"
     elif briefing.asks:  # the planner hands a warm worker only those that no host can serve
         reason = "no host has that many left"
     elif settings.in_worker:
-        return Plan(refusal=f"this case needs {wanted}, which this --dist cannot give it; leave --dist out")
+        return Plan(
+            refusal=f"this case needs {wanted}, which this --dist cannot give it; leave --dist out"
+        )
     elif settings.ci_lock_devices and len(pool) > len(briefing.devices):
-        return Plan(refusal=f"this case needs {wanted}, and without workers only one is locked; leave -n0 out")
+        return Plan(
+            refusal=f"this case needs {wanted}, and without workers only one is locked; leave -n0 out"
+        )
     else:
         return Plan(devices=pool if need == "all" else pool[:need])
     return _unmet(config, f"{wanted}, and {reason}")
@@ -153,11 +193,17 @@ class Plans:
     """The plans of all cases that this process has collected."""
 
     def __init__(
-        self, config: pytest.Config, briefing: Briefing, catalog: Catalog, items: Sequence[pytest.Item]
+        self,
+        config: pytest.Config,
+        briefing: WorkerConfig,
+        catalog: Catalog,
+        items: Sequence[pytest.Item],
     ) -> None:
         self._config, self._catalog = config, catalog
         self._usual = plan_for(config, briefing, Needs())
-        self._own = {item: plan_for(config, briefing, needs) for item, needs in catalog.needs.items()}
+        self._own = {
+            item: plan_for(config, briefing, needs) for item, needs in catalog.needs.items()
+        }
         self._quarantine: Quarantine | None = None
         self.retried = {item for item, address in zip(items, briefing.only) if address.is_retry}
         """The cases that are here because they have failed."""
@@ -168,11 +214,17 @@ class Plans:
 
             self._quarantine = Quarantine(briefing.quarantine)
             for item in (item for item in items if self._quarantine.covers(catalog.nodeid(item))):
-                self._own[item] = plan_for(config, briefing, catalog.needs.get(item, Needs()), quarantined=True)
-        if not briefing.asks and any(plan.retries or plan.quarantined for plan in self._own.values()):
+                self._own[item] = plan_for(
+                    config, briefing, catalog.needs.get(item, Needs()), quarantined=True
+                )
+        if not briefing.asks and any(
+            plan.retries or plan.quarantined for plan in self._own.values()
+        ):
             # What depends on a case in a fresh process would skip, which is worse than no retry, or than a crash.
             for item in catalog.order().chains.keys() & self._own.keys():
-                plan = plan_for(config, briefing, catalog.needs.get(item, Needs())._replace(retries=0))
+                plan = plan_for(
+                    config, briefing, catalog.needs.get(item, Needs())._replace(retries=0)
+                )
                 self._own[item] = plan._replace(quarantined=self._own[item].quarantined)
         is_planned = briefing.asks and briefing.devices
         if not (is_planned or briefing.only) and config.pluginmanager.has_plugin("dependency"):
@@ -196,7 +248,11 @@ class Plans:
 
     def unmatched(self, collected: Sequence[pytest.Item]) -> list[Entry]:
         """The entries of the quarantine that name none of the cases, whether selected or not."""
-        return self._quarantine.unmatched(map(self._catalog.nodeid, collected)) if self._quarantine else []
+        return (
+            self._quarantine.unmatched(map(self._catalog.nodeid, collected))
+            if self._quarantine
+            else []
+        )
 
     def _of_split_chains(self) -> set[pytest.Item]:
         """Only our planner, with devices to give, can put a chain into one fresh process."""
@@ -222,8 +278,12 @@ class Refusals:
             pytest.fail(plan.refusal, pytrace=False)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    def pytest_runtest_makereport(
+        self, item: pytest.Item
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report, plan = (yield), self._plan_of(item)
         if plan.refusal and not plan.skip and vars(report).pop("wasxfail", None) is not None:
-            report.outcome = "failed" if report.when == "setup" else report.outcome  # xfail expects the test's failure
+            report.outcome = (
+                "failed" if report.when == "setup" else report.outcome
+            )  # xfail expects the test's failure
         return report

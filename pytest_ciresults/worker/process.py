@@ -13,18 +13,22 @@ from typing import Any, Callable
 import pytest
 
 from ..compat.execnet import Channel
-from ..compat.plugins import coverage_joins_others, coverage_may_find_nothing, reruns_work_without_controller
+from ..compat.plugins import (
+    coverage_joins_others,
+    coverage_may_find_nothing,
+    reruns_work_without_controller,
+)
 from ..compat.pytest import silence_terminal
 from ..compat.xdist import send_any_text
 from ..config.settings import adopt_settings, settings_of
 from ..devices.locks import mark_in_use
-from ..guardian.guards import WorkerGuard
-from ..protocol.briefing import Briefing, Connection
-from ..protocol.guardian import Enter
 from ..protocol.messages import PICKLE_PROTOCOL, Finishing, FromWorker, Leave, Receipt, ToWorker
 from ..protocol.node import KEY, NodeInput
 from ..protocol.scratch import Scratch, take_tickets
+from ..protocol.watchdog import Enter
+from ..protocol.worker_config import Connection, WorkerConfig
 from ..util.environment import set_variables
+from ..watchdog.guards import WorkerGuard
 from .other_plugins import adapt_plugins, keep_session_files
 
 TIME_TO_FINISH = 10.0  # for plugins to save their work, on top of the time limit of a case
@@ -74,12 +78,14 @@ class ChannelLink:
 
 class WorkerProcess:
     def __init__(
-        self, config: pytest.Config, arrival: tuple[bytes, Channel, list[int], list[int], Mapping[str, str | None]]
+        self,
+        config: pytest.Config,
+        arrival: tuple[bytes, Channel, list[int], list[int], Mapping[str, str | None]],
     ) -> None:
         """``arrival`` is what ``compat.execnet.prepare`` has left."""
         briefing, channel, descriptors, line, self._replaced_variables = arrival
         self._config = config
-        self._briefing: Briefing = pickle.loads(briefing)
+        self._briefing: WorkerConfig = pickle.loads(briefing)
         # The ranks of a case are judged by their real outcomes, and the controller excuses the verdict.
         self.quarantine = self._briefing.quarantine if self._briefing.rank is None else ()
         self._guard: WorkerGuard | None = None
@@ -100,7 +106,9 @@ class WorkerProcess:
             held=held,
         )
         self._first_environment = dict(os.environ)
-        self._timeout = max((each.timeout for each in self._briefing.only), default=settings_of(config).ci_timeout)
+        self._timeout = max(
+            (each.timeout for each in self._briefing.only), default=settings_of(config).ci_timeout
+        )
         # xdist drops a worker's stdout. But with -s the user wants it, and never asked for this worker.
         self._shows_output = capture == "no" and bool(self._briefing.asks or self._timeout)
         if self._shows_output:
@@ -126,7 +134,9 @@ class WorkerProcess:
             config.pluginmanager.register(SessionEndReporter(config, self._node_input))
         config.pluginmanager.register(self)
         config.pluginmanager.register(self._link)
-        return Connection(self._briefing, self._link, self._first_environment, self._guard, self._imports)
+        return Connection(
+            self._briefing, self._link, self._first_environment, self._guard, self._imports
+        )
 
     @property
     def _node_input(self) -> NodeInput:
@@ -170,14 +180,16 @@ class WorkerProcess:
         self._internal_error = str(excrepr)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> Generator[None, None, None]:
+    def pytest_sessionfinish(
+        self, session: pytest.Session, exitstatus: int
+    ) -> Generator[None, None, None]:
         assert self._guard
         self._guard.tell(Enter("finishing", self._time_to_finish, self._time_to_finish))
         with suppress(OSError):  # the controller is gone, and fixtures must still be torn down
             self._link.send(self._finishing(session, int(exitstatus)))
         return (yield)
 
-    # The innermost wrapper: the guardian must know before the controller, which may dismiss us at once.
+    # The innermost wrapper: the watchdog must know before the controller, which may dismiss us at once.
     @pytest.hookimpl(wrapper=True, trylast=True, specname="pytest_sessionfinish")
     def pytest_sessionfinish_last(self) -> Generator[None, None, None]:
         assert self._guard

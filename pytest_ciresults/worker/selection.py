@@ -12,8 +12,8 @@ import pytest
 from ..compat.pytest import collect_despite_last_failed
 from ..planning.estimates import Timings, with_timings
 from ..planning.shards import split
-from ..protocol.briefing import Address
 from ..protocol.messages import Resumed
+from ..protocol.worker_config import Address
 from ..results.records import Shard, recordable
 from .catalog import Catalog
 
@@ -39,7 +39,9 @@ class ShardSelection:
         nodeids = list(map(catalog.nodeid, items))
         jobs, fixtures = with_timings(nodeids, *catalog.jobs(catalog.order()), self._timings)
         parts, digest = split(nodeids, jobs, fixtures, self._parts)
-        config.hook.pytest_deselected(items=[item for item, part in zip(items, parts) if part != self._part])
+        config.hook.pytest_deselected(
+            items=[item for item, part in zip(items, parts) if part != self._part]
+        )
         items[:] = [item for item, part in zip(items, parts) if part == self._part]
         self.shard = Shard(self._part, self._parts, digest if nodeids else "")
 
@@ -57,7 +59,11 @@ class ResumeSelection:
         yield
         catalog = Catalog(config, items)
         names = {item: recordable(catalog.nodeid(item)) for item in items}
-        left = {name for name, count in Counter(map(names.get, items)).items() if self._done.get(name or "") != count}
+        left = {
+            name
+            for name, count in Counter(map(names.get, items)).items()
+            if self._done.get(name or "") != count
+        }
         # A case skips if what it depends on has not passed in the same process, so a chain runs again whole.
         chains = catalog.order().chains
         broken = {chain for item, chain in chains.items() if names[item] in left}
@@ -66,7 +72,8 @@ class ResumeSelection:
         config.hook.pytest_deselected(items=done)
         items[:] = [item for item in items if names[item] in left]
         self.resumed = Resumed(
-            [names[item] for item in done], [names[each] for each in items if names[each] in self._done]
+            [names[item] for item in done],
+            [names[each] for each in items if names[each] in self._done],
         )
 
 
@@ -76,7 +83,9 @@ class NarrowCollection:
     @pytest.hookimpl(wrapper=True)
     def pytest_collection(self, session: pytest.Session) -> Generator[None, object, object]:
         config = session.config
-        config.args = list(dict.fromkeys(each.partition("::")[0] for each in config.args))  # a case may not be there
+        config.args = list(
+            dict.fromkeys(each.partition("::")[0] for each in config.args)
+        )  # a case may not be there
         most_failures, config.option.maxfail = config.option.maxfail, 0
         try:
             return (yield)
@@ -102,7 +111,9 @@ class FreshSelection:
             path = Path(os.path.abspath(config.invocation_params.dir / argument.partition("::")[0]))
             return os.path.exists(path) and path not in self._leads_there
 
-        config.args = [each for each in config.args if not leads_elsewhere(each)] or [str(config.rootpath)]
+        config.args = [each for each in config.args if not leads_elsewhere(each)] or [
+            str(config.rootpath)
+        ]
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
@@ -119,17 +130,23 @@ class FreshSelection:
         collected = list(items)
         yield
         by_id = defaultdict(list)
-        for item in dict.fromkeys((*items, *collected)):  # a plugin may select otherwise among fewer items
+        for item in dict.fromkeys(
+            (*items, *collected)
+        ):  # a plugin may select otherwise among fewer items
             by_id[item.nodeid].append(item)
         items[:] = [
-            same[case.occurrence] if case.occurrence < len(same := by_id[case.nodeid]) else self._lost(session, case)
+            same[case.occurrence]
+            if case.occurrence < len(same := by_id[case.nodeid])
+            else self._lost(session, case)
             for case in self._cases
         ]
 
     def _lost(self, session: pytest.Session, case: Address) -> pytest.Item:
         name, path = case.nodeid.rpartition("::")[2], session.config.rootpath / case.path
         vanished = _Vanished.from_parent(session, name=name, nodeid=case.nodeid, path=path)
-        vanished.reason = "\n".join(self._errors) or "Its id must not depend on the process or on its devices."
+        vanished.reason = (
+            "\n".join(self._errors) or "Its id must not depend on the process or on its devices."
+        )
         vanished.skips = self._may_widen
         return vanished
 
@@ -141,7 +158,9 @@ class _Vanished(pytest.Item):
     def setup(self) -> None:
         if self.skips:  # and so runs again with all devices in view
             pytest.skip("not collected on these devices")
-        pytest.fail(f"a fresh process did not collect this case again. {self.reason}", pytrace=False)
+        pytest.fail(
+            f"a fresh process did not collect this case again. {self.reason}", pytrace=False
+        )
 
     def runtest(self) -> None:
         raise NotImplementedError

@@ -40,14 +40,18 @@ class SessionEndReporter:
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
         result = yield
-        if settings_of(self._config).ci_retries:  # the cases may yet pass, and must not mask a plugin's verdict
+        if settings_of(
+            self._config
+        ).ci_retries:  # the cases may yet pass, and must not mask a plugin's verdict
             session.testsfailed = max(session.testsfailed - self._failures, 0)
             self._failures = 0
         return result
 
     # Around the terminal's summary too.
     @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> Generator[None, object, object]:
+    def pytest_sessionfinish(
+        self, session: pytest.Session, exitstatus: int
+    ) -> Generator[None, object, object]:
         config = self._config
         finish = put_off_finishing(config, exitstatus)
         if config.pluginmanager.has_plugin("terminalreporter"):
@@ -68,9 +72,13 @@ class SessionEndReporter:
         except (Exception, pytest.fail.Exception) as raised:
             is_usage_error = isinstance(raised, pytest.UsageError)
             status = pytest.ExitCode.USAGE_ERROR if is_usage_error else pytest.ExitCode.TESTS_FAILED
-            error = "".join(traceback.format_exception(type(raised), raised, raised.__traceback__, limit=-1))
+            error = "".join(
+                traceback.format_exception(type(raised), raised, raised.__traceback__, limit=-1)
+            )
         else:
-            is_explained = self._failures or self._was_cut_short or exitstatus == pytest.ExitCode.USAGE_ERROR
+            is_explained = (
+                self._failures or self._was_cut_short or exitstatus == pytest.ExitCode.USAGE_ERROR
+            )
             status = 0 if is_explained or session.exitstatus in _GOOD else session.exitstatus
         ending = SessionEnd(int(status), error, dict(self._printed), dict(self._written))
         vars(config)["workeroutput"][KEY] = ending._asdict()

@@ -30,9 +30,15 @@ class HiddenDependencies:
         self._cut_off = cut_off
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    def pytest_runtest_makereport(
+        self, item: pytest.Item
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
-        if report.skipped and item in self._cut_off and skip_reason(report).startswith(f"{item.name} depends on "):
+        if (
+            report.skipped
+            and item in self._cut_off
+            and skip_reason(report).startswith(f"{item.name} depends on ")
+        ):
             report.longrepr = (
                 f"{skip_reason(report)}, and pytest-dependency cannot see the result of a case in another process; "
                 "pass --ci-devices and no -n0, so that such cases share a fresh process"

@@ -15,8 +15,14 @@ def test_two_files(ciresults):
 
 
 def test_order_and_tolerance_options(ciresults):
-    first, second = DUMPS / "order_variants/golden.json", DUMPS / "order_variants/golden.timestamps_reversed.json"
-    assert [ciresults("compare", first, second, *flag).status for flag in ([], ["--ordered"], ["--rtol=-1"])] == [
+    first, second = (
+        DUMPS / "order_variants/golden.json",
+        DUMPS / "order_variants/golden.timestamps_reversed.json",
+    )
+    assert [
+        ciresults("compare", first, second, *flag).status
+        for flag in ([], ["--ordered"], ["--rtol=-1"])
+    ] == [
         0,
         1,
         2,
@@ -47,6 +53,13 @@ def test_folders_pair_by_name_and_leftovers_differ(ciresults):
 def test_unusable_input_exits_2_with_the_place(ciresults):
     Path("broken.json").write_text("[{]")
     Path("empty").mkdir()
-    assert ciresults("compare", SPECIAL, "broken.json").errors.startswith("ciresults: error: broken.json:1:3: ")
-    for golden, actual in [(SPECIAL, "broken.json"), (SPECIAL, "absent"), ("absent.json", SPECIAL), ("empty", "empty")]:
+    assert ciresults("compare", SPECIAL, "broken.json").errors.startswith(
+        "ciresults: error: broken.json:1:3: "
+    )
+    for golden, actual in [
+        (SPECIAL, "broken.json"),
+        (SPECIAL, "absent"),
+        ("absent.json", SPECIAL),
+        ("empty", "empty"),
+    ]:
         assert ciresults("compare", golden, actual).status == 2

@@ -12,7 +12,9 @@ from tests.made import case, write_run
 
 
 def three_rows(**options):
-    return write_run(Path("out.csv"), case("test_a", seconds=5), case("test_b"), case("test_c"), **options)
+    return write_run(
+        Path("out.csv"), case("test_a", seconds=5), case("test_b"), case("test_c"), **options
+    )
 
 
 def test_every_kind_is_recognised_in_a_folder(ciresults):
@@ -24,7 +26,9 @@ def test_every_kind_is_recognised_in_a_folder(ciresults):
     call = ciresults("validate", ".")
     assert (call.status, "alone.csv, is missing" in call.output) == (0, True)
     assert re.findall(r": valid (\w+)", call.output) == ["journal", "golden", "results", "summary"]
-    assert [ciresults("validate", path).status for path in ("other.csv", "other.json", "absent")] == [2, 2, 2]
+    assert [
+        ciresults("validate", path).status for path in ("other.csv", "other.json", "absent")
+    ] == [2, 2, 2]
 
 
 @pytest.mark.parametrize(
@@ -35,7 +39,11 @@ def test_every_kind_is_recognised_in_a_folder(ciresults):
         (",pass,", ",fine,", "out.csv:2:7: error: Result is 'fine'; expected one of pass,"),
         (",pass,", ",fine,", "(and 2 more like it)"),
         ("12:00:07", "11:00:07", "out.csv:4:10: error: End time is before Start Time"),
-        ("5.000", "500.000", "out.csv:2:8: error: TimeCost is 500.000 s, but Start Time and End time are 5 s apart"),
+        (
+            "5.000",
+            "500.000",
+            "out.csv:2:8: error: TimeCost is 500.000 s, but Start Time and End time are 5 s apart",
+        ),
         ("test_b,", "test_b,extra,", "out.csv:3:1: error: the row has 12 cells"),
         ("TimeCost,", "", "out.csv:1:1: error: the column 'TimeCost' is missing"),
     ],
@@ -56,10 +64,16 @@ def test_faults_of_journals_goldens_and_summaries(ciresults):
         Path("out.journal.jsonl").read_text().replace('"seconds":1.0', '"seconds":-1.0')
     )
     output = ciresults("validate", ".").output
-    for finding in ("out.journal.jsonl:1:1: error: the run did not finish", "summary.json:3:13: error: $.status"):
+    for finding in (
+        "out.journal.jsonl:1:1: error: the run did not finish",
+        "summary.json:3:13: error: $.status",
+    ):
         assert finding in output
     assert "x_expected.json:1:22: error: hit 1: the field 'name' is missing" in output
-    assert "bad.journal.jsonl:6:1: error: Expected `float` >= 0.0 - at `$.seconds` (and 1 more like it)" in output
+    assert (
+        "bad.journal.jsonl:6:1: error: Expected `float` >= 0.0 - at `$.seconds` (and 1 more like it)"
+        in output
+    )
 
 
 def test_a_journal_of_a_later_format_is_refused_with_the_next_step(ciresults):
@@ -88,7 +102,11 @@ def test_ends_that_equal_starts_are_one_warning(ciresults, source):
         path = write_run(Path("out.csv"), case("test_a", seconds=5.5), bare=True)
         path.write_text(path.read_text().replace("12:00:05", "12:00:00"))
     call = ciresults("validate", path)
-    assert (call.status, call.output.count("warning:"), ciresults("validate", path, "--strict").status) == (0, 1, 1)
+    assert (
+        call.status,
+        call.output.count("warning:"),
+        ciresults("validate", path, "--strict").status,
+    ) == (0, 1, 1)
     summary = json.loads(ciresults("summary", path, "--format=json").output)
     figures = (
         summary["counts"]["pass"],

@@ -37,7 +37,14 @@ def test_every_part_in_the_table_is_there_today():
 
 @pytest.mark.parametrize("mode", ["-n2", "--ci-devices=0-1"])
 def test_the_names_that_only_give_extras_may_go(project, mode):
-    rename(project, "_max_worker_restart", "_active_nodes", "_clone_node", "_failed_nodes_count", "loop_once")
+    rename(
+        project,
+        "_max_worker_restart",
+        "_active_nodes",
+        "_clone_node",
+        "_failed_nodes_count",
+        "loop_once",
+    )
     project.record(mode, status=1)
     assert project.results() == RESULTS
 

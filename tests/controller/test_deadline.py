@@ -8,7 +8,8 @@ from tests.harness import wait_until
 
 
 @pytest.mark.parametrize(
-    ("text", "seconds"), [("90m", 5400), ("5400", 5400), ("1h30m", 5400), ("1.5H", 5400), ("1h 30min 5s", 5405)]
+    ("text", "seconds"),
+    [("90m", 5400), ("5400", 5400), ("1h30m", 5400), ("1.5H", 5400), ("1h 30min 5s", 5405)],
 )
 def test_times_as_people_write_them(text, seconds):
     assert duration(text) == seconds
@@ -23,7 +24,9 @@ def test_an_unclear_time_is_refused(text):
 @pytest.mark.parametrize("mode", [[], ["-n0"], ["-n1", "--dist=load"]])
 @pytest.mark.parametrize("hang", ["time.sleep(600)", "hang_in_native_code()"])
 def test_a_running_case_is_ended_and_a_resume_goes_on(project, mode, hang):
-    project.write(test_a=f"def test_a(): note('a')\ndef test_b(): noted('mended') or {hang}\ndef test_c(): pass")
+    project.write(
+        test_a=f"def test_a(): note('a')\ndef test_b(): noted('mended') or {hang}\ndef test_c(): pass"
+    )
     outcome = project.run("--ci-csv=out.csv", "--ci-deadline=7", *mode)
     assert project.results() == {"test_a": "pass", "test_b": "interrupted"}
     assert (project.journal("finish")[-1]["unreached"], outcome.status != 0) == (1, True)
@@ -37,7 +40,9 @@ def test_a_running_case_is_ended_and_a_resume_goes_on(project, mode, hang):
 
 @pytest.mark.parametrize("needs", ["", "devices=2"])
 def test_a_case_that_cannot_end_in_time_is_not_begun(project, needs):
-    project.write(test_a=f"@pytest.mark.ci_needs({needs})\ndef test_long(): note('long')\ndef test_short(): pass")
+    project.write(
+        test_a=f"@pytest.mark.ci_needs({needs})\ndef test_long(): note('long')\ndef test_short(): pass"
+    )
     project.record("--ci-devices=0-1")
     cache = project.path / ".pytest_cache/d/ciresults/timings.json"
     cache.write_text(cache.read_text().replace('test_long": ', 'test_long": 3600, "unused": '))

@@ -80,11 +80,23 @@ def test_fixtures_and_their_failures_fall_as_in_a_serial_run_of_each_worker(proj
         test_b="def test_b1(): pass",
     )
     project.record(
-        "--ci-devices=0", *["test_a.py::test_a1", "test_a.py::test_a2", "test_b.py", "test_a.py::test_a3"], status=1
+        "--ci-devices=0",
+        *["test_a.py::test_a1", "test_a.py::test_a2", "test_b.py", "test_a.py::test_a3"],
+        status=1,
     )
-    assert project.results() == {"test_a1": "pass", "test_a2": "error", "test_b1": "error", "test_a3": "error"}
+    assert project.results() == {
+        "test_a1": "pass",
+        "test_a2": "error",
+        "test_b1": "error",
+        "test_a3": "error",
+    }
     assert len(project.notes("session")) == 1
-    assert [note["next"] for note in project.notes("next")] == ["test_a2", "test_b1", "test_a3", None]
+    assert [note["next"] for note in project.notes("next")] == [
+        "test_a2",
+        "test_b1",
+        "test_a3",
+        None,
+    ]
     assert project.ending("test_b1")["module_fixture_seconds"] >= 0.02
 
 
@@ -105,7 +117,11 @@ def test_last_failed_runs_only_the_failure(project):
 @pytest.mark.parametrize(
     ("source", "status", "text"),
     [
-        ("@pytest.mark.parametrize('n', [os.getpid()])\ndef test_differs(n): pass", 1, "Different tests"),
+        (
+            "@pytest.mark.parametrize('n', [os.getpid()])\ndef test_differs(n): pass",
+            1,
+            "Different tests",
+        ),
         (
             "def test_exits(): pytest.exit('enough', returncode=0)\ndef test_never(): pass",
             2,
@@ -136,7 +152,9 @@ def test_shards_are_disjoint_complete_and_balanced_whatever_the_cache_says(proje
 
 
 def test_last_failed_does_not_move_a_case_to_another_shard(project):
-    project.write(test_four="@pytest.mark.parametrize('n', range(4))\ndef test_case(n): assert n > 1")
+    project.write(
+        test_four="@pytest.mark.parametrize('n', range(4))\ndef test_case(n): assert n > 1"
+    )
     project.record("--ci-shard=2/2", status=1)
     failed = [name for name, result in project.results().items() if result == "fail"]
     project.record("--ci-shard=2/2", "--lf", status=1)

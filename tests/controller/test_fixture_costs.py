@@ -41,7 +41,9 @@ def test_cases_stay_with_their_fixtures_on_a_first_and_a_second_run(project, sou
     project.record("--ci-devices=0-1", *["--ci-history=out.csv"] * (history != "cache"))
     assert len(project.notes("load")) <= 6
     (plan,) = project.notes("planned")
-    assert sum((seconds or 0) >= 0.4 for seconds in plan["seconds"]) == (0 if history == "bare CSV" else 4)
+    assert sum((seconds or 0) >= 0.4 for seconds in plan["seconds"]) == (
+        0 if history == "bare CSV" else 4
+    )
 
 
 def test_a_worker_whose_first_case_is_announced_late_keeps_its_module(project):
@@ -78,7 +80,11 @@ def test_the_bound_counts_a_fixture_once_and_the_summary_names_it(project, cires
     project.record("--ci-devices=0-1", "--dist=load")
     summary = json.loads(ciresults("summary", "out.csv", "--format=json").output)
     (fixture,) = summary["fixtures"]
-    assert (fixture["fixture"], fixture["setups"], fixture["repeated_seconds"] >= 0.4) == ("model[bert]", 2, True)
+    assert (fixture["fixture"], fixture["setups"], fixture["repeated_seconds"] >= 0.4) == (
+        "model[bert]",
+        2,
+        True,
+    )
     busy = sum(use["busy_seconds"] for use in summary["legs"][0]["devices"])
     longest = max(float(row["TimeCost"]) for row in project.rows())
     bound = max((busy - fixture["repeated_seconds"]) / 2, longest)

@@ -18,7 +18,10 @@ SUITE = """
 def test_timings_of_other_tools_put_the_long_case_in_a_shard_of_its_own(project, name):
     project.write(sub__test_a=SUITE)
     project.run("--junitxml=junit.xml")
-    seconds = {f"sub/test_a.py::TestIt::test_it[{n}]": 0.6 if n == "e" else 0.05 for n in ("a.b", "c::d", "e", "f")}
+    seconds = {
+        f"sub/test_a.py::TestIt::test_it[{n}]": 0.6 if n == "e" else 0.05
+        for n in ("a.b", "c::d", "e", "f")
+    }
     project.write_file(".test_durations", json.dumps(seconds))
     project.write_file("old_durations", json.dumps(list(seconds.items())))
     project.env = {"BUILDKITE_PARALLEL_JOB": "0", "BUILDKITE_PARALLEL_JOB_COUNT": "2"}
@@ -27,7 +30,8 @@ def test_timings_of_other_tools_put_the_long_case_in_a_shard_of_its_own(project,
 
 
 @pytest.mark.parametrize(
-    ("text", "cause"), [("<a><b></a>", "broken XML"), ("<html/>", "not JUnit's"), ('{"a": []}', "not pytest-split's")]
+    ("text", "cause"),
+    [("<a><b></a>", "broken XML"), ("<html/>", "not JUnit's"), ('{"a": []}', "not pytest-split's")],
 )
 def test_a_file_of_another_kind_is_refused(project, text, cause):
     project.write_file("history", text)
@@ -37,7 +41,10 @@ def test_a_file_of_another_kind_is_refused(project, text, cause):
 
 def slurm(task, least, most, step, count):
     names = ("ID", "MIN", "MAX", "STEP", "COUNT")
-    return {f"SLURM_ARRAY_TASK_{name}": str(value) for name, value in zip(names, (task, least, most, step, count))}
+    return {
+        f"SLURM_ARRAY_TASK_{name}": str(value)
+        for name, value in zip(names, (task, least, most, step, count))
+    }
 
 
 @pytest.mark.parametrize(
@@ -69,7 +76,10 @@ def test_a_part_is_never_guessed(variables):
             {"BUILDKITE": "true", "BUILDKITE_COMMIT": "HEAD", "BUILDKITE_LABEL": "a"},
             {"provider": "buildkite", "job": "a"},
         ),
-        ({"TF_BUILD": "True", "BUILD_SOURCEBRANCH": "refs/heads/x"}, {"provider": "azure", "branch": "x"}),
+        (
+            {"TF_BUILD": "True", "BUILD_SOURCEBRANCH": "refs/heads/x"},
+            {"provider": "azure", "branch": "x"},
+        ),
         ({"BUILD_NUMBER": "7"}, {}),
     ],
 )

@@ -34,7 +34,10 @@ def test_a_device_is_given_up_as_soon_as_its_run_has_no_more_use_for_it(project)
 
 @pytest.mark.parametrize("mode", ["-n0", "-n1"])
 def test_a_fork_left_behind_does_not_keep_the_device(project, mode):
-    project.write(first="def test_forks():\n if not os.fork(): time.sleep(600)", second="def test_second(): pass")
+    project.write(
+        first="def test_forks():\n if not os.fork(): time.sleep(600)",
+        second="def test_second(): pass",
+    )
     project.record("first.py", "--ci-devices=0", mode, *LOCKING)
     project.record("second.py", "--ci-devices=0", "-n0", *LOCKING)
 

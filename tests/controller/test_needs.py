@@ -25,10 +25,16 @@ WIDE = """
 
 def test_a_wide_case_has_its_devices_to_itself_in_a_fresh_process(project):
     project.env = {"CUDA_VISIBLE_DEVICES": "4,5,6"}
-    project.write(test_wide=WIDE, test_other="note('other', saw=os.environ['CUDA_VISIBLE_DEVICES'])")
+    project.write(
+        test_wide=WIDE, test_other="note('other', saw=os.environ['CUDA_VISIBLE_DEVICES'])"
+    )
     project.record("--ci-devices=auto", "--ci-no-widen")
     devices = project.column("Device ID")
-    assert (devices["test_all"], len(devices["test_two"]), len(devices["test_one"])) == ("4+5+6", 3, 1)
+    assert (devices["test_all"], len(devices["test_two"]), len(devices["test_one"])) == (
+        "4+5+6",
+        3,
+        1,
+    )
     for note in project.notes("all|two"):
         assert note["saw"] == devices[f"test_{note['name']}"].replace("+", ",")
         assert not set(note["saw"].split(",")) & set(",".join(note["beside"]).split(","))
@@ -65,7 +71,10 @@ UNMET = """
 def test_unmet_needs_are_told_and_the_case_is_not_run(project, devices, arguments, result, reason):
     project.write(test_unmet=UNMET.format(devices))
     project.record(*arguments.split(), status=int(result == "error"))
-    assert (project.results(), project.notes()) == ({"test_wide": result, "test_skipped": "skip"}, [])
+    assert (project.results(), project.notes()) == (
+        {"test_wide": result, "test_skipped": "skip"},
+        [],
+    )
     assert reason in project.message("test_wide")
 
 
@@ -92,10 +101,19 @@ def test_isolated_cases_leak_nothing_and_report_as_usual(project, mode):
         test_other="note('other')",
     )
     outcome = project.record("--ci-isolate", "--cov=library", *mode.split(), status=1)
-    assert project.results() == {"test_leaks": "pass", "test_fails": "fail", "test_crashes_once": "pass"}
+    assert project.results() == {
+        "test_leaks": "pass",
+        "test_fails": "fail",
+        "test_crashes_once": "pass",
+    }
     assert "SIGSEGV" in project.ending("test_crashes_once")["attempts"][0]["message"]
     assert set(project.column("Case Level").values()) == {"level2"}
-    for text in ("Captured stdout call", "E       assert [1] == [2]", "from afar", "1 failed, 2 passed"):
+    for text in (
+        "Captured stdout call",
+        "E       assert [1] == [2]",
+        "from afar",
+        "1 failed, 2 passed",
+    ):
         assert text in outcome.output
     assert "library.py       4      0   100%" in outcome.output
     assert len(project.notes("other")) == 1
@@ -120,7 +138,10 @@ def test_one_isolated_case_among_others_leaves_their_fixtures_in_order(project, 
     )
     outcome = project.record(*mode, status=1)
     assert list(project.results().values()) == ["pass", "pass", "error", "pass"]
-    assert len({note["pid"] for note in project.notes("here")} - {project.notes("there")[0]["pid"]}) == 1
+    assert (
+        len({note["pid"] for note in project.notes("here")} - {project.notes("there")[0]["pid"]})
+        == 1
+    )
     assert "did not collect this case again" in outcome.output
     assert "module teardown" in outcome.output
 
@@ -172,7 +193,9 @@ def test_waiting_for_the_controller_is_not_the_cases_time(project):
 def test_an_import_that_fails_only_on_several_devices_is_that_cases_one_row(project, where):
     project.env = {"CUDA_VISIBLE_DEVICES": "0,1"}
     sources = {"conftest": "", "test_wide": "@pytest.mark.allcards\ndef test_wide(): pass\n"}
-    sources[where] += "if 'PYTEST_XDIST_WORKER' in os.environ: int(os.environ['CUDA_VISIBLE_DEVICES'])"
+    sources[where] += (
+        "if 'PYTEST_XDIST_WORKER' in os.environ: int(os.environ['CUDA_VISIBLE_DEVICES'])"
+    )
     project.write(**sources)
     project.record("--ci-devices=auto", "--ci-no-widen", status=1)
     assert list(project.results()) == ["test_wide"]
@@ -205,7 +228,10 @@ STICKY = """
 def test_a_fresh_worker_follows_each_failure(project):
     project.write(test_sticky=STICKY.format("n in (1, 4)"))
     project.record("--ci-restart-on-failure", "--max-worker-restart=0", status=1)
-    assert [name for name, result in project.results().items() if result != "pass"] == ["test_case[1]", "test_case[4]"]
+    assert [name for name, result in project.results().items() if result != "pass"] == [
+        "test_case[1]",
+        "test_case[4]",
+    ]
     assert len(project.rows()) == 8
 
 
@@ -217,13 +243,18 @@ def test_an_unhealthy_device_is_retired_and_the_others_take_over(project, restar
         test_sticky=STICKY.format("os.environ['DEVICE_ID'] == '1'"),
     )
     outcome = project.record("--ci-devices=0-1", "--ci-platform=cpu", *restart, status=1)
-    assert sorted((row["Device ID"], row["Result"]) for row in project.rows()) == [("0", "pass")] * 7 + [("1", "fail")]
+    assert sorted((row["Device ID"], row["Result"]) for row in project.rows()) == [
+        ("0", "pass")
+    ] * 7 + [("1", "fail")]
     assert "is unhealthy, and was retired" in outcome.output
 
 
 @pytest.mark.parametrize("answer", ["return False", "raise TimeoutError"])
 def test_a_run_that_loses_every_device_ends_and_says_so(project, answer):
-    project.write(conftest=f"def pytest_ciresults_device_healthy(): {answer}", test_sticky=STICKY.format("True"))
+    project.write(
+        conftest=f"def pytest_ciresults_device_healthy(): {answer}",
+        test_sticky=STICKY.format("True"),
+    )
     assert "7 selected cases did not run" in project.record("--ci-devices=0", status=1).output
     assert list(project.results().values()) == ["fail"]
 
@@ -235,7 +266,9 @@ def test_a_fresh_process_that_crashes_as_it_exits_fails_the_run(project):
 
 
 def test_one_scheduler_spans_hosts_through_crashes_timeouts_and_wide_cases(project, request):
-    if not request.config.pluginmanager.has_plugin("xdist") or "px" not in vars(request.config.option):
+    if not request.config.pluginmanager.has_plugin("xdist") or "px" not in vars(
+        request.config.option
+    ):
         pytest.skip("--px needs xdist 3.7")
     project.write(
         conftest="def pytest_ciresults_environment(): return os.environ.get('HOST_NAME'), None",
@@ -260,7 +293,10 @@ def test_one_scheduler_spans_hosts_through_crashes_timeouts_and_wide_cases(proje
     results = project.results()
     assert [results.pop(name) for name in ("test_crash", "test_hang")] == ["crash", "timeout"]
     assert list(results.values()) == ["pass"] * 7
-    assert (project.column("Environment IP")["test_wide"], project.column("Device ID")["test_wide"]) == ("large", "4+5")
+    assert (
+        project.column("Environment IP")["test_wide"],
+        project.column("Device ID")["test_wide"],
+    ) == ("large", "4+5")
     assert "SIGSEGV" in project.message("test_crash")
 
 
@@ -270,7 +306,9 @@ def test_the_csv_can_keep_device_id_a_number(project, more):
     project.record("--ci-devices=0-1", "--ci-csv-first-device", *more)
     assert [row["Device ID"] for row in project.rows()] == ["0"]
     merge_results(project.path / "out.csv", project.path / "merged.csv")
-    (project.path / "merged.csv").write_bytes((project.path / "merged.csv").read_bytes().replace(b"\n", b"\r\n"))
+    (project.path / "merged.csv").write_bytes(
+        (project.path / "merged.csv").read_bytes().replace(b"\n", b"\r\n")
+    )
     for name in ("out.csv", "merged.csv"):
         results = load_results(project.path / name)
         assert (results.cases[0].devices, results.findings) == (("0", "1"), ())

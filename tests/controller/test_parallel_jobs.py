@@ -7,7 +7,10 @@ from pytest_ciresults.results.ci_identity import ci_identity
 
 GITLAB = {"CI_NODE_INDEX": "2", "CI_NODE_TOTAL": "3"}
 AZURE = {"SYSTEM_JOBPOSITIONINPHASE": "2", "SYSTEM_TOTALJOBSINPHASE": "3"}
-ARRAY = {f"SLURM_ARRAY_TASK_{name}": value for name, value in {"ID": "0", "MIN": "0", "MAX": "3", "COUNT": "4"}.items()}
+ARRAY = {
+    f"SLURM_ARRAY_TASK_{name}": value
+    for name, value in {"ID": "0", "MIN": "0", "MAX": "3", "COUNT": "4"}.items()
+}
 
 
 def test_a_leg_of_a_matrix_runs_the_whole_suite(project):
@@ -47,6 +50,14 @@ def test_a_job_that_may_be_either_is_refused(variables, cause):
 
 
 def test_a_rerun_on_circleci_is_the_same_run():
-    job = {"CIRCLECI": "true", "CIRCLE_JOB": "test", "CIRCLE_SHA1": "abc", "CIRCLE_WORKFLOW_WORKSPACE_ID": "w"}
+    job = {
+        "CIRCLECI": "true",
+        "CIRCLE_JOB": "test",
+        "CIRCLE_SHA1": "abc",
+        "CIRCLE_WORKFLOW_WORKSPACE_ID": "w",
+    }
     expected = {"provider": "circleci", "job": "test", "sha": "abc", "run_id": "w"}
-    assert [ci_identity({**job, "CIRCLE_WORKFLOW_ID": each}) for each in ("w", "rerun")] == [expected, expected]
+    assert [ci_identity({**job, "CIRCLE_WORKFLOW_ID": each}) for each in ("w", "rerun")] == [
+        expected,
+        expected,
+    ]

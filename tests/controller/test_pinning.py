@@ -13,7 +13,11 @@ ONE_TEST = "def test_one(): pass"
 
 
 def seen_by_workers(project):
-    return [note["saw"] for note in sorted(project.notes("import"), key=lambda n: n["worker"] or "") if note["worker"]]
+    return [
+        note["saw"]
+        for note in sorted(project.notes("import"), key=lambda n: n["worker"] or "")
+        if note["worker"]
+    ]
 
 
 @pytest.mark.parametrize(("workers", "expected"), [("-n4", "2323"), ("-nauto", "23"), ("", "23")])
@@ -26,7 +30,8 @@ def test_workers_share_out_the_inherited_list_before_any_import(project, workers
 
 
 @pytest.mark.parametrize(
-    ("mode", "seen"), [("-n0", "3,5"), ("--pdb", "3,5"), ("-pno:xdist", "3,5"), ("-n0 --ci-no-widen", "3")]
+    ("mode", "seen"),
+    [("-n0", "3,5"), ("--pdb", "3,5"), ("-pno:xdist", "3,5"), ("-n0 --ci-no-widen", "3")],
 )
 def test_a_run_without_workers_takes_its_devices_before_conftest(project, mode, seen):
     project.env = {"CUDA_VISIBLE_DEVICES": "2,3,5"}
@@ -59,19 +64,26 @@ def test_running_cases_have_their_own_device_and_port(project):
     first, second = project.notes("port")
     assert first["port"] != second["port"]
     assert (sorted(first["ids"] + second["ids"]), first["platform"]) == (["4", "7"], "cpu")
-    for text in ("the ids are only labels", "device 4: 1 case, busy", f"results: {project.path / 'out.csv'}"):
+    for text in (
+        "the ids are only labels",
+        "device 4: 1 case, busy",
+        f"results: {project.path / 'out.csv'}",
+    ):
         assert text in outcome.output
 
 
 def test_a_good_run_leaves_nothing_behind(project):
     project.write(test_one=ONE_TEST)
     project.record("--ci-devices=0-1")
-    wait_until(lambda: not project.leftovers(), "the guardians to go")
+    wait_until(lambda: not project.leftovers(), "the watchdogs to go")
     assert not list(project.path.glob("tmp/ciresults-*"))
 
 
 def real_gpus():
-    return shutil.which("nvidia-smi") and subprocess.run(["nvidia-smi", "-L"], capture_output=True).returncode == 0
+    return (
+        shutil.which("nvidia-smi")
+        and subprocess.run(["nvidia-smi", "-L"], capture_output=True).returncode == 0
+    )
 
 
 @pytest.mark.skipif(sys.platform != "linux" or not real_gpus(), reason="needs an NVIDIA GPU")
@@ -88,13 +100,17 @@ def test_the_driver_shows_each_worker_one_real_gpu(project):
         """
     )
     project.record("--ci-devices=auto", "--dist=each")
-    assert len({note["uuid"] for note in project.notes("gpu")}) == len(project.journal("host")[0]["devices"])
+    assert len({note["uuid"] for note in project.notes("gpu")}) == len(
+        project.journal("host")[0]["devices"]
+    )
     assert project.rows()[0]["Env Type"].startswith("GPU_")
 
 
 def test_only_whole_gpus_serve_a_case_on_several_devices(project):
     slices = "".join(f"  MIG 1g.20gb     Device  {n}: (UUID: MIG-5965dcb{n})\n" for n in range(2))
-    listing = f"GPU 0: NVIDIA A100 (UUID: GPU-4e95022b)\n{slices}GPU 1: NVIDIA A100 (UUID: GPU-b460f740)"
+    listing = (
+        f"GPU 0: NVIDIA A100 (UUID: GPU-4e95022b)\n{slices}GPU 1: NVIDIA A100 (UUID: GPU-b460f740)"
+    )
     project.install_program("nvidia-smi", f"echo '{listing}'")
     project.write(
         test_wide="""

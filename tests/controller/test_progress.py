@@ -25,15 +25,22 @@ def test_plain_lines_name_a_case_that_is_slow_and_status_tells_the_same(project,
     project.write(test_a=SUITE)
     project.note("quick")
     project.record("--ci-devices=3", status=1)
-    process = project.start("--ci-csv=out.csv", "--ci-devices=3", "--ci-progress=0.5", "--ci-logs=logs")
-    slow = r"1 of 3 done, 1 failed\n.* device 3: [\d.]+s \(slow: usually 0\.\ds\) test_a.py::test_slow"
+    process = project.start(
+        "--ci-csv=out.csv", "--ci-devices=3", "--ci-progress=0.5", "--ci-logs=logs"
+    )
+    slow = (
+        r"1 of 3 done, 1 failed\n.* device 3: [\d.]+s \(slow: usually 0\.\ds\) test_a.py::test_slow"
+    )
     wait_until(lambda: re.search(slow, process.log.read_text()))
     call = ciresults("status", ".")
     assert (call.status, "out.csv: running for" in call.output) == (0, True)
     assert re.search(slow + r"\n +log: logs/test_a", call.output)
     project.note("go")
     project.finish(process)
-    assert re.search(r"finished .* ago with exit status 1\n  3 of 3 done, 1 failed\n$", ciresults("status", ".").output)
+    assert re.search(
+        r"finished .* ago with exit status 1\n  3 of 3 done, 1 failed\n$",
+        ciresults("status", ".").output,
+    )
 
 
 def test_status_tells_a_dead_run(project, ciresults):
@@ -50,7 +57,10 @@ def test_status_tells_a_dead_run(project, ciresults):
 def test_a_run_on_another_machine_is_judged_by_its_pulse():
     run = Run("a", 1000.0, 0, process=Process("elsewhere", os.getpid()))
     assert state_of(run, 1001.0) == "unknown"
-    assert [state_of(replace(run, pulse=Pulse(2000.0, None)), time) for time in (2060, 2200)] == ["running", "dead"]
+    assert [state_of(replace(run, pulse=Pulse(2000.0, None)), time) for time in (2060, 2200)] == [
+        "running",
+        "dead",
+    ]
 
 
 @pytest.mark.parametrize(("option", "is_shown"), [("-q", True), ("--ci-progress=0", False)])
@@ -59,7 +69,9 @@ def test_a_terminal_gets_a_live_status_that_goes_before_pytest_writes(project, o
     project.env = {"TERM": "xterm"}
     ours, theirs = pty.openpty()
     command = [sys.executable, "-m", "pytest", "--ci-devices=0", "--color=no", option]
-    with subprocess.Popen(command, cwd=project.path, env=project.environment(), stdout=theirs, stderr=theirs):
+    with subprocess.Popen(
+        command, cwd=project.path, env=project.environment(), stdout=theirs, stderr=theirs
+    ):
         os.close(theirs)
         output = b""
         with suppress(OSError):
@@ -67,7 +79,12 @@ def test_a_terminal_gets_a_live_status_that_goes_before_pytest_writes(project, o
                 output += piece
     os.close(ours)
     assert (
-        bool(re.search(rb"1 of 2 done\r\n  device 0: [\d.]+s test_a.py::test_slow.*?\x1b\[2A\x1b\[2G\x1b\[J\.", output))
+        bool(
+            re.search(
+                rb"1 of 2 done\r\n  device 0: [\d.]+s test_a.py::test_slow.*?\x1b\[2A\x1b\[2G\x1b\[J\.",
+                output,
+            )
+        )
         == is_shown
     )
     assert b"2 passed" in output.rpartition(b"\x1b[J")[2]

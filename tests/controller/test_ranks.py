@@ -12,7 +12,9 @@ ranks.TIME_TO_CATCH_UP = ranks.TIME_TO_TEAR_DOWN = 0.5
 FORKED = ("--ci-devices=0-1", "--ci-preload=json")
 
 
-@pytest.mark.parametrize("mode", [("--ci-devices=0-3",), ("--ci-devices=0-3", "--ci-preload=json", "--ci-widen")])
+@pytest.mark.parametrize(
+    "mode", [("--ci-devices=0-3",), ("--ci-devices=0-3", "--ci-preload=json", "--ci-widen")]
+)
 def test_ranks_know_who_they_are_and_two_cases_share_a_host(project, mode):
     project.env = {"CUDA_VISIBLE_DEVICES": "0,1,2,3"}
     project.write(
@@ -37,15 +39,21 @@ def test_ranks(case, ci_device):
 
 @pytest.mark.parametrize("mode", [FORKED, ("--ci-devices=0-1", "-n0")])
 @pytest.mark.parametrize(
-    ("trouble", "result", "words"), [("assert False", "fail", "assert False"), ("die()", "crash", "crash: the process")]
+    ("trouble", "result", "words"),
+    [("assert False", "fail", "assert False"), ("die()", "crash", "crash: the process")],
 )
 def test_the_rank_that_fails_leads_and_the_other_is_ended(project, mode, trouble, result, words):
-    body = f"def test_bad():\n    print('from', RANK)\n    if RANK: {trouble}\n    time.sleep(600)\n"
+    body = (
+        f"def test_bad():\n    print('from', RANK)\n    if RANK: {trouble}\n    time.sleep(600)\n"
+    )
     project.write(conftest=IMPATIENT, test_ranks=TWO + body + "def test_next(): pass")
     output = project.record(*mode, status=1).output
     assert project.results() == {"test_bad": result, "test_next": "pass"}
     assert project.message("test_bad").startswith(f"rank 1: {words}")
-    assert all(part in output for part in ("from 0", "from 1", "ended while it was still running", "in test_bad"))
+    assert all(
+        part in output
+        for part in ("from 0", "from 1", "ended while it was still running", "in test_bad")
+    )
     assert project.journal("warning") == []
     wait_until(lambda: not project.leftovers(), "all processes to go")
 
@@ -126,7 +134,9 @@ def test_an_interrupt_ends_all_ranks_and_leaves_one_row(project):
 
 @pytest.mark.parametrize(("devices", "world"), [("", "1"), ("devices='all',", "3")])
 def test_the_number_of_ranks_is_the_number_of_devices(project, devices, world):
-    body = "def test_world(ci_device): note('world', size=os.environ['WORLD_SIZE'], own=ci_device.id)"
+    body = (
+        "def test_world(ci_device): note('world', size=os.environ['WORLD_SIZE'], own=ci_device.id)"
+    )
     project.write(test_ranks=f"@pytest.mark.ci_needs({devices} ranks=True)\n{body}")
     project.record("--ci-devices=5-7", "--ci-preload=json")
     assert [note["size"] for note in project.notes("world")] == [world] * int(world)
@@ -151,17 +161,23 @@ def test_an_order_does_not_hold_ranks_but_a_dependency_is_refused(project):
         """
     )
     project.record(*FORKED, status=1)
-    assert [name for name, result in project.results().items() if result != "pass"] == ["test_dependent"]
+    assert [name for name, result in project.results().items() if result != "pass"] == [
+        "test_dependent"
+    ]
     assert "pytest-dependency cannot tie it" in project.message("test_dependent")
 
 
 def test_each_rank_can_have_a_golden_of_its_own(project):
     hits = str(DUMPS / "range" / "golden.json")
     project.write(
-        test_ranks=TWO + f"def test_hits(golden_watchpoints): golden_watchpoints.check({hits!r}, f'r{{RANK}}')"
+        test_ranks=TWO
+        + f"def test_hits(golden_watchpoints): golden_watchpoints.check({hits!r}, f'r{{RANK}}')"
     )
     project.record(*FORKED, "--golden-update")
-    assert sorted(path.name for path in project.path.glob("golden/*")) == ["r0_expected.json", "r1_expected.json"]
+    assert sorted(path.name for path in project.path.glob("golden/*")) == [
+        "r0_expected.json",
+        "r1_expected.json",
+    ]
 
 
 @pytest.mark.parametrize("first", ["pytest.xfail('known')", "raise ConnectionResetError"])
@@ -244,15 +260,32 @@ def test_ranks_that_all_skip_may_take_their_time_to_tear_down(project):
         (("--ci-devices=0-1", "--tx=2*popen//env:OMP_NUM_THREADS=5//env:PMI_FD=9"), {}, "5"),
     ],
 )
-def test_ranks_get_what_torchrun_gives_and_nothing_of_an_outer_launcher(project, monkeypatch, mode, own, threads):
+def test_ranks_get_what_torchrun_gives_and_nothing_of_an_outer_launcher(
+    project, monkeypatch, mode, own, threads
+):
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
-    outer = {"TORCHELASTIC_USE_AGENT_STORE": "True", "TORCHELASTIC_ERROR_FILE": "e", "GROUP_RANK": "3", "PMI_RANK": "0"}
-    outer |= {"SLURM_PROCID": "0", "SLURM_STEP_NUM_TASKS": "1", "OMPI_COMM_WORLD_RANK": "0", "MS_NODE_ID": "0"}
+    outer = {
+        "TORCHELASTIC_USE_AGENT_STORE": "True",
+        "TORCHELASTIC_ERROR_FILE": "e",
+        "GROUP_RANK": "3",
+        "PMI_RANK": "0",
+    }
+    outer |= {
+        "SLURM_PROCID": "0",
+        "SLURM_STEP_NUM_TASKS": "1",
+        "OMPI_COMM_WORLD_RANK": "0",
+        "MS_NODE_ID": "0",
+    }
     kept = {"SLURM_JOB_ID": "7", "OMPI_MCA_btl": "self"}
     project.env = {**outer, **kept, **own}
     names = [*outer, *kept, "OMP_NUM_THREADS", "PMI_FD"]
     body = f"def test_it(): note('ran', seen={{name: os.environ[name] for name in {names} if name in os.environ}})"
     project.write(test_ranks=TWO + body)
     project.record(*mode, "--ci-platform=cpu")
-    expected = {**kept, "TORCHELASTIC_USE_AGENT_STORE": "False", "GROUP_RANK": "0", "OMP_NUM_THREADS": threads}
+    expected = {
+        **kept,
+        "TORCHELASTIC_USE_AGENT_STORE": "False",
+        "GROUP_RANK": "0",
+        "OMP_NUM_THREADS": threads,
+    }
     assert [note["seen"] for note in project.notes("ran")] == [expected, expected]

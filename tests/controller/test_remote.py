@@ -24,9 +24,13 @@ def test_each_row_names_its_own_host_and_device_whatever_its_clock_says(project)
     late = start_server(project, "late", skew=86400, CUDA_VISIBLE_DEVICES="7")
     project.env = {"LC_ALL": "C.UTF-8"}
     here = f"//chdir={project.path}"
-    outcome = project.record("--ci-devices=auto", "--ci-no-widen", f"--tx={early}{here}", f"--tx={late}{here}")
+    outcome = project.record(
+        "--ci-devices=auto", "--ci-no-widen", f"--tx={early}{here}", f"--tx={late}{here}"
+    )
     truth = {f"test_case[{note['n']}]": (note["host"], note["saw"]) for note in project.notes()}
-    assert {row["Module"]: (row["Environment IP"], row["Device ID"]) for row in project.rows()} == truth
+    assert {
+        row["Module"]: (row["Environment IP"], row["Device ID"]) for row in project.rows()
+    } == truth
     assert set(truth.values()) == {("early", "4"), ("late", "7")}
     for row in project.rows():
         assert row["Env Type"].startswith("GPU_")
@@ -39,7 +43,9 @@ def test_a_host_without_the_device_is_a_usage_error(project):
     server = start_server(project, "small", CUDA_VISIBLE_DEVICES="0")
     write_run(project.path / "out.csv", case("earlier"))
     project.env = {"LC_ALL": "C.UTF-8"}
-    outcome = project.run("--ci-csv=out.csv", "--ci-devices=0-1", f"--tx={server}//chdir={project.path}")
+    outcome = project.run(
+        "--ci-csv=out.csv", "--ci-devices=0-1", f"--tx={server}//chdir={project.path}"
+    )
     assert (outcome.status, project.results()) == (4, {"earlier": "pass"})
     assert "device 1 is outside" in outcome.output
 
@@ -58,7 +64,10 @@ def test_a_lost_host_costs_one_case_and_neither_the_summary_nor_the_goldens(proj
     )
     hosts = []
     for name in ("doomed", "sound"):
-        hosts += [f"--px=id={name}//{start_server(project, name)}", f"--tx=popen//via={name}//chdir={project.path}"]
+        hosts += [
+            f"--px=id={name}//{start_server(project, name)}",
+            f"--tx=popen//via={name}//chdir={project.path}",
+        ]
     outcome = project.record("--ci-devices=0", "--golden-update", *hosts, status=1)
     assert sorted(project.results().values()) == ["crash", "pass", "pass", "pass"]
     assert ("3 created" in outcome.output, "Traceback" in outcome.output) == (True, False)
@@ -106,8 +115,12 @@ def test_a_case_that_takes_its_host_down_at_once_is_a_crash_however_slow_the_net
     assert "<Gateway" not in outcome.output
 
 
-@pytest.mark.parametrize("mode", ["--dist=load", "--ci-devices=0", "--dist=worksteal", "--dist=loadfile"])
-def test_a_host_that_is_lost_while_it_collects_does_not_hang_the_run(project, slow_and_sound_host, mode):
+@pytest.mark.parametrize(
+    "mode", ["--dist=load", "--ci-devices=0", "--dist=worksteal", "--dist=loadfile"]
+)
+def test_a_host_that_is_lost_while_it_collects_does_not_hang_the_run(
+    project, slow_and_sound_host, mode
+):
     project.write(
         test_remote="""
         if os.environ["HOST_NAME"] == "doomed":
@@ -122,7 +135,9 @@ def test_a_host_that_is_lost_while_it_collects_does_not_hang_the_run(project, sl
 
 
 @pytest.mark.parametrize("dist", ["load", "loadfile"])
-def test_the_others_run_the_suite_of_a_host_that_is_lost_once_it_has_collected(project, slow_and_sound_host, dist):
+def test_the_others_run_the_suite_of_a_host_that_is_lost_once_it_has_collected(
+    project, slow_and_sound_host, dist
+):
     """Not under worksteal, which tells all idle workers to finish when one dies."""
     project.write(
         conftest="""
@@ -157,7 +172,9 @@ def losing_the_doomed_host_after(collections):
         """
 
 
-def test_under_dist_each_the_cases_of_a_host_that_is_lost_as_it_ends_collecting_count(project, slow_and_sound_host):
+def test_under_dist_each_the_cases_of_a_host_that_is_lost_as_it_ends_collecting_count(
+    project, slow_and_sound_host
+):
     """xdist has that host's collection, and the plugin does not."""
     project.write(
         conftest=losing_the_doomed_host_after(1),
@@ -172,21 +189,31 @@ def test_under_dist_each_the_cases_of_a_host_that_is_lost_as_it_ends_collecting_
     assert "2 selected cases did not run" in outcome.output
 
 
-def test_under_dist_each_a_host_with_no_cases_does_not_hide_those_of_a_lost_one(project, slow_and_sound_host):
+def test_under_dist_each_a_host_with_no_cases_does_not_hide_those_of_a_lost_one(
+    project, slow_and_sound_host
+):
     selecting_none = """
         def pytest_collection_modifyitems(items):
             if "HOST_NAME" not in os.environ:
                 wait_for("xdist has it", 2); wait_for("down"); items.clear()
         """
-    project.write(conftest=losing_the_doomed_host_after(2) + selecting_none, test_remote="def test_one(): pass")
+    project.write(
+        conftest=losing_the_doomed_host_after(2) + selecting_none,
+        test_remote="def test_one(): pass",
+    )
     outcome = project.record(*slow_and_sound_host, "--tx=popen", "--dist=each", status=1)
     assert "1 selected case did not run" in outcome.output
 
 
 @pytest.mark.parametrize("hook", ["pytest_configure_node", "pytest_sessionstart"])
 def test_an_error_in_a_hook_is_not_blamed_on_a_host(project, proxies, hook):
-    project.write(conftest=f"def {hook}(): open('settings.json')", test_remote="def test_case(): pass")
-    hosts = [f"--px=id=one//{start_server(project, 'one')}", f"--tx=popen//via=one//chdir={project.path}"]
+    project.write(
+        conftest=f"def {hook}(): open('settings.json')", test_remote="def test_case(): pass"
+    )
+    hosts = [
+        f"--px=id=one//{start_server(project, 'one')}",
+        f"--tx=popen//via=one//chdir={project.path}",
+    ]
     outcome = project.run("--ci-csv=out.csv", "--dist=load", *hosts)
     assert (outcome.status, "cannot reach" in outcome.output) == (3, False)
     assert "No such file or directory: 'settings.json'" in outcome.output
@@ -208,13 +235,17 @@ def assert_loss_at_the_start_is_named(project, name, *hosts):
 
 
 @pytest.mark.parametrize("order", [1, -1])
-def test_a_host_that_is_lost_while_xdist_starts_its_worker_is_a_usage_error(project, slow_and_sound_host, order):
+def test_a_host_that_is_lost_while_xdist_starts_its_worker_is_a_usage_error(
+    project, slow_and_sound_host, order
+):
     assert_loss_at_the_start_is_named(project, "doomed", *slow_and_sound_host[::order])
 
 
 def test_a_bare_socket_server_that_is_lost_while_xdist_starts_its_worker_is_a_usage_error(project):
     server = start_server(project, "bare")
-    assert_loss_at_the_start_is_named(project, server.partition("=")[2], f"--tx={server}//chdir={project.path}")
+    assert_loss_at_the_start_is_named(
+        project, server.partition("=")[2], f"--tx={server}//chdir={project.path}"
+    )
 
 
 @pytest.mark.parametrize("slow_end", ["controller", "server"])
@@ -229,11 +260,15 @@ def test_messages_that_share_a_socket_do_not_mix(project, proxies, slow_end):
     project.write(test_remote="@pytest.mark.parametrize('n', range(100))\ndef test_case(n): pass")
     variables = {}
     if slow_end == "server":
-        variables["PYTHONPATH"] = str(project.write_file("site/sitecustomize.py", dedent(in_parts)).parent)
+        variables["PYTHONPATH"] = str(
+            project.write_file("site/sitecustomize.py", dedent(in_parts)).parent
+        )
     else:
         project.write(conftest=in_parts)
     server = start_server(project, "one", **variables)
-    project.record("--ci-devices=0-2", f"--px=id=one//{server}", f"--tx=3*popen//via=one//chdir={project.path}")
+    project.record(
+        "--ci-devices=0-2", f"--px=id=one//{server}", f"--tx=3*popen//via=one//chdir={project.path}"
+    )
     assert list(project.results().values()) == ["pass"] * 100
 
 
@@ -251,7 +286,9 @@ def test_a_channel_that_is_freed_during_a_write_does_not_hang_the_run(project, p
         test_remote="def test_case(): pass",
     )
     server = start_server(project, "one")
-    project.record("--dist=load", f"--px=id=one//{server}", f"--tx=popen//via=one//chdir={project.path}")
+    project.record(
+        "--dist=load", f"--px=id=one//{server}", f"--tx=popen//via=one//chdir={project.path}"
+    )
     assert project.results() == {"test_case": "pass"}
 
 
@@ -268,8 +305,14 @@ def test_a_host_whose_lock_agent_dies_is_used_no_more(project, proxies, mode):
         def test_unlocked(n): pass
         """
     )
-    host = [f"--px=id=a//{start_server(project, 'a')}", f"--tx=popen//via=a//chdir={project.path}", *mode]
-    outcome = project.record("--ci-devices=0", "--ci-lock-devices", "--ci-lock-dir=locks", *host, status=1 + bool(mode))
+    host = [
+        f"--px=id=a//{start_server(project, 'a')}",
+        f"--tx=popen//via=a//chdir={project.path}",
+        *mode,
+    ]
+    outcome = project.record(
+        "--ci-devices=0", "--ci-lock-devices", "--ci-lock-dir=locks", *host, status=1 + bool(mode)
+    )
     assert "its devices are no longer used" in outcome.output
     assert project.results() == {"test_kills_the_agent": "pass"}
 
@@ -280,7 +323,11 @@ def test_a_proxy_that_cannot_be_reached_is_one_line(project, proxies):
         proxy = f"--px=id=a//socket=127.0.0.1:{unused.getsockname()[1]}"
         outcome = project.run("--ci-devices=0", proxy, "--tx=popen//via=a")
     line = outcome.output.strip().splitlines()[-1]
-    assert (outcome.status, "cannot reach" in line, "Traceback" in outcome.output) == (4, True, False)
+    assert (outcome.status, "cannot reach" in line, "Traceback" in outcome.output) == (
+        4,
+        True,
+        False,
+    )
 
 
 def test_a_bare_socket_server_outlives_a_timeout(project):
@@ -324,4 +371,7 @@ def test_reruns_work_in_a_worker_that_cannot_reach_the_controllers_loopback(proj
         test_flaky="def test_flaky():\n note('try'); assert noted('try') == 2",
     )
     project.record("--ci-devices=0", "--reruns=1")
-    assert [attempt["result"] for attempt in project.ending("test_flaky")["attempts"]] == ["fail", "pass"]
+    assert [attempt["result"] for attempt in project.ending("test_flaky")["attempts"]] == [
+        "fail",
+        "pass",
+    ]

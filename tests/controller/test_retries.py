@@ -26,25 +26,37 @@ def attempts(project, test):
 
 
 @pytest.mark.parametrize(
-    ("failure", "result"), [("assert False", "fail"), ("die()", "crash"), ("time.sleep(60)", "timeout")]
+    ("failure", "result"),
+    [("assert False", "fail"), ("die()", "crash"), ("time.sleep(60)", "timeout")],
 )
 def test_a_failure_runs_again_in_a_new_process_on_another_device(project, failure, result):
     project.write(test_a=FAILS_ONCE.format(marker="", failure=failure))
-    outcome = project.record("--ci-devices=0-1", "--ci-retries=2", "--ci-timeout=3", "--junitxml=junit.xml", "-x")
+    outcome = project.record(
+        "--ci-devices=0-1", "--ci-retries=2", "--ci-timeout=3", "--junitxml=junit.xml", "-x"
+    )
     first, second = project.notes("flaky")
-    assert attempts(project, "test_flaky") == [(result, [first["device"]]), ("pass", [second["device"]])]
+    assert attempts(project, "test_flaky") == [
+        (result, [first["device"]]),
+        ("pass", [second["device"]]),
+    ]
     assert first["device"] != second["device"]
     assert second["pid"] != project.notes("first")[0]["pid"]
     assert project.column("Device ID")["test_flaky"] == second["device"]
     assert [each.test for each in summary_of(project).flaky] == ["test_a.py::test_flaky"]
     assert "flaky: test_a.py::test_flaky" in outcome.output
     assert " 2 passed " in outcome.output
-    assert [len(case) for case in ElementTree.parse(project.path / "junit.xml").iter("testcase")] == [0, 0]
+    assert [
+        len(case) for case in ElementTree.parse(project.path / "junit.xml").iter("testcase")
+    ] == [0, 0]
 
 
-@pytest.mark.parametrize("mode", [[], ["-n1", "--dist=load"], ["--ci-devices=0-1"], ["--ci-devices=0", "--ci-isolate"]])
+@pytest.mark.parametrize(
+    "mode", [[], ["-n1", "--dist=load"], ["--ci-devices=0-1"], ["--ci-devices=0", "--ci-isolate"]]
+)
 def test_the_marker_works_in_every_mode(project, mode):
-    project.write(test_a=FAILS_ONCE.format(marker="@pytest.mark.ci_needs(retries=1)", failure="assert False"))
+    project.write(
+        test_a=FAILS_ONCE.format(marker="@pytest.mark.ci_needs(retries=1)", failure="assert False")
+    )
     project.record("-x", *mode)
     assert [result for result, _ in attempts(project, "test_flaky")] == ["fail", "pass"]
     assert len({note["pid"] for note in project.notes("flaky")}) == 2
@@ -62,7 +74,9 @@ def test_a_case_that_always_fails_is_reported_once_with_its_command(project):
 
 
 def test_a_case_with_two_devices_is_retried_on_two_others(project):
-    project.write(test_a=FAILS_ONCE.format(marker="@pytest.mark.ci_needs(devices=2)", failure="assert False"))
+    project.write(
+        test_a=FAILS_ONCE.format(marker="@pytest.mark.ci_needs(devices=2)", failure="assert False")
+    )
     project.record("--ci-devices=0-3", "--ci-retries=1")
     (_, first), (_, second) = attempts(project, "test_flaky")
     assert sorted(first + second) == ["0", "1", "2", "3"]
@@ -70,7 +84,9 @@ def test_a_case_with_two_devices_is_retried_on_two_others(project):
 
 @pytest.mark.parametrize("way_out", ["skip", "xfail"])
 def test_a_skip_on_the_retry_does_not_hide_the_failure(project, way_out):
-    project.write(test_a=f"def test_it():\n note('ran')\n assert noted('ran') > 1\n pytest.{way_out}('no such card')")
+    project.write(
+        test_a=f"def test_it():\n note('ran')\n assert noted('ran') > 1\n pytest.{way_out}('no such card')"
+    )
     project.record("--ci-retries=1", status=1)
     assert "its retry was skipped: no such card" in project.message("test_it")
 
@@ -93,11 +109,17 @@ def test_attempts_do_not_multiply_with_rerunfailures(project, reruns, retries, f
     project.plugins = ["rerunfailures"]
     project.write(test_a=f"def test_bad(): note('ran'); {failure}")
     project.record(f"--reruns={reruns}", f"--ci-retries={retries}", status=1)
-    assert len(project.notes("ran")) == len(project.ending("test_bad")["attempts"]) == 1 + max(reruns, retries)
+    assert (
+        len(project.notes("ran"))
+        == len(project.ending("test_bad")["attempts"])
+        == 1 + max(reruns, retries)
+    )
 
 
 def test_retries_stop_once_the_build_is_plainly_broken(project):
-    project.write(test_a="@pytest.mark.parametrize('n', range(60))\ndef test_bad(n): note('ran'); assert False")
+    project.write(
+        test_a="@pytest.mark.parametrize('n', range(60))\ndef test_bad(n): note('ran'); assert False"
+    )
     outcome = project.record("--ci-devices=0-1", "--ci-retries=1", status=1)
     assert list(project.results().values()) == ["fail"] * 60
     assert 70 <= len(project.notes("ran")) <= 76
@@ -118,9 +140,13 @@ def test_a_bad_card_is_retired_after_a_handful_of_cases(project):
     outcome = project.record("--ci-devices=0-3", "--ci-retries=1")
     assert list(project.results().values()) == ["pass"] * 100
     assert sum(note["device"] == "2" for note in project.notes("ran")) == 3
-    evidence = "was retired: 3 cases in a row failed there and passed elsewhere (test_a.py::test_case["
+    evidence = (
+        "was retired: 3 cases in a row failed there and passed elsewhere (test_a.py::test_case["
+    )
     assert evidence in outcome.output
-    assert [each.message[:8] for each in summary_of(project).warnings if evidence in each.message] == ["device 2"]
+    assert [
+        each.message[:8] for each in summary_of(project).warnings if evidence in each.message
+    ] == ["device 2"]
 
 
 def test_a_spoilt_process_does_not_condemn_its_card(project):
@@ -159,7 +185,10 @@ def test_a_failure_neither_splits_a_chain_nor_is_retried_out_of_it(project):
 
 def test_xdists_scheduler_is_refused(project):
     outcome = project.run("-n2", "--dist=load", "--ci-retries=1")
-    assert (outcome.status, "--ci-retries needs this plugin's scheduler" in outcome.output) == (4, True)
+    assert (outcome.status, "--ci-retries needs this plugin's scheduler" in outcome.output) == (
+        4,
+        True,
+    )
 
 
 def test_a_case_on_all_devices_is_not_retried_on_fewer(project):
@@ -178,7 +207,8 @@ def test_a_case_on_all_devices_is_not_retried_on_fewer(project):
 
 def test_a_retry_does_not_wait_for_a_device_that_another_run_has(project):
     project.write(
-        test_a=FAILS_ONCE.format(marker="", failure="assert False"), hold="def test_it(): note('held'); time.sleep(600)"
+        test_a=FAILS_ONCE.format(marker="", failure="assert False"),
+        hold="def test_it(): note('held'); time.sleep(600)",
     )
     locking = ("--ci-lock-devices", "--ci-lock-dir=locks")
     project.start("hold.py", "--ci-devices=1", *locking)
@@ -209,4 +239,9 @@ def test_the_error_of_a_shared_fixture_is_not_put_down_to_the_last_case(project,
 @pytest.mark.parametrize("terse", [[], ["-q"], ["--no-header"]])
 def test_an_option_that_is_not_used_is_named_once_with_or_without_a_header(project, terse):
     project.write(test_a="def test_it(): pass")
-    assert project.record("-n0", "--ci-retries=1", *terse).output.count("--ci-retries is not used without workers") == 1
+    assert (
+        project.record("-n0", "--ci-retries=1", *terse).output.count(
+            "--ci-retries is not used without workers"
+        )
+        == 1
+    )

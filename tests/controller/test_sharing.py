@@ -48,7 +48,9 @@ def companies(project):
 
 
 def peaks(project):
-    return {case.name: case.peak_memory / MIB for case in load_results(project.path / "out.csv").cases}
+    return {
+        case.name: case.peak_memory / MIB for case in load_results(project.path / "out.csv").cases
+    }
 
 
 @pytest.mark.parametrize(
@@ -59,7 +61,10 @@ def peaks(project):
         ("1.5g", Amount(3 * 2**29)),
         ("25%", Amount(share=0.25)),
         (4096, Amount(4096)),
-        *((bad, None) for bad in ("6 gigs", "120%", "-1GiB", "1,5GiB", 0.25, 1.5, True, float("nan"))),
+        *(
+            (bad, None)
+            for bad in ("6 gigs", "120%", "-1GiB", "1,5GiB", 0.25, 1.5, True, float("nan"))
+        ),
     ],
 )
 def test_amounts_as_people_write_them(given, expected):
@@ -84,7 +89,9 @@ def test_cases_share_a_device_as_far_as_their_declared_memory_fits(project):
     """
     )
     project.record(*ONE_DEVICE, "--ci-share=4", status=1)
-    assert all(len(each) == 1 for each in companies(project) if each & {"test_large", "test_unknown"})
+    assert all(
+        len(each) == 1 for each in companies(project) if each & {"test_large", "test_unknown"}
+    )
     assert list(project.results().values()).count("pass") == 5
     assert "needs 2 GiB of memory, and the largest device has 1 GiB" in project.message("test_huge")
     leg = summarize(load_results(project.path / "out.csv")).legs[0]
@@ -166,7 +173,10 @@ def test_frameworks_are_told_not_to_take_a_shared_card_unless_the_user_has_spoke
     project.write(test_a="def test_it(): note('ran', seen=dict(os.environ))")
     project.record(*ONE_DEVICE, "--ci-platform=cpu", "--ci-share=2")
     seen = project.notes("ran")[0]["seen"]
-    assert (seen["XLA_PYTHON_CLIENT_PREALLOCATE"], seen["TF_FORCE_GPU_ALLOW_GROWTH"]) == ("false", "false")
+    assert (seen["XLA_PYTHON_CLIENT_PREALLOCATE"], seen["TF_FORCE_GPU_ALLOW_GROWTH"]) == (
+        "false",
+        "false",
+    )
 
 
 def test_a_worker_that_keeps_memory_makes_way(project):
@@ -184,7 +194,9 @@ def test_a_worker_that_keeps_memory_makes_way(project):
     assert [note["leaked"] for note in project.notes("ran")] == [0, 0]
 
 
-@pytest.mark.parametrize("failure", ["raise RuntimeError('CUBLAS_STATUS_NOT_INITIALIZED')", "die()"])
+@pytest.mark.parametrize(
+    "failure", ["raise RuntimeError('CUBLAS_STATUS_NOT_INITIALIZED')", "die()"]
+)
 def test_a_case_that_is_crowded_out_runs_again_alone_and_its_estimate_rises(project, failure):
     project.write(
         test_a=TIMED
@@ -202,11 +214,16 @@ def test_a_case_that_is_crowded_out_runs_again_alone_and_its_estimate_rises(proj
     """
     )
     project.record(*ONE_DEVICE, "--ci-share=2", "-x")
-    assert [each.get("crowded_out") for each in project.ending("test_greedy")["attempts"]] == [True, None]
+    assert [each.get("crowded_out") for each in project.ending("test_greedy")["attempts"]] == [
+        True,
+        None,
+    ]
     ends = [note for note in project.notes("end") if note["case"] == "test_neighbour"]
     assert ends[0]["time"] < project.notes("again")[0]["time"]
     assert summarize(load_results(project.path / "out.csv")).flaky == ()
-    (cached,) = json.loads((project.path / ".pytest_cache/d/ciresults/timings.json").read_text())["env_types"].values()
+    (cached,) = json.loads((project.path / ".pytest_cache/d/ciresults/timings.json").read_text())[
+        "env_types"
+    ].values()
     assert cached["peaks"]["test_a.py::test_greedy"] > 1.2 * peaks(project)["test_greedy"] * MIB
 
 
@@ -228,10 +245,17 @@ def test_a_session_fixture_that_fails_after_a_wait_fails_the_run(project):
         test_b="@pytest.mark.ci_needs(memory='99%')\ndef test_whole(): pass",
     )
     cache = {
-        "cases": {"test_a.py::test_long": 90, "test_a.py::test_short": 30, "test_b.py::test_whole": 1},
+        "cases": {
+            "test_a.py::test_long": 90,
+            "test_a.py::test_short": 30,
+            "test_b.py::test_whole": 1,
+        },
         "modules": {},
     }
-    project.write_file(".pytest_cache/d/ciresults/timings.json", json.dumps({"version": 1, "env_types": {"X": cache}}))
+    project.write_file(
+        ".pytest_cache/d/ciresults/timings.json",
+        json.dumps({"version": 1, "env_types": {"X": cache}}),
+    )
     assert "leak check" in project.record(*ONE_DEVICE, "--ci-share=2", status=1).output
     assert "error" in (*project.results().values(), *project.run_rows())
 
@@ -271,7 +295,11 @@ def test_cases_without_a_device_run_beside_the_others_in_workers_that_see_none(p
     )
     project.record("--ci-devices=auto", "--ci-platform=cuda", "--ci-cpu-workers=2", *options)
     devices = project.column("Device ID")
-    assert (devices["test_cpu"], project.notes("cpu")[0]["mask"], devices["test_stranded"] in "01") == ("cpu", "", True)
+    assert (
+        devices["test_cpu"],
+        project.notes("cpu")[0]["mask"],
+        devices["test_stranded"] in "01",
+    ) == ("cpu", "", True)
 
 
 def test_a_suite_that_cannot_start_without_a_device_runs_all_on_devices(project):
@@ -279,7 +307,10 @@ def test_a_suite_that_cannot_start_without_a_device_runs_all_on_devices(project)
         conftest="assert os.environ.get('DEVICE_ID') != 'cpu'",
         test_a="@pytest.mark.ci_needs(devices=0)\ndef test_it(): pass",
     )
-    assert "--ci-cpu-workers is not used" in project.record("--ci-devices=0", "--ci-cpu-workers=1").output
+    assert (
+        "--ci-cpu-workers is not used"
+        in project.record("--ci-devices=0", "--ci-cpu-workers=1").output
+    )
     assert project.column("Device ID") == {"test_it": "0"}
 
 
@@ -322,7 +353,11 @@ def test_a_hook_measures_for_another_vendor(project):
 )
 def test_what_cannot_work_is_refused_in_one_line(project, options, message):
     outcome = project.run(*options)
-    assert (outcome.status, message in outcome.output, "Traceback" in outcome.output) == (4, True, False)
+    assert (outcome.status, message in outcome.output, "Traceback" in outcome.output) == (
+        4,
+        True,
+        False,
+    )
 
 
 @pytest.mark.skipif(not shutil.which("nvidia-smi"), reason="there is no NVIDIA GPU")
@@ -352,7 +387,9 @@ SMALL = '@pytest.mark.ci_needs(memory="10%")\n'
 NEIGHBOUR = f"{SMALL}def test_neighbour(): note('here'); wait_for('tried'); time.sleep(0.5)\n"
 
 
-@pytest.mark.parametrize("deed", ["assert False", "if noted('tried') == 1: pytest.skip('too little is free')"])
+@pytest.mark.parametrize(
+    "deed", ["assert False", "if noted('tried') == 1: pytest.skip('too little is free')"]
+)
 def test_a_case_that_gives_up_beside_another_has_its_verdict_alone(project, deed):
     body = f"def test_it():\n wait_for('here'); note('tried')\n {deed}\n assert False"
     project.write(test_a=NEIGHBOUR + SMALL + body)
@@ -383,7 +420,9 @@ def test_a_fixture_that_found_no_memory_does_not_fail_its_other_cases(project):
 def test_a_worker_that_cannot_collect_beside_running_cases_is_done_without(project):
     cases = f"{SMALL}@pytest.mark.parametrize('n', range(2))\ndef test_it(n): wait_for('imported', 2); time.sleep(1)"
     project.write(test_a=f"note('imported')\nif noted('imported') > 1: raise MemoryError\n{cases}")
-    assert "could not start beside running cases" in project.record(*ONE_DEVICE, "--ci-share=2").output
+    assert (
+        "could not start beside running cases" in project.record(*ONE_DEVICE, "--ci-share=2").output
+    )
     assert project.results() == {"test_it[0]": "pass", "test_it[1]": "pass"}
 
 

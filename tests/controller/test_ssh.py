@@ -12,7 +12,9 @@ import pytest
 from tests.harness import wait_until
 
 SSHD = shutil.which("sshd", path="/usr/sbin:/usr/bin:/usr/local/sbin")
-pytestmark = pytest.mark.skipif(not (SSHD and shutil.which("ssh")), reason="needs OpenSSH's server and client")
+pytestmark = pytest.mark.skipif(
+    not (SSHD and shutil.which("ssh")), reason="needs OpenSSH's server and client"
+)
 
 
 def free_port():
@@ -42,7 +44,9 @@ def client_for(project, port):
 def box(project):
     """The host has GPUs 4 and 5, and its own checkout of the suite."""
     for key in ("host", "user"):
-        subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", project.path / key], check=True)
+        subprocess.run(
+            ["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", project.path / key], check=True
+        )
     if os.geteuid() == 0:
         os.makedirs("/run/sshd", exist_ok=True)
     port, variables = free_port(), project.environment()
@@ -64,7 +68,9 @@ def install(project, **modules):
     remote.mkdir(parents=True)
     for name in ("pytest.ini", *(f"{module}.py" for module in modules)):
         shutil.copy(project.path / name, remote)
-    (remote / "kit.py").write_text((project.path / "kit.py").read_text().replace(".parent", ".parents[2]"))
+    (remote / "kit.py").write_text(
+        (project.path / "kit.py").read_text().replace(".parent", ".parents[2]")
+    )
 
 
 def test_pinning_a_crash_a_timeout_and_a_case_on_two_devices(project, box):
@@ -125,4 +131,8 @@ def test_a_lost_connection_costs_the_running_case_and_ends_the_run(project, box,
 def test_a_host_that_cannot_be_reached_is_one_line(project):
     outcome = project.run("--ci-csv=out.csv", "--ci-devices=auto", client_for(project, free_port()))
     line = outcome.output.strip().splitlines()[-1]
-    assert (outcome.status, "cannot reach box" in line, "Traceback" in outcome.output) == (4, True, False)
+    assert (outcome.status, "cannot reach box" in line, "Traceback" in outcome.output) == (
+        4,
+        True,
+        False,
+    )

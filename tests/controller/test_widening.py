@@ -51,7 +51,10 @@ def test_never(n): note("never"); pytest.skip("no data")
 def test_off(): pass
 """
 )
-WHOLE_FILE = COUNT + "if count() < 2: pytest.skip('needs 2', allow_module_level=True)\ndef test_in_file(): note('wide')"
+WHOLE_FILE = (
+    COUNT
+    + "if count() < 2: pytest.skip('needs 2', allow_module_level=True)\ndef test_in_file(): note('wide')"
+)
 WIDEN = ("--ci-devices=auto",)
 
 
@@ -73,18 +76,31 @@ def test_each_case_has_one_row_with_the_verdict_of_plain_pytest(host, ciresults)
     outcome = host.record(*WIDEN, status=1)
     assert (host.results(), summary_line(outcome)) == (expected, summary_line(plain))
     devices = host.column("Device ID")
-    assert (devices["test_body"], devices["test_world[4]"], len(devices["test_world[1]"])) == ("4+5+6+7", "4+5+6+7", 1)
+    assert (devices["test_body"], devices["test_world[4]"], len(devices["test_world[1]"])) == (
+        "4+5+6+7",
+        "4+5+6+7",
+        1,
+    )
     assert len({note["pid"] for note in host.notes("wide")}) == 1
     assert len({note["pid"] for note in host.notes("never")}) <= 5
     summary = json.loads(ciresults("summary", "out.csv", "--format=json").output)
-    assert (summary["problems"], summary["flaky"], host.journal("selected")[0]["count"]) == ([], [], len(expected))
+    assert (summary["problems"], summary["flaky"], host.journal("selected")[0]["count"]) == (
+        [],
+        [],
+        len(expected),
+    )
     assert "saw 1 of 4" not in outcome.output
 
 
 def test_keywords_and_shards_select_among_what_plain_pytest_would_collect(host, ciresults):
     names = []
     for part in (1, 2):
-        assert host.run(*WIDEN, "-k", "world or file", f"--ci-shard={part}/2", f"--ci-csv=out/{part}.csv").status == 0
+        assert (
+            host.run(
+                *WIDEN, "-k", "world or file", f"--ci-shard={part}/2", f"--ci-csv=out/{part}.csv"
+            ).status
+            == 0
+        )
         names += host.results(f"out/{part}.csv")
     assert sorted(names) == ["test_in_file", "test_world[1]", "test_world[2]", "test_world[4]"]
     assert ciresults("summary", "out").status == 0
@@ -121,13 +137,17 @@ def test_an_isolated_case_that_skips_is_widened_into_a_process_of_its_own(host):
     assert len({note["pid"] for note in host.notes("wide")}) == 2
 
 
-@pytest.mark.parametrize("off", [["--ci-no-widen"], ["-o", "ci_widen=false"], ["--ci-no-widen", "--dist=load"]])
+@pytest.mark.parametrize(
+    "off", [["--ci-no-widen"], ["-o", "ci_widen=false"], ["--ci-no-widen", "--dist=load"]]
+)
 def test_switched_off_one_line_says_what_the_skipped_cases_saw(host, off):
     outcome = host.record("--ci-devices=auto", *off, "-k", "marked or body")
     assert outcome.output.count("3 skipped cases saw 1 of 4 devices; without --ci-no-widen") == 1
 
 
-@pytest.mark.parametrize("mode", [["--dist=load"], ["-n0"], ["-n2", "--dist=worksteal"], ["--ci-widen"], ["-n1"]])
+@pytest.mark.parametrize(
+    "mode", [["--dist=load"], ["-n0"], ["-n2", "--dist=worksteal"], ["--ci-widen"], ["-n1"]]
+)
 def test_no_way_of_running_loses_a_case_that_needs_two_devices(project, mode):
     project.env = {"CUDA_VISIBLE_DEVICES": "0,1"}
     project.write(
@@ -145,20 +165,30 @@ def test_unguarded():
 """
     )
     assert "flaky" not in project.record("--ci-devices=auto", *mode, status=1).output
-    expected = {"test_world[1]": "pass", "test_world[2]": "fail", "test_marked": "fail", "test_unguarded": "pass"}
+    expected = {
+        "test_world[1]": "pass",
+        "test_world[2]": "fail",
+        "test_marked": "fail",
+        "test_unguarded": "pass",
+    }
     assert project.results() == {**expected, "test_isolated": "pass"}
 
 
 def test_a_scheduler_that_cannot_widen_is_refused(host):
     outcome = host.run("--ci-devices=auto", "--dist=each")
-    assert (outcome.status, "pass --ci-no-widen if the suite has no such case" in outcome.output) == (4, True)
+    assert (
+        outcome.status,
+        "pass --ci-no-widen if the suite has no such case" in outcome.output,
+    ) == (4, True)
 
 
 def test_cases_run_before_the_all_devices_collection_ends_and_only_plain_pytests_count(host):
     host.write(test_sure="@pytest.mark.parametrize('n', range(20))\ndef test_sure(n): note('sure')")
     plain = host.record("-n0", status=1)
     expected = host.results()
-    host.write(conftest=COUNT + "def pytest_collection_finish(): count() > 1 and wait_for('sure', 20)")
+    host.write(
+        conftest=COUNT + "def pytest_collection_finish(): count() > 1 and wait_for('sure', 20)"
+    )
     (host.path / "notes.jsonl").unlink()
     outcome = host.record(*WIDEN, "--junitxml=junit.xml", status=1)
     assert (host.results(), summary_line(outcome)) == (expected, summary_line(plain))
@@ -177,7 +207,8 @@ def test_cases_run_before_the_all_devices_collection_ends_and_only_plain_pytests
 def test_a_case_that_plain_pytest_may_not_run_does_not_begin_early(project, case):
     project.env = {"CUDA_VISIBLE_DEVICES": "0,1"}
     project.write(
-        conftest=COUNT + "def pytest_collection_finish(): count() > 1 and (wait_for('first'), time.sleep(0.5))",
+        conftest=COUNT
+        + "def pytest_collection_finish(): count() > 1 and (wait_for('first'), time.sleep(0.5))",
         test_a=f"{COUNT}def test_first(): note('first')\n{case}\ndef test_last(): pass",
     )
     project.record(*WIDEN)
@@ -204,17 +235,21 @@ def test_a_failure_that_plain_pytest_would_never_see_does_not_stop_the_run(proje
     project.env = {"CUDA_VISIBLE_DEVICES": "0,1"}
     project.write(
         conftest=COUNT + "def pytest_collection_finish(): count() > 1 and wait_for('narrow')",
-        test_a=COUNT + "@pytest.mark.parametrize('n', [count(), 4])\ndef test_n(n): note('narrow'); assert n > 1",
+        test_a=COUNT
+        + "@pytest.mark.parametrize('n', [count(), 4])\ndef test_n(n): note('narrow'); assert n > 1",
     )
     project.record(*WIDEN, "-x")
     assert project.results() == {"test_n[2]": "pass", "test_n[4]": "pass"}
 
 
 @pytest.mark.parametrize(("end", "status"), [("die()", 1), ("note('stuck'); time.sleep(60)", 2)])
-def test_without_the_all_devices_collection_early_cases_keep_their_rows_and_the_run_is_red(project, end, status):
+def test_without_the_all_devices_collection_early_cases_keep_their_rows_and_the_run_is_red(
+    project, end, status
+):
     project.env = {"CUDA_VISIBLE_DEVICES": "0,1"}
     project.write(
-        conftest=COUNT + f"def pytest_collection_finish():\n if count() > 1: wait_for('last'); {end}",
+        conftest=COUNT
+        + f"def pytest_collection_finish():\n if count() > 1: wait_for('last'); {end}",
         test_a="""
         @pytest.mark.xdist_group("in turn")
         @pytest.mark.parametrize("n", "ab")
@@ -232,7 +267,9 @@ def test_without_the_all_devices_collection_early_cases_keep_their_rows_and_the_
 
 
 @pytest.mark.parametrize("deed", ["time.sleep(600)", "ctypes.string_at(0)", "os._exit(3)"])
-def test_an_early_attempt_at_a_case_that_plain_pytest_skips_cannot_hang_or_fail_the_run(project, deed):
+def test_an_early_attempt_at_a_case_that_plain_pytest_skips_cannot_hang_or_fail_the_run(
+    project, deed
+):
     project.env = {"CUDA_VISIBLE_DEVICES": "0,1"}
     project.write(
         conftest=COUNT + "def pytest_collection_finish(): count() > 1 and wait_for('narrow')",
@@ -247,7 +284,12 @@ def test_after(): pass
 """,
     )
     project.record(*WIDEN, "--max-worker-restart=0")
-    assert project.results() == {"test_before": "pass", "test_one": "pass", "test_single": "skip", "test_after": "pass"}
+    assert project.results() == {
+        "test_before": "pass",
+        "test_one": "pass",
+        "test_single": "skip",
+        "test_after": "pass",
+    }
 
 
 @pytest.mark.parametrize("mode", [[], ["--ci-cpu-workers=1"]])
@@ -270,7 +312,10 @@ def test_skips():
     outcome = project.record(*WIDEN, "--dist=loadfile", *mode, status=1)
     expected = {"test_first": "pass", "test_asserts": "skip", "test_skips": "fail"}
     assert project.results() == {**expected, "test_once": "pass", "test_never": "skip"}
-    assert (summary_line(outcome), len(project.notes("once"))) == ("1 failed, 2 passed, 2 skipped", 1)
+    assert (summary_line(outcome), len(project.notes("once"))) == (
+        "1 failed, 2 passed, 2 skipped",
+        1,
+    )
 
 
 def test_a_case_that_is_widened_after_the_start_is_retried_like_any_other(project):
@@ -342,7 +387,12 @@ def test_a_skip_for_want_of_any_device_in_a_cpu_worker_is_no_skip(project, devic
         """
     )
     project.record(*WIDEN, "--ci-cpu-workers=1", status=1)
-    assert project.results() == {"test_marked": "fail", "test_body": "fail", "test_never": "skip", "test_plain": "pass"}
+    assert project.results() == {
+        "test_marked": "fail",
+        "test_body": "fail",
+        "test_never": "skip",
+        "test_plain": "pass",
+    }
     assert project.column("Device ID")["test_plain"] == "cpu"
 
 
@@ -373,7 +423,10 @@ def test_the_all_devices_collection_waits_for_no_lock(project):
     project.wait_for("holding")
     project.record("test_a.py", *WIDEN, *locks)
     project.note("done")
-    assert (project.finish(holder).status, list(project.column("Device ID").values())) == (0, ["1"] * 3)
+    assert (project.finish(holder).status, list(project.column("Device ID").values())) == (
+        0,
+        ["1"] * 3,
+    )
 
 
 def test_a_hook_translates_a_projects_own_markers(project):
@@ -396,7 +449,9 @@ def test_a_hook_translates_a_projects_own_markers(project):
     project.record("--ci-devices=0-2", "-Wignore", status=1)
     widths = {name: devices.count("+") + 1 for name, devices in project.column("Device ID").items()}
     assert widths == {"test_translated": 3, "test_overruled": 2, "test_mistaken": 1}
-    assert "pytest_ciresults_needs(devices='many'): give a whole number" in project.message("test_mistaken")
+    assert "pytest_ciresults_needs(devices='many'): give a whole number" in project.message(
+        "test_mistaken"
+    )
 
 
 def test_a_skipped_subtest_and_a_call_of_xfail_are_widened_too(host):
@@ -417,7 +472,9 @@ class TestParts(unittest.TestCase):
     assert host.results() == {"test_gives_up": "fail", "TestParts::test_part": "fail"}
 
 
-def test_a_widened_case_runs_by_its_id_and_an_import_that_needs_all_devices_does_not_stop_the_run(host):
+def test_a_widened_case_runs_by_its_id_and_an_import_that_needs_all_devices_does_not_stop_the_run(
+    host,
+):
     host.write(test_import=COUNT + "assert count() > 1\ndef test_there(): pass")
     host.record(*WIDEN, "-x", "test_import.py", "test_asks.py::test_world[2]")
     assert host.results() == {"test_there": "pass", "test_world[2]": "pass"}
@@ -441,7 +498,10 @@ def test_narrow(): assert count() == 1
 
 
 def test_a_case_that_never_gets_all_devices_is_not_called_skipped(host):
-    host.write(test_stop=COUNT + "def test_put_off(): count() < 2 and pytest.skip()\ndef test_fails(): assert False")
+    host.write(
+        test_stop=COUNT
+        + "def test_put_off(): count() < 2 and pytest.skip()\ndef test_fails(): assert False"
+    )
     host.record(*WIDEN, "test_stop.py", "-n1", "-x", status=2)
     assert host.results() == {"test_put_off": "interrupted", "test_fails": "fail"}
 

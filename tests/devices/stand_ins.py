@@ -1,6 +1,8 @@
 """What the stand-ins for the vendors' programs print."""
 
-TWO_GPUS = "GPU 0: NVIDIA A100-SXM4-80GB (UUID: GPU-aaa1)\nGPU 1: NVIDIA A100-SXM4-80GB (UUID: GPU-bbb2)"
+TWO_GPUS = (
+    "GPU 0: NVIDIA A100-SXM4-80GB (UUID: GPU-aaa1)\nGPU 1: NVIDIA A100-SXM4-80GB (UUID: GPU-bbb2)"
+)
 SPLIT_GPU = """GPU 0: NVIDIA H100 80GB HBM3 (UUID: GPU-aaa1)
   MIG 1g.20gb     Device  0: (UUID: MIG-c1)
   MIG 1g.20gb     Device  1: (UUID: MIG-c2)
@@ -22,9 +24,16 @@ OUTPUTS = {"nvidia-smi": TWO_GPUS, "npu-smi": NPUS, "amd-smi": AMD, "xpu-smi": X
 
 def slurm_job(devices):
     """The variables that Slurm sets where gres.conf has no flags."""
-    names = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "ZE_AFFINITY_MASK", "GPU_DEVICE_ORDINAL")
+    names = (
+        "CUDA_VISIBLE_DEVICES",
+        "ROCR_VISIBLE_DEVICES",
+        "ZE_AFFINITY_MASK",
+        "GPU_DEVICE_ORDINAL",
+    )
     return {"SLURM_JOB_ID": "7", **dict.fromkeys(names, devices)}
 
 
 def gpus(*names):
-    return "\n".join(f"GPU {number}: {name} (UUID: GPU-{number}abc)" for number, name in enumerate(names))
+    return "\n".join(
+        f"GPU {number}: {name} (UUID: GPU-{number}abc)" for number, name in enumerate(names)
+    )

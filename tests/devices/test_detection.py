@@ -6,7 +6,9 @@ from pytest_ciresults import CiResultsError
 from pytest_ciresults.devices.pool import describe_unpinned, detect_platform, find_pool
 from tests.devices.stand_ins import slurm_job
 
-FOUR_AMD_GPUS = "\n".join(f"GPU: {number}\n    HIP_ID: {number}\n    HIP_UUID: GPU-a{number}" for number in range(4))
+FOUR_AMD_GPUS = "\n".join(
+    f"GPU: {number}\n    HIP_ID: {number}\n    HIP_UUID: GPU-a{number}" for number in range(4)
+)
 
 
 @pytest.mark.parametrize(
@@ -38,19 +40,28 @@ def test_a_mask_chooses_among_the_hardware_that_is_there(install, load_driver):
 
 
 def test_several_vendors_masks_alone_ask_for_the_platform(install):
-    with pytest.raises(CiResultsError, match="pass --ci-platform=cuda or --ci-platform=rocm or --ci-platform=xpu"):
+    with pytest.raises(
+        CiResultsError, match="pass --ci-platform=cuda or --ci-platform=rocm or --ci-platform=xpu"
+    ):
         find_pool(None, "auto", slurm_job("0,1"))
     assert find_pool(None, "xpu", slurm_job("0,1")).ids == ("0", "1")
 
 
 def test_a_run_that_pins_nothing_is_not_asked(install):
-    assert detect_platform(slurm_job("0,1")) == describe_unpinned("auto", slurm_job("0,1")).platform == "cuda"
+    assert (
+        detect_platform(slurm_job("0,1"))
+        == describe_unpinned("auto", slurm_job("0,1")).platform
+        == "cuda"
+    )
 
 
 @pytest.mark.parametrize(
     ("environ", "platform"),
     [
-        ({"ROCR_VISIBLE_DEVICES": "3", "HIP_VISIBLE_DEVICES": "0", "CUDA_VISIBLE_DEVICES": "0"}, "rocm"),
+        (
+            {"ROCR_VISIBLE_DEVICES": "3", "HIP_VISIBLE_DEVICES": "0", "CUDA_VISIBLE_DEVICES": "0"},
+            "rocm",
+        ),
         ({"ASCEND_RT_VISIBLE_DEVICES": "3", "CUDA_VISIBLE_DEVICES": ""}, "ascend"),
         ({"CUDA_VISIBLE_DEVICES": "3", "GPU_DEVICE_ORDINAL": "3"}, "cuda"),
     ],
@@ -64,13 +75,18 @@ def test_one_vendors_masks_alone_are_enough(install, environ, platform):
 @pytest.mark.parametrize("devices", ["2,3", "1,2"])
 def test_equal_lists_under_slurm_are_one_list(install, devices, dropped):
     install("amd-smi", FOUR_AMD_GPUS)
-    pool = find_pool(None, "auto", {name: value for name, value in slurm_job(devices).items() if name != dropped})
+    pool = find_pool(
+        None, "auto", {name: value for name, value in slurm_job(devices).items() if name != dropped}
+    )
     assert (pool.platform, ",".join(pool.ids)) == ("rocm", devices)
 
 
 @pytest.mark.parametrize(
     "environ",
-    [{"ROCR_VISIBLE_DEVICES": "1,2", "HIP_VISIBLE_DEVICES": "1,2"}, {**slurm_job("1,2"), "HIP_VISIBLE_DEVICES": "1"}],
+    [
+        {"ROCR_VISIBLE_DEVICES": "1,2", "HIP_VISIBLE_DEVICES": "1,2"},
+        {**slurm_job("1,2"), "HIP_VISIBLE_DEVICES": "1"},
+    ],
     ids=["outside Slurm", "narrowed in the job"],
 )
 def test_any_other_second_list_indexes_the_first(install, environ):
@@ -100,7 +116,9 @@ def test_a_slurm_job_in_an_nvidia_container_gives_each_worker_its_own_gpu(projec
     write_suite(project, driver="cuda")
     outcome = project.record("--ci-devices=auto")
     assert "devices 0,1 (cuda)" in outcome.output
-    assert {note["id"]: note["masks"]["CUDA_VISIBLE_DEVICES"] for note in project.notes("case")} == {"0": "0", "1": "1"}
+    assert {
+        note["id"]: note["masks"]["CUDA_VISIBLE_DEVICES"] for note in project.notes("case")
+    } == {"0": "0", "1": "1"}
     assert sorted(project.column("Device ID").values()) == ["0", "1"]
 
 

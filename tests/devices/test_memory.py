@@ -10,7 +10,9 @@ import pytest
 from pytest_ciresults.devices.memory import family_of, resident
 from tests.harness import wait_until
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="children are measured on Linux only")
+pytestmark = pytest.mark.skipif(
+    sys.platform != "linux", reason="children are measured on Linux only"
+)
 
 MIB = 2**20
 PARENT = """
@@ -40,7 +42,11 @@ def parent_that(tmp_path):
 
     def start(goes_on):
         command = [sys.executable, "-c", textwrap.dedent(PARENT) + goes_on]
-        started.append(parent := subprocess.Popen(command, cwd=tmp_path, stdin=subprocess.PIPE, stdout=subprocess.PIPE))
+        started.append(
+            parent := subprocess.Popen(
+                command, cwd=tmp_path, stdin=subprocess.PIPE, stdout=subprocess.PIPE
+            )
+        )
         parent.stdout.readline()
         alone = resident([parent.pid])
         os.write(parent.stdin.fileno(), b"\n")
@@ -70,7 +76,9 @@ def test_a_fork_counts_only_for_what_it_adds(parent_that, work, taken):
 def test_a_program_that_is_about_to_start_adds_nothing(parent_that, tmp_path):
     os.mkfifo(tmp_path / "gate")
     stop_before_exec = "[(os.POSIX_SPAWN_OPEN, 9, 'gate', os.O_RDONLY, 0)]"
-    parent, growth = parent_that(f"os.posix_spawn('/bin/sh', ['sh', '-c', ':'], {{}}, file_actions={stop_before_exec})")
+    parent, growth = parent_that(
+        f"os.posix_spawn('/bin/sh', ['sh', '-c', ':'], {{}}, file_actions={stop_before_exec})"
+    )
     wait_until(lambda: len(family_of(parent.pid)) == 2)
     taken = growth()
     (tmp_path / "gate").write_text("")

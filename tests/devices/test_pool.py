@@ -15,13 +15,21 @@ from tests.devices.stand_ins import NPUS, SPLIT_GPU, TWO_GPUS, gpus
 
 
 @pytest.mark.parametrize(
-    ("text", "ids"), [("0-2,5", "0 1 2 5"), (" 07 , 1", "7 1"), ("GPU-4e-95,MIG-1", "GPU-4e-95 MIG-1"), ("0.1", "0.1")]
+    ("text", "ids"),
+    [
+        ("0-2,5", "0 1 2 5"),
+        (" 07 , 1", "7 1"),
+        ("GPU-4e-95,MIG-1", "GPU-4e-95 MIG-1"),
+        ("0.1", "0.1"),
+    ],
 )
 def test_device_lists(text, ids):
     assert parse_device_list(text) == tuple(ids.split())
 
 
-@pytest.mark.parametrize("text", ["", "0,,1", "0-", "-1", "3-1", "0,0", "0-3,2", "0-999999", "all", "0 1", "a-b-", "٣"])
+@pytest.mark.parametrize(
+    "text", ["", "0,,1", "0-", "-1", "3-1", "0,0", "0-3,2", "0-999999", "all", "0 1", "a-b-", "٣"]
+)
 def test_bad_device_lists(text):
     with pytest.raises(CiResultsError, match="--ci-devices="):
         parse_device_list(text)
@@ -30,11 +38,35 @@ def test_bad_device_lists(text):
 @pytest.mark.parametrize(
     ("program", "platform", "environ", "ids", "last"),
     [
-        ("nvidia-smi", "auto", {}, "0 1", {"CUDA_VISIBLE_DEVICES": "1", "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}),
-        ("nvidia-smi", "auto", {"CUDA_VISIBLE_DEVICES": "1,-1,0"}, "1", {"CUDA_VISIBLE_DEVICES": "1"}),
-        (None, "auto", {"CUDA_VISIBLE_DEVICES": "MIG-x"}, "MIG-x", {"CUDA_VISIBLE_DEVICES": "MIG-x"}),
+        (
+            "nvidia-smi",
+            "auto",
+            {},
+            "0 1",
+            {"CUDA_VISIBLE_DEVICES": "1", "CUDA_DEVICE_ORDER": "PCI_BUS_ID"},
+        ),
+        (
+            "nvidia-smi",
+            "auto",
+            {"CUDA_VISIBLE_DEVICES": "1,-1,0"},
+            "1",
+            {"CUDA_VISIBLE_DEVICES": "1"},
+        ),
+        (
+            None,
+            "auto",
+            {"CUDA_VISIBLE_DEVICES": "MIG-x"},
+            "MIG-x",
+            {"CUDA_VISIBLE_DEVICES": "MIG-x"},
+        ),
         ("npu-smi", "auto", {}, "0 1", {"ASCEND_RT_VISIBLE_DEVICES": "1", "DEVICE_ID": "0"}),
-        ("npu-smi", "auto", {"CUDA_VISIBLE_DEVICES": ""}, "0 1", {"ASCEND_RT_VISIBLE_DEVICES": "1", "DEVICE_ID": "0"}),
+        (
+            "npu-smi",
+            "auto",
+            {"CUDA_VISIBLE_DEVICES": ""},
+            "0 1",
+            {"ASCEND_RT_VISIBLE_DEVICES": "1", "DEVICE_ID": "0"},
+        ),
         ("npu-smi", "ascend-id", {}, "0 1", {"DEVICE_ID": "1"}),
         (None, "ascend-id", {"ASCEND_RT_VISIBLE_DEVICES": "4,6"}, "4 6", {"DEVICE_ID": "1"}),
         ("amd-smi", "auto", {}, "0 1", {"HIP_VISIBLE_DEVICES": "1"}),
@@ -132,7 +164,9 @@ def test_the_one_inherited_device(platform, environ, device):
     assert single_inherited_device(platform, environ) == device
 
 
-@pytest.mark.parametrize(("program", "pattern"), [("npu-smi", "ASCEND_{}_910B"), ("nvidia-smi", "GPU_{}_A100")])
+@pytest.mark.parametrize(
+    ("program", "pattern"), [("npu-smi", "ASCEND_{}_910B"), ("nvidia-smi", "GPU_{}_A100")]
+)
 def test_env_type_names_the_accelerator(install, program, pattern):
     machine_part = machine.env_type(describe_unpinned("auto", {})).removeprefix("CPU_")
     install(program)
@@ -145,7 +179,9 @@ def test_the_address_is_one_of_this_hosts_own_and_needs_no_lookup(monkeypatch):
     monkeypatch.setattr(socket.socket, "connect", None)
     import psutil
 
-    assert machine.address() in {each.address for found in psutil.net_if_addrs().values() for each in found}
+    assert machine.address() in {
+        each.address for found in psutil.net_if_addrs().values() for each in found
+    }
 
 
 @pytest.mark.parametrize(
@@ -158,7 +194,14 @@ def test_the_address_is_one_of_this_hosts_own_and_needs_no_lookup(monkeypatch):
         (None, ["MIG-c1", "MIG-c2"], {}, ()),
         (TWO_GPUS, None, {}, ("0", "1")),
     ],
-    ids=["discovered", "inherited", "split gpu by uuid", "split gpu by number", "named", "no slices"],
+    ids=[
+        "discovered",
+        "inherited",
+        "split gpu by uuid",
+        "split gpu by number",
+        "named",
+        "no slices",
+    ],
 )
 def test_only_whole_gpus_can_be_combined(install, program, wanted, environ, combinable):
     if program:
@@ -166,7 +209,9 @@ def test_only_whole_gpus_can_be_combined(install, program, wanted, environ, comb
     assert find_pool(wanted, "auto", environ).combinable_ids == combinable
 
 
-@pytest.mark.parametrize(("wanted", "environ"), [("4567", {}), (None, {"ASCEND_RT_VISIBLE_DEVICES": "4,5,6,7"})])
+@pytest.mark.parametrize(
+    ("wanted", "environ"), [("4567", {}), (None, {"ASCEND_RT_VISIBLE_DEVICES": "4,5,6,7"})]
+)
 def test_under_ascend_id_a_case_on_several_devices_gets_the_mask(install, wanted, environ):
     pool = find_pool(wanted and list(wanted), "ascend-id", environ)
     assert pool.variables(["7", "5"]) == {"ASCEND_RT_VISIBLE_DEVICES": "5,7", "DEVICE_ID": "0"}
@@ -209,7 +254,9 @@ def test_the_opencl_list_limits_the_pool_and_follows_the_mask(install):
         ("npu-smi", "ASCEND_RT_VISIBLE_DEVICES", "1,2", "1"),
     ],
 )
-def test_an_inherited_list_ends_at_the_first_device_that_the_host_lacks(install, program, name, listed, seen):
+def test_an_inherited_list_ends_at_the_first_device_that_the_host_lacks(
+    install, program, name, listed, seen
+):
     install(program)
     pool = find_pool(None, "auto", {name: listed})
     assert ",".join(pool.ids) == seen
@@ -221,7 +268,10 @@ def test_an_inherited_list_ends_at_the_first_device_that_the_host_lacks(install,
 
 @pytest.mark.parametrize(
     ("wanted", "listed", "cause"),
-    [(None, "2,3", "the runtime sees none"), (["2"], "0,1,2", "outside .* sees only 0,1; choose from 0,1")],
+    [
+        (None, "2,3", "the runtime sees none"),
+        (["2"], "0,1,2", "outside .* sees only 0,1; choose from 0,1"),
+    ],
 )
 def test_an_inherited_device_that_the_host_lacks_is_refused(install, wanted, listed, cause):
     install("nvidia-smi")
@@ -242,7 +292,10 @@ def test_an_inherited_list_stands_where_the_program_cannot_judge_it(install, scr
 
 def test_a_pool_travels_between_hosts_as_a_key(install):
     install("nvidia-smi", SPLIT_GPU)
-    pools = [find_pool(None, "auto", environ) for environ in ({"DEVICE_ID": "3"}, {"CUDA_VISIBLE_DEVICES": "1,9"})]
+    pools = [
+        find_pool(None, "auto", environ)
+        for environ in ({"DEVICE_ID": "3"}, {"CUDA_VISIBLE_DEVICES": "1,9"})
+    ]
     assert set(pickle.loads(pickle.dumps(pools))) == set(pools)
 
 
@@ -270,7 +323,10 @@ def test_env_type_names_the_models_that_the_job_has(install, platform, environ, 
 def test_the_model_is_that_of_the_named_devices(install):
     install("nvidia-smi", MIXED_GPUS)
     assert find_pool(["1"], "auto", {}).model == "H100"
-    assert find_pool(["GPU-1abc"], "auto", {"CUDA_VISIBLE_DEVICES": "GPU-0abc,GPU-1abc"}).model == "H100"
+    assert (
+        find_pool(["GPU-1abc"], "auto", {"CUDA_VISIBLE_DEVICES": "GPU-0abc,GPU-1abc"}).model
+        == "H100"
+    )
 
 
 def test_an_index_in_cudas_own_order_on_a_mixed_host_gets_a_notice(install):
@@ -331,7 +387,9 @@ def amd_partitions(*partitions):
         (("N/A", "N/A"), ["rocm-0", "rocm-1"]),
     ],
 )
-def test_amd_partitions_that_share_a_uuid_are_different_devices(install, environ, partitions, expected):
+def test_amd_partitions_that_share_a_uuid_are_different_devices(
+    install, environ, partitions, expected
+):
     install("amd-smi", amd_partitions(*partitions))
     assert identities(find_pool(None, "auto", environ)) == expected
 
@@ -364,10 +422,15 @@ def test_a_broken_amd_smi_is_not_taken_for_an_old_one(install):
 
 
 def test_the_mask_counts_amd_gpus_by_position_where_a_container_lacks_some(install):
-    install("amd-smi", "GPU: 0\n    HIP_ID: 3\n    HIP_UUID: GPU-cd18\nGPU: 1\n    HIP_ID: 0\n    HIP_UUID: GPU-ab12")
+    install(
+        "amd-smi",
+        "GPU: 0\n    HIP_ID: 3\n    HIP_UUID: GPU-cd18\nGPU: 1\n    HIP_ID: 0\n    HIP_UUID: GPU-ab12",
+    )
     pool = find_pool(None, "auto", {})
     assert (pool.ids, identities(pool)) == (("0", "1"), ["rocm-GPU-ab12", "rocm-GPU-cd18"])
-    assert find_pool(["GPU-cd18"], "auto", {}).variables(["GPU-cd18"]) == {"HIP_VISIBLE_DEVICES": "1"}
+    assert find_pool(["GPU-cd18"], "auto", {}).variables(["GPU-cd18"]) == {
+        "HIP_VISIBLE_DEVICES": "1"
+    }
 
 
 FIRST_GPU_HAS_NO_SLICES = (
@@ -375,7 +438,9 @@ FIRST_GPU_HAS_NO_SLICES = (
 )
 
 
-@pytest.mark.parametrize(("environ", "mask"), [({}, "GPU-bbb2"), ({"CUDA_VISIBLE_DEVICES": "0,1"}, "1")])
+@pytest.mark.parametrize(
+    ("environ", "mask"), [({}, "GPU-bbb2"), ({"CUDA_VISIBLE_DEVICES": "0,1"}, "1")]
+)
 def test_a_gpu_with_mig_on_and_no_slices_gets_no_worker(install, environ, mask):
     install("nvidia-smi", script=FIRST_GPU_HAS_NO_SLICES)
     pool = find_pool(None, "auto", environ)
@@ -383,7 +448,9 @@ def test_a_gpu_with_mig_on_and_no_slices_gets_no_worker(install, environ, mask):
     assert pool.notices[0].startswith("MIG is on for GPU 0 and no slice exists")
 
 
-@pytest.mark.parametrize(("wanted", "environ"), [(["0", "1"], {}), (None, {"CUDA_VISIBLE_DEVICES": "GPU-aaa1"})])
+@pytest.mark.parametrize(
+    ("wanted", "environ"), [(["0", "1"], {}), (None, {"CUDA_VISIBLE_DEVICES": "GPU-aaa1"})]
+)
 def test_a_run_that_needs_a_gpu_without_slices_is_refused(install, wanted, environ):
     install("nvidia-smi", script=FIRST_GPU_HAS_NO_SLICES)
     with pytest.raises(CiResultsError, match="create slices, or switch MIG off"):

@@ -62,21 +62,27 @@ def test_a_wrapper_may_translate_the_variables_for_pytorch(project):
     assert_two_ranks_ran(project, *launcher(project, "slurmstepd"), *translating)
 
 
-@pytest.mark.parametrize(("outer", "inner"), [("slurmstepd", "hydra_pmi_proxy"), ("torchrun", "slurmstepd")])
+@pytest.mark.parametrize(
+    ("outer", "inner"), [("slurmstepd", "hydra_pmi_proxy"), ("torchrun", "slurmstepd")]
+)
 def test_the_innermost_launcher_counts(project, outer, inner):
     assert_two_ranks_ran(project, *launcher(project, outer, size=1), *launcher(project, inner))
 
 
 def test_an_inner_launcher_of_one_process_starts_an_ordinary_run(project, ciresults):
     project.write(test_suite=SUITE)
-    launchers = (*launcher(project, "torchrun", ranks=[1]), *launcher(project, "hydra_pmi_proxy", size=1))
+    launchers = (
+        *launcher(project, "torchrun", ranks=[1]),
+        *launcher(project, "hydra_pmi_proxy", size=1),
+    )
     project.finish(project.spawn(*launchers, *ON_DEVICES))
     assert_an_ordinary_run(project, ciresults)
 
 
 def test_a_rank_whose_peer_never_leaves_its_wrapper_is_not_green(project, ciresults):
     project.write(
-        conftest="from pytest_ciresults.results import rank_files; rank_files.PATIENCE = 0.5", test_suite=SUITE
+        conftest="from pytest_ciresults.results import rank_files; rank_files.PATIENCE = 0.5",
+        test_suite=SUITE,
     )
     failing = wrapper(project, '[ "$RANK" = 0 ] || exit 3')
     project.finish(project.spawn(*launcher(project, "torchrun"), *failing, *ON_DEVICES))
@@ -86,7 +92,11 @@ def test_a_rank_whose_peer_never_leaves_its_wrapper_is_not_green(project, ciresu
 
 @pytest.mark.parametrize(
     "start",
-    ["subprocess.run({command!r})", "subprocess.run({command!r}, env=without_pytests)", "pytest.main({command!r}[3:])"],
+    [
+        "subprocess.run({command!r})",
+        "subprocess.run({command!r}, env=without_pytests)",
+        "pytest.main({command!r}[3:])",
+    ],
     ids=["subprocess", "cleaned environment", "in process"],
 )
 def test_a_pytest_that_a_ranks_test_starts_is_an_ordinary_run(project, ciresults, start):
@@ -121,12 +131,27 @@ def test_a_batch_script_that_a_task_has_submitted_is_an_ordinary_run(project, ci
 
 
 def test_msruns_ranks_on_a_second_host_have_that_hosts_devices(project):
-    project.write(test_suite="def test_it(ci_device): note('ran', rank=ci_device.rank, own=ci_device.id)")
+    project.write(
+        test_suite="def test_it(ci_device): note('ran', rank=ci_device.rank, own=ci_device.id)"
+    )
     project.write_file("msrun", LAUNCHER)
-    project.env = {"ASCEND_RT_VISIBLE_DEVICES": "4,5,6", "MS_WORKER_NUM": "4", "MS_ROLE": "MS_WORKER"}
+    project.env = {
+        "ASCEND_RT_VISIBLE_DEVICES": "4,5,6",
+        "MS_WORKER_NUM": "4",
+        "MS_ROLE": "MS_WORKER",
+    }
     ranks = ";".join(f"MS_NODE_ID={rank} DEVICE_ID={rank % 2}" for rank in range(4))
-    project.finish(project.spawn(sys.executable, "msrun", ranks, *PYTEST, "--ci-platform=ascend", "--ci-csv=out.csv"))
-    assert {note["rank"]: note["own"] for note in project.notes("ran")} == {0: "4", 1: "5", 2: "4", 3: "5"}
+    project.finish(
+        project.spawn(
+            sys.executable, "msrun", ranks, *PYTEST, "--ci-platform=ascend", "--ci-csv=out.csv"
+        )
+    )
+    assert {note["rank"]: note["own"] for note in project.notes("ran")} == {
+        0: "4",
+        1: "5",
+        2: "4",
+        3: "5",
+    }
 
 
 def test_a_worker_that_msrun_has_not_numbered_is_refused():
@@ -134,15 +159,21 @@ def test_a_worker_that_msrun_has_not_numbered_is_refused():
     with pytest.raises(CiResultsError, match="--node_rank"):
         check_rank_is_known(unnumbered)
     check_rank_is_known({**unnumbered, "MS_NODE_ID": "11"})
-    check_rank_is_known({**unnumbered, "PYTEST_CURRENT_TEST": "test_a.py::test_starts_pytest (call)"})
+    check_rank_is_known(
+        {**unnumbered, "PYTEST_CURRENT_TEST": "test_a.py::test_starts_pytest (call)"}
+    )
 
 
-@pytest.mark.parametrize(("rank", "size"), [("2", "2"), ("-1", "2"), ("0", "1"), ("0", "٢"), ("0", "9999999")])
+@pytest.mark.parametrize(
+    ("rank", "size"), [("2", "2"), ("-1", "2"), ("0", "1"), ("0", "٢"), ("0", "9999999")]
+)
 def test_variables_that_make_no_sense_make_no_rank(rank, size):
     assert rank_of({"RANK": rank, "WORLD_SIZE": size}) is None
 
 
 def test_msrun_on_several_hosts_without_node_rank_is_a_usage_error(project):
     project.env = {"MS_ROLE": "MS_WORKER", "MS_WORKER_NUM": "16"}
-    outcome = project.finish(project.spawn("/usr/bin/env", "-u", "PYTEST_CURRENT_TEST", *ON_DEVICES))
+    outcome = project.finish(
+        project.spawn("/usr/bin/env", "-u", "PYTEST_CURRENT_TEST", *ON_DEVICES)
+    )
     assert (outcome.status, "pass --node_rank" in outcome.output) == (4, True)

@@ -16,7 +16,10 @@ HIERARCHY = "ZE_FLAT_DEVICE_HIERARCHY"
 def two_cards(install):
     def two_cards(tiles, listing=XPUS):
         details = json.dumps({"number_of_tiles": tiles} if tiles else {"error": "not supported"})
-        install("xpu-smi", script=f"""if [ "$2" = -d ]; then echo '{details}'; else echo '{listing}'; fi""")
+        install(
+            "xpu-smi",
+            script=f"""if [ "$2" = -d ]; then echo '{details}'; else echo '{listing}'; fi""",
+        )
 
     return two_cards
 
@@ -38,7 +41,9 @@ def hardware(pool):
         (None, "3", "FLAT", "3", "FLAT"),
     ],
 )
-def test_the_mask_and_the_hierarchy_are_set_together(two_cards, tiles, wanted, own, behind, hierarchy):
+def test_the_mask_and_the_hierarchy_are_set_together(
+    two_cards, tiles, wanted, own, behind, hierarchy
+):
     two_cards(tiles)
     pool = find_pool(wanted and wanted.split(), "auto", {HIERARCHY: own} if own else {})
     assert hardware(pool) == behind
@@ -50,7 +55,10 @@ def test_the_mask_and_the_hierarchy_are_set_together(two_cards, tiles, wanted, o
 
 
 def test_cards_are_numbered_by_pci_address(two_cards):
-    cards = [{"device_id": n, "uuid": f"u{n}", "pci_bdf_address": f"0000:{bus}:00.0"} for n, bus in enumerate((99, 18))]
+    cards = [
+        {"device_id": n, "uuid": f"u{n}", "pci_bdf_address": f"0000:{bus}:00.0"}
+        for n, bus in enumerate((99, 18))
+    ]
     two_cards(1, json.dumps({"device_list": cards}))
     assert hardware(find_pool(None, "auto", {})) == "u1 u0"
 
@@ -74,7 +82,9 @@ def test_an_inherited_mask_keeps_its_numbering(two_cards, mask, environ, behind,
 def test_the_program_is_asked_without_the_mask(install, monkeypatch):
     monkeypatch.setenv("ZE_AFFINITY_MASK", "1")
     install("xpu-smi", script=f"""[ -z "$ZE_AFFINITY_MASK" ] && echo '{XPUS}'""")
-    assert hardware(find_pool(None, "auto", {"ZE_AFFINITY_MASK": "1", HIERARCHY: "COMPOSITE"})) == "u1"
+    assert (
+        hardware(find_pool(None, "auto", {"ZE_AFFINITY_MASK": "1", HIERARCHY: "COMPOSITE"})) == "u1"
+    )
 
 
 @pytest.mark.parametrize(
@@ -104,7 +114,9 @@ def test_devices_that_the_mask_cannot_name(two_cards, tiles, wanted, environ, ca
 )
 def test_xpu_smi_2_is_not_believed_that_every_card_has_one_tile(install, name, behind, hierarchy):
     details = json.dumps({"device_name": name, "number_of_tiles": "1"})
-    install("xpu-smi", script=f"""if [ "$2" = -d ]; then echo '{details}'; else echo '{XPUS}'; fi""")
+    install(
+        "xpu-smi", script=f"""if [ "$2" = -d ]; then echo '{details}'; else echo '{XPUS}'; fi"""
+    )
     pool = find_pool(None, "auto", {})
     assert (hardware(pool), pool.variables(["0"])[HIERARCHY]) == (behind, hierarchy)
 
@@ -120,7 +132,10 @@ def test_a_oneapi_selector_that_would_hide_a_workers_device_is_refused(two_cards
 
 def test_a_card_and_its_tiles_are_never_locked_at_once(two_cards, tmp_path):
     two_cards(2)
-    devices = [*find_pool(["0", "1"], "auto", {}).devices, *find_pool(["0"], "auto", {HIERARCHY: "COMPOSITE"}).devices]
+    devices = [
+        *find_pool(["0", "1"], "auto", {}).devices,
+        *find_pool(["0"], "auto", {HIERARCHY: "COMPOSITE"}).devices,
+    ]
     first, second, card = (locks.lock_path(str(tmp_path), device.identity) for device in devices)
     assert (locks.try_acquire(first, "a"), locks.try_acquire(second, "b")) == (None, None)
     locks.release(first)

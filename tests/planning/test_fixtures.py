@@ -23,7 +23,9 @@ def suite(modules, has_history=True):
         for _ in range(each.cases)
     ]
     timings = [each.fixture_seconds if has_history else None for each in modules]
-    return jobs, [Fixture(f"m{n}::data", "data", seconds=seconds) for n, seconds in enumerate(timings)]
+    return jobs, [
+        Fixture(f"m{n}::data", "data", seconds=seconds) for n, seconds in enumerate(timings)
+    ]
 
 
 def play(modules, devices=2, has_history=True, **options):
@@ -49,7 +51,10 @@ def test_a_long_module_is_shared_before_a_short_one_begins():
 
 
 def test_a_fixture_that_outlasts_its_namesake_is_not_taken_to_be_as_cheap():
-    assert list(play([Module(1, 10, 1), Module(20, 2, 1)], has_history=False).setups.values()) == [1, 1]
+    assert list(play([Module(1, 10, 1), Module(20, 2, 1)], has_history=False).setups.values()) == [
+        1,
+        1,
+    ]
 
 
 def test_with_timings_sharing_is_hardly_ever_slower_than_whole_modules_longest_first():
@@ -57,11 +62,15 @@ def test_with_timings_sharing_is_hardly_ever_slower_than_whole_modules_longest_f
     for _ in range(300):
         devices, usual = chance.choice([2, 4, 8]), chance.choice([1, 10, 30])
         modules = [
-            Module(usual * chance.uniform(0.5, 2), chance.randint(1, 20), chance.choice([0.1, 1, 3]))
+            Module(
+                usual * chance.uniform(0.5, 2), chance.randint(1, 20), chance.choice([0.1, 1, 3])
+            )
             for _ in range(chance.randint(1, 3 * devices))
         ]
         ends = [0.0] * devices
-        for seconds in sorted(each.fixture_seconds + each.cases * each.case_seconds for each in modules)[::-1]:
+        for seconds in sorted(
+            each.fixture_seconds + each.cases * each.case_seconds for each in modules
+        )[::-1]:
             ends[ends.index(min(ends))] += seconds
         assert play(modules, devices).now <= 1.06 * max(ends), modules
 
@@ -70,24 +79,28 @@ def asked_beside_a_silent_worker():
     jobs, fixtures = suite([Module(30, 4, 1), Module(30, 3, 1)])
     planner = planned(jobs, fixtures=fixtures)
     assert planner.handle(events.Asked(0), 0) == [events.Give(0, [0, 1, 2, 3], True)]
-    assert planner.handle(events.Asked(1), 0.1) == [events.Recall(0, 4, all_or_none=True)]
+    assert planner.handle(events.Asked(1), 0.1) == [events.Steal(0, 4, all_or_none=True)]
     return planner
 
 
 def test_a_worker_that_hangs_before_its_batch_loses_all_of_it():
-    assert asked_beside_a_silent_worker().handle(events.Recalled(0, 4), 0.1) == [events.Give(1, [0, 1, 2, 3], True)]
+    assert asked_beside_a_silent_worker().handle(events.Stolen(0, 4), 0.1) == [
+        events.Give(1, [0, 1, 2, 3], True)
+    ]
 
 
 def test_a_worker_whose_start_is_heard_late_keeps_its_batch():
-    assert asked_beside_a_silent_worker().handle(events.Recalled(0, 0), 0.1) == [events.Give(1, [4, 5, 6], True)]
+    assert asked_beside_a_silent_worker().handle(events.Stolen(0, 0), 0.1) == [
+        events.Give(1, [4, 5, 6], True)
+    ]
 
 
 def test_a_batch_that_could_not_be_moved_whole_can_still_be_shared():
     jobs, fixtures = suite([Module(1, 4, 10)])
     planner = planned(jobs, fixtures=fixtures)
     assert planner.handle(events.Asked(0), 0) == [events.Give(0, [0, 1, 2, 3], True)]
-    assert planner.handle(events.Asked(1), 100) == [events.Recall(0, 4, all_or_none=True)]
-    assert planner.handle(events.Recalled(0, 0), 100) == [events.Recall(0, 2, all_or_none=False)]
+    assert planner.handle(events.Asked(1), 100) == [events.Steal(0, 4, all_or_none=True)]
+    assert planner.handle(events.Stolen(0, 0), 100) == [events.Steal(0, 2, all_or_none=False)]
 
 
 def test_the_rest_of_a_begun_batch_is_recalled_as_far_as_it_is_there():
@@ -95,4 +108,4 @@ def test_the_rest_of_a_begun_batch_is_recalled_as_far_as_it_is_there():
     planner = planned(jobs, fixtures=fixtures)
     planner.handle(events.Asked(0), 0)
     planner.handle(events.CaseBegan(0), 0)
-    assert planner.handle(events.Asked(1), 100) == [events.Recall(0, 3, all_or_none=False)]
+    assert planner.handle(events.Asked(1), 100) == [events.Steal(0, 3, all_or_none=False)]

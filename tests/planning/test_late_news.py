@@ -29,7 +29,9 @@ class LateNews(Simulation):
         batch = self.batches[slot]
         if all_or_none and len(batch) < number:
             self.refusals += 1
-            if self.chance.random() < 0.5:  # the worker looks into the pipe before the tickets are back
+            if (
+                self.chance.random() < 0.5
+            ):  # the worker looks into the pipe before the tickets are back
                 batch.clear()
         super().on_recall(slot, number, all_or_none)
 
@@ -39,7 +41,11 @@ def test_every_case_runs_once_however_late_the_news():
     for seed in range(300):
         chance = random.Random(seed)
         modules = [
-            Module(chance.choice([0.001, 0.3, 5]), chance.randint(1, 8), chance.choice([0.001, 0.05, 1]))
+            Module(
+                chance.choice([0.001, 0.3, 5]),
+                chance.randint(1, 8),
+                chance.choice([0.001, 0.05, 1]),
+            )
             for _ in range(chance.randint(1, 8))
         ]
         has_history = chance.random() < 0.5

@@ -19,10 +19,15 @@ def made_up_run(chance, mishaps=(0, 0.15)):
         for host, ids in enumerate(hosts)
         for n in range(chance.randint(1, 7))
     ]
-    seconds = [chance.choice([0.001, 0.5, 9]) * (0.1 + chance.random()) for _ in range(chance.randint(0, 60))]
+    seconds = [
+        chance.choice([0.001, 0.5, 9]) * (0.1 + chance.random())
+        for _ in range(chance.randint(0, 60))
+    ]
     has_history, needs = chance.random() < 0.5, [0] * 10 + [1, 2, 3, 9, ALL_DEVICES]
     costs = {f"m{n}::data": chance.choice([0.0, 0.3, 20]) for n in range(7)}
-    fixtures = [Fixture(key, "data", seconds=cost if has_history else None) for key, cost in costs.items()]
+    fixtures = [
+        Fixture(key, "data", seconds=cost if has_history else None) for key, cost in costs.items()
+    ]
     jobs = [
         Job(
             f"m{n // 9}",
@@ -54,15 +59,32 @@ def test_each_case_runs_once_alone_where_it_must_and_the_run_ends(seed):
         for case, devices, start, end, worker in run.runs:
             assert all(start <= run.retired.get(device, start) for device in devices)
             if worker is not None:
-                assert run.retired or jobs[case].devices in (0, 9) or jobs[case].devices > max(map(len, hosts))
+                assert (
+                    run.retired
+                    or jobs[case].devices in (0, 9)
+                    or jobs[case].devices > max(map(len, hosts))
+                )
                 continue
             whole_host = len(hosts[devices[0][0]])
-            assert len(devices) == (whole_host if jobs[case].devices == ALL_DEVICES else jobs[case].devices)
+            assert len(devices) == (
+                whole_host if jobs[case].devices == ALL_DEVICES else jobs[case].devices
+            )
             others = [((device,), began, left) for device, began, left in run.workers]
             others += [each[1:4] for each in run.runs if each.worker is None and each.case != case]
-            assert not [x for x in others if set(x[0]) & set(devices) and x[1] < end and start < x[2]]
+            assert not [
+                x for x in others if set(x[0]) & set(devices) and x[1] < end and start < x[2]
+            ]
         if not run.mishaps:
-            assert len({each.worker for each in run.runs if jobs[each.case].group and not jobs[each.case].devices}) <= 1
+            assert (
+                len(
+                    {
+                        each.worker
+                        for each in run.runs
+                        if jobs[each.case].group and not jobs[each.case].devices
+                    }
+                )
+                <= 1
+            )
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -72,8 +94,13 @@ def test_with_bad_cards_and_broken_cases_each_retry_runs_and_no_good_card_is_ret
         _, run = made_up_run(chance, mishaps=[0])
         devices = {slot.device for slot in run.slots}
         run.bad = {device for device in sorted(devices) if chance.random() < 0.3}
-        run.broken = {case for case in range(len(run.jobs)) if chance.random() < chance.choice([0, 0.3])}
-        assert Counter(each.case for each in run.play().runs) == Counter(range(len(run.jobs))) + run.retried
+        run.broken = {
+            case for case in range(len(run.jobs)) if chance.random() < chance.choice([0, 0.3])
+        }
+        assert (
+            Counter(each.case for each in run.play().runs)
+            == Counter(range(len(run.jobs))) + run.retried
+        )
         assert run.retired.keys() <= run.bad
         assert devices - run.retired.keys()
 
@@ -96,7 +123,9 @@ def test_no_case_begins_that_its_timings_rule_out_and_none_is_lost(seed):
         begun = [each.case for each in run.play().runs]
         assert sorted([*begun, *run.planner.withheld]) == list(range(len(run.jobs)))
         if run.jobs and run.jobs[0].seconds is not None:
-            assert all(each.start + run.seconds[each.case] <= run.deadline + 1e-9 for each in run.runs)
+            assert all(
+                each.start + run.seconds[each.case] <= run.deadline + 1e-9 for each in run.runs
+            )
 
 
 def test_cases_start_longest_first():
@@ -114,7 +143,11 @@ def test_no_case_waits_behind_a_slow_one_while_a_device_is_idle():
 
 
 def test_a_brisk_worker_gets_several_modules_but_no_long_case_or_group_with_them():
-    jobs = [Job("long", 5)] * 2 + [Job(f"m{n // 2}", 0.002) for n in range(6)] + [Job("grouped", 0.001, "db")]
+    jobs = (
+        [Job("long", 5)] * 2
+        + [Job(f"m{n // 2}", 0.002) for n in range(6)]
+        + [Job("grouped", 0.001, "db")]
+    )
     planner, batches = planned(jobs), []
     while isinstance(command := planner.handle(events.Asked(0), 0)[0], events.Give):
         batches.append(command.cases)
@@ -124,7 +157,9 @@ def test_a_brisk_worker_gets_several_modules_but_no_long_case_or_group_with_them
 
 
 def test_wide_cases_pack_and_leave_no_device_idle():
-    jobs = [Job("m", 10, devices=need) for need in (2, 4, ALL_DEVICES, 4, 2, 2, 2)] + [Job("m", 5)] * 16
+    jobs = [Job("m", 10, devices=need) for need in (2, 4, ALL_DEVICES, 4, 2, 2, 2)] + [
+        Job("m", 5)
+    ] * 16
     assert one_host(jobs, 8).now == 40
 
 
@@ -150,20 +185,24 @@ def test_a_retry_waits_for_a_device_on_which_it_has_not_failed():
     planner.handle(events.CaseBegan(0), 0)
     planner.handle(events.Asked(1), 0)
     planner.handle(events.WorkerGone(1), 0)
-    assert planner.handle(events.WorkerGone(0, retry=NextAttempt(0, 2, frozenset([(0, "0")]))), 1) == [
-        events.StartWorker(1)
-    ]
+    assert planner.handle(
+        events.WorkerGone(0, retry=NextAttempt(0, 2, frozenset([(0, "0")]))), 1
+    ) == [events.StartWorker(1)]
 
 
 def test_widened_cases_go_to_the_host_with_the_most_devices():
     hosts = [["0", "1"], ["0", "1", "2"]]
-    run = Simulation([Job("m", 1).widened(isolated=False)], [1], hosts, [Slot((0, "0")), Slot((1, "0"))]).play()
+    run = Simulation(
+        [Job("m", 1).widened(isolated=False)], [1], hosts, [Slot((0, "0")), Slot((1, "0"))]
+    ).play()
     assert run.runs[0].devices == ((1, "0"), (1, "1"), (1, "2"))
 
 
 def test_a_wide_retry_avoids_the_devices_on_which_it_failed():
     planner = planned([Job("m", 1, devices=2)], devices=4)
-    commands = [command for slot in range(4) for command in planner.handle(events.WorkerGone(slot), 0)]
+    commands = [
+        command for slot in range(4) for command in planner.handle(events.WorkerGone(slot), 0)
+    ]
     ((first,),) = commands
     retry = NextAttempt(0, 2, frozenset((0, name) for name in first.devices))
     ((second,),) = planner.handle(events.FreshGone(first, retry=retry), 1)
@@ -178,13 +217,18 @@ def test_an_isolated_case_has_a_workers_device_to_itself_and_a_retry_a_new_worke
         run.broken = {case for case in range(len(run.jobs)) if chance.random() < 0.1}
         run.locking = chance.random() < 0.3
         run.planner = Planner(hosts, run.slots, run.locking)
-        assert Counter(each.case for each in run.play().runs) == Counter(range(len(run.jobs))) + run.retried
+        assert (
+            Counter(each.case for each in run.play().runs)
+            == Counter(range(len(run.jobs))) + run.retried
+        )
         seen, used = set(), set()
         for case, (device, *_), start, end, worker in run.runs:
             job = run.jobs[case]
             if job.is_isolated and not (job.devices or job.group):
                 assert (worker, device in {slot.device for slot in run.slots}) == (None, True)
-                assert not [x for x in run.workers if x[0] == device and x[1] < end and start < x[2]]
+                assert not [
+                    x for x in run.workers if x[0] == device and x[1] < end and start < x[2]
+                ]
             assert job.devices or worker is None or case not in seen or worker not in used
             seen.add(case)
             used.add(worker)
@@ -209,7 +253,9 @@ def test_no_worker_goes_back_to_an_earlier_stage(seed):
         stages = [0] * chance.randint(1, 30) + [1] * chance.randint(1, 5)
         jobs = [Job("m", chance.choice([0.001, 1, 9]), rank=stage, stage=stage) for stage in stages]
         seconds = [chance.choice([0.001, 1, 9]) for _ in jobs]
-        run = one_host(jobs, chance.randint(2, 4), seconds, seed=seed, mishaps=chance.choice([0, 0.1]))
+        run = one_host(
+            jobs, chance.randint(2, 4), seconds, seed=seed, mishaps=chance.choice([0, 0.1])
+        )
         assert {each.case for each in run.runs} == set(range(len(jobs)))
         for worker in range(len(run.workers)):
             own = [stages[each.case] for each in run.runs if each.worker == worker]
@@ -222,15 +268,21 @@ def test_a_late_revision_loses_no_case_and_runs_none_twice_in_a_fresh_process(se
     for _ in range(40):
         hosts, run = made_up_run_with_isolated_cases(chance)
         wide, count = Job("m", 1).widened(isolated=True), len(run.jobs)
-        revised = {case: chance.choice([None, wide]) for case in range(count) if chance.random() < 0.2}
+        revised = {
+            case: chance.choice([None, wide]) for case in range(count) if chance.random() < 0.2
+        }
         revised[count] = wide
         run.seconds.append(1)
         run.held = {case for case in range(count) if chance.random() < chance.choice([0, 0.3, 1])}
         run.collect_beside(hosts, chance.choice([0.001, 1, 500]), revised)
-        counted = [each.case for each in run.play().runs if each.worker is None or each.case not in revised]
+        counted = [
+            each.case for each in run.play().runs if each.worker is None or each.case not in revised
+        ]
         assert sorted(counted) == [case for case in range(count + 1) if revised.get(case, wide)]
         early = {each.case for each in run.runs if each.start < run.collection_seconds}
-        assert all(run.jobs[case].devices for case in early & run.held)  # a worker only refuses those
+        assert all(
+            run.jobs[case].devices for case in early & run.held
+        )  # a worker only refuses those
 
 
 def test_a_revision_takes_cases_from_the_workers_and_adds_new_ones():
@@ -240,13 +292,22 @@ def test_a_revision_takes_cases_from_the_workers_and_adds_new_ones():
     assert planner.handle(events.Asked(0), 0)[0].cases == [2]
     planner.handle(events.CaseBegan(0), 0)
     commands = [
-        each for slot in (0, 1) for kind in (events.Asked, events.WorkerGone) for each in planner.handle(kind(slot), 1)
+        each
+        for slot in (0, 1)
+        for kind in (events.Asked, events.WorkerGone)
+        for each in planner.handle(kind(slot), 1)
     ]
     assert commands[-1].reservation.cases == (1, 3)
 
 
 def test_a_cheap_fixture_that_links_all_modules_does_not_put_them_in_one_shard():
-    fixtures = [Fixture(f"m{n}", f"m{n}", False, 0.3) for n in range(4)] + [Fixture("s[1]", "s", False, 0.05)]
-    jobs = [Job(f"m{n}", 0.001, fixtures=(n, 4)[: 1 + (each == 0)]) for n in range(4) for each in range(4)]
+    fixtures = [Fixture(f"m{n}", f"m{n}", False, 0.3) for n in range(4)] + [
+        Fixture("s[1]", "s", False, 0.05)
+    ]
+    jobs = [
+        Job(f"m{n}", 0.001, fixtures=(n, 4)[: 1 + (each == 0)])
+        for n in range(4)
+        for each in range(4)
+    ]
     parts, _ = split([f"m{n // 4}::t{n % 4}" for n in range(16)], jobs, fixtures, 2)
     assert (parts.count(1), [len(set(parts[n : n + 4])) for n in range(0, 16, 4)]) == (8, [1] * 4)

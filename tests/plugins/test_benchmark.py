@@ -25,20 +25,28 @@ SUITE = """
 def suite(project, use):
     use("benchmark")
     # The plugin's own description of the machine takes a second.
-    project.write(test_suite=SUITE, conftest="def pytest_benchmark_generate_machine_info(): return {}")
+    project.write(
+        test_suite=SUITE, conftest="def pytest_benchmark_generate_machine_info(): return {}"
+    )
     project.env["SECONDS"] = "1"
 
 
 def measured(file):
     benchmarks = json.loads(file.read_text())["benchmarks"]
     return sorted(
-        (each["name"], each["extra_info"], each["stats"]["rounds"], round(each["stats"]["mean"])) for each in benchmarks
+        (each["name"], each["extra_info"], each["stats"]["rounds"], round(each["stats"]["mean"]))
+        for each in benchmarks
     )
 
 
 @pytest.mark.parametrize("mode", ["--ci-timeout=60", "-n0", "--ci-devices=0-1"])
 def test_results_are_saved_and_slower_code_fails(project, mode):
-    options = ("--benchmark-only", "--benchmark-save=base", "--benchmark-json=all.json", "--benchmark-cprofile=tottime")
+    options = (
+        "--benchmark-only",
+        "--benchmark-save=base",
+        "--benchmark-json=all.json",
+        "--benchmark-cprofile=tottime",
+    )
     output = project.record(mode, *options).output
     assert (output.count("benchmark: 2 tests"), output.count("(work)")) == (1, 2)
     (saved,) = project.path.glob(".benchmarks/*/*.json")
@@ -48,7 +56,9 @@ def test_results_are_saved_and_slower_code_fails(project, mode):
         == [("test_alone", {}, 4, 1), ("test_warm[thing0]", {"size": 3}, 4, 1)]
     )
     project.env["SECONDS"] = "19"
-    output = project.record(mode, "--benchmark-compare", "--benchmark-compare-fail=mean:50%", status=1).output
+    output = project.record(
+        mode, "--benchmark-compare", "--benchmark-compare-fail=mean:50%", status=1
+    ).output
     assert output.count("has failed PercentageRegressionCheck") == 2
 
 

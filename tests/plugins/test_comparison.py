@@ -100,9 +100,7 @@ def query():
 def never():
     return 3
 """
-SETTINGS = (
-    "DATABASES = {'default': {'ENGINE': 'django.db.backends.sqlite3', 'NAME': 'db', 'TEST': {'NAME': 'test_db'}}}"
-)
+SETTINGS = "DATABASES = {'default': {'ENGINE': 'django.db.backends.sqlite3', 'NAME': 'db', 'TEST': {'NAME': 'test_db'}}}"
 NAMES = re.findall(r"def (test_\w+)", SUITE)
 RAN = set(NAMES) - {"test_skips"}
 
@@ -117,7 +115,11 @@ def suite(project, use):
     project.write_file("test_suite/test_regression.yml", "value: 0\n")
     project.write_file("test_suite/test_regression_later.yml", "value: 0\n")
     project.ini("env = FROM_INI=set", "asyncio_default_fixture_loop_scope = function")
-    for stale in ("out/allure/old-result.json", "out/playwright/old/trace.zip", ".pytest_cache/v/traces/old"):
+    for stale in (
+        "out/allure/old-result.json",
+        "out/playwright/old/trace.zip",
+        ".pytest_cache/v/traces/old",
+    ):
         project.write_file(stale, "{}")
     project.write_file("out/log.txt", "began test_old\n")
 
@@ -134,7 +136,9 @@ def verdicts(out):
 
     junit = ElementTree.parse(out / "junit.xml").iter("testcase")
     tags = {"failure": "failed", "skipped": "skipped", "error": "error"}
-    page = json.loads(unescape(re.search(r'data-jsonblob="(.*?)"', (out / "report.html").read_text())[1]))
+    page = json.loads(
+        unescape(re.search(r'data-jsonblob="(.*?)"', (out / "report.html").read_text())[1])
+    )
     log = [json.loads(line) for line in (out / "log.jsonl").read_text().splitlines()]
     log = [each for each in log if each["$report_type"] == "TestReport"]
     rows = list(csv.DictReader((out / "cases.csv").read_text().splitlines()))
@@ -143,11 +147,17 @@ def verdicts(out):
     allure = {each.get("historyId"): each for each in attempts}.values()
     found = {
         "junitxml": [
-            (case.get("name"), next((tags[x.tag] for x in case if x.tag in tags), "passed")) for case in junit
+            (case.get("name"), next((tags[x.tag] for x in case if x.tag in tags), "passed"))
+            for case in junit
         ],
-        "html": [(name_of(key), row["result"].lower()) for key, shown in page["tests"].items() for row in shown],
+        "html": [
+            (name_of(key), row["result"].lower())
+            for key, shown in page["tests"].items()
+            for row in shown
+        ],
         "json-report": [
-            (name_of(each["nodeid"]), each.get("call", each)["outcome"]) for each in load("report.json")["tests"]
+            (name_of(each["nodeid"]), each.get("call", each)["outcome"])
+            for each in load("report.json")["tests"]
         ],
         "reportlog": [
             (name_of(each["nodeid"]), each["outcome"])
@@ -155,7 +165,10 @@ def verdicts(out):
             if each["when"] == "call" or each["outcome"] != "passed"
         ],
         "csv": [(name_of(row["id"]), row["status"]) for row in rows],
-        "ctrf": [(name_of(each["name"]), each["status"]) for each in load("ctrf.json")["results"]["tests"]],
+        "ctrf": [
+            (name_of(each["name"]), each["status"])
+            for each in load("ctrf.json")["results"]["tests"]
+        ],
         "allure": [(each["name"], each["status"].replace("broken", "failed")) for each in allure],
     }
     return {reporter: sorted(cases) for reporter, cases in found.items()}
@@ -181,15 +194,29 @@ def test_every_plugin_has_the_whole_run(project, suite, mode, trouble):
     failed = {"test_regression", "test_regression_later"}
     if trouble != "crash once":
         failed.add("test_trouble")
-    expected = sorted((name, "failed" if name in failed else "passed" if name in RAN else "skipped") for name in NAMES)
+    expected = sorted(
+        (name, "failed" if name in failed else "passed" if name in RAN else "skipped")
+        for name in NAMES
+    )
     found = verdicts(out)
     assert (outcome.status, found) == (1, dict.fromkeys(found, expected))
     assert f"{len(failed)} failed, {len(RAN - failed)} passed, 1 skipped" in outcome.output
     assert "failed the session" not in outcome.output
-    assert set(map(name_of, json.loads((project.path / ".pytest_cache/v/cache/lastfailed").read_text()))) == failed
+    assert (
+        set(
+            map(
+                name_of, json.loads((project.path / ".pytest_cache/v/cache/lastfailed").read_text())
+            )
+        )
+        == failed
+    )
     assert set(map(name_of, json.loads((out / "durations.json").read_text()))) == set(NAMES)
-    assert re.findall(r"\d+", (out / "report.md").read_text().splitlines()[-1])[-1] == str(len(NAMES))
-    assert json.loads((out / "coverage.json").read_text())["files"]["product.py"]["missing_lines"] == [10]
+    assert re.findall(r"\d+", (out / "report.md").read_text().splitlines()[-1])[-1] == str(
+        len(NAMES)
+    )
+    assert json.loads((out / "coverage.json").read_text())["files"]["product.py"][
+        "missing_lines"
+    ] == [10]
     assert (project.path / "__snapshots__/test_suite.ambr").read_text().count("# name:") == 2
     indexes = [json.loads(each.read_text()) for each in out.glob("regressions/index-*.json")]
     assert len({entry["nodeid"] for each in indexes for entry in each["entries"]}) == 2

@@ -33,13 +33,17 @@ def numbers(project):
 
 @pytest.mark.parametrize("mode", ["-n0", "-n2", "--ci-devices=0-1"])
 def test_a_fresh_process_is_announced_and_what_it_hands_back_arrives(project, mode):
-    project.write(conftest=NODES, test_one="@pytest.mark.ci_needs(isolate=True)\ndef test_alone(): pass")
+    project.write(
+        conftest=NODES, test_one="@pytest.mark.ci_needs(isolate=True)\ndef test_alone(): pass"
+    )
     project.record(mode)
-    configured, ready, down = ([each["id"] for each in project.notes(name)] for name in ("configured", "ready", "down"))
+    configured, ready, down = (
+        [each["id"] for each in project.notes(name)] for name in ("configured", "ready", "down")
+    )
     assert sorted(set(configured)) == sorted(configured) == sorted(down)
-    assert [(each["ran"], each["id"] in ready) for each in project.notes("down") if each["ran"]] == [
-        (["test_alone"], True)
-    ]
+    assert [
+        (each["ran"], each["id"] in ready) for each in project.notes("down") if each["ran"]
+    ] == [(["test_alone"], True)]
 
 
 @pytest.mark.parametrize("mode", ["--ci-devices=0-1", "-n2"])
@@ -60,13 +64,17 @@ def test_a_replacement_takes_the_free_number_and_a_temporary_folder_of_its_own(p
 
 
 def test_a_process_for_several_devices_has_a_number_below_the_count(project):
-    project.write(conftest=NUMBERS, test_two="@pytest.mark.ci_needs(devices=2)\ndef test_two(): pass")
+    project.write(
+        conftest=NUMBERS, test_two="@pytest.mark.ci_needs(devices=2)\ndef test_two(): pass"
+    )
     project.record("--ci-devices=0-1")
     assert (len(numbers(project)) > 2, set(numbers(project))) == (True, {(0, 2), (1, 2)})
 
 
 def test_the_count_is_raised_for_a_process_beside_a_waiting_worker(project):
-    project.write(conftest=NUMBERS, test_one="@pytest.mark.ci_needs(isolate=True)\ndef test_alone(): pass")
+    project.write(
+        conftest=NUMBERS, test_one="@pytest.mark.ci_needs(isolate=True)\ndef test_alone(): pass"
+    )
     project.record("-n1")
     assert numbers(project) == [(0, 1), (1, 2)]
 
@@ -81,7 +89,10 @@ def test_the_collection_with_all_devices_leaves_the_low_numbers_to_the_workers(p
     project.env["CUDA_VISIBLE_DEVICES"] = "0,1"
     project.write(conftest=NUMBERS, test_one="def test_one(): pass")
     project.record("--ci-devices=auto", "--ci-platform=cuda", "--ci-widen")
-    seen = {(each["number"], each["count"], len(each["mask"].split(","))) for each in project.notes("process")}
+    seen = {
+        (each["number"], each["count"], len(each["mask"].split(",")))
+        for each in project.notes("process")
+    }
     assert seen == {(0, 2, 1), (1, 2, 1), (2, 3, 2)}
 
 

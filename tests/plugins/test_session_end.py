@@ -14,10 +14,30 @@ FAIL = "def pytest_sessionfinish(session):\n    if CALLS: session.exitstatus = 9
     [
         ("--ci-timeout=60", FAIL, 9, "set the exit status to 9"),
         ("--ci-isolate", FAIL, 9, "set the exit status to 9"),
-        ("--ci-retries=1", "def pytest_sessionfinish(): assert not CALLS, 'a leak'", 1, "AssertionError: a leak"),
-        ("--ci-deadline=9m", "def pytest_terminal_summary(): assert not CALLS, 'a leak'", 1, "AssertionError: a leak"),
-        ("--ci-devices=0", "def pytest_sessionfinish(): CALLS and pytest.exit('a leak', 8)", 8, "Exit: a leak"),
-        ("--ci-timeout=60", "def pytest_runtest_teardown(item): item.session.testsfailed += 1", 1, "status to 1"),
+        (
+            "--ci-retries=1",
+            "def pytest_sessionfinish(): assert not CALLS, 'a leak'",
+            1,
+            "AssertionError: a leak",
+        ),
+        (
+            "--ci-deadline=9m",
+            "def pytest_terminal_summary(): assert not CALLS, 'a leak'",
+            1,
+            "AssertionError: a leak",
+        ),
+        (
+            "--ci-devices=0",
+            "def pytest_sessionfinish(): CALLS and pytest.exit('a leak', 8)",
+            8,
+            "Exit: a leak",
+        ),
+        (
+            "--ci-timeout=60",
+            "def pytest_runtest_teardown(item): item.session.testsfailed += 1",
+            1,
+            "status to 1",
+        ),
     ],
     ids=["status", "isolated", "exception", "exception in summary", "exit", "count of failures"],
 )

@@ -6,7 +6,9 @@ import pytest
 
 from pytest_ciresults.compat.table import PluginUse, works
 
-needs_reports = pytest.mark.skipif(not works(PluginUse.SNAPSHOT_REPORTS), reason="needs a syrupy that hears of workers")
+needs_reports = pytest.mark.skipif(
+    not works(PluginUse.SNAPSHOT_REPORTS), reason="needs a syrupy that hears of workers"
+)
 
 SUITE = """
     @pytest.mark.parametrize("n", range(3))
@@ -38,7 +40,9 @@ def names_in(file):
 @pytest.fixture
 def snapshots(project, use):
     use("syrupy")
-    project.write(test_suite=SUITE, test_other="def test_other(snapshot): assert snapshot == 'same'")
+    project.write(
+        test_suite=SUITE, test_other="def test_other(snapshot): assert snapshot == 'same'"
+    )
     other = write_snapshots(project, "test_other", ["test_other"])
     yield write_snapshots(project, "test_suite", LIVE)
     assert names_in(other) == ["test_other"]

@@ -7,8 +7,12 @@ import pytest
 from pytest_ciresults.protocol import scratch
 
 
-@pytest.mark.parametrize(("claimed", "all_or_none", "recalled"), [(0, True, 4), (1, True, 0), (1, False, 3)])
-def test_each_ticket_goes_to_the_worker_or_to_the_controller(tmp_path, request, claimed, all_or_none, recalled):
+@pytest.mark.parametrize(
+    ("claimed", "all_or_none", "recalled"), [(0, True, 4), (1, True, 0), (1, False, 3)]
+)
+def test_each_ticket_goes_to_the_worker_or_to_the_controller(
+    tmp_path, request, claimed, all_or_none, recalled
+):
     folder = str(tmp_path)
     os.mkfifo(tmp_path / "tickets")
     (tmp_path / "findings").touch()
@@ -17,5 +21,5 @@ def test_each_ticket_goes_to_the_worker_or_to_the_controller(tmp_path, request, 
     scratch.attach(folder)
     scratch.issue_tickets(folder, 4)
     os.read(workers_end, claimed)
-    assert scratch.recall_tickets(folder, 4, all_or_none) == recalled
+    assert scratch.steal_tickets(folder, 4, all_or_none) == recalled
     assert scratch.take_tickets(workers_end, 4) == 4 - claimed - recalled

@@ -24,7 +24,10 @@ def test_each_attempt_counts_for_the_device_that_it_ran_on(project, ciresults):
     first, second = (note["device"] for note in project.notes("try"))
     (case,) = load_results(project.path / "out.csv").cases
     assert first != second
-    assert (case.devices, [each.stay.devices for each in case.attempts]) == ((second,), [(first,), (second,)])
+    assert (case.devices, [each.stay.devices for each in case.attempts]) == (
+        (second,),
+        [(first,), (second,)],
+    )
     (leg,) = json.loads(ciresults("summary", "out.csv", "--format=json").output)["legs"]
     busy = {use["device"]: use["busy_seconds"] for use in leg["devices"]}
     assert 0.5 < busy[first] <= leg["wall_seconds"] - busy[second]
@@ -42,7 +45,11 @@ def test_a_case_that_empties_the_temp_folder_does_not_hide_a_later_timeout(proje
         """
     )
     project.record("--ci-devices=0", "--ci-timeout=1", "-pno:tmpdir", status=1)
-    assert project.results() == {"test_tidies": "pass", "test_hangs": "timeout", "test_after": "pass"}
+    assert project.results() == {
+        "test_tidies": "pass",
+        "test_hangs": "timeout",
+        "test_after": "pass",
+    }
     assert "in hang_in_native_code" in project.message("test_hangs")
 
 
@@ -111,7 +118,9 @@ def test_a_timeout_leads_with_the_tests_own_thread_and_has_its_time_in_junit(pro
     message = project.message("test_loader")
     assert message.index("in test_loader") < message.index("in feed")
     assert "in test_loader" in ciresults("summary", "out.csv").output
-    assert float(next(ElementTree.parse(project.path / "out.xml").iter("testcase")).get("time")) >= 0.9
+    assert (
+        float(next(ElementTree.parse(project.path / "out.xml").iter("testcase")).get("time")) >= 0.9
+    )
 
 
 @pytest.mark.skipif(pytest.version_tuple < (9,), reason="pytest 8 does not tell subtests apart")
@@ -135,7 +144,9 @@ def test_a_failed_subtest_is_named(project, mode):
 def test_too_few_open_files_is_one_line(project, mode):
     project.write(test_one="def test_one(): pass")
     outcome = project.run(
-        "--ci-csv=out.csv", mode, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (20, 20))
+        "--ci-csv=out.csv",
+        mode,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (20, 20)),
     )
     (line,) = outcome.output.strip().splitlines()
     assert (outcome.status, "ulimit -n" in line) == (4, True)
@@ -144,12 +155,18 @@ def test_too_few_open_files_is_one_line(project, mode):
 def test_without_capture_there_is_one_summary(project):
     project.write(test_prints="def test_a(): print('from a')\ndef test_b(): print('from b')")
     output = project.record("--ci-devices=0-2", "-s").output
-    assert (output.count(" in "), output.count("test session starts"), "no tests ran" in output) == (2, 1, False)
+    assert (
+        output.count(" in "),
+        output.count("test session starts"),
+        "no tests ran" in output,
+    ) == (2, 1, False)
     assert "from a" in output
 
 
 def test_we_can_read_the_longest_node_id_that_we_write(project, ciresults):
-    project.write(test_long="@pytest.mark.parametrize('n', ['x' * 2**20 + end for end in 'ab'])\ndef test_id(n): pass")
+    project.write(
+        test_long="@pytest.mark.parametrize('n', ['x' * 2**20 + end for end in 'ab'])\ndef test_id(n): pass"
+    )
     assert project.run("--ci-csv=out.csv").status == 0
     assert ciresults("validate", "out.csv", "--strict").status == 0
     assert len({case.test for case in load_results(project.path / "out.csv").cases}) == 2

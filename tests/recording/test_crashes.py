@@ -88,7 +88,10 @@ def test_a_rerun_after_a_crash_is_still_one_row(project, mode):
     )
     project.record(mode, "--reruns=1")
     assert project.results() == {"test_once": "pass", "test_other": "pass"}
-    assert [attempt["result"] for attempt in project.ending("test_once")["attempts"]] == ["crash", "pass"]
+    assert [attempt["result"] for attempt in project.ending("test_once")["attempts"]] == [
+        "crash",
+        "pass",
+    ]
 
 
 def test_a_crash_whose_rerun_never_comes_fails_the_run(project):
@@ -104,6 +107,8 @@ def test_a_crash_whose_rerun_never_comes_fails_the_run(project):
 )
 def test_pytest_timeout_gives_one_failing_row(project, method, mode, result):
     project.plugins = ["timeout"]
-    project.write(test_slow="@pytest.mark.timeout(0.3)\ndef test_slow(): time.sleep(60)\ndef test_rest(): pass")
+    project.write(
+        test_slow="@pytest.mark.timeout(0.3)\ndef test_slow(): time.sleep(60)\ndef test_rest(): pass"
+    )
     project.record(mode, f"--timeout-method={method}", status=1)
     assert project.results() == {"test_slow": result, "test_rest": "pass"}

@@ -29,7 +29,11 @@ def test_a_killed_run_fails_the_gate_and_so_does_its_merge(project, gate_on_csv,
     process.wait()
     assert read_rows(project.path / "out.csv")[-1]["Result"] == "interrupted"
     call = gate_on_csv()
-    assert (call.status, "did not finish" in call.output, "success" in call.output) == (1, True, False)
+    assert (call.status, "did not finish" in call.output, "success" in call.output) == (
+        1,
+        True,
+        False,
+    )
     for source in ("upload", "out.csv"):
         ciresults("merge", source, "-o", "merged.csv")
         assert project.run_rows("merged.csv") == ["interrupted"]
@@ -47,7 +51,9 @@ def test_a_finished_file_has_only_the_rows_of_its_cases(project, gate_on_csv, mo
 
 
 @pytest.mark.parametrize("mode", [[], ["--ci-csv-append"], ["--ci-resume"]])
-def test_last_nights_rows_do_not_pass_for_a_run_that_dies_while_it_starts(project, gate_on_csv, mode):
+def test_last_nights_rows_do_not_pass_for_a_run_that_dies_while_it_starts(
+    project, gate_on_csv, mode
+):
     project.write(test_a="def test_a(): pass", conftest="noted('tonight') and die()")
     project.record(*mode)
     project.note("tonight")
@@ -63,7 +69,9 @@ def test_last_nights_rows_do_not_pass_for_a_run_that_dies_while_it_starts(projec
         ("import atexit; atexit.register(ctypes.string_at, 0)", -11, "error"),
     ],
 )
-def test_a_run_that_is_bad_beside_good_rows_keeps_its_own_row(project, gate_on_csv, conftest, status, result):
+def test_a_run_that_is_bad_beside_good_rows_keeps_its_own_row(
+    project, gate_on_csv, conftest, status, result
+):
     project.write(test_a="def test_a(): pass\ndef test_b(): pass", conftest=conftest)
     assert project.run("--ci-csv=out.csv").status == status
     assert (project.run_rows(), gate_on_csv().status) == ([result], 1)

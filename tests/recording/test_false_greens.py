@@ -22,13 +22,17 @@ def last_night(project, ciresults):
 
 @pytest.mark.parametrize("mode", ["--ci-devices=0", "-n1", "-n0"])
 def test_a_case_that_passes_after_its_limit_is_a_timeout(project, mode):
-    project.write(test_woken="def test_woken(): ctypes.PyDLL(None).sleep(30)\ndef test_after(): pass")
+    project.write(
+        test_woken="def test_woken(): ctypes.PyDLL(None).sleep(30)\ndef test_after(): pass"
+    )
     project.record(mode, "--ci-timeout=1", status=1)
     assert project.results() == {"test_woken": "timeout", "test_after": "pass"}
 
 
 def test_a_second_writer_of_one_file_is_refused(project):
-    project.write(first="def test_fails():\n note('running'); wait_for('refused'); assert False", second=ONE)
+    project.write(
+        first="def test_fails():\n note('running'); wait_for('refused'); assert False", second=ONE
+    )
     first = project.start("first.py", "--ci-csv=out.csv")
     project.wait_for("running")
     for extra in ([], ["--ci-csv-append"]):
@@ -40,8 +44,12 @@ def test_a_second_writer_of_one_file_is_refused(project):
     assert not list(project.path.glob(".out.csv*"))
 
 
-@pytest.mark.parametrize("mistake", ["--no-such-option", "--ci-timeout=soon", "--ci-devices=3-1", "no_such_file.py"])
-def test_a_usage_error_fails_the_gate_and_keeps_the_earlier_rows(project, ciresults, last_night, mistake):
+@pytest.mark.parametrize(
+    "mistake", ["--no-such-option", "--ci-timeout=soon", "--ci-devices=3-1", "no_such_file.py"]
+)
+def test_a_usage_error_fails_the_gate_and_keeps_the_earlier_rows(
+    project, ciresults, last_night, mistake
+):
     assert project.run("--ci-csv=out.csv", mistake).status == 4
     gate = ciresults("summary", "out.csv")
     assert (gate.status, "called wrongly" in gate.output) == (1, True)
@@ -55,7 +63,11 @@ def test_a_usage_error_fails_the_gate_beside_a_bare_csv_too(project, ciresults, 
     (project.path / "out.journal.jsonl").unlink()
     assert project.run("--ci-csv=out.csv", "--no-such-option").status == 4
     gate = ciresults("summary", "out.csv")
-    assert (gate.status, "1 passed" in gate.output, "does not belong" in gate.output) == (1, True, False)
+    assert (gate.status, "1 passed" in gate.output, "does not belong" in gate.output) == (
+        1,
+        True,
+        False,
+    )
 
 
 def test_sigterm_while_conftest_imports_is_on_record(project, ciresults, last_night):
@@ -85,13 +97,23 @@ def test_sigterm_while_waiting_for_a_device_is_on_record(project, ciresults, las
     [
         ("def pytest_sessionfinish(): raise RuntimeError('late')", "-q", 1),
         ("def pytest_unconfigure(): raise SystemExit(9)", "-q", 9),
-        ("def pytest_terminal_summary(): os.kill(os.getpid(), signal.SIGTERM); time.sleep(5)", "-q", 2),
-        ("def pytest_terminal_summary(): os.kill(os.getpid(), signal.SIGINT); time.sleep(5)", "-q", 2),
+        (
+            "def pytest_terminal_summary(): os.kill(os.getpid(), signal.SIGTERM); time.sleep(5)",
+            "-q",
+            2,
+        ),
+        (
+            "def pytest_terminal_summary(): os.kill(os.getpid(), signal.SIGINT); time.sleep(5)",
+            "-q",
+            2,
+        ),
         ("", "--junitxml=/proc/out.xml", 1),
         ("def pytest_configure(config): config.add_cleanup(lambda: 1 / 0)", "-q", 1),
     ],
 )
-def test_a_failure_after_the_last_case_is_in_the_journal(project, ciresults, conftest, option, status):
+def test_a_failure_after_the_last_case_is_in_the_journal(
+    project, ciresults, conftest, option, status
+):
     project.write(conftest=conftest, test_one=ONE)
     project.record(option, status=status)
     assert (project.results(), ciresults("summary", "out.csv").status) == ({"test_one": "pass"}, 1)
@@ -129,7 +151,10 @@ def test_a_report_with_a_context_is_not_taken_for_a_subtest(project):
         test_one="def test_one(): time.sleep(0.05)",
     )
     project.record()
-    assert (project.results(), float(project.column("TimeCost")["test_one"]) >= 0.05) == ({"test_one": "pass"}, True)
+    assert (project.results(), float(project.column("TimeCost")["test_one"]) >= 0.05) == (
+        {"test_one": "pass"},
+        True,
+    )
 
 
 def test_an_attempt_that_a_plugin_hides_is_still_a_failed_attempt(project):
@@ -148,10 +173,15 @@ def test_an_attempt_that_a_plugin_hides_is_still_a_failed_attempt(project):
         test_flaky="def test_flaky():\n note('try'); assert noted('try') == 2",
     )
     project.record("-n1")
-    assert [attempt["result"] for attempt in project.ending("test_flaky")["attempts"]] == ["fail", "pass"]
+    assert [attempt["result"] for attempt in project.ending("test_flaky")["attempts"]] == [
+        "fail",
+        "pass",
+    ]
 
 
-@pytest.mark.parametrize("removed", ["shutil.rmtree(HERE / 'out')", "os.remove(HERE / 'out/all.csv')"])
+@pytest.mark.parametrize(
+    "removed", ["shutil.rmtree(HERE / 'out')", "os.remove(HERE / 'out/all.csv')"]
+)
 def test_appended_rows_outlast_a_test_that_cleans_up(project, ciresults, removed):
     project.write(
         earlier="def test_earlier(): assert False",
@@ -184,20 +214,27 @@ def test_two_cases_with_one_node_id_keep_their_own_marks(project, mode):
         """,
     )
     project.record(mode, status=1)
-    assert [(row["Case Level"], row["Result"]) for row in project.rows()] == [("level0", "pass"), ("level1", "fail")]
+    assert [(row["Case Level"], row["Result"]) for row in project.rows()] == [
+        ("level0", "pass"),
+        ("level1", "fail"),
+    ]
 
 
-def test_a_program_that_calls_pytest_main_keeps_no_guardian(project):
+def test_a_program_that_calls_pytest_main_keeps_no_watchdog(project):
     project.write(test_one=ONE)
     program = "import pytest, kit; pytest.main(['--ci-csv=out.csv']); kit.note('done'); kit.wait_for('seen')"
     process = project.spawn(sys.executable, "-c", program)
     project.wait_for("done")
-    wait_until(lambda: [each.pid for each in project.leftovers()] == [process.pid], "the guardian to go")
+    wait_until(
+        lambda: [each.pid for each in project.leftovers()] == [process.pid], "the watchdog to go"
+    )
     project.note("seen")
     assert project.finish(process).status == 0
 
 
-@pytest.mark.parametrize(("needs", "mode"), [("isolate=True", "-n0"), ("devices=2", "--ci-devices=0-1")])
+@pytest.mark.parametrize(
+    ("needs", "mode"), [("isolate=True", "-n0"), ("devices=2", "--ci-devices=0-1")]
+)
 def test_a_usage_error_in_a_fresh_process_fails_its_case(project, needs, mode):
     project.write(
         conftest="""

@@ -6,7 +6,10 @@ import pytest
 
 from pytest_ciresults.results.csv.layout import HEADER
 
-EARLIER = HEADER + "8_92_9_212,ASCEND,1,test_old,test_old,0,pass,1.000,2025-01-07 00:52:56,2025-01-07 00:52:56,level0"
+EARLIER = (
+    HEADER
+    + "8_92_9_212,ASCEND,1,test_old,test_old,0,pass,1.000,2025-01-07 00:52:56,2025-01-07 00:52:56,level0"
+)
 
 
 @pytest.mark.parametrize(
@@ -29,7 +32,11 @@ def test_bad_input_is_one_line_and_costs_no_row(project, arguments, cause):
     assert outcome.status == 4
     (line,) = outcome.output.strip().splitlines()
     assert cause in line
-    assert (earlier.read_text().startswith(EARLIER), len(project.rows()), project.notes()) == (True, 1, [])
+    assert (earlier.read_text().startswith(EARLIER), len(project.rows()), project.notes()) == (
+        True,
+        1,
+        [],
+    )
 
 
 @pytest.mark.parametrize("option", ["--collect-only", "--setup-plan", "--fixtures"])
@@ -57,7 +64,9 @@ def test_rows_are_there_while_the_run_goes_on_and_outlast_a_cleaned_folder(proje
 @pytest.mark.parametrize("mode", ["-n0", "--ci-csv-append"])
 def test_a_full_disk_fails_the_run_but_not_its_tests(project, mode):
     project.write(test_many="@pytest.mark.parametrize('n', range(200))\ndef test_case(n): pass")
-    project.env = {"PYTHONDONTWRITEBYTECODE": "1"}  # at the limit, Python would leave torn .pyc files to other tests
+    project.env = {
+        "PYTHONDONTWRITEBYTECODE": "1"
+    }  # at the limit, Python would leave torn .pyc files to other tests
     outcome = project.run(
         "--ci-csv=out.csv", "-q", mode, "-pno:cacheprovider",
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (5000, 5000)),
@@ -79,12 +88,18 @@ def test_calls_append_in_turn_and_at_once(project):
         """
     )
     project.write_file("out.csv", EARLIER)
-    calls = [project.start("--ci-csv=out.csv", "--ci-csv-append", f"--ci-env-type=CALL{n}") for n in range(3)]
+    calls = [
+        project.start("--ci-csv=out.csv", "--ci-csv-append", f"--ci-env-type=CALL{n}")
+        for n in range(3)
+    ]
     assert [project.finish(call).status for call in calls] == [0, 0, 0]
     project.record("--ci-csv-append", "--ci-env-type=LAST", "-n2")
     rows = project.rows()
     assert [rows[0]["Module"], rows[-1]["Env Type"], len(rows)] == ["test_old", "LAST", 81]
-    starts = {(line["env_type"], line["nodeid"].split("::")[1]): line["time"] for line in project.journal("start")}
+    starts = {
+        (line["env_type"], line["nodeid"].split("::")[1]): line["time"]
+        for line in project.journal("start")
+    }
     times = [starts[row["Env Type"], row["Module"]] for row in rows[1:]]
     assert times == sorted(times)
     assert len(project.journal("finish")) == 4
@@ -120,7 +135,9 @@ def test_a_pytest_started_by_a_test_ignores_inherited_options(project, source):
     assert project.run().status == 0
     assert sorted(project.results()) == ["test_inherits", "test_own_file", "test_same_file"]
     assert len(project.journal("run")) == 1
-    assert project.column("Device ID", "own.csv") == {"test_inner": project.column("Device ID")["test_own_file"]}
+    assert project.column("Device ID", "own.csv") == {
+        "test_inner": project.column("Device ID")["test_own_file"]
+    }
 
 
 @pytest.mark.parametrize(
@@ -131,23 +148,38 @@ def test_a_pytest_started_by_a_test_ignores_inherited_options(project, source):
         ("def pytest_sessionstart(): pytest.exit('no device', returncode=1)", "--ci-devices=0", 1),
     ],
 )
-def test_a_run_that_breaks_at_start_up_cannot_pass_for_the_one_before(project, ciresults, conftest, mode, status):
+def test_a_run_that_breaks_at_start_up_cannot_pass_for_the_one_before(
+    project, ciresults, conftest, mode, status
+):
     project.write(conftest=conftest, test_one="def test_one(): pass")
     project.write_file("out.csv", EARLIER)
-    assert project.run("--ci-csv=out.csv", mode).status == project.journal("finish")[0]["exit_status"] == status
+    assert (
+        project.run("--ci-csv=out.csv", mode).status
+        == project.journal("finish")[0]["exit_status"]
+        == status
+    )
     assert len(project.rows()) == (mode == "--ci-csv-append")
     assert ciresults("summary", "out.csv").status == 1
 
 
 def test_appended_shards_pass_the_gate_only_when_all_are_there(project, ciresults):
-    project.write(**dict.fromkeys(("test_a", "test_b"), "def test_one(): pass\ndef test_two(): pass"))
+    project.write(
+        **dict.fromkeys(("test_a", "test_b"), "def test_one(): pass\ndef test_two(): pass")
+    )
     for part, status in [(1, 1), (2, 0)]:
         calls = [
-            project.start(f"test_{x}.py", "--ci-csv=out.csv", "--ci-csv-append", f"--ci-shard={part}/2") for x in "ab"
+            project.start(
+                f"test_{x}.py", "--ci-csv=out.csv", "--ci-csv-append", f"--ci-shard={part}/2"
+            )
+            for x in "ab"
         ]
         assert [project.finish(call).status for call in calls] == [0, 0]
         gate = ciresults("summary", "out.csv")
-        assert (gate.status, gate.output.count("missing shard"), "splits" in gate.output) == (status, status, False)
+        assert (gate.status, gate.output.count("missing shard"), "splits" in gate.output) == (
+            status,
+            status,
+            False,
+        )
     assert len({(row["Case Name"], row["Module"]) for row in project.rows()}) == 4
 
 

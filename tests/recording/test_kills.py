@@ -57,13 +57,19 @@ def test_a_cancelled_run_ends_and_marks_the_running_case(project, hang, mode, ki
     process, note = start_hanging(project, hang, mode)
     kill(process.pid, number)
     assert project.finish(process).status != 0
-    assert project.results() == {"test_first": "pass", "test_second": "pass", "test_third": "interrupted"}
+    assert project.results() == {
+        "test_first": "pass",
+        "test_second": "pass",
+        "test_third": "interrupted",
+    }
     (finish,) = project.journal("finish")
     assert (finish["exit_status"], finish["unreached"]) == (2, 1)
     assert not is_alive(note["pid"])
 
 
-@pytest.mark.parametrize(("mode", "number"), [("--ci-devices=0", signal.SIGTERM), ("-n0", signal.SIGINT)])
+@pytest.mark.parametrize(
+    ("mode", "number"), [("--ci-devices=0", signal.SIGTERM), ("-n0", signal.SIGINT)]
+)
 def test_a_cancelled_run_keeps_its_summary_though_the_disk_is_slow(project, mode, number):
     project.write(
         conftest="""
@@ -103,11 +109,16 @@ def test_the_time_after_sigterm_counts_from_the_signal_though_its_handler_is_lat
         """,
         test_run="def test_case(): pass",
     )
-    assert (project.run("--ci-csv=out.csv", "-n0").status, project.notes("outlived")) == (-signal.SIGKILL, [])
+    assert (project.run("--ci-csv=out.csv", "-n0").status, project.notes("outlived")) == (
+        -signal.SIGKILL,
+        [],
+    )
 
 
 def test_a_cancelled_worker_tears_down_its_fixtures(project):
-    project.write(conftest="@pytest.fixture(scope='session', autouse=True)\ndef server():\n yield\n note('stopped')")
+    project.write(
+        conftest="@pytest.fixture(scope='session', autouse=True)\ndef server():\n yield\n note('stopped')"
+    )
     process, _ = start_hanging(project, IN_PYTHON, "--ci-devices=0")
     process.terminate()
     assert project.finish(process).status == 2
@@ -133,4 +144,4 @@ def test_tests_keep_their_own_signals_and_forks(project):
         """
     )
     project.record()
-    wait_until(lambda: not project.leftovers(), "the guardian to go")
+    wait_until(lambda: not project.leftovers(), "the watchdog to go")

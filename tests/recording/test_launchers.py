@@ -14,9 +14,7 @@ LAUNCHERS = {
     "srun": "SLURM_PROCID={0} SLURM_LOCALID={0} SLURM_STEP_NUM_TASKS={1} SLURM_JOB_ID=7 SLURM_STEP_ID=0",
     "a pod": "RANK={0} WORLD_SIZE={1}",
 }
-IMPATIENT = (
-    "from pytest_ciresults.results import rank_files; rank_files.PATIENCE = 1.5; rank_files.TIME_TO_BE_JOINED = 0"
-)
+IMPATIENT = "from pytest_ciresults.results import rank_files; rank_files.PATIENCE = 1.5; rank_files.TIME_TO_BE_JOINED = 0"
 SUITE = """
     def test_good(): note("began"); wait_for("began", 2)
     def test_bad(ci_device): assert ci_device.rank == 0
@@ -35,31 +33,46 @@ sys.exit(max(rank.wait() for rank in ranks))
 
 def start_rank(project, rank, *arguments, size=2, launcher="torchrun"):
     before = project.env
-    project.env = {**before, **dict(each.split("=") for each in LAUNCHERS[launcher].format(rank, size).split())}
+    project.env = {
+        **before,
+        **dict(each.split("=") for each in LAUNCHERS[launcher].format(rank, size).split()),
+    }
     process = project.start("--ci-csv=out.csv", "--ci-platform=cpu", *arguments)
     project.env = before
     return process
 
 
 def launch(project, *arguments, ranks=(0, 1), **options):
-    return [project.finish(each).status for each in [start_rank(project, n, *arguments, **options) for n in ranks]]
+    return [
+        project.finish(each).status
+        for each in [start_rank(project, n, *arguments, **options) for n in ranks]
+    ]
 
 
 def torchrun(project, ranks, *arguments):
     project.write_file("torchrun", TORCHRUN)
     options = ("--ci-csv=out.csv", "--ci-platform=cpu", *arguments)
-    return project.finish(project.spawn(sys.executable, "torchrun", ranks, "-m", "pytest", *options))
+    return project.finish(
+        project.spawn(sys.executable, "torchrun", ranks, "-m", "pytest", *options)
+    )
 
 
 @pytest.mark.parametrize("launcher", LAUNCHERS)
 def test_all_ranks_make_one_row_with_the_worst_result(project, ciresults, launcher):
     project.write(test_suite=SUITE)
     assert launch(project, launcher=launcher) == [0, 1]
-    assert project.results() == {"test_good": "pass", "test_bad": "fail", "test_skips_on_one": "pass"}
+    assert project.results() == {
+        "test_good": "pass",
+        "test_bad": "fail",
+        "test_skips_on_one": "pass",
+    }
     assert set(project.column("Device ID").values()) == {"0+1"}
     assert project.message("test_bad").startswith("rank 1: AssertionError: assert 1 == 0")
     assert [line["exit_status"] for line in project.journal("finish")] == [1]
-    assert (ciresults("validate", "out.csv").status, ciresults("summary", "out.csv").status) == (0, 1)
+    assert (ciresults("validate", "out.csv").status, ciresults("summary", "out.csv").status) == (
+        0,
+        1,
+    )
     assert not list(project.path.glob(".*ranks*"))
 
 
@@ -98,7 +111,11 @@ def test_rows_are_there_when_all_ranks_are_killed(project, ciresults):
     for rank in ranks:
         rank.kill()
         rank.wait()
-    assert project.results() == {"test_good": "pass", "test_bad": "fail", "test_skips_on_one": "pass"}
+    assert project.results() == {
+        "test_good": "pass",
+        "test_bad": "fail",
+        "test_skips_on_one": "pass",
+    }
     assert "still running: test_suite.py::test_long" in ciresults("summary", "out.csv").output
 
 
@@ -130,15 +147,24 @@ def test_a_rank_that_comes_after_the_other_has_left_still_counts(project, ciresu
     project.write(conftest=IMPATIENT, test_suite=SUITE)
     for rank in order:
         launch(project, "-k", "bad", ranks=[rank])
-    assert (project.results(), project.column("Device ID")) == ({"test_bad": "fail"}, {"test_bad": "0+1"})
+    assert (project.results(), project.column("Device ID")) == (
+        {"test_bad": "fail"},
+        {"test_bad": "0+1"},
+    )
     assert ciresults("validate", "out.csv").status == 0
 
 
 def test_tasks_of_an_srun_with_commands_of_their_own_are_runs_of_their_own(project, ciresults):
     project.write(conftest=IMPATIENT, test_two="def test_0(): pass\ndef test_1(): pass")
-    tasks = [start_rank(project, n, "--ci-csv-append", f"-k=test_{n}", launcher="srun") for n in (0, 1)]
+    tasks = [
+        start_rank(project, n, "--ci-csv-append", f"-k=test_{n}", launcher="srun") for n in (0, 1)
+    ]
     assert [project.finish(task).status for task in tasks] == [0, 0]
-    assert (len(project.rows()), len(project.journal("finish")), ciresults("summary", "out.csv").status) == (2, 2, 0)
+    assert (
+        len(project.rows()),
+        len(project.journal("finish")),
+        ciresults("summary", "out.csv").status,
+    ) == (2, 2, 0)
 
 
 def test_msruns_scheduler_is_no_rank(project):
@@ -158,8 +184,12 @@ def test_one_rank_speaks_to_github_for_all_and_one_writes_goldens(project, csv):
     project.env = {"GITHUB_OUTPUT": str(project.path / "outputs")}
     project.write_file("torchrun", TORCHRUN)
     options = ["--ci-github", "--golden-update", "--ci-platform=cpu", *csv]
-    output = project.finish(project.spawn(sys.executable, "torchrun", "01", "-m", "pytest", *options)).output
-    assert [line for line in (project.path / "outputs").read_text().split() if "status" in line] == ["status=failure"]
+    output = project.finish(
+        project.spawn(sys.executable, "torchrun", "01", "-m", "pytest", *options)
+    ).output
+    assert [
+        line for line in (project.path / "outputs").read_text().split() if "status" in line
+    ] == ["status=failure"]
     assert (output.count("created: golden"), output.count("only rank 0 writes goldens")) == (1, 1)
 
 
@@ -172,7 +202,10 @@ def test_the_launcher_meets_the_needs_of_cases_and_shares_out_the_devices(projec
         def test_four(): pass
         """
     )
-    assert "--ci-devices is not used" in torchrun(project, "01", "--ci-devices=0-1", "--ci-skip-unmet").output
+    assert (
+        "--ci-devices is not used"
+        in torchrun(project, "01", "--ci-devices=0-1", "--ci-skip-unmet").output
+    )
     assert project.results() == {"test_two": "pass", "test_four": "skip"}
     assert [note["worker"] for note in project.notes("ran")] == [None, None]
 

@@ -18,15 +18,25 @@ SUITE = """
 LIST = "# flaky since the driver update\ntest_a.py::test_fails  # ticket\n*::test_crashes\n*hangs\n*passes\ngone.py\n"
 
 
-@pytest.mark.parametrize("mode", [[], ["-n1", "--max-worker-restart=0"], ["--ci-devices=0-1", "--ci-retries=1"]])
+@pytest.mark.parametrize(
+    "mode", [[], ["-n1", "--max-worker-restart=0"], ["--ci-devices=0-1", "--ci-retries=1"]]
+)
 def test_quarantined_cases_are_recorded_as_they_went_and_fail_nothing(project, ciresults, mode):
     project.write(test_a=SUITE)
     project.write_file("quarantine.txt", LIST)
     outcome = project.record("--ci-quarantine=quarantine.txt", "-x", *mode)
-    results = {"test_fails": "fail", "test_crashes": "crash", "test_hangs": "timeout", "test_passes": "pass"}
+    results = {
+        "test_fails": "fail",
+        "test_crashes": "crash",
+        "test_hangs": "timeout",
+        "test_passes": "pass",
+    }
     assert project.results() == {**results, "test_other": "pass"}
     assert "crash (quarantined): test_a.py::test_crashes" in outcome.output
-    assert "quarantine.txt:6: this quarantine entry matches no collected case: gone.py" in outcome.output
+    assert (
+        "quarantine.txt:6: this quarantine entry matches no collected case: gone.py"
+        in outcome.output
+    )
     call = ciresults("summary", "out.csv", "--format=json")
     summary = json.loads(call.output)
     assert (call.status, summary["failures"], summary["excused"]) == (0, [], 3)
@@ -66,7 +76,9 @@ def test_a_missing_list_is_a_usage_error(project):
         ("# tests", False),
     ],
 )
-@pytest.mark.parametrize(("encoding", "ending"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n")])
+@pytest.mark.parametrize(
+    ("encoding", "ending"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n")]
+)
 def test_what_an_entry_covers(tmp_path, line, covers, encoding, ending):
     (tmp_path / "list").write_bytes(f"{line}{ending}{ending}".encode(encoding))
     quarantine = Quarantine(read_quarantine(tmp_path / "list"))

@@ -35,7 +35,16 @@ def free_port():
 
 
 def mpich():
-    return (program("mpiexec.mpich"), "-launcher", "fork", "-localhost", "127.0.0.1", "-n", "2", *PYTEST)
+    return (
+        program("mpiexec.mpich"),
+        "-launcher",
+        "fork",
+        "-localhost",
+        "127.0.0.1",
+        "-n",
+        "2",
+        *PYTEST,
+    )
 
 
 def open_mpi():
@@ -45,7 +54,14 @@ def open_mpi():
 
 def accelerate():
     address = ("--main_process_ip=127.0.0.1", f"--main_process_port={free_port()}")
-    return (*module("accelerate.commands.launch"), "--multi_gpu", "--num_processes=2", *address, "-m", "pytest")
+    return (
+        *module("accelerate.commands.launch"),
+        "--multi_gpu",
+        "--num_processes=2",
+        *address,
+        "-m",
+        "pytest",
+    )
 
 
 def deepspeed():
@@ -55,15 +71,25 @@ def deepspeed():
 
 
 def msrun():
-    options = ("--worker_num=2", "--local_worker_num=2", f"--master_port={free_port()}", "--join=True")
+    options = (
+        "--worker_num=2",
+        "--local_worker_num=2",
+        f"--master_port={free_port()}",
+        "--join=True",
+    )
     return (*module("mindspore.parallel.cluster.run"), *options, "pytest")
 
 
 @pytest.mark.parametrize("launcher", [mpich, open_mpi, accelerate, deepspeed, msrun])
 def test_the_ranks_start_no_workers_and_make_one_row_for_each_case(project, ciresults, launcher):
     project.write(test_suite=SUITE)
-    project.write_file("hostfile", "localhost slots=2\n")  # without GPUs, DeepSpeed would find one slot
-    project.env = {"PATH": f"{Path(sys.executable).parent}:/usr/bin:/bin", "CUDA_VISIBLE_DEVICES": "0,1"}
+    project.write_file(
+        "hostfile", "localhost slots=2\n"
+    )  # without GPUs, DeepSpeed would find one slot
+    project.env = {
+        "PATH": f"{Path(sys.executable).parent}:/usr/bin:/bin",
+        "CUDA_VISIBLE_DEVICES": "0,1",
+    }
     assert project.finish(project.spawn(*launcher(), *OPTIONS)).status != 0
     assert project.results() == {"test_together": "pass", "test_bad_on_one": "fail"}
     assert set(project.column("Device ID").values()) == {"0+1"}

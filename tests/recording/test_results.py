@@ -62,7 +62,9 @@ EXPECTED = {
     "TestParts::test_subtests": "fail",
 }
 MODES = ["", "-p no:xdist", "--ci-devices=0-1"]
-MODES += [f"-n2 --dist={mode}" for mode in ("load", "loadscope", "loadfile", "loadgroup", "worksteal")]
+MODES += [
+    f"-n2 --dist={mode}" for mode in ("load", "loadscope", "loadfile", "loadgroup", "worksteal")
+]
 
 
 @pytest.mark.parametrize("mode", MODES)
@@ -90,7 +92,10 @@ def test_dist_each_gives_a_row_per_execution(project):
         """
     )
     project.record("--ci-devices=0-1", "--dist=each", status=1)
-    assert sorted((row["Device ID"], row["Result"]) for row in project.rows()) == [("0", "pass"), ("1", "fail")]
+    assert sorted((row["Device ID"], row["Result"]) for row in project.rows()) == [
+        ("0", "pass"),
+        ("1", "fail"),
+    ]
     assert project.journal("selected")[-1]["count"] == 2
 
 
@@ -151,7 +156,10 @@ def test_reruns_give_one_row_and_keep_the_attempts(project, mode):
     )
     project.record(mode, "--reruns=2", status=1)
     assert project.results() == {"test_flaky": "pass", "test_broken": "fail"}
-    assert [attempt["result"] for attempt in project.ending("test_flaky")["attempts"]] == ["fail", "pass"]
+    assert [attempt["result"] for attempt in project.ending("test_flaky")["attempts"]] == [
+        "fail",
+        "pass",
+    ]
     assert len(project.ending("test_broken")["attempts"]) == 3
     assert float(project.column("TimeCost")["test_flaky"]) >= 0.1
 
@@ -210,12 +218,19 @@ def test_the_journal_tells_the_run_and_keeps_no_secret(project):
     project.record("--ci-label=unit-a100", "--showlocals", status=1)
     (run,) = project.journal("run")
     assert (run["label"], run["timezone"], run["utc_offset"]) == ("unit-a100", "XYZ", 8 * 3600)
-    assert run["ci"] == {"provider": "github", "workflow": "nightly", "run_number": "176", "branch": "fix/x"}
+    assert run["ci"] == {
+        "provider": "github",
+        "workflow": "nightly",
+        "run_number": "176",
+        "branch": "fix/x",
+    }
     assert run["versions"]["pytest"] == pytest.__version__
     assert project.journal("start")[0]["line"] == 3
     assert project.journal("warning")[0]["message"] == "cannot reach https://me:***@example.org"
     assert len(project.message("test_long")) <= 4000
-    assert not re.search("s3cr3t|plain-value|hunter22", (project.path / "out.journal.jsonl").read_text())
+    assert not re.search(
+        "s3cr3t|plain-value|hunter22", (project.path / "out.journal.jsonl").read_text()
+    )
 
 
 def test_a_test_that_fakes_time_does_not_move_the_rows(project):
@@ -224,7 +239,10 @@ def test_a_test_that_fakes_time_does_not_move_the_rows(project):
         test_time="def test_frozen(): pass",
     )
     project.record()
-    assert abs(datetime.fromisoformat(project.rows()[0]["End time"]) - datetime.now()).total_seconds() < 100
+    assert (
+        abs(datetime.fromisoformat(project.rows()[0]["End time"]) - datetime.now()).total_seconds()
+        < 100
+    )
 
 
 @pytest.mark.parametrize("mode", ["-n0", "-n2", "--ci-devices=0-1"])
@@ -248,7 +266,9 @@ def test_coverage_is_complete(project, mode):
 
 
 @pytest.mark.parametrize("mode", ["-n0", "--ci-devices=0"])
-@pytest.mark.parametrize(("body", "warning"), [("import library", []), ("pass", ["CovReportWarning"])])
+@pytest.mark.parametrize(
+    ("body", "warning"), [("import library", []), ("pass", ["CovReportWarning"])]
+)
 def test_coverage_warns_only_if_no_process_has_measured_anything(project, mode, body, warning):
     project.plugins = ["pytest_cov"]
     project.write_file("library.py", "one = 1")

@@ -17,7 +17,13 @@ SUITE = """
     def test_long(): note("long"); noted("mended") or time.sleep(60)
     def test_last(): note("last")
 """
-ALL_GOOD = {"test_good": "pass", "test_skipped": "skip", "test_bad": "pass", "test_long": "pass", "test_last": "pass"}
+ALL_GOOD = {
+    "test_good": "pass",
+    "test_skipped": "skip",
+    "test_bad": "pass",
+    "test_long": "pass",
+    "test_last": "pass",
+}
 
 
 def summary_of(project):
@@ -35,7 +41,9 @@ def kill_in(project, name, *arguments, times=1):
 
 def git(project, *arguments):
     identity = ["-c", "user.name=Test", "-c", "user.email=test@example.invalid"]
-    subprocess.run(["git", *identity, *arguments], cwd=project.path, check=True, capture_output=True)
+    subprocess.run(
+        ["git", *identity, *arguments], cwd=project.path, check=True, capture_output=True
+    )
 
 
 @pytest.fixture
@@ -61,16 +69,29 @@ def test_only_cases_without_a_good_row_run_again(project, mode):
     assert project.results() == {"": "skip", **ALL_GOOD}
     assert [len(project.notes(name)) for name in ("good", "bad", "long", "last")] == [1, 2, 2, 1]
     summary = summary_of(project)
-    assert (summary.status, [each.test for each in summary.flaky]) == ("success", ["test_a.py::test_bad"])
-    assert [each["result"] for each in project.ending("test_long")["attempts"]] == ["interrupted", "pass"]
+    assert (summary.status, [each.test for each in summary.flaky]) == (
+        "success",
+        ["test_a.py::test_bad"],
+    )
+    assert [each["result"] for each in project.ending("test_long")["attempts"]] == [
+        "interrupted",
+        "pass",
+    ]
     assert [each.findings for each in validate(project.path / "out.csv")] == [()]
 
     assert "0 cases to run; 5 done" in project.record("--ci-resume", *mode).output
-    assert (len(project.rows()), len(project.notes("last")), summary_of(project).status) == (6, 1, "success")
+    assert (len(project.rows()), len(project.notes("last")), summary_of(project).status) == (
+        6,
+        1,
+        "success",
+    )
 
 
 def test_a_resume_can_be_killed_while_it_collects_and_while_it_runs(project):
-    project.write(test_a=SUITE, conftest="if noted('stall') > noted('stalled'): note('stalled'); time.sleep(60)")
+    project.write(
+        test_a=SUITE,
+        conftest="if noted('stall') > noted('stalled'): note('stalled'); time.sleep(60)",
+    )
     kill_in(project, "long", "--ci-resume")
     project.note("stall")
     kill_in(project, "stalled", "--ci-resume")
@@ -79,12 +100,17 @@ def test_a_resume_can_be_killed_while_it_collects_and_while_it_runs(project):
     project.note("mended")
     project.record("--ci-resume")
     assert (project.results(), len(project.notes("good"))) == (ALL_GOOD, 1)
-    assert [each["result"] for each in project.ending("test_bad")["attempts"]] == ["fail", "fail", "pass"]
+    assert [each["result"] for each in project.ending("test_bad")["attempts"]] == [
+        "fail",
+        "fail",
+        "pass",
+    ]
 
 
 def test_a_collection_that_fails_costs_no_row(project):
     project.write(
-        test_a="assert noted('broken') == noted('mended')\ndef test_it(): note('ran')", test_b="def test_b(): pass"
+        test_a="assert noted('broken') == noted('mended')\ndef test_it(): note('ran')",
+        test_b="def test_b(): pass",
     )
     project.record("--ci-resume")
     project.note("broken")
@@ -92,7 +118,10 @@ def test_a_collection_that_fails_costs_no_row(project):
     assert project.results() == {"test_it": "pass", "test_b": "pass", "": "error"}
     project.note("mended")
     project.record("--ci-resume")
-    assert (project.results(), len(project.notes("ran"))) == ({"test_it": "pass", "test_b": "pass"}, 1)
+    assert (project.results(), len(project.notes("ran"))) == (
+        {"test_it": "pass", "test_b": "pass"},
+        1,
+    )
 
 
 def test_a_chain_runs_again_whole(project):
@@ -128,13 +157,19 @@ def test_a_copy_from_before_the_resume_does_not_count_beside_it(project):
         shutil.copy(project.path / name, project.path / "first")
     project.note("mended")
     project.record("--ci-resume")
-    assert summarize(load_results([project.path / "first", project.path / "out.csv"])).status == "success"
+    assert (
+        summarize(load_results([project.path / "first", project.path / "out.csv"])).status
+        == "success"
+    )
 
 
 @pytest.mark.parametrize(
     ("change", "reason"),
     [
-        (lambda project: git(project, "commit", "--allow-empty", "-m", "More"), "of another commit"),
+        (
+            lambda project: git(project, "commit", "--allow-empty", "-m", "More"),
+            "of another commit",
+        ),
         (lambda project: project.write_file("data.txt", "2"), "of other uncommitted changes"),
         (lambda project: project.write(new__helper="x = 1"), "of other uncommitted changes"),
         (lambda project: project.env.update(GITHUB_RUN_ID="8"), "of another CI run"),
@@ -148,7 +183,10 @@ def test_rows_of_something_else_are_not_taken(repository, change, reason):
     repository.env = {"GITHUB_RUN_ID": "7", "GITHUB_JOB": "test"}
     repository.record()
     change(repository)
-    assert f"starting afresh, as the results in out.csv are {reason}" in repository.record("--ci-resume", "-q").output
+    assert (
+        f"starting afresh, as the results in out.csv are {reason}"
+        in repository.record("--ci-resume", "-q").output
+    )
     assert (len(repository.notes("ran")), len(repository.rows())) == (2, 1)
 
 
@@ -182,7 +220,11 @@ def test_last_nights_green_file_does_not_pass_tonight(repository):
 def test_a_journal_that_does_not_tell_its_options_is_not_resumed(repository):
     repository.record()
     lines = [line for line in repository.journal() if line["event"] not in ("code", "inputs")]
-    lines[0] = {key: value for key, value in lines[0].items() if key not in ("process", "command", "resumes")}
+    lines[0] = {
+        key: value
+        for key, value in lines[0].items()
+        if key not in ("process", "command", "resumes")
+    }
     repository.write_file("out.journal.jsonl", "".join(json.dumps(line) + "\n" for line in lines))
     assert "did not record the options" in repository.record("--ci-resume").output
     assert (len(repository.notes("ran")), repository.results()) == (2, {"test_it": "pass"})
@@ -219,13 +261,20 @@ def test_rows_of_a_run_with_other_inputs_are_not_taken(project, options, variabl
 def test_a_short_key_is_a_name_and_no_secret(project):
     project.write(conftest=DTYPE, test_a="def test_it(): pass")
     project.record("--ci-resume", "--model-key=llama-7b")
-    assert "of other options (--model-key)" in project.record("--ci-resume", "--model-key=llama-70b").output
+    assert (
+        "of other options (--model-key)"
+        in project.record("--ci-resume", "--model-key=llama-70b").output
+    )
 
 
 def test_an_upgraded_package_starts_afresh(project):
     project.write(test_a="def test_it(): note('ran')")
     installed = project.write_file("site/kernels-1.0.dist-info/METADATA", "Name: kernels").parent
-    project.env = {"PYTHONPATH": os.pathsep.join([str(project.path / "site"), os.environ.get("PYTHONPATH", "")])}
+    project.env = {
+        "PYTHONPATH": os.pathsep.join(
+            [str(project.path / "site"), os.environ.get("PYTHONPATH", "")]
+        )
+    }
     project.record("--ci-resume")
     installed.rename(installed.with_name("kernels-1.1.dist-info"))
     assert "of other packages (kernels)" in project.record("--ci-resume").output
@@ -237,13 +286,25 @@ def test_what_cannot_change_a_verdict_does_not_count(project):
     project.env = {"API_TOKEN": "first-secret", "SCRATCH": "1", "SLURM_RESTART_COUNT": "0"}
     project.record("--ci-resume", "--dtype=bf16", "--ci-job-ignore=SCR*")
     project.env = {"API_TOKEN": "later-secret", "SCRATCH": "2", "SLURM_RESTART_COUNT": "1"}
-    harmless = ["-q", "-x", "-rA", "--ci-deadline=1h", "--ci-devices=0-1", "--junitxml=junit.xml", "--ci-retries=1"]
-    project.record("--dtype", "bf16", "--ci-resume", "--ci-job-ignore=SCR*", "--ci-platform=cpu", *harmless)
+    harmless = [
+        "-q",
+        "-x",
+        "-rA",
+        "--ci-deadline=1h",
+        "--ci-devices=0-1",
+        "--junitxml=junit.xml",
+        "--ci-retries=1",
+    ]
+    project.record(
+        "--dtype", "bf16", "--ci-resume", "--ci-job-ignore=SCR*", "--ci-platform=cpu", *harmless
+    )
     assert len(project.notes("ran")) == 1
 
 
 def test_a_skip_does_not_stand_once_there_are_more_devices(project):
-    project.write(test_a="def test_it(): ',' in os.environ['CUDA_VISIBLE_DEVICES'] or pytest.skip(); assert False")
+    project.write(
+        test_a="def test_it(): ',' in os.environ['CUDA_VISIBLE_DEVICES'] or pytest.skip(); assert False"
+    )
     project.env = {"CUDA_VISIBLE_DEVICES": "0,1"}
     project.record("--ci-resume", "--ci-devices=0")
     project.record("--ci-resume", "--ci-devices=0,1", status=1)
@@ -256,7 +317,10 @@ def test_a_failed_row_beside_the_journal_of_a_good_run_is_not_passed_over(projec
     project.note("broken")
     project.record(status=1)
     project.write_file("out.journal.jsonl", good)
-    assert "not those that the journal beside them tells of" in project.record("--ci-resume", status=1).output
+    assert (
+        "not those that the journal beside them tells of"
+        in project.record("--ci-resume", status=1).output
+    )
 
 
 def test_a_resume_that_was_killed_between_its_two_files_goes_on(project):
@@ -294,7 +358,9 @@ def test_it_needs_a_file_of_its_own(project, arguments):
 
 @pytest.mark.parametrize("mode", [[], ["-n1"]])
 def test_a_skip_in_the_resumed_run_does_not_hide_the_failure(project, mode):
-    project.write(test_a="def test_it(): noted('no driver') and pytest.skip('no driver'); assert False")
+    project.write(
+        test_a="def test_it(): noted('no driver') and pytest.skip('no driver'); assert False"
+    )
     project.record(status=1)
     project.note("no driver")
     project.record("--ci-resume", *mode, status=1)
@@ -336,7 +402,10 @@ def test_other_reasons_to_start_afresh(project, variables, option, reason):
     project.write(test_a="def test_it(): note('ran')")
     project.record("--ci-devices=0", "--ci-platform=cpu")
     project.env = variables
-    assert reason in project.record("--ci-devices=0", "--ci-platform=cpu", "--ci-resume", option).output
+    assert (
+        reason
+        in project.record("--ci-devices=0", "--ci-platform=cpu", "--ci-resume", option).output
+    )
     assert len(project.notes("ran")) == 2
 
 

@@ -10,11 +10,19 @@ from tests.harness import wait_until
 def run_legs(project, labels, *arguments):
     for number, label in enumerate(labels):
         project.env["LEG"] = str(number)
-        assert project.run(f"--ci-csv=legs/{number}/results.csv", f"--ci-label={label}", *arguments).status == 0
+        assert (
+            project.run(
+                f"--ci-csv=legs/{number}/results.csv", f"--ci-label={label}", *arguments
+            ).status
+            == 0
+        )
 
 
 def test_five_legs_with_a_gate_and_five_artifacts(project, ciresults, monkeypatch):
-    labels = [f"unit-a100-pytorch_{kind}" for kind in ("debug", "unittest", "distributed_unittest", "onnx_unittest")]
+    labels = [
+        f"unit-a100-pytorch_{kind}"
+        for kind in ("debug", "unittest", "distributed_unittest", "onnx_unittest")
+    ]
     labels.append("integration")
     project.write(test_one="def test_one(): pass")
     project.env = {
@@ -28,12 +36,20 @@ def test_five_legs_with_a_gate_and_five_artifacts(project, ciresults, monkeypatc
     expected = [f"--expect={label}" for label in labels]
     assert (
         ciresults(
-            "summary", "legs", "--github", *expected, *(f"--artifact={path}" for path in Path("coverage").iterdir())
+            "summary",
+            "legs",
+            "--github",
+            *expected,
+            *(f"--artifact={path}" for path in Path("coverage").iterdir()),
         ).status
         == 0
     )
     page = Path("step.md").read_text("utf-8")
-    for text in ("Success: 6 passed", "all_tests_cuda.yml #176, on push, branch main", f"`{labels[0]}` | success | 2"):
+    for text in (
+        "Success: 6 passed",
+        "all_tests_cuda.yml #176, on push, branch main",
+        f"`{labels[0]}` | success | 2",
+    ):
         assert text in page
     assert f"| `3.json` | 171 KB | `sha256:{hashlib.sha256(b'3' * 175_000).hexdigest()}` |" in page
     assert (page.count("| success |"), page.count("sha256:")) == (5, 5)
@@ -45,8 +61,14 @@ def test_eight_legs_whose_eight_warnings_fold_into_two(project, ciresults):
         for kind in ("CUDA", "CPU")
         for version in ("2.2.2", "2.3", "2.4", "nightly")
     ]
-    project.write(test_one="import warnings\ndef test_one(): warnings.warn(f'kind {int(os.environ[\"LEG\"]) // 4}')")
-    project.env = {"GITHUB_RUN_NUMBER": "3740", "GITHUB_RUN_ATTEMPT": "2", "GITHUB_EVENT_NAME": "pull_request"}
+    project.write(
+        test_one="import warnings\ndef test_one(): warnings.warn(f'kind {int(os.environ[\"LEG\"]) // 4}')"
+    )
+    project.env = {
+        "GITHUB_RUN_NUMBER": "3740",
+        "GITHUB_RUN_ATTEMPT": "2",
+        "GITHUB_EVENT_NAME": "pull_request",
+    }
     project.env["GITHUB_STEP_SUMMARY"] = str(project.write_file("step.md", ""))
     run_legs(project, labels, "--ci-github")
     assert Path("step.md").read_text("utf-8").count("Success: 1 passed") == 8

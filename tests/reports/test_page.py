@@ -21,7 +21,11 @@ NOWHERE = "127.0.0.1:9"  # a proxy that keeps a browser's own requests on this m
 def browser(request):
     with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
         if request.param == "chromium":
-            quiet = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+            quiet = [
+                "--disable-background-networking",
+                "--disable-component-update",
+                "--disable-quic",
+            ]
             path = CHROMIUM or pytest.skip("needs Chromium on PATH")
             yield playwright.chromium.launch(executable_path=path, args=quiet)
         else:
@@ -41,7 +45,9 @@ def open_report(browser, tmp_path):
     page, surprises = browser.new_context().new_page(), []
     page.on("pageerror", lambda error: surprises.append(error))
     page.on("dialog", lambda dialog: surprises.append(dialog))
-    page.on("request", lambda request: request.url.startswith("file:") or surprises.append(request.url))
+    page.on(
+        "request", lambda request: request.url.startswith("file:") or surprises.append(request.url)
+    )
 
     def open_report(results=tmp_path):
         write_report(load_results(results), tmp_path / "report.html")
@@ -59,7 +65,10 @@ def shown(page):
 
 def is_on_screen(locator):
     box, screen = locator.bounding_box(), locator.page.viewport_size
-    return 0 <= box["x"] <= screen["width"] - box["width"] and 0 <= box["y"] <= screen["height"] - box["height"]
+    return (
+        0 <= box["x"] <= screen["width"] - box["width"]
+        and 0 <= box["y"] <= screen["height"] - box["height"]
+    )
 
 
 def bar_of(page, name):
@@ -68,15 +77,22 @@ def bar_of(page, name):
 
 def test_timeline_and_table(open_report, tmp_path):
     bad = case("bad", "fail", 2, "1", HOSTILE, "level1")
-    write_run(tmp_path / "a.csv", case("long", seconds=8), bad, case("wide", device="0+1"), label=HOSTILE)
+    write_run(
+        tmp_path / "a.csv", case("long", seconds=8), bad, case("wide", device="0+1"), label=HOSTILE
+    )
     write_run(tmp_path / "b.csv", case("elsewhere", "skip", 4), label="cpu", ip="10_0_0_2")
     page = open_report()
     bars = page.locator(".bar")
     assert (page.locator(".track").count(), bars.count(), page.locator("img").count()) == (3, 5, 0)
-    assert bars.nth(0).bounding_box()["width"] == pytest.approx(4 * bars.nth(2).bounding_box()["width"], rel=0.02)
+    assert bars.nth(0).bounding_box()["width"] == pytest.approx(
+        4 * bars.nth(2).bounding_box()["width"], rel=0.02
+    )
 
     page.locator(".bar.bad").hover()
-    assert all(text in page.inner_text("#tooltip") for text in ("::bad", "✕ fail", "device 10_0_0_1 / 1", HOSTILE))
+    assert all(
+        text in page.inner_text("#tooltip")
+        for text in ("::bad", "✕ fail", "device 10_0_0_1 / 1", HOSTILE)
+    )
     bars.first.focus()
     page.keyboard.press("ArrowRight")
     assert "::wide" in page.inner_text("#tooltip")
@@ -121,13 +137,19 @@ def test_a_failure_tells_its_place_attempts_log_and_command(open_report, project
     assert [track.locator(".bar.bad").count() for track in page.locator(".track").all()] == [1, 1]
     page.click("#cases .name")
     first, second = page.locator(".attempt").all_text_contents()
-    assert all(text in first for text in ("Attempt 1: error", "in setup, helper.py:", "helper.load()"))
-    assert all(text in second for text in ("Attempt 2: fail", "in call, test_a.py:", "the loss was 42"))
+    assert all(
+        text in first for text in ("Attempt 1: error", "in setup, helper.py:", "helper.load()")
+    )
+    assert all(
+        text in second for text in ("Attempt 2: fail", "in call, test_a.py:", "the loss was 42")
+    )
     assert page.inner_text(".command").endswith(" test_a.py::test_bad")
 
 
 def test_the_case_that_a_killed_run_hung_in_has_a_bar_and_a_row(open_report, project):
-    project.write(test_a="def test_good(): pass\ndef test_hangs():\n    note('hangs')\n    time.sleep(60)")
+    project.write(
+        test_a="def test_good(): pass\ndef test_hangs():\n    note('hangs')\n    time.sleep(60)"
+    )
     process = project.start("--ci-csv=out.csv", "--ci-devices=3")
     project.wait_for("hangs")
     wait_until(lambda: len(project.journal("start")) == 2)
@@ -142,7 +164,13 @@ def test_the_case_that_a_killed_run_hung_in_has_a_bar_and_a_row(open_report, pro
 def test_bad_legs_come_first_and_one_filter_finds_all_that_fails(open_report, tmp_path):
     for number, result in enumerate(["pass"] * 5 + ["crash", "fail"]):
         cases = [case("a", result), case("b", "skip", device="1")]
-        write_run(tmp_path / f"{number}.csv", *cases, label=f"leg{number}", at=300 * number, ci={"sha": "c0ffee"})
+        write_run(
+            tmp_path / f"{number}.csv",
+            *cases,
+            label=f"leg{number}",
+            at=300 * number,
+            ci={"sha": "c0ffee"},
+        )
     write_run(tmp_path / "7.csv", case("a"), label="leg7", status=None)
     page = open_report()
     legs = page.locator("#legs tbody tr").all()
@@ -150,9 +178,14 @@ def test_bad_legs_come_first_and_one_filter_finds_all_that_fails(open_report, tm
         ["✕", "failure", "leg5"], ["✕", "failure", "leg6"], ["✕", "unfinished", "leg7"], ["✓", "success", "leg0"],
     ]  # fmt: skip
     assert is_on_screen(legs[2])
-    assert page.inner_text("#origin").startswith("2025-01-07 12:00 UTC, on 10_0_0_1 (CPU_X86), commit c0ffee")
+    assert page.inner_text("#origin").startswith(
+        "2025-01-07 12:00 UTC, on 10_0_0_1 (CPU_X86), commit c0ffee"
+    )
     page.select_option("#result", "failing")
-    assert (shown(page), page.inner_text("#cases").count("Failed in 2 of 8 legs")) == (["a", "a"], 2)
+    assert (shown(page), page.inner_text("#cases").count("Failed in 2 of 8 legs")) == (
+        ["a", "a"],
+        2,
+    )
     assert page.locator("#cases tbody tr").last.locator(".number").first.inner_text() == "0s"
 
 
@@ -171,7 +204,9 @@ def test_a_bar_opens_its_own_case_and_the_address_keeps_the_view(open_report, tm
         assert (page.inner_text("tr.chosen .leg"), page.input_value("#level")) == ("b", "level0")
         (tmp_path / "other.html").write_text("<p>Elsewhere")
         page.goto((tmp_path / "other.html").as_uri())
-        page.evaluate("setTimeout(() => history.back(), 200)")  # at once, it would cut off this call's answer
+        page.evaluate(
+            "setTimeout(() => history.back(), 200)"
+        )  # at once, it would cut off this call's answer
         page.wait_for_selector("tr.chosen")
     page.goto((tmp_path / "other.html").as_uri())
     page.goto(link)
@@ -203,18 +238,30 @@ def test_the_timeline_zooms_at_the_pointer_and_pans_by_drag(open_report, tmp_pat
 @pytest.mark.parametrize("width", [375, 1280])
 def test_the_device_is_always_readable(open_report, tmp_path, width):
     for leg in "ab":
-        write_run(tmp_path / f"{leg}.csv", case("x" * 150, "fail", device="7"), label=leg * 200, ip="192_168_100_212")
+        write_run(
+            tmp_path / f"{leg}.csv",
+            case("x" * 150, "fail", device="7"),
+            label=leg * 200,
+            ip="192_168_100_212",
+        )
     open_report().set_viewport_size({"width": width, "height": 720})
     page = open_report()  # anew, or the timeline would be drawn again while it is measured
     for selector in (".place b", "#cases .device", "#cases td.number:last-child"):
-        page.locator(selector).first.evaluate("each => scrollTo(0, scrollY + each.getBoundingClientRect().y - 99)")
+        page.locator(selector).first.evaluate(
+            "each => scrollTo(0, scrollY + each.getBoundingClientRect().y - 99)"
+        )
         assert is_on_screen(page.locator(selector).first)
         assert page.locator(selector).first.evaluate("each => each.scrollWidth <= each.clientWidth")
 
 
-def test_a_page_of_50000_cases_stays_small_and_its_blocks_show_what_they_hold(open_report, tmp_path):
+def test_a_page_of_50000_cases_stays_small_and_its_blocks_show_what_they_hold(
+    open_report, tmp_path
+):
     results = ["fail" if n == 31337 else "skip" if n < 3999 else "pass" for n in range(50_000)]
-    write_run(tmp_path / "out.csv", *(case(f"t{n}", each, 0.01, str(n % 8)) for n, each in enumerate(results)))
+    write_run(
+        tmp_path / "out.csv",
+        *(case(f"t{n}", each, 0.01, str(n % 8)) for n, each in enumerate(results)),
+    )
     page = open_report()
     assert page.evaluate("document.querySelectorAll('*').length") < 5000
     assert (page.locator(".bar.bad").count(), shown(page)[0]) == (1, "t31337")
@@ -227,7 +274,11 @@ def test_a_page_of_50000_cases_stays_small_and_its_blocks_show_what_they_hold(op
 
 
 def test_a_block_of_cases_that_took_no_time_opens_in_the_table(open_report, tmp_path):
-    write_run(tmp_path / "out.csv", case("long", device="1"), *(case(f"t{n}", "skip", 0) for n in range(3)))
+    write_run(
+        tmp_path / "out.csv",
+        case("long", device="1"),
+        *(case(f"t{n}", "skip", 0) for n in range(3)),
+    )
     page = open_report()
     page.locator(".bar.block").click()
     assert shown(page) == ["t0", "t1", "t2"]

@@ -10,18 +10,25 @@ from xml.etree import ElementTree
 import pytest
 from markdown_it import MarkdownIt
 
+from pytest_ciresults.reports.formatting import duration, size
 from pytest_ciresults.reports.markdown import STEP_SUMMARY_BYTES
-from pytest_ciresults.reports.words import duration, size
 from pytest_ciresults.results.records import Host, RunWarning, Shard
 from tests.harness import validator
 from tests.made import case, write_run
 
-HOSTILE = "<img src=x onerror=alert(1)> `a` | *b* [c](d) ##[error]e\n::stop-commands::f \x1b[2J 100%, @g"
+HOSTILE = (
+    "<img src=x onerror=alert(1)> `a` | *b* [c](d) ##[error]e\n::stop-commands::f \x1b[2J 100%, @g"
+)
 
 
 def test_the_figures_of_a_run(ciresults):
     slow = case("slow", seconds=2897, retried=True)
-    write_run(Path("a/out.csv"), case("both", seconds=3, device="0+1"), slow, case("bad", "fail", device="1"))
+    write_run(
+        Path("a/out.csv"),
+        case("both", seconds=3, device="0+1"),
+        slow,
+        case("bad", "fail", device="1"),
+    )
     write_run(Path("b/out.csv"), case("bad"), ip="10_0_0_2")
     summary = json.loads(ciresults("summary", ".", "--format=json").output)
     validator("summary").validate(summary)
@@ -30,10 +37,21 @@ def test_the_figures_of_a_run(ciresults):
         ("b/out.csv", "success"),
     ]
     assert [use["busy_seconds"] for use in summary["legs"][0]["devices"]] == [2900, 4]
-    assert (summary["wall_seconds"], summary["lower_bound_seconds"], summary["device_count"]) == (2900, 2897, 3)
-    assert [each["test"] for each in (summary["flaky"][0], summary["slowest"][0])] == ["tests/test_a.py::slow"] * 2
+    assert (summary["wall_seconds"], summary["lower_bound_seconds"], summary["device_count"]) == (
+        2900,
+        2897,
+        3,
+    )
+    assert [each["test"] for each in (summary["flaky"][0], summary["slowest"][0])] == [
+        "tests/test_a.py::slow"
+    ] * 2
     assert "fail  tests/test_a.py::bad  in 1 of 2: a/out.csv" in ciresults("summary", ".").output
-    assert (duration(2897), duration(3600), size(175_000), size(12)) == ("48m 17s", "1h 0m 0s", "171 KB", "12 Bytes")
+    assert (duration(2897), duration(3600), size(175_000), size(12)) == (
+        "48m 17s",
+        "1h 0m 0s",
+        "171 KB",
+        "12 Bytes",
+    )
 
 
 def shards(*parts, digest="same", label=None, on="CPU"):
@@ -56,11 +74,27 @@ def shards(*parts, digest="same", label=None, on="CPU"):
         (shards(1, 3), "", "missing shard 2/3"),
         (shards(1, 2) + shards(3, digest="other"), "", "different splits"),
         (shards(1, 2, 3) + shards(1, 2, 3, digest="other"), "", None),
-        (shards(1, 2, 3, label="cpu") + shards(1, 2, label="cuda"), "", "missing shard 3/3 (beside cuda)"),
+        (
+            shards(1, 2, 3, label="cpu") + shards(1, 2, label="cuda"),
+            "",
+            "missing shard 3/3 (beside cuda)",
+        ),
         (shards(1, 2, 3) + shards(1, 2), "", "missing shard 3/3"),
-        (shards(1, label="a") + shards(2, label="b") + shards(3, label="c", on="GPU"), "", "shard 3/3 (beside a, b)"),
-        (shards(1, label="py1") + shards(2, label="py2") + shards(3, label="py3"), "--expect=py1", "(beside py1)"),
-        (shards(1, 2, 3, label="py39") + shards(1, 2, 3, label="py312"), "--expect=py39 --expect=py312", None),
+        (
+            shards(1, label="a") + shards(2, label="b") + shards(3, label="c", on="GPU"),
+            "",
+            "shard 3/3 (beside a, b)",
+        ),
+        (
+            shards(1, label="py1") + shards(2, label="py2") + shards(3, label="py3"),
+            "--expect=py1",
+            "(beside py1)",
+        ),
+        (
+            shards(1, 2, 3, label="py39") + shards(1, 2, 3, label="py312"),
+            "--expect=py39 --expect=py312",
+            None,
+        ),
         (shards(1, label="s1") + shards(2, label="s2") + shards(3, label="s3", on="GPU"), "", None),
     ],
 )
@@ -87,7 +121,11 @@ def github(monkeypatch, tmp_path):
 def test_users_text_stays_text(ciresults, github):
     warnings = (RunWarning("UserWarning", HOSTILE),)
     write_run(
-        Path("a.csv"), case(f"t[{HOSTILE}]", "fail", message=HOSTILE), label=HOSTILE, warnings=warnings, rootdir="sub"
+        Path("a.csv"),
+        case(f"t[{HOSTILE}]", "fail", message=HOSTILE),
+        label=HOSTILE,
+        warnings=warnings,
+        rootdir="sub",
     )
     write_run(Path("b.csv"), case("fine"))
     for command in (
@@ -101,21 +139,33 @@ def test_users_text_stays_text(ciresults, github):
     assert ([kind for kind, _ in commands], "##[" in output) == (["error", "warning"], False)
     assert [pair.split("=")[0] for pair in commands[0][1].split(",")] == ["file", "line", "title"]
     assert commands[0][1].startswith("file=sub/tests/test_a.py,line=3,")
-    page = ElementTree.fromstring(f"<p>{MarkdownIt().enable('table').render(Path('step.md').read_text('utf-8'))}</p>")
+    page = ElementTree.fromstring(
+        f"<p>{MarkdownIt().enable('table').render(Path('step.md').read_text('utf-8'))}</p>"
+    )
     assert not {"img", "a", "em"} & {element.tag for element in page.iter()}
-    assert "".join(page.find(".//tbody/tr/td").itertext()).startswith("<img src=x onerror=alert(1)> `a` | *b* [c](d)")
+    assert "".join(page.find(".//tbody/tr/td").itertext()).startswith(
+        "<img src=x onerror=alert(1)> `a` | *b* [c](d)"
+    )
 
 
 def test_githubs_limits_hold_and_failures_come_first(ciresults, github):
     write_run(Path("a.csv"), *(case(f"bad{n}", "fail", message="😀\n" * 2000) for n in range(300)))
     Path("step.md").write_text("x" * (STEP_SUMMARY_BYTES - 5000))
     Path("outputs").write_text("earlier=1")
-    errors = re.findall(r"^::error .*?::(.*)", ciresults("summary", "a.csv", "--github").output, re.MULTILINE)
-    assert (len(errors), max(len(each.encode("utf-16-le")) for each in errors) <= 2 * 4096) == (10, True)
+    errors = re.findall(
+        r"^::error .*?::(.*)", ciresults("summary", "a.csv", "--github").output, re.MULTILINE
+    )
+    assert (len(errors), max(len(each.encode("utf-16-le")) for each in errors) <= 2 * 4096) == (
+        10,
+        True,
+    )
     written = Path("step.md").read_bytes()
     assert len(written) <= STEP_SUMMARY_BYTES
     assert (b"bad50" in written, b"Slowest" in written, b"more\n" in written) == (True, False, True)
-    assert Path("outputs").read_text() == "earlier=1\nstatus=failure\npassed=0\nfailed=300\nskipped=0\ntotal=300\n"
+    assert (
+        Path("outputs").read_text()
+        == "earlier=1\nstatus=failure\npassed=0\nfailed=300\nskipped=0\ntotal=300\n"
+    )
 
 
 @pytest.mark.parametrize(
@@ -140,25 +190,35 @@ def test_no_csv_in_a_folder_is_passed_over_in_silence(ciresults, damage, status)
 def test_github_gets_a_status_even_from_a_refusal_or_without_stdout(ciresults, github):
     write_run(Path("a.csv"), case("a"))
     assert ciresults("summary", "absent", "--github").status == 2
-    subprocess.run(f"'{sys.executable}' -m pytest_ciresults summary a.csv --github >&-", shell=True, check=True)
+    subprocess.run(
+        f"'{sys.executable}' -m pytest_ciresults summary a.csv --github >&-", shell=True, check=True
+    )
     assert re.findall("status=(.*)", Path("outputs").read_text()) == ["failure", "success"]
 
 
 def test_artifacts_of_one_name_are_told_apart(ciresults):
     for leg in "xy":
         write_run(Path(leg, "a.csv"), case("a"))
-    call = ciresults("summary", "--format=json", "--artifact", "x/a.csv", "--artifact", "y/a.csv", "x")
+    call = ciresults(
+        "summary", "--format=json", "--artifact", "x/a.csv", "--artifact", "y/a.csv", "x"
+    )
     assert [each["name"] for each in json.loads(call.output)["artifacts"]] == ["x/a.csv", "y/a.csv"]
 
 
-@pytest.mark.parametrize(("limit", "status"), [("40", 0), ("39", 1), ("95%", 0), ("50 %", 1), ("half", 2), ("101%", 2)])
+@pytest.mark.parametrize(
+    ("limit", "status"), [("40", 0), ("39", 1), ("95%", 0), ("50 %", 1), ("half", 2), ("101%", 2)]
+)
 def test_skips_are_counted_by_reason_and_can_fail_the_gate_leg_by_leg(ciresults, limit, status):
-    skips = [case(f"gpu{n}", "skip", message="CUDA not available") for n in range(39)] + [case("slow", "skip")]
+    skips = [case(f"gpu{n}", "skip", message="CUDA not available") for n in range(39)] + [
+        case("slow", "skip")
+    ]
     write_run(Path("out/gpu.csv"), *skips, *(case(f"cpu{n}") for n in range(3)))
     write_run(Path("out/cpu.csv"), *(case(f"cpu{n}") for n in range(100)))
     call = ciresults("summary", "out", f"--max-skipped={limit}")
     assert (call.status, "gpu.csv: 40 of 43 cases skipped" in call.output) == (status, status == 1)
-    assert status == 2 or re.search(r"39  CUDA not available\n.* 1  \(no reason given\)", call.output)
+    assert status == 2 or re.search(
+        r"39  CUDA not available\n.* 1  \(no reason given\)", call.output
+    )
 
 
 def test_wall_time_leaves_out_the_pauses_between_legs_and_calls(ciresults):
@@ -166,10 +226,15 @@ def test_wall_time_leaves_out_the_pauses_between_legs_and_calls(ciresults):
     write_run(Path("a2.csv"), case("b", seconds=3), label="a", at=300)
     write_run(Path("b.csv"), case("a", seconds=4), label="b", at=600)
     output = ciresults("summary", ".").output
-    assert "total duration 10m 4s\n1 device, wall time of the longest leg 5.000 s, lower bound 5.000 s" in output
+    assert (
+        "total duration 10m 4s\n1 device, wall time of the longest leg 5.000 s, lower bound 5.000 s"
+        in output
+    )
 
 
-@pytest.mark.parametrize("how", [{"label": "gpu"}, {}, {"bare": True}], ids=["labelled", "unlabelled", "bare"])
+@pytest.mark.parametrize(
+    "how", [{"label": "gpu"}, {}, {"bare": True}], ids=["labelled", "unlabelled", "bare"]
+)
 @pytest.mark.parametrize("again", [("good", "bad"), ("bad",)], ids=["whole", "failures"])
 def test_a_job_that_was_run_again_can_count_once(ciresults, how, again):
     write_run(Path("1/out.csv"), case("good"), case("bad", "fail"), **how)
@@ -210,7 +275,10 @@ def test_only_last_clears_a_file_that_can_be_collected_again_and_says_so(ciresul
     journal.write_text(journal.read_text().replace("test_a.py::", "test_a.py"))
     write_run(Path("2/out.csv"), case("a"), at=100)
     call = ciresults("summary", ".", "--only-last")
-    assert (call.status, "later runs replace 1 row (1 failed) in 1/out.csv" in call.output) == (0, True)
+    assert (call.status, "later runs replace 1 row (1 failed) in 1/out.csv" in call.output) == (
+        0,
+        True,
+    )
 
 
 @pytest.mark.parametrize(("again", "status"), [("abc", 0), ("ab", 1), ("axy", 1), ("abxy", 1)])

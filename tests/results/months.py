@@ -40,21 +40,37 @@ def write_month(folder, seed, planted, cases=80, bare=False):
             failed = night == 8 or (number == 7 and 12 <= night < 15) or chance.random() < 0.0005
             if planted:
                 failed |= number in (1, 2) and chance.random() < 0.25
-                failed |= (number == 3 and night >= 22) or (device == 2 and night >= 24 and chance.random() < 0.3)
+                failed |= (number == 3 and night >= 22) or (
+                    device == 2 and night >= 24 and chance.random() < 0.3
+                )
                 seconds *= (2 if number == 4 and night >= 17 else 1) * (1.5 if device == 3 else 1)
                 result = "skip" if number == 5 and night >= 25 else result
                 if number == 6 and night >= 25:
                     continue
             rows.append(
-                case(name_of(number), "fail" if failed and result == "pass" else result, round(seconds, 3), str(device))
+                case(
+                    name_of(number),
+                    "fail" if failed and result == "pass" else result,
+                    round(seconds, 3),
+                    str(device),
+                )
             )
-        write_run(folder / f"{night}/out.csv", *rows, at=night * DAY, bare=bare, ci={"sha": f"commit{night}"})
+        write_run(
+            folder / f"{night}/out.csv",
+            *rows,
+            at=night * DAY,
+            bare=bare,
+            ci={"sha": f"commit{night}"},
+        )
 
 
 def accused(trends):
     kinds = ("flaky", "broken", "slower", "lapsed")
     found = {(kind, each.test) for kind in kinds for each in getattr(trends, kind)}
-    return found | {("fails" if each.symptom == "fails" else "slower device", each.device) for each in trends.devices}
+    return found | {
+        ("fails" if each.symptom == "fails" else "slower device", each.device)
+        for each in trends.devices
+    }
 
 
 def main(months=100):
@@ -64,7 +80,11 @@ def main(months=100):
             with tempfile.TemporaryDirectory() as folder:
                 write_month(Path(folder), seed, planted)
                 for finding in accused(find_trends(folder)):
-                    verdict = "found" if planted and finding in PLANTED else f"accused (planted={planted})"
+                    verdict = (
+                        "found"
+                        if planted and finding in PLANTED
+                        else f"accused (planted={planted})"
+                    )
                     counts[verdict, finding[0]] += 1
     for (verdict, kind), count in sorted(counts.items()):
         print(f"{count:5} {verdict}: {kind}")

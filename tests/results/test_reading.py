@@ -36,19 +36,27 @@ def clean(tmp_path):
 def rewritten(text, cell=lambda title, value: value, order=list, **dialect):
     header, *rows = csv.reader(io.StringIO(text))
     out = io.StringIO()
-    csv.writer(out, **dialect).writerows(map(order, [header, *(list(map(cell, header, row)) for row in rows)]))
+    csv.writer(out, **dialect).writerows(
+        map(order, [header, *(list(map(cell, header, row)) for row in rows)])
+    )
     return out.getvalue()
 
 
 def dates(pattern):
     def cell(title, value):
-        return datetime.fromisoformat(value).strftime(pattern) if title.lower().endswith(" time") else value
+        return (
+            datetime.fromisoformat(value).strftime(pattern)
+            if title.lower().endswith(" time")
+            else value
+        )
 
     return lambda text: rewritten(text, cell)
 
 
 def column(name, change, **dialect):
-    return lambda text: rewritten(text, lambda title, value: change(value) if title == name else value, **dialect)
+    return lambda text: rewritten(
+        text, lambda title, value: change(value) if title == name else value, **dialect
+    )
 
 
 def serial(title, value):
@@ -59,11 +67,16 @@ def serial(title, value):
 
 def full_width(title, value):
     is_typed = title in ("Device ID", "Sequence", "Result", "TimeCost", "Start Time")
-    return "".join(chr(ord(char) + 0xFEE0) if is_typed and char.isalnum() else char for char in value)
+    return "".join(
+        chr(ord(char) + 0xFEE0) if is_typed and char.isalnum() else char for char in value
+    )
 
 
 VARIANTS = {
-    **{name: lambda text, name=name: text.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-le")},
+    **{
+        name: lambda text, name=name: text.encode(name)
+        for name in ("utf-8-sig", "utf-16", "utf-16-le")
+    },
     "crlf": lambda text: text.replace("\n", "\r\n"),
     "cr": lambda text: text.replace("\n", "\r"),
     "no last line end": str.rstrip,
@@ -71,12 +84,20 @@ VARIANTS = {
     "all quoted": lambda text: rewritten(text, quoting=csv.QUOTE_ALL),
     "decimal commas": column("TimeCost", lambda value: value.replace(".", ","), delimiter=";"),
     "thousands": column("TimeCost", lambda value: f"{float(value):,g}"),
-    "German thousands": column("TimeCost", lambda value: f"{float(value):_}".replace(".", ",").replace("_", ".")),
+    "German thousands": column(
+        "TimeCost", lambda value: f"{float(value):_}".replace(".", ",").replace("_", ".")
+    ),
     "float sequence": column("Sequence", lambda value: f"{value}.0"),
     "result words": column("Result", {"pass": "PASS", "fail": "Failed", "skip": " skipped"}.get),
-    "header spelling": lambda text: text.replace(HEADER, HEADER.upper().replace(" ", "_").replace(",", " , ")),
-    "reordered, with extras": lambda text: rewritten(text, order=lambda row: ["note", *row[::-1], ""]),
-    "title and empty rows": lambda text: "sep=,\nNightly results,,\n\n" + text.replace("\n", "\n,,,,,,,,,,\n"),
+    "header spelling": lambda text: text.replace(
+        HEADER, HEADER.upper().replace(" ", "_").replace(",", " , ")
+    ),
+    "reordered, with extras": lambda text: rewritten(
+        text, order=lambda row: ["note", *row[::-1], ""]
+    ),
+    "title and empty rows": lambda text: (
+        "sep=,\nNightly results,,\n\n" + text.replace("\n", "\n,,,,,,,,,,\n")
+    ),
     "joined with cat": lambda text: text + HEADER,
     "slashes": dates("%Y/%m/%d %H:%M:%S"),
     "day first": dates("%d/%m/%Y %H:%M:%S"),
@@ -104,7 +125,11 @@ def test_a_variant_reads_as_the_clean_file_and_keeps_its_journal(clean, variant)
     expected, content = load_results(clean), VARIANTS[variant](clean.read_text(encoding="utf-8"))
     clean.write_bytes(content if isinstance(content, bytes) else content.encode())
     assert load_results(clean) == expected
-    assert (len(expected.legs[0].runs), expected.findings, validate(clean)[0].findings) == (1, (), ())
+    assert (len(expected.legs[0].runs), expected.findings, validate(clean)[0].findings) == (
+        1,
+        (),
+        (),
+    )
 
 
 def test_an_ambiguous_date_is_never_guessed(tmp_path):
@@ -112,7 +137,9 @@ def test_an_ambiguous_date_is_never_guessed(tmp_path):
     path.write_text(path.read_text().replace("2025-01-07", "01/07/2025"))
     with pytest.raises(CiResultsError, match=r"out.csv:2:\d+: .*01/07/2025.*--date-order"):
         load_results(path)
-    assert [load_results(path, date_order=each).cases[0].start_time.month for each in ("dmy", "mdy")] == [7, 1]
+    assert [
+        load_results(path, date_order=each).cases[0].start_time.month for each in ("dmy", "mdy")
+    ] == [7, 1]
 
 
 def test_a_year_of_two_digits_may_come_first(tmp_path):
@@ -123,7 +150,9 @@ def test_a_year_of_two_digits_may_come_first(tmp_path):
     path.write_text(clean.replace("2025-01-07", "25/01/17"))
     with pytest.raises(CiResultsError, match="--date-order=dmy or =ymd"):
         load_results(path)
-    assert [load_results(path, date_order=each).cases[0].start_time.year for each in ("dmy", "ymd")] == [2017, 2025]
+    assert [
+        load_results(path, date_order=each).cases[0].start_time.year for each in ("dmy", "ymd")
+    ] == [2017, 2025]
     with pytest.raises(CiResultsError, match="date_order='MDY'"):
         load_results(path, date_order="MDY")
 
@@ -136,7 +165,10 @@ def test_a_guessed_encoding_is_named_and_can_be_overridden(tmp_path, name, encod
     guessed, told = load_results(path), load_results(path, encoding=encoding)
     (warning,) = guessed.findings
     taken = re.search(r"read as (\w+); if names look wrong, pass --encoding", warning.message)[1]
-    assert (guessed.cases[0].name, len(guessed.cases)) == (f"{name}0".encode(encoding).decode(taken), rows)
+    assert (guessed.cases[0].name, len(guessed.cases)) == (
+        f"{name}0".encode(encoding).decode(taken),
+        rows,
+    )
     assert (told.cases[0].name, told.findings) == (f"{name}0", ())
 
 
@@ -153,12 +185,19 @@ def test_one_stray_byte_in_utf8_is_never_passed_over_in_silence(tmp_path):
 def test_records_stay_frozen_dataclasses(clean):
     first = load_results(clean).cases[0]
     assert vars(first)["name"] == dataclasses.asdict(first)["name"] == first.name
-    assert pickle.loads(pickle.dumps(first)) == copy.deepcopy(first) == dataclasses.replace(first) == first
+    assert (
+        pickle.loads(pickle.dumps(first))
+        == copy.deepcopy(first)
+        == dataclasses.replace(first)
+        == first
+    )
     with pytest.raises(dataclasses.FrozenInstanceError):
         first.name = "another"
 
 
-JSON = st.sampled_from([None, True, -1, 0, 1, 0.5, 1e12, 10**19, "", "pass", "\udc80", [], ["a"], [1], {}, {"a": 1}])
+JSON = st.sampled_from(
+    [None, True, -1, 0, 1, 0.5, 1e12, 10**19, "", "pass", "\udc80", [], ["a"], [1], {}, {"a": 1}]
+)
 
 
 @given(st.integers(0, 99), st.integers(0, 99), JSON | st.just("no such key"))
@@ -173,7 +212,9 @@ def test_the_journals_decoder_agrees_with_its_schema(clean, line_number, key_num
         is_taken = bool(decode_line(json.dumps(line)))
     except (ValueError, CiResultsError):
         is_taken = False
-    assert is_taken == validator("journal").is_valid(line) or value == 1e12  # which JSON Schema calls an integer
+    assert (
+        is_taken == validator("journal").is_valid(line) or value == 1e12
+    )  # which JSON Schema calls an integer
 
 
 def test_an_ambiguous_comma_is_never_guessed(tmp_path):
@@ -181,7 +222,10 @@ def test_an_ambiguous_comma_is_never_guessed(tmp_path):
     path.write_text(path.read_text().replace("1.000", '"1,234"').replace("2.000", "2"))
     with pytest.raises(CiResultsError, match="--decimal-mark"):
         load_results(path)
-    assert [load_results(path, decimal_mark=mark).cases[0].seconds for mark in ",."] == [1.234, 1234]
+    assert [load_results(path, decimal_mark=mark).cases[0].seconds for mark in ",."] == [
+        1.234,
+        1234,
+    ]
 
 
 def test_a_line_torn_anywhere_is_reported_and_the_rest_is_read(tmp_path):
@@ -209,10 +253,18 @@ def test_a_journal_that_no_longer_belongs_is_not_used(clean, edit):
     lines = clean.read_text(encoding="utf-8").splitlines(keepends=True)
     other = write_run(clean.with_name("other.csv"), *CASES).read_text(encoding="utf-8")
     edits = {"another run": other, "result edited": "".join(lines).replace(",fail,", ",pass,")}
-    edits.update({"row removed": "".join(lines[:-1]), "row added": "".join(lines) + lines[-1].replace(",2,", ",3,")})
+    edits.update(
+        {
+            "row removed": "".join(lines[:-1]),
+            "row added": "".join(lines) + lines[-1].replace(",2,", ",3,"),
+        }
+    )
     clean.write_text(edits[edit], encoding="utf-8")
     results = load_results(clean)
-    assert ([each.kind for each in results.findings], results.legs[0].runs) == (["foreign-journal"], ())
+    assert ([each.kind for each in results.findings], results.legs[0].runs) == (
+        ["foreign-journal"],
+        (),
+    )
 
 
 @given(st.text())
@@ -221,8 +273,25 @@ def test_the_formula_guard_is_undone_exactly(text):
     assert not as_text(text).startswith(tuple("=+-@\t\r"))
 
 
-GOOD = ["ip", "CPU", "0+1", "test_a", "test_x", "0", "pass", "0.500", "2025-01-07 00:00:00", "2025-01-07 00:00:01", ""]
-CELLS = st.sampled_from([*GOOD, "-1", "1e99", "nan", "inf", "00", "a b", "+", "٣", "2025-13-07 00:00:00"]) | st.text()
+GOOD = [
+    "ip",
+    "CPU",
+    "0+1",
+    "test_a",
+    "test_x",
+    "0",
+    "pass",
+    "0.500",
+    "2025-01-07 00:00:00",
+    "2025-01-07 00:00:01",
+    "",
+]
+CELLS = (
+    st.sampled_from(
+        [*GOOD, "-1", "1e99", "nan", "inf", "00", "a b", "+", "٣", "2025-13-07 00:00:00"]
+    )
+    | st.text()
+)
 
 
 @given(st.integers(0, 10), CELLS)
@@ -234,9 +303,15 @@ def test_the_fast_reader_is_held_to_the_schema(tmp_path, index, cell):
     try:
         (read,) = load_results(path).cases
     except CiResultsError:  # then the schema refuses it too, unless it cannot see the fault
-        assert not validator("results").is_valid(dict(zip(COLUMNS, row))) or "-13-" in cell or not cell.strip()
+        assert (
+            not validator("results").is_valid(dict(zip(COLUMNS, row)))
+            or "-13-" in cell
+            or not cell.strip()
+        )
     else:
-        validator("results").validate(dict(zip(COLUMNS, next(csv.reader(io.StringIO(format_row(read), newline=""))))))
+        validator("results").validate(
+            dict(zip(COLUMNS, next(csv.reader(io.StringIO(format_row(read), newline="")))))
+        )
 
 
 @given(st.booleans(), st.integers(0, 1500), st.integers(0, 30), st.binary(max_size=4))

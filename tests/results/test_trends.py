@@ -17,8 +17,17 @@ from tests.results.months import DAY, PLANTED, accused, name_of, write_month
 def nights(folder, *results, **options):
     """One case, with a letter for each night, beside one that always passes."""
     for night, letters in enumerate(zip(*results)):
-        rows = [case(f"t{n}", {"f": "fail"}.get(x, "pass"), retried=x == "r") for n, x in enumerate(letters)]
-        write_run(folder / f"{options.get('label')}{night}.csv", case("good"), *rows, at=night * DAY, **options)
+        rows = [
+            case(f"t{n}", {"f": "fail"}.get(x, "pass"), retried=x == "r")
+            for n, x in enumerate(letters)
+        ]
+        write_run(
+            folder / f"{options.get('label')}{night}.csv",
+            case("good"),
+            *rows,
+            at=night * DAY,
+            **options,
+        )
     return find_trends(folder)
 
 
@@ -34,12 +43,23 @@ def test_a_break_has_its_date_and_commits_and_every_format_tells_it(ciresults, t
     call = ciresults("trends", "nights", "--format=json", "-o", "trends.html")
     validator("trends").validate(told := json.loads(call.output))
     (broken,) = told["broken"]
-    assert (broken["first_bad"]["date"][:10], broken["first_bad"]["commit"]) == ("2025-01-29", "commit22")
-    assert (told["slower"][0]["since"]["commit"], told["by_level"][0]["name"]) == ("commit17", "level0")
+    assert (broken["first_bad"]["date"][:10], broken["first_bad"]["commit"]) == (
+        "2025-01-29",
+        "commit22",
+    )
+    assert (told["slower"][0]["since"]["commit"], told["by_level"][0]["name"]) == (
+        "commit17",
+        "level0",
+    )
     Path("trends.json").write_text(call.output)
     assert [(each.kind, each.findings) for each in validate("trends.json")] == [("trends", ())]
-    outputs = [ciresults("trends", "nights", f"--format={each}").output for each in ("text", "markdown")]
-    assert all(name_of(3) in each and "commit22" in each for each in (*outputs, Path("trends.html").read_text()))
+    outputs = [
+        ciresults("trends", "nights", f"--format={each}").output for each in ("text", "markdown")
+    ]
+    assert all(
+        name_of(3) in each and "commit22" in each
+        for each in (*outputs, Path("trends.html").read_text())
+    )
 
 
 @pytest.mark.parametrize("bare", [False, True])
@@ -64,7 +84,9 @@ def test_the_quarantine_file_names_exactly_the_flaky_cases(ciresults, tmp_path, 
     ],
 )
 def test_what_is_flaky_and_what_is_broken(tmp_path, results, kind):
-    assert accused(nights(tmp_path, results)) == ({(kind, "tests/test_a.py::t0")} if kind else set())
+    assert accused(nights(tmp_path, results)) == (
+        {(kind, "tests/test_a.py::t0")} if kind else set()
+    )
 
 
 def test_one_failure_is_flaky_if_the_same_commit_has_passed(tmp_path):
@@ -74,7 +96,10 @@ def test_one_failure_is_flaky_if_the_same_commit_has_passed(tmp_path):
 def test_legs_are_kept_apart(tmp_path):
     nights(tmp_path, "ppppp", label="cpu")
     trends = nights(tmp_path, "fffff", label="gpu")
-    assert (trends.flaky, [(each.leg, each.last_good) for each in trends.broken]) == ((), [("gpu, CPU_X86", None)])
+    assert (trends.flaky, [(each.leg, each.last_good) for each in trends.broken]) == (
+        (),
+        [("gpu, CPU_X86", None)],
+    )
 
 
 def test_shards_and_copies_are_one_run_and_a_killed_run_stops_no_case(tmp_path):
@@ -85,7 +110,12 @@ def test_shards_and_copies_are_one_run_and_a_killed_run_stops_no_case(tmp_path):
                 "label": f"nightly-2025-01-{night + 10}",
                 "status": None if night > 4 else 0,
             }
-            write_run(tmp_path / f"a/{night}-{part}.csv", case(f"t{part}"), at=night * DAY + part, **options)
+            write_run(
+                tmp_path / f"a/{night}-{part}.csv",
+                case(f"t{part}"),
+                at=night * DAY + part,
+                **options,
+            )
     shutil.copytree(tmp_path / "a", tmp_path / "b")
     trends = find_trends(tmp_path)
     assert ([len(leg.runs) for leg in trends.legs], trends.lapsed) == ([8], ())
@@ -93,8 +123,13 @@ def test_shards_and_copies_are_one_run_and_a_killed_run_stops_no_case(tmp_path):
 
 def test_a_device_that_merely_gets_the_bad_cases_is_not_accused(tmp_path):
     for night in range(20):
-        bad = [case(f"b{n}.py::t", "fail" if (night + n) % 3 == 0 else "pass", 9, "1") for n in range(10)]
-        write_run(tmp_path / f"{night}.csv", *bad, *(case(f"t{n}") for n in range(30)), at=night * DAY)
+        bad = [
+            case(f"b{n}.py::t", "fail" if (night + n) % 3 == 0 else "pass", 9, "1")
+            for n in range(10)
+        ]
+        write_run(
+            tmp_path / f"{night}.csv", *bad, *(case(f"t{n}") for n in range(30)), at=night * DAY
+        )
     trends = find_trends(tmp_path)
     assert (trends.devices, len(trends.flaky)) == ((), 10)
 
@@ -103,7 +138,11 @@ def test_a_file_that_cannot_be_read_is_named_and_left_out(ciresults):
     write_run(Path("a.csv"), case("a"))
     Path("b.csv").write_text("not,results\n1,2\n")
     call = ciresults("trends", ".")
-    assert (call.status, "left out: b.csv" in call.output, "1 run of 1 leg" in call.output) == (0, True, True)
+    assert (call.status, "left out: b.csv" in call.output, "1 run of 1 leg" in call.output) == (
+        0,
+        True,
+        True,
+    )
 
 
 def test_plan_tells_the_wall_time_the_idle_share_and_the_limit(ciresults):
@@ -113,28 +152,46 @@ def test_plan_tells_the_wall_time_the_idle_share_and_the_limit(ciresults):
         case("wide", seconds=5, device="0+1"),
         *(case(f"t{n}", seconds=10) for n in range(7)),
     )
-    plans = json.loads(ciresults("plan", "out.csv", "--devices=1,2,8", "--format=json").output)["plans"]
-    assert [(each["wall_seconds"], each["idle_share"]) for each in plans] == [(115, 0), (65, 0.0769), (40, 0.625)]
-    assert "tests/test_a.py::long (40s)" in ciresults("plan", "out.csv", "--devices=4", "--shards=1,2").output
+    plans = json.loads(ciresults("plan", "out.csv", "--devices=1,2,8", "--format=json").output)[
+        "plans"
+    ]
+    assert [(each["wall_seconds"], each["idle_share"]) for each in plans] == [
+        (115, 0),
+        (65, 0.0769),
+        (40, 0.625),
+    ]
+    assert (
+        "tests/test_a.py::long (40s)"
+        in ciresults("plan", "out.csv", "--devices=4", "--shards=1,2").output
+    )
 
 
 @needs_shared
 def test_plan_takes_mindspores_own_file(ciresults):
-    output = ciresults("plan", SHARED / "public/ascend910b_level0.csv", "--devices=8", "--format=json").output
+    output = ciresults(
+        "plan", SHARED / "public/ascend910b_level0.csv", "--devices=8", "--format=json"
+    ).output
     assert json.loads(output)["plans"][0]["idle_share"] < 0.02
 
 
 def test_a_date_in_a_label_goes_and_the_rest_stays(tmp_path):
     for night in range(2):
         for card in ("a100", "4090"):
-            write_run(tmp_path / f"{card}{night}.csv", case("a"), at=night * DAY, label=f"2025011{night}T0300-{card}")
+            write_run(
+                tmp_path / f"{card}{night}.csv",
+                case("a"),
+                at=night * DAY,
+                label=f"2025011{night}T0300-{card}",
+            )
     assert [(leg.name, len(leg.runs)) for leg in find_trends(tmp_path).legs] == [
         ("4090, CPU_X86", 2),
         ("a100, CPU_X86", 2),
     ]
 
 
-@pytest.mark.parametrize(("pythons", "legs"), [("919191", 2), ("999111", 1)], ids=["matrix", "upgrade"])
+@pytest.mark.parametrize(
+    ("pythons", "legs"), [("919191", 2), ("999111", 1)], ids=["matrix", "upgrade"]
+)
 def test_pythons_side_by_side_are_legs_of_their_own(tmp_path, pythons, legs):
     for number, minor in enumerate(pythons):
         result, versions = "fail" if minor == "1" else "pass", {"python": f"3.{minor}.0"}
@@ -147,10 +204,15 @@ def test_a_night_that_was_killed_is_named_and_is_a_round_of_its_own(tmp_path):
     write_run(tmp_path / "0.csv", case("a"), status=None)
     write_run(tmp_path / "1.csv", case("b"), at=DAY)
     trends = find_trends(tmp_path)
-    assert (len(trends.legs[0].runs), trends.notes) == (2, (f"{tmp_path}/0.csv: the run did not finish",))
+    assert (len(trends.legs[0].runs), trends.notes) == (
+        2,
+        (f"{tmp_path}/0.csv: the run did not finish",),
+    )
 
 
-@pytest.mark.parametrize(("bare", "other"), [(False, "tests/test_a.py::t[a+b]"), (True, "tests/my_test_a.py::t[a*b]")])
+@pytest.mark.parametrize(
+    ("bare", "other"), [(False, "tests/test_a.py::t[a+b]"), (True, "tests/my_test_a.py::t[a*b]")]
+)
 def test_the_quarantine_file_excuses_no_namesake(ciresults, bare, other):
     for night, result in enumerate(["pass", "fail"] * 2 + ["pass"]):
         write_run(Path(f"{night}.csv"), case("t[a*b]", result), at=night * DAY, bare=bare)
@@ -166,7 +228,9 @@ def test_plan_takes_the_suite_as_it_is_now_and_each_case_once(ciresults):
     assert (told["cases"], told["plans"][0]["wall_seconds"]) == (1, 10)
 
 
-@pytest.mark.parametrize("date", ["2026-01-02-a1b2c3d", "2026-01-02T02:00:00.123456", "2026010202", "20260102.1"])
+@pytest.mark.parametrize(
+    "date", ["2026-01-02-a1b2c3d", "2026-01-02T02:00:00.123456", "2026010202", "20260102.1"]
+)
 def test_what_changes_with_the_date_is_no_part_of_a_leg(tmp_path, date):
     write_run(tmp_path / "a.csv", case("a"), label=f"nightly-{date}-gpu")
     assert find_trends(tmp_path).legs[0].name == "nightly-gpu, CPU_X86"

@@ -59,9 +59,21 @@ MODES = [
     "--ci-devices=0-1 --dist=load",
     "--ci-devices=0 -n0",
 ]
-EXTRAS = ["--ci-csv-append", "--ci-lock-devices", "--reruns=1", "--ci-logs=logs", "--ci-deadline=1h"]
+EXTRAS = [
+    "--ci-csv-append",
+    "--ci-lock-devices",
+    "--reruns=1",
+    "--ci-logs=logs",
+    "--ci-deadline=1h",
+]
 EXTRAS += ["--ci-shard=1/1", "--ci-csv-first-device"]
-FOR_THE_PLANNER = ["--ci-retries=1", "--ci-preload=json", "--ci-share=2", "--ci-cpu-workers=1", "--ci-progress=1"]
+FOR_THE_PLANNER = [
+    "--ci-retries=1",
+    "--ci-preload=json",
+    "--ci-share=2",
+    "--ci-cpu-workers=1",
+    "--ci-progress=1",
+]
 BLOWS = (
     [("worker", signal.SIGKILL)] * 3
     + [("main", signal.SIGKILL)] * 2
@@ -93,7 +105,9 @@ def is_free(path):
 
 def check(project, status, log):
     wait_until(lambda: not project.leftovers(), "its processes to end")
-    assert not any(each.is_dir() for each in project.path.glob("tmp/ciresults-*")), "a scratch folder stayed"
+    assert not any(each.is_dir() for each in project.path.glob("tmp/ciresults-*")), (
+        "a scratch folder stayed"
+    )
     # A dying process loses its environment, by which we know it, a moment before its files.
     wait_until(lambda: all(map(is_free, project.path.glob("locks/*"))), "its locks to be free")
     for golden in project.path.glob("golden/*.json"):
@@ -107,14 +121,20 @@ def check(project, status, log):
     assert set(announced) <= set(results), "a finished row is lost"
     assert len(set(announced)) == len(announced), "a case finished twice"
     loaded = load_results(project.path / "out.csv")
-    assert {each.kind for each in loaded.findings} <= {"unfinished", "sequence-gap"}, loaded.findings
+    assert {each.kind for each in loaded.findings} <= {"unfinished", "sequence-gap"}, (
+        loaded.findings
+    )
     all_passed = list(results.values()) == ["pass"] * CASES
     is_green = summarize(loaded).status == "success"
     assert all_passed or not (is_green or status == 0), "an unfinished run is green"
     assert is_green or status != 0, "a good run fails the gate"
     if project.journal("finish"):
-        assert [row["Sequence"] for row in project.rows()] == list(map(str, range(len(results)))), "a gap in Sequence"
-    assert not (lines := [line for line in log.read_text().splitlines() if "INTERNALERROR" in line]), lines
+        assert [row["Sequence"] for row in project.rows()] == list(map(str, range(len(results)))), (
+            "a gap in Sequence"
+        )
+    assert not (
+        lines := [line for line in log.read_text().splitlines() if "INTERNALERROR" in line]
+    ), lines
 
 
 def resume_until_green(project, options, chance):
@@ -130,7 +150,9 @@ def resume_until_green(project, options, chance):
         if not last:
             strike(project, process, chance)
         check(project, status := process.wait(PATIENCE), process.log)
-        assert not good.intersection(note["case"] for note in project.notes("ran")), "a case with a good row ran again"
+        assert not good.intersection(note["case"] for note in project.notes("ran")), (
+            "a case with a good row ran again"
+        )
         if status == 0:
             return
     raise AssertionError("an undisturbed resume did not end green")
@@ -156,7 +178,10 @@ def soak(seed):
                 resume_until_green(project, options, chance)
         except Exception as error:
             last_log = max(project.path.glob("log*.txt")).read_text()
-            print(f"seed {seed} ({' '.join(options)}; {blow}): {error!r}\n{last_log[-2500:]}", flush=True)
+            print(
+                f"seed {seed} ({' '.join(options)}; {blow}): {error!r}\n{last_log[-2500:]}",
+                flush=True,
+            )
             return "FAULT"
         finally:
             project.end_processes()
@@ -180,11 +205,15 @@ def differ(seed):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=200)
-    parser.add_argument("--suites", type=int, default=40, help="made-up suites to hold to plain pytest")
+    parser.add_argument(
+        "--suites", type=int, default=40, help="made-up suites to hold to plain pytest"
+    )
     parser.add_argument("--seed", type=int, default=0, help="that of the first run")
     parser.add_argument("--jobs", type=int, default=2)
     arguments = parser.parse_args()
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's `&` would have the runs ignore it
+    signal.signal(
+        signal.SIGINT, signal.default_int_handler
+    )  # a shell's `&` would have the runs ignore it
     with ThreadPoolExecutor(arguments.jobs) as pool:
         endings = Counter(pool.map(soak, range(arguments.seed, arguments.seed + arguments.runs)))
         endings.update(pool.map(differ, range(arguments.seed, arguments.seed + arguments.suites)))

@@ -37,13 +37,17 @@ def load(tmp_path, content, encoding="utf-8"):
     return load_hits(path, encoding="gbk" if encoding == "gbk" else None)
 
 
-@pytest.mark.parametrize("root", [DUMPS, pytest.param(SHARED, marks=needs_shared)], ids=["own", "published"])
+@pytest.mark.parametrize(
+    "root", [DUMPS, pytest.param(SHARED, marks=needs_shared)], ids=["own", "published"]
+)
 def test_goldens_are_written_back_byte_for_byte(root, tmp_path):
     files = [*root.rglob("golden*.json"), *root.rglob("*_expected.json")]
     assert len(files) > 20
     for path in files:
         dump_hits(path, tmp_path / "copy.json")
-        assert (tmp_path / "copy.json").read_bytes() == path.read_bytes().replace(b"paremeter", b"parameter")
+        assert (tmp_path / "copy.json").read_bytes() == path.read_bytes().replace(
+            b"paremeter", b"parameter"
+        )
     validator("golden").validate(json.loads((tmp_path / "copy.json").read_text()))
     assert all(load_hits(path) for path in root.rglob("*.expected"))
 
@@ -51,7 +55,10 @@ def test_goldens_are_written_back_byte_for_byte(root, tmp_path):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "gbk"])
 @pytest.mark.parametrize(
     "content",
-    [GOLDEN.replace('"parameter"', '"paremeter"').replace("rank_id", "device_id"), TEXT_FORM.replace("\n", "\r\n")],
+    [
+        GOLDEN.replace('"parameter"', '"paremeter"').replace("rank_id", "device_id"),
+        TEXT_FORM.replace("\n", "\r\n"),
+    ],
     ids=["old keys", "text"],
 )
 def test_forms_in_the_wild(tmp_path, content, encoding):
@@ -62,7 +69,9 @@ def test_objects_dicts_and_numpy_scalars():
     parameter = {**vars(HIT.parameters[0]), "hit": np.True_, "actual_value": np.float32(-0.25)}
     flat = {**vars(HIT), "slot": np.int64(1), "parameters": [parameter]}
     duck = SimpleNamespace(**{**vars(HIT), "parameters": [SimpleNamespace(**parameter)]})
-    assert format_hits(load_hits(iter([flat, duck, HIT, *json.loads(GOLDEN)]))) == format_hits([HIT] * 4)
+    assert format_hits(load_hits(iter([flat, duck, HIT, *json.loads(GOLDEN)]))) == format_hits(
+        [HIT] * 4
+    )
 
 
 @pytest.mark.parametrize(
@@ -72,13 +81,25 @@ def test_objects_dicts_and_numpy_scalars():
         (GOLDEN[:-1], r":24:1: broken JSON"),
         ("{}", "expected a list of hits"),
         ("[3]", ":1:2: hit 1: expected a hit, found 3"),
-        (GOLDEN.replace('"slot": 1', '"slot": true'), ":5:21: hit 1: slot must be a whole number, not True"),
-        (GOLDEN.replace('"hit": true', '"hit": 1'), ":14:32: hit 1, parameter 0: hit must be true or false"),
+        (
+            GOLDEN.replace('"slot": 1', '"slot": true'),
+            ":5:21: hit 1: slot must be a whole number, not True",
+        ),
+        (
+            GOLDEN.replace('"hit": true', '"hit": 1'),
+            ":14:32: hit 1, parameter 0: hit must be true or false",
+        ),
         (GOLDEN.replace("-0.25", '"-0.25"'), "actual_value must be a number"),
         (GOLDEN.replace("-0.25", "9" * 400), "too large"),
         (GOLDEN.replace('"slot": 1,', ""), ":3:28: hit 1: the field 'slot' is missing"),
-        (GOLDEN.replace('"slot": 1,', '"slot": 1,\n"slot": 2,'), ":6:9: the key 'slot' appears twice"),
-        (GOLDEN.replace('"slot": 1,', '"slot": 1, "device_id": 0,'), "'device_id' is not a field of a hit, or repeats"),
+        (
+            GOLDEN.replace('"slot": 1,', '"slot": 1,\n"slot": 2,'),
+            ":6:9: the key 'slot' appears twice",
+        ),
+        (
+            GOLDEN.replace('"slot": 1,', '"slot": 1, "device_id": 0,'),
+            "'device_id' is not a field of a hit, or repeats",
+        ),
         ("[" * 100_000, "nested"),
         (TEXT_FORM.replace("slot =  1", "slot = one"), ":4: hit 1: slot must be a whole number"),
         (TEXT_FORM + "slot = 2", ":15: slot appears twice"),
@@ -99,7 +120,10 @@ def test_an_oversized_file_is_refused_unread(tmp_path):
 
 
 @given(
-    st.sampled_from([GOLDEN, TEXT_FORM]), st.integers(0, 600), st.integers(0, 9), st.text('[]{}",:=1-e\n', max_size=3)
+    st.sampled_from([GOLDEN, TEXT_FORM]),
+    st.integers(0, 600),
+    st.integers(0, 9),
+    st.text('[]{}",:=1-e\n', max_size=3),
 )
 def test_a_damaged_file_is_refused_or_reads_as_valid_hits(tmp_path, content, at, cut, junk):
     try:

@@ -6,8 +6,8 @@ import re
 import psutil
 import pytest
 
-from pytest_ciresults.guardian.scribe import HEAD, TAIL
 from pytest_ciresults.util.secrets import Masker
+from pytest_ciresults.watchdog.log_writer import HEAD, TAIL
 from tests.harness import start_server, wait_until
 
 SUITE = """
@@ -30,7 +30,9 @@ SPOKEN = ("from Python\n", "from C\n", "from a child\n")
 
 def logs_of(project, test):
     return [
-        (project.path / path).read_text() for each in project.ending(test)["attempts"] for path in each.get("logs", ())
+        (project.path / path).read_text()
+        for each in project.ending(test)["attempts"]
+        for path in each.get("logs", ())
     ]
 
 
@@ -42,7 +44,11 @@ def all_logs(project):
 def test_each_failed_attempt_has_its_output_and_its_traceback(project, mode):
     project.write(test_a=SUITE)
     outcome = project.record("--ci-logs=logs", *mode, status=1)
-    ends = {"test_fails": ["from logging", "assert 1 == 2"], "test_crashes": ["SIGSEGV"], "test_hangs": ["timeout: "]}
+    ends = {
+        "test_fails": ["from logging", "assert 1 == 2"],
+        "test_crashes": ["SIGSEGV"],
+        "test_hangs": ["timeout: "],
+    }
     for test, parts in ends.items():
         (log,) = logs_of(project, test)
         assert [log.count(each) for each in SPOKEN] == [1, 1, 1]
@@ -60,7 +66,9 @@ def test_all_logs_can_be_kept_and_any_node_id_gets_a_safe_name(project):
         """
     )
     project.record("--ci-logs=logs", "--ci-logs-keep=all")
-    assert sorted(path.read_text().splitlines()[1] for path in all_logs(project)) == [f"case {n}" for n in range(5)]
+    assert sorted(path.read_text().splitlines()[1] for path in all_logs(project)) == [
+        f"case {n}" for n in range(5)
+    ]
 
 
 @pytest.mark.parametrize("retry", ["--ci-retries=1", "--reruns=1"])
@@ -68,7 +76,10 @@ def test_each_attempt_has_its_own_log(project, retry):
     project.plugins = ["rerunfailures"]
     project.write(test_a="def test_it(): note('ran'); print('attempt', noted('ran')); assert False")
     project.record("--ci-logs=logs", retry, status=1)
-    assert [log.splitlines()[1] for log in logs_of(project, "test_it")] == ["attempt 1", "attempt 2"]
+    assert [log.splitlines()[1] for log in logs_of(project, "test_it")] == [
+        "attempt 1",
+        "attempt 2",
+    ]
 
 
 def test_each_rank_has_a_log_that_stays_only_if_the_case_fails(project):
@@ -86,12 +97,16 @@ def test_each_rank_has_a_log_that_stays_only_if_the_case_fails(project):
 
 def test_a_log_grows_while_the_gil_is_held_and_survives_sigkill(project):
     project.env = {"HUB_TOKEN": "hf_verysecret"}
-    project.write(test_a="def test_it(): print('token', os.environ['HUB_TOKEN']); hang_in_native_code()")
+    project.write(
+        test_a="def test_it(): print('token', os.environ['HUB_TOKEN']); hang_in_native_code()"
+    )
     process = project.start("--ci-csv=out.csv", "--ci-logs=logs")
     wait_until(lambda: any("token ***\n" in path.read_text() for path in all_logs(project)))
     process.kill()
     wait_until(lambda: not project.leftovers())
-    assert (project.path / project.journal("start")[0]["logs"][0]).read_text() == "# test_a.py::test_it\ntoken ***\n"
+    assert (
+        project.path / project.journal("start")[0]["logs"][0]
+    ).read_text() == "# test_a.py::test_it\ntoken ***\n"
 
 
 def test_a_flood_keeps_its_head_and_tail_and_fills_no_memory(project):
@@ -113,7 +128,10 @@ def test_a_flood_keeps_its_head_and_tail_and_fills_no_memory(project):
     assert log.splitlines()[1] == "the first words"
     assert ("\nthe last words\n" in log[-2000:], log.count("left out the middle")) == (True, 1)
     assert HEAD + TAIL <= len(log) <= HEAD + 2 * TAIL + 100
-    assert not psutil.LINUX or int(re.search(r"VmHWM:\s*(\d+)", project.notes("memory")[0]["status"])[1]) < 200_000
+    assert (
+        not psutil.LINUX
+        or int(re.search(r"VmHWM:\s*(\d+)", project.notes("memory")[0]["status"])[1]) < 200_000
+    )
 
 
 def test_a_secret_is_masked_wherever_the_output_is_cut(monkeypatch):
@@ -132,9 +150,9 @@ def test_summaries_and_the_page_find_a_log_after_a_merge(project, ciresults):
     project.run("--ci-csv=night/out.csv", "--ci-logs=night/logs")
     (log,) = project.path.glob("night/logs/*")
     ciresults("merge", "night", "-o", "all/merged.csv")
-    assert json.loads(ciresults("summary", "all", "--format=json").output)["failures"][0]["logs"] == [
-        f"night/logs/{log.name}"
-    ]
+    assert json.loads(ciresults("summary", "all", "--format=json").output)["failures"][0][
+        "logs"
+    ] == [f"night/logs/{log.name}"]
     ciresults("report", "all", "-o", "site/page.html")
     assert f'"./../night/logs/{log.name}"' in (project.path / "site/page.html").read_text()
 
@@ -147,6 +165,14 @@ def test_the_log_of_another_host_is_brought_home(project, request):
     for name in ("test_a.py", "kit.py", "pytest.ini"):
         (project.path / "far" / name).write_text((project.path / name).read_text())
     proxy = start_server(project, "far")
-    project.record("--ci-logs=logs", "--px", f"id=far//{proxy}", "--tx", "popen//via=far//chdir=far", "-d", status=1)
+    project.record(
+        "--ci-logs=logs",
+        "--px",
+        f"id=far//{proxy}",
+        "--tx",
+        "popen//via=far//chdir=far",
+        "-d",
+        status=1,
+    )
     assert "far away" in logs_of(project, "test_it")[0]
     assert len(list(project.path.glob("far/logs/*"))) == 1

@@ -28,7 +28,9 @@ def test_one_worker_keeps_pytests_order_whatever_the_timings_say(project):
 
 
 @pytest.mark.parametrize(
-    "marker", ["", "@pytest.mark.ci_needs(devices=2)", "@pytest.mark.ci_needs(isolate=True)"], ids=lambda m: m[-12:]
+    "marker",
+    ["", "@pytest.mark.ci_needs(devices=2)", "@pytest.mark.ci_needs(isolate=True)"],
+    ids=lambda m: m[-12:],
 )
 def test_a_case_runs_after_and_beside_the_one_that_it_depends_on(project, marker):
     project.plugins = ["dependency"]
@@ -47,7 +49,9 @@ def test_isolation_that_would_hide_a_dependent_case_is_an_error(project):
 
 def test_a_comment_that_names_pytest_dependency_ties_nothing(project):
     project.plugins = ["dependency"]
-    project.write(test_a="# unlike pytest_dependency\ndef test_flaky(): note('try'); assert noted('try') > 1")
+    project.write(
+        test_a="# unlike pytest_dependency\ndef test_flaky(): note('try'); assert noted('try') > 1"
+    )
     project.record("--ci-devices=0", "--ci-retries=1")
 
 
@@ -149,13 +153,21 @@ def test_a_dist_mode_names_the_unit_and_cases_on_several_devices_still_run(proje
         def test_wide(ci_device): assert len(ci_device.ids) == 2
     """
     unit = {"loadfile": "file", "loadscope": "file + scope", "loadgroup": "'all'"}[dist]
-    project.write(**dict.fromkeys(["test_a", "test_b"], source + f"    UNIT = lambda file, scope: {unit}"))
+    project.write(
+        **dict.fromkeys(["test_a", "test_b"], source + f"    UNIT = lambda file, scope: {unit}")
+    )
     project.record(TWO_DEVICES, f"--dist={dist}")
     (project.path / "notes.jsonl").unlink()
     project.record(TWO_DEVICES, f"--dist={dist}")
-    assert [row["Device ID"] for row in project.rows() if row["Module"] == "test_wide"] == ["0+1"] * 2
+    assert [row["Device ID"] for row in project.rows() if row["Module"] == "test_wide"] == [
+        "0+1"
+    ] * 2
     notes = project.notes("case")
-    assert len({note["unit"] for note in notes}) == len({(note["unit"], note["pid"]) for note in notes}) == units
+    assert (
+        len({note["unit"] for note in notes})
+        == len({(note["unit"], note["pid"]) for note in notes})
+        == units
+    )
     for name in {note["unit"] for note in notes}:
         numbers = [note["n"] for note in notes if note["unit"] == name]
         assert numbers in ([0, 1, 2], [3, 4, 5], [*range(6)], [*range(6)] * 2)
@@ -176,7 +188,9 @@ def test_an_ordered_case_on_several_devices_takes_those_before_it_along(project)
 
 
 def test_stepwise_passes_over_no_case_for_one_on_several_devices(project):
-    project.write(test_steps="def test_first(): assert False\n@pytest.mark.allcards\ndef test_wide(): assert False")
+    project.write(
+        test_steps="def test_first(): assert False\n@pytest.mark.allcards\ndef test_wide(): assert False"
+    )
     project.record(TWO_DEVICES, "--sw", status=2)
     assert began(project) == ["test_first"]
 
@@ -191,7 +205,9 @@ def test_a_crash_in_a_chain_is_not_rerun_into_a_skip(project):
 def test_a_dependency_elsewhere_in_the_file_does_not_cost_a_case_its_isolation(project):
     project.plugins = ["dependency"]
     alone = "    @pytest.mark.ci_needs(isolate=True)\n    @pytest.mark.parametrize('n', range(2))\n"
-    project.write(test_chain=CHAIN.format(marker="") + alone + "    def test_alone(n): note('alone')")
+    project.write(
+        test_chain=CHAIN.format(marker="") + alone + "    def test_alone(n): note('alone')"
+    )
     project.record(TWO_DEVICES, "--dist=loadfile", status=1)
     assert len({note["pid"] for note in project.notes("alone|quick")}) == 3
 

@@ -23,7 +23,9 @@ EXAMPLE = "ciresults compare tests/golden outputs --rtol 1e-5"
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("golden", metavar="GOLDEN", type=path, help="a golden, or a folder of them")
-    parser.add_argument("actual", metavar="ACTUAL", type=path, help="the debugger's output, or a folder of them")
+    parser.add_argument(
+        "actual", metavar="ACTUAL", type=path, help="the debugger's output, or a folder of them"
+    )
     parser.add_argument(
         "--rtol",
         metavar="NUMBER",
@@ -37,16 +39,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="allow actual_value this absolute error (default: 0, and 1e-7 in a fingerprint)",
     )
     parser.add_argument("--ordered", action="store_true", help="require the same order")
-    parser.add_argument("--ignore-op-ids", action="store_true", help="ignore the number in names like Add-op369")
+    parser.add_argument(
+        "--ignore-op-ids", action="store_true", help="ignore the number in names like Add-op369"
+    )
     add_encoding(parser)
     add_format(parser, "json")
 
 
 def run(arguments: argparse.Namespace) -> bool:
-    rules = check_rules(Rules(arguments.rtol, arguments.atol, arguments.ordered, arguments.ignore_op_ids))
+    rules = check_rules(
+        Rules(arguments.rtol, arguments.atol, arguments.ordered, arguments.ignore_op_ids)
+    )
     if not arguments.golden.exists():
-        raise CiResultsError(f"{arguments.golden} does not exist; give a golden, or a folder of them")
-    pairs = pair_files(arguments.golden, arguments.actual, warn=lambda text: print(one_line(text), file=sys.stderr))
+        raise CiResultsError(
+            f"{arguments.golden} does not exist; give a golden, or a folder of them"
+        )
+    pairs = pair_files(
+        arguments.golden, arguments.actual, warn=lambda text: print(one_line(text), file=sys.stderr)
+    )
     outcomes = [_judge(pair, rules, arguments.encoding) for pair in pairs]
     for folder in sorted({each.parent for each in arguments.golden.glob(f"*/*{SUFFIX}")}):
         print(one_line(f"{folder}: a subfolder, so its goldens are not compared"), file=sys.stderr)
@@ -68,11 +78,20 @@ def _judge(pair: Pair, rules: Rules, encoding: str | None) -> tuple[dict[str, An
     if pair.output is None:
         return {**entry, "status": "no output"}, "there is no output for this golden"
     if not pair.golden.exists():
-        return {**entry, "status": "no golden"}, f"there is no golden for {one_line(str(pair.output))}"
+        return {
+            **entry,
+            "status": "no golden",
+        }, f"there is no golden for {one_line(str(pair.output))}"
     try:
         comparison = compare(
-            load_hits(pair.golden, encoding=encoding), load_hits(pair.output, encoding=encoding), rules
+            load_hits(pair.golden, encoding=encoding),
+            load_hits(pair.output, encoding=encoding),
+            rules,
         )
     except CiResultsError as error:
         return {**entry, "status": "unusable", "error": str(error)}, str(error)
-    return {**entry, "status": "matched" if comparison else "differing", **as_json(comparison)}, explain(comparison)
+    return {
+        **entry,
+        "status": "matched" if comparison else "differing",
+        **as_json(comparison),
+    }, explain(comparison)

@@ -36,7 +36,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="count a case as slower only if it takes this much longer (default: 1)",
     )
     add = parser.add_argument_group("what fails, besides new failures").add_argument
-    add("--fail-on-slower", action="store_true", help="fail on slower cases too, even if the whole run was slower")
+    add(
+        "--fail-on-slower",
+        action="store_true",
+        help="fail on slower cases too, even if the whole run was slower",
+    )
     add("--fail-on-skipped", action="store_true", help="fail on newly skipped cases too")
     add("--fail-on-removed", action="store_true", help="fail on cases that the new run lacks too")
     add_format(parser, "json")
@@ -61,12 +65,18 @@ def run(arguments: argparse.Namespace) -> bool:
         for kind in KINDS:
             changes = getattr(difference, kind)
             rule = f" (over {ratio:g} times, and by over {floor:g} s)" if kind == "slower" else ""
-            lines += [f"{len(changes)} {kind.replace('_', ' ')}{rule}", *(_line(each, kind) for each in changes)]
+            lines += [
+                f"{len(changes)} {kind.replace('_', ' ')}{rule}",
+                *(_line(each, kind) for each in changes),
+            ]
         print(inert("\n".join(lines)))
     return not (
         difference.newly_failing
         or problems
-        or (arguments.fail_on_slower and (difference.slower or any(each.explains for each in difference.slowdowns)))
+        or (
+            arguments.fail_on_slower
+            and (difference.slower or any(each.explains for each in difference.slowdowns))
+        )
         or (arguments.fail_on_skipped and difference.newly_skipped)
         or (arguments.fail_on_removed and difference.removed)
     )
@@ -76,4 +86,6 @@ def _line(change: CaseChange, kind: str) -> str:
     what = " -> ".join(filter(None, (change.before, change.after)))
     if kind == "slower":
         what = f"{change.seconds_before:.3f} s -> {change.seconds_after:.3f} s"
-    return "  " + one_line(f"{change.test}: {what}" + (f" in {'; '.join(change.legs)}" if change.legs else ""))
+    return "  " + one_line(
+        f"{change.test}: {what}" + (f" in {'; '.join(change.legs)}" if change.legs else "")
+    )

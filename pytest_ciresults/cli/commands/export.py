@@ -17,13 +17,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_paths(parser)
     parser.add_argument("--to", choices=("junit", "ctrf"), required=True, help="the format")
     add_output(parser, "the file to write")
-    parser.add_argument("--suite-per-device", action="store_true", help="name JUnit's suites after host and device too")
+    parser.add_argument(
+        "--suite-per-device",
+        action="store_true",
+        help="name JUnit's suites after host and device too",
+    )
     add_gate(parser)
 
 
 def run(arguments: argparse.Namespace) -> bool:
     results = some_results(arguments.paths, arguments)
-    is_gated = arguments.expect or arguments.min_passed is not None or arguments.max_skipped is not None
+    is_gated = (
+        arguments.expect or arguments.min_passed is not None or arguments.max_skipped is not None
+    )
     summary = summary_of(results, arguments) if is_gated else None
-    export_results(results, arguments.output, arguments.to, summary, suite_per_device=arguments.suite_per_device)
+    export_results(
+        results,
+        arguments.output,
+        arguments.to,
+        summary,
+        suite_per_device=arguments.suite_per_device,
+    )
     return True

@@ -10,7 +10,9 @@ EXAMPLE = "ciresults schema journal > journal.schema.json"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("name", metavar="NAME", choices=schema_names(), help=f"one of {', '.join(schema_names())}")
+    parser.add_argument(
+        "name", metavar="NAME", choices=schema_names(), help=f"one of {', '.join(schema_names())}"
+    )
 
 
 def run(arguments: argparse.Namespace) -> bool:

@@ -9,12 +9,12 @@ import argparse
 import time
 from collections.abc import Iterator
 
+from ...reports.formatting import duration
 from ...reports.progress import Progress, progress_lines
-from ...reports.words import duration
 from ...results.appending import read_runs
 from ...results.journal.lines import journal_path
-from ...results.legs import find_csvs
 from ...results.liveness import State, state_of
+from ...results.load import find_csvs
 from ...results.records import Run
 from ...util.errors import CiResultsError
 from ...util.text import one_line
@@ -24,7 +24,9 @@ EXAMPLE = "ciresults status out/results.csv"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("paths", metavar="PATH", nargs="+", type=path, help="a result CSV, or a folder of them")
+    parser.add_argument(
+        "paths", metavar="PATH", nargs="+", type=path, help="a result CSV, or a folder of them"
+    )
 
 
 def run(arguments: argparse.Namespace) -> bool:
@@ -32,11 +34,17 @@ def run(arguments: argparse.Namespace) -> bool:
     for csv_path, _ in find_csvs(arguments.paths):
         for each in read_runs(journal_path(csv_path)):
             states.append(state := state_of(each, now))
-            print(one_line(f"{csv_path}{f' ({each.label})' if each.label else ''}: {_headline(each, state, now)}"))
+            print(
+                one_line(
+                    f"{csv_path}{f' ({each.label})' if each.label else ''}: {_headline(each, state, now)}"
+                )
+            )
             for line in _details(each, state, now, str(csv_path.parent)):
                 print(f"  {line}")
     if not states:
-        raise CiResultsError(f"there is no journal in {', '.join(map(str, arguments.paths))}; check the path")
+        raise CiResultsError(
+            f"there is no journal in {', '.join(map(str, arguments.paths))}; check the path"
+        )
     return "dead" not in states
 
 
@@ -56,7 +64,12 @@ def _details(run: Run, state: State, now: float, folder: str) -> Iterator[str]:
     left = None
     if state == "running" and run.pulse and run.pulse.seconds_left is not None:
         left = max(run.pulse.seconds_left - (now - run.pulse.time), 0.0)
-    done, failed = sum(bool(case.name) for case in run.cases), sum(case.fails_gate for case in run.cases)
+    done, failed = (
+        sum(bool(case.name) for case in run.cases),
+        sum(case.fails_gate for case in run.cases),
+    )
     total = run.selected if run.selected is not None or state == "running" else 0
     time = run.last_heard if state == "dead" else now
-    yield from progress_lines(Progress(done, total, failed, left, running, is_dead=state == "dead"), time, folder)
+    yield from progress_lines(
+        Progress(done, total, failed, left, running, is_dead=state == "dead"), time, folder
+    )

@@ -14,7 +14,7 @@ from ...reports.github import publish
 from ...reports.outputs import render_summary
 from ...reports.summary import summarize_part
 from ...results.ci_identity import ci_identity
-from ...results.legs import Results
+from ...results.load import Results
 from ...util.errors import CiResultsError
 from ..arguments import add_format, add_gate, add_paths, results_at, summary_of
 
@@ -24,12 +24,16 @@ EXAMPLE = "ciresults summary out --expect gpu --expect npu --format markdown"
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_paths(parser)
     add_format(parser, "markdown", "json")
-    parser.add_argument("--github", action="store_true", help="write the step summary, annotations and step outputs")
+    parser.add_argument(
+        "--github", action="store_true", help="write the step summary, annotations and step outputs"
+    )
     add_gate(parser)
 
 
 def run(arguments: argparse.Namespace) -> bool:
-    log = sys.stdout if arguments.format == "text" else sys.stderr  # the runner reads both; stdout may be a file
+    log = (
+        sys.stdout if arguments.format == "text" else sys.stderr
+    )  # the runner reads both; stdout may be a file
     try:
         summary = summary_of(results_at(arguments.paths, arguments), arguments)
     except CiResultsError as error:

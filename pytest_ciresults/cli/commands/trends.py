@@ -18,8 +18,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_paths(parser, "a folder of results, such as one for each night")
     add_format(parser, "markdown", "json")
     add = parser.add_argument
-    add("-o", "--output", metavar="FILE", type=output_path, help="also write a page with each case's history")
-    add("--quarantine-file", metavar="FILE", type=output_path, help="also write the flaky cases, for --ci-quarantine")
+    add(
+        "-o",
+        "--output",
+        metavar="FILE",
+        type=output_path,
+        help="also write a page with each case's history",
+    )
+    add(
+        "--quarantine-file",
+        metavar="FILE",
+        type=output_path,
+        help="also write the flaky cases, for --ci-quarantine",
+    )
 
 
 def run(arguments: argparse.Namespace) -> bool:

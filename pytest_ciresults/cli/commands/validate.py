@@ -25,6 +25,16 @@ def run(arguments: argparse.Namespace) -> bool:
         for finding in each.findings:
             print(finding)
         severities = [finding.severity for finding in each.findings]
-        counts = [counted(severities.count(word), word) for word in ("error", "warning") if word in severities]
-        print(one_line(", ".join([f"{each.path}: {'valid' if each.valid else 'invalid'} {each.kind}", *counts])))
+        counts = [
+            counted(severities.count(word), word)
+            for word in ("error", "warning")
+            if word in severities
+        ]
+        print(
+            one_line(
+                ", ".join(
+                    [f"{each.path}: {'valid' if each.valid else 'invalid'} {each.kind}", *counts]
+                )
+            )
+        )
     return all(not each.findings if arguments.strict else each.valid for each in validations)

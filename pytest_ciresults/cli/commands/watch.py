@@ -39,15 +39,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         help="evaluate this iteration, not the settings' one (-1: the initial weights); repeatable",
     )
-    add("-o", "--output", metavar="FILE", type=output_path, help="write the hits as a golden, and do not print them")
+    add(
+        "-o",
+        "--output",
+        metavar="FILE",
+        type=output_path,
+        help="write the hits as a golden, and do not print them",
+    )
 
 
 def run(arguments: argparse.Namespace) -> bool:
     output = arguments.output
     if output and (output.suffix == ".npy" or output.resolve() == arguments.watchpoints.resolve()):
-        raise CiResultsError(f"{output} is an input, which this would destroy; give -o another path")
+        raise CiResultsError(
+            f"{output} is an input, which this would destroy; give -o another path"
+        )
     with _progress_bar() as progress:
-        hits = evaluate_dump(arguments.dump, arguments.watchpoints, iteration=arguments.iteration, progress=progress)
+        hits = evaluate_dump(
+            arguments.dump, arguments.watchpoints, iteration=arguments.iteration, progress=progress
+        )
     if output:
         dump_hits(hits, output)
     else:

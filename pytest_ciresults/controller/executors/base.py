@@ -8,14 +8,16 @@ from typing import Callable
 
 from ...compat.xdist import Node
 from ...planning.jobs import Device
-from ...protocol.briefing import Address
 from ...protocol.messages import Leave, RunFresh, Started
+from ...protocol.worker_config import Address
 from ...util.clock import now
-from ..fleet import Fleet
 from ..numbering import Numbering
+from ..worker_pool import Fleet
 from ..workers import ExecutorEvent, State, Worker
 
-TIME_TO_GIVE_UP = 2.0  # for a worker that is no longer needed to finish starting, and so leave in good order
+TIME_TO_GIVE_UP = (
+    2.0  # for a worker that is no longer needed to finish starting, and so leave in good order
+)
 
 
 class Executor(ABC):

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import Callable
 
 from ...protocol import messages
-from ..fleet import Fleet
 from ..numbering import Numbering
+from ..worker_pool import Fleet
 from ..workers import ExecutorEvent, Worker
 from .base import Executor
 from .warm import WarmExecutor
@@ -37,7 +37,9 @@ class CpuExecutor(WarmExecutor):
             runs = self._collection
             self.numbering = Numbering.between(event.nodeids, runs.nodeids)
             alike = {
-                case for own, case in self.numbering.to_run.items() if event.marks.get(own) == runs.marks.get(case)
+                case
+                for own, case in self.numbering.to_run.items()
+                if event.marks.get(own) == runs.marks.get(case)
             }
             self._lacks([case for case in range(len(runs.nodeids)) if case not in alike])
         elif isinstance(event, messages.Started):

@@ -7,9 +7,9 @@ from typing import Callable
 
 from ...compat.xdist import Node, Relayed
 from ...protocol import messages
-from ...protocol.briefing import Address
+from ...protocol.worker_config import Address
 from ...util.clock import now, wall_time
-from ..fleet import Fleet
+from ..worker_pool import Fleet
 from ..workers import ExecutorEvent, Gone, Worker
 from .base import Executor
 
@@ -42,7 +42,9 @@ class FreshExecutor(Executor):
         self._startup = 0.0
         told = {"view": "own"} if sees_all else {}
         only = tuple(cases.values())
-        self.worker = fleet.new_worker(slot, self._receive, devices=tuple(devices), only=only, asks=True, **told)
+        self.worker = fleet.new_worker(
+            slot, self._receive, devices=tuple(devices), only=only, asks=True, **told
+        )
 
     @property
     def node(self) -> Node:
@@ -65,12 +67,16 @@ class FreshExecutor(Executor):
         elif isinstance(event, Gone):
             self._blame_first_case(event)
             self._tell(self, event)
-        elif not isinstance(event, (messages.Collected, messages.NotCollected)):  # the run has its collection
+        elif not isinstance(
+            event, (messages.Collected, messages.NotCollected)
+        ):  # the run has its collection
             self._tell(self, event)
 
     def _on_ask(self) -> None:
         everything = messages.RunCases(range(len(self._positions)), with_tickets=False)
-        self.worker.send(messages.Leave() if self._has_asked or self.worker.leave_by is not None else everything)
+        self.worker.send(
+            messages.Leave() if self._has_asked or self.worker.leave_by is not None else everything
+        )
         self._has_asked = True
 
     def _begin(self, started: messages.Started) -> None:
@@ -96,8 +102,20 @@ class FreshExecutor(Executor):
             self.worker.heard_at = wall_time() - (now() - self.worker.started_at)
             self._begin(
                 messages.Started(
-                    case, address.nodeid, address.path, None, address.level, (), address.retries, address.quarantined
+                    case,
+                    address.nodeid,
+                    address.path,
+                    None,
+                    address.level,
+                    (),
+                    address.retries,
+                    address.quarantined,
                 )
             )
             location = (address.path, None, address.nodeid.partition("::")[2])
-            self._tell(self, Relayed("pytest_runtest_logstart", {"nodeid": address.nodeid, "location": location}))
+            self._tell(
+                self,
+                Relayed(
+                    "pytest_runtest_logstart", {"nodeid": address.nodeid, "location": location}
+                ),
+            )

@@ -36,9 +36,17 @@ class Outcome:
     def add(self, report: pytest.TestReport) -> None:
         self.reports.append(report)
         has_given_up = report.failed or (report.skipped and hasattr(report, "wasxfail"))
-        if has_given_up and self.trouble_at is None and not (is_subtest(report) or is_strict_xpass(report)):
+        if (
+            has_given_up
+            and self.trouble_at is None
+            and not (is_subtest(report) or is_strict_xpass(report))
+        ):
             self.trouble_at = now()
-        if report.skipped and report.when != "teardown" and not (has_given_up or is_subtest(report)):
+        if (
+            report.skipped
+            and report.when != "teardown"
+            and not (has_given_up or is_subtest(report))
+        ):
             self.skipped_at = now()
 
     def note_end(self, gone: Gone, was_ended_by_us: bool) -> None:
@@ -52,11 +60,16 @@ class Outcome:
 
     @property
     def has_left_body(self) -> bool:
-        return any(not is_subtest(each) and (each.when != "setup" or not each.passed) for each in self.reports)
+        return any(
+            not is_subtest(each) and (each.when != "setup" or not each.passed)
+            for each in self.reports
+        )
 
     @property
     def failure(self) -> pytest.TestReport | None:
-        return next((each for each in self.reports if each.failed and not is_strict_xpass(each)), None)
+        return next(
+            (each for each in self.reports if each.failed and not is_strict_xpass(each)), None
+        )
 
     @property
     def seconds(self) -> float:
@@ -67,8 +80,14 @@ class Outcome:
             return self.gone.postmortem.describe()
         if self.failure:
             return crash_message(self.failure)
-        if skip := next((each for each in self.reports if each.skipped and not is_subtest(each)), None):
-            return "failed as expected" if hasattr(skip, "wasxfail") else f"skipped: {skip_reason(skip)}"
+        if skip := next(
+            (each for each in self.reports if each.skipped and not is_subtest(each)), None
+        ):
+            return (
+                "failed as expected"
+                if hasattr(skip, "wasxfail")
+                else f"skipped: {skip_reason(skip)}"
+            )
         if self.has_left_body:
             return "passed"
         assert self.gone
@@ -104,11 +123,19 @@ def blame_skip_for_lost_peers(outcomes: Sequence[Outcome]) -> None:
 def leader_of(outcomes: Sequence[Outcome]) -> Outcome | None:
     """The rank whose result is the case's. None if the ranks were ended before any had one."""
     failed = [each for each in outcomes if each.failure or each.has_died]
-    causes = [each for each in failed if not (each.failure and is_echo(crash_message(each.failure)))] or failed
+    causes = [
+        each for each in failed if not (each.failure and is_echo(crash_message(each.failure)))
+    ] or failed
     if causes:
         first = min(causes, key=lambda each: each.trouble_at or now())
-        if first.gone and first.has_died and first.gone.postmortem.timed_out:  # they all ran out of time together
-            return next(each for each in causes if each.gone and each.has_died and each.gone.postmortem.timed_out)
+        if (
+            first.gone and first.has_died and first.gone.postmortem.timed_out
+        ):  # they all ran out of time together
+            return next(
+                each
+                for each in causes
+                if each.gone and each.has_died and each.gone.postmortem.timed_out
+            )
         # A report takes a while to write, so the ranks' own clock tells better than ours which failure came first.
         stops = {each: each.failure.stop for each in causes if each.failure}
         return first if first.has_died else min(stops, key=stops.__getitem__)
@@ -116,18 +143,28 @@ def leader_of(outcomes: Sequence[Outcome]) -> Outcome | None:
         return expected[0]
     if not all(each.ended for each in outcomes):
         return None
-    ran = [each for each in outcomes if any(report.when == "call" and not report.skipped for report in each.reports)]
+    ran = [
+        each
+        for each in outcomes
+        if any(report.when == "call" and not report.skipped for report in each.reports)
+    ]
     return (ran or outcomes)[0]
 
 
-def as_one_report_list(leader: Outcome, outcomes: Sequence[Outcome], seconds: float) -> list[pytest.TestReport]:
+def as_one_report_list(
+    leader: Outcome, outcomes: Sequence[Outcome], seconds: float
+) -> list[pytest.TestReport]:
     """The leader's reports, with the time of the slowest rank and the output of all."""
     reports, others = leader.reports, [each for each in outcomes if each is not leader]
     last = next(each for each in reversed(reports) if each.when != "teardown")
     longest = max(each.seconds if each.ended else seconds for each in outcomes)
     last.duration += longest - leader.seconds
     if reports[-1].when != "teardown":  # it hung there, and was ended
-        reports.append(pytest.TestReport(last.nodeid, last.location, {}, "passed", None, "teardown", duration=1e-6))
+        reports.append(
+            pytest.TestReport(
+                last.nodeid, last.location, {}, "passed", None, "teardown", duration=1e-6
+            )
+        )
     sections = [
         (f"{title} (rank {other.rank})", text)
         for other in others
@@ -140,8 +177,12 @@ def as_one_report_list(leader: Outcome, outcomes: Sequence[Outcome], seconds: fl
         path, line, name = failure.location
         failure.location = (path, line, f"{name}: rank {leader.rank} failed first")
         sections[:0] = _accounts_of(others)
-    elif hasattr(last, "wasxfail") and (cut_short := [each.rank for each in others if not each.has_left_body]):
-        vars(last)["wasxfail"] += f" ({name_ranks(cut_short)} had not finished, and had to be ended)"
+    elif hasattr(last, "wasxfail") and (
+        cut_short := [each.rank for each in others if not each.has_left_body]
+    ):
+        vars(last)["wasxfail"] += (
+            f" ({name_ranks(cut_short)} had not finished, and had to be ended)"
+        )
     for report in reports[reports.index(last) :]:
         report.sections = [*report.sections, *sections]
     return reports
@@ -152,7 +193,11 @@ def _add_golden_checks(reports: Sequence[pytest.TestReport], others: Sequence[Ou
     notes = [vars(each)[_GOLDENS] for each in reports if _GOLDENS in vars(each)]
     for other in others if notes else ():
         known = {check[0] for note in notes for check in note["checks"]}
-        theirs = (check for each in other.reports for check in vars(each).get(_GOLDENS, {}).get("checks", ()))
+        theirs = (
+            check
+            for each in other.reports
+            for check in vars(each).get(_GOLDENS, {}).get("checks", ())
+        )
         notes[-1]["checks"] += [check for check in theirs if check[0] not in known]
 
 
@@ -160,11 +205,18 @@ def as_one_death(outcomes: Sequence[Outcome], in_case: bool) -> tuple[Outcome, G
     """Once all are gone: the rank whose end speaks for all, and that end."""
     ends = {each: each.gone for each in outcomes if each.gone}
     if in_case and (leader := leader_of(outcomes)):
-        others = [f"{who}: {what}" for who, what in _accounts_of([each for each in outcomes if each is not leader])]
-        postmortem = ends[leader].postmortem._replace(heading=f"rank {leader.rank}: ", appendix=tuple(others))
+        others = [
+            f"{who}: {what}"
+            for who, what in _accounts_of([each for each in outcomes if each is not leader])
+        ]
+        postmortem = ends[leader].postmortem._replace(
+            heading=f"rank {leader.rank}: ", appendix=tuple(others)
+        )
         return leader, ends[leader]._replace(postmortem=postmortem)
     # A rank that we have ended says nothing of the run.
-    candidates = [each for each in outcomes if each.has_died or (each.ended and each.finishing)] or outcomes
+    candidates = [
+        each for each in outcomes if each.has_died or (each.ended and each.finishing)
+    ] or outcomes
     speaker = min(candidates, key=lambda each: ends[each].postmortem.is_clean_exit)
     return speaker, ends[speaker]
 

@@ -10,11 +10,11 @@ from ...compat.xdist import Node, Relayed
 from ...devices import ports
 from ...devices.rank_variables import names_in_environment, variables_of_rank
 from ...protocol import messages
-from ...protocol.briefing import Address
 from ...protocol.logs import remove_logs
+from ...protocol.worker_config import Address
 from ...recording.execution import has_failed
 from ...util.clock import now
-from ..fleet import Fleet
+from ..worker_pool import Fleet
 from ..workers import ExecutorEvent, Gone, Worker
 from .base import Executor
 from .fresh import FreshExecutor
@@ -29,9 +29,13 @@ from .rank_outcomes import (
 )
 
 TIME_TO_CATCH_UP = 2.0  # for the other ranks, once one has left the test's body
-TIME_TO_SHOW_A_CAUSE = 10.0  # on top, after an xfail or a lost connection: another rank may yet fail for real
+TIME_TO_SHOW_A_CAUSE = (
+    10.0  # on top, after an xfail or a lost connection: another rank may yet fail for real
+)
 TIME_TO_TEAR_DOWN = 10.0  # after a failure, when a teardown may wait for a rank that is gone
-TIME_TO_AGREE = 10.0  # for the other ranks to skip too, or to leave the test's body, once one has skipped
+TIME_TO_AGREE = (
+    10.0  # for the other ranks to skip too, or to leave the test's body, once one has skipped
+)
 
 
 class _Rank(FreshExecutor):
@@ -71,7 +75,10 @@ class RanksExecutor(Executor):
         (address,) = cases.values()
         self.caller, self.unbegun = caller, dict(cases)
         size = min(address.ranks, len(devices) or 1)
-        self._ranks = [_Rank(fleet, self._hear, slot, devices, cases, caller, sees_all=True) for _ in range(size)]
+        self._ranks = [
+            _Rank(fleet, self._hear, slot, devices, cases, caller, sees_all=True)
+            for _ in range(size)
+        ]
         self.worker = self._ranks[0].worker
         self._ports = self.worker.host.run(ports.reserve, 2) or (0, 0)
         inherited = self._inherited_variables(slot)
@@ -128,7 +135,9 @@ class RanksExecutor(Executor):
                 self._tell(self, event)
             if event.log:
                 rank.logs = [event.log]
-                self._tell(self, messages.Logging([path for each in self._ranks for path in each.logs]))
+                self._tell(
+                    self, messages.Logging([path for each in self._ranks for path in each.logs])
+                )
         elif isinstance(event, Relayed):
             self._on_relayed(outcome, event)
         elif isinstance(event, messages.Ended):
@@ -176,11 +185,15 @@ class RanksExecutor(Executor):
             is_certain = any(rank.outcome.has_failed_by_itself for rank in self._ranks)
             waited = now() - self._trouble_at - (0.0 if is_certain else TIME_TO_SHOW_A_CAUSE)
             if waited > TIME_TO_CATCH_UP:
-                self._dismiss(unfinished if waited > TIME_TO_CATCH_UP + TIME_TO_TEAR_DOWN else in_body)
+                self._dismiss(
+                    unfinished if waited > TIME_TO_CATCH_UP + TIME_TO_TEAR_DOWN else in_body
+                )
         else:
             self._end_if_left_waiting(unfinished)
         for rank in self._ranks:
-            if rank.asked_at is not None and (not in_body or now() > rank.asked_at + TIME_TO_CATCH_UP):
+            if rank.asked_at is not None and (
+                not in_body or now() > rank.asked_at + TIME_TO_CATCH_UP
+            ):
                 rank.answer()
 
     def _end_if_left_waiting(self, unfinished: Sequence[_Rank]) -> None:
@@ -222,7 +235,9 @@ class RanksExecutor(Executor):
         self._tell(
             self,
             messages.Ended(
-                seconds, max((each.ended.peak_memory or 0 for each in outcomes if each.ended), default=0) or None
+                seconds,
+                max((each.ended.peak_memory or 0 for each in outcomes if each.ended), default=0)
+                or None,
             ),
         )
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, Callable
 
 from ...protocol.messages import Collected, NotCollected
-from ..fleet import Fleet
+from ..worker_pool import Fleet
 from ..workers import ExecutorEvent, Worker
 from .base import Executor
 
@@ -13,7 +13,9 @@ from .base import Executor
 class WarmExecutor(Executor):
     has_collected = False
 
-    def __init__(self, fleet: Fleet, tell: Callable[[Executor, ExecutorEvent], None], slot: int, **told: Any) -> None:
+    def __init__(
+        self, fleet: Fleet, tell: Callable[[Executor, ExecutorEvent], None], slot: int, **told: Any
+    ) -> None:
         super().__init__(fleet, tell)
         self.worker = fleet.new_worker(slot, self._receive, **told)
 
@@ -22,6 +24,8 @@ class WarmExecutor(Executor):
 
     def _receive(self, worker: Worker, event: ExecutorEvent) -> None:
         self.has_collected |= isinstance(event, Collected)
-        is_of_collection = isinstance(event, NotCollected) or getattr(event, "hook", "") == "pytest_collectreport"
+        is_of_collection = (
+            isinstance(event, NotCollected) or getattr(event, "hook", "") == "pytest_collectreport"
+        )
         if not (self.is_optional and is_of_collection):
             self._tell(self, event)

@@ -55,7 +55,9 @@ _FULL_WIDTH = {ord(char) + 0xFEE0: char for char in "0123456789+"}
 
 def devices(cells: Collection[str], has_subdevices: bool) -> Callable[[str], tuple[str, ...]]:
     # A numeric column may come back as 4.0, which only Intel's naming could mean literally.
-    as_floats = not has_subdevices and all(re.fullmatch(r"[\d\s+]+([.,]0+)?\s*", cell) for cell in cells)
+    as_floats = not has_subdevices and all(
+        re.fullmatch(r"[\d\s+]+([.,]0+)?\s*", cell) for cell in cells
+    )
 
     def parse(cell: str) -> tuple[str, ...]:
         ids = tuple(part.strip() for part in text(cell).translate(_FULL_WIDTH).split("+"))
@@ -88,7 +90,9 @@ _GROUPED = {mark: re.compile(rf"[1-9]\d{{0,2}}(\{mark}\d{{3}})+") for mark in ".
 _NUMBER = re.compile(r"\+?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 
 
-def seconds(cells: Collection[str], mark: DecimalMark | None, delimiter: str) -> Callable[[str], float]:
+def seconds(
+    cells: Collection[str], mark: DecimalMark | None, delimiter: str
+) -> Callable[[str], float]:
     decimal = _decimal_mark(cells, delimiter, mark)
     grouping = "," if decimal == "." else "."
 
@@ -107,7 +111,9 @@ def seconds(cells: Collection[str], mark: DecimalMark | None, delimiter: str) ->
     return parse
 
 
-def _decimal_mark(cells: Collection[str], delimiter: str, if_open: DecimalMark | None) -> DecimalMark:
+def _decimal_mark(
+    cells: Collection[str], delimiter: str, if_open: DecimalMark | None
+) -> DecimalMark:
     with_comma = sorted(cell for cell in cells if "," in cell)
     dotted = [cell.strip() for cell in cells if "." in cell] if with_comma else []
     if not with_comma or any(cell.rfind(".") > cell.rfind(",") for cell in with_comma):
@@ -116,12 +122,16 @@ def _decimal_mark(cells: Collection[str], delimiter: str, if_open: DecimalMark |
     if any("," not in cell and not _GROUPED["."].fullmatch(cell) for cell in dotted):
         if not could_be_thousands:
             return "."  # the cells with commas are then reported as they stand
-    elif not could_be_thousands or (not dotted and (len(with_comma) == len(cells) or delimiter == ";")):
+    elif not could_be_thousands or (
+        not dotted and (len(with_comma) == len(cells) or delimiter == ";")
+    ):
         return ","
     if if_open:
         return if_open
     cell = with_comma[0]
-    raise Ambiguous(cell, f"the comma in {cell!r} may mark decimals or thousands; pass --decimal-mark=, or =.")
+    raise Ambiguous(
+        cell, f"the comma in {cell!r} may mark decimals or thousands; pass --decimal-mark=, or =."
+    )
 
 
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
@@ -137,7 +147,9 @@ _STANDARD = re.compile(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d", re.ASCII)
 _SPREADSHEET_DAYS = re.compile(r"\d{5}([.,]\d+)?", re.ASCII)
 _DAYS_TO_1970 = 25569
 _UNDELIMITED = re.compile(r"^(\d{4})(\d\d)(\d\d)[t _-]?(\d\d)(\d\d)(\d\d)", re.ASCII)
-_YEAR_LAST = re.compile(r"^(.*?) (\d\d:\d\d:\d\d) (?:[a-z]{3,4} )?(\d{4})$", re.ASCII)  # as `date` prints it
+_YEAR_LAST = re.compile(
+    r"^(.*?) (\d\d:\d\d:\d\d) (?:[a-z]{3,4} )?(\d{4})$", re.ASCII
+)  # as `date` prints it
 _OLDEST_SHORT_YEAR = 15  # no result file is older, so 25/01/07 is not a day in 2007
 
 
@@ -152,7 +164,11 @@ class Moments:
     """Local times, as seconds since 1970."""
 
     def __init__(self, cells: Collection[str], order: DateOrder | None) -> None:
-        unusual = [(cell, match) for cell in sorted(filterfalse(_STANDARD.fullmatch, cells)) if (match := _match(cell))]
+        unusual = [
+            (cell, match)
+            for cell in sorted(filterfalse(_STANDARD.fullmatch, cells))
+            if (match := _match(cell))
+        ]
         self.lack_seconds = any(match["second"] is None for _, match in unusual)
         self._order = _date_order(unusual, order)
 
@@ -170,7 +186,11 @@ class Moments:
 
     def _moment(self, match: re.Match[str]) -> datetime:
         a, b, c = match["a"], match["b"], match["c"]
-        if (len(a) == 4 and a.isdigit()) or match["mark"] == "年" or (_is_open(match) and self._order == "ymd"):
+        if (
+            (len(a) == 4 and a.isdigit())
+            or match["mark"] == "年"
+            or (_is_open(match) and self._order == "ymd")
+        ):
             year, month, day = a, b, c
         elif a.isalpha() or (b.isdigit() and self._order == "mdy"):
             month, day, year = a, b, c
@@ -193,22 +213,33 @@ def _since_1970(moment: datetime) -> float:
 
 
 def _is_open(match: re.Match[str]) -> bool:
-    return len(match["a"]) < 3 and match["a"].isdigit() and match["b"].isdigit() and match["mark"] != "年"
+    return (
+        len(match["a"]) < 3
+        and match["a"].isdigit()
+        and match["b"].isdigit()
+        and match["mark"] != "年"
+    )
 
 
 def _date_order(unusual: list[tuple[str, re.Match[str]]], if_open: DateOrder | None) -> DateOrder:
     """The order that makes a date of every cell. If several do, and they differ, only the user knows."""
     dates = {match.group("a", "mark", "b", "c"): cell for cell, match in unusual if _is_open(match)}
-    readings = {order: [_read_as(order, a, b, c) for a, _, b, c in dates] for order in get_args(DateOrder)}
+    readings = {
+        order: [_read_as(order, a, b, c) for a, _, b, c in dates] for order in get_args(DateOrder)
+    }
     fewest_faults = min(own.count(None) for own in readings.values())
-    orders: list[DateOrder] = [order for order, own in readings.items() if own.count(None) == fewest_faults]
+    orders: list[DateOrder] = [
+        order for order, own in readings.items() if own.count(None) == fewest_faults
+    ]
     if if_open and (if_open in orders or any(len(c) <= 2 for *_, c in dates)):
         return if_open
     for index, ((_, mark, _, _), cell) in enumerate(dates.items()):
         # Where dates are written with dots, the day comes first.
         if "." not in mark and len({readings[order][index] for order in orders} - {None}) > 1:
             choices = " or =".join(orders)
-            raise Ambiguous(cell, f"{cell!r} can be read as more than one date; pass --date-order={choices}")
+            raise Ambiguous(
+                cell, f"{cell!r} can be read as more than one date; pass --date-order={choices}"
+            )
     return orders[0]
 
 

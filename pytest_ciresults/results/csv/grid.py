@@ -66,18 +66,30 @@ def find_header(path: Path, encoding: str | None = None) -> tuple[int, str, list
     try:
         start = read_start(path, MAX_BYTES, HEADER_SEARCH_BYTES, encoding)
     except PlacedError as error:
-        raise (BadHeader if error.line else NotAResultFile)(path, error.cause, error.line) from error
+        raise (BadHeader if error.line else NotAResultFile)(
+            path, error.cause, error.line
+        ) from error
     best: tuple[int, int, str, list[str]] = (0, 0, ",", [])
     for number, line in enumerate(islice(io.StringIO(start, newline=""), 100), 1):
         for delimiter in _DELIMITERS:
-            cells = next(csv.reader([line.replace("\0", "")], delimiter=delimiter, skipinitialspace=True), [])
+            cells = next(
+                csv.reader([line.replace("\0", "")], delimiter=delimiter, skipinitialspace=True), []
+            )
             titles = [_simplified(cell) for cell in cells]
             if (known := len(set(titles) & set(_TITLES))) > best[0]:
                 best = (known, number, delimiter, titles)
     known, number, delimiter, titles = best
     if known <= len(COLUMNS) // 2:
-        cause = f"it has no header with {COLUMNS[0]}, {COLUMNS[1]} and so on" if start.strip() else "it is empty"
-        kind = LostHeader if HEADER.startswith(start.strip()) or _A_ROW.match(start) else NotAResultFile
+        cause = (
+            f"it has no header with {COLUMNS[0]}, {COLUMNS[1]} and so on"
+            if start.strip()
+            else "it is empty"
+        )
+        kind = (
+            LostHeader
+            if HEADER.startswith(start.strip()) or _A_ROW.match(start)
+            else NotAResultFile
+        )
         raise kind(path, f"not a result file: {cause}", 1, 1)
     for title, simple in zip(COLUMNS, _TITLES):
         if titles.count(simple) != 1:
@@ -102,8 +114,12 @@ def read_grid(path: Path, encoding: str | None, findings: Findings) -> Grid:
         raise CiResultsError(f"{path}: over the limit of {MAX_ROWS:,} rows; split the file")
     if "\0" in text:  # a power cut leaves these at the end, and csv refuses them before Python 3.11
         text = text.rstrip("\0").replace("\0", "\\x00")
-    grid = Grid(delimiter, [titles.index(title) for title in _TITLES], ends_abruptly=text[-1] not in "\r\n")
-    unended_line = grid.ends_abruptly and text.count("\n") + text.count("\r") - text.count("\r\n") + 1
+    grid = Grid(
+        delimiter, [titles.index(title) for title in _TITLES], ends_abruptly=text[-1] not in "\r\n"
+    )
+    unended_line = (
+        grid.ends_abruptly and text.count("\n") + text.count("\r") - text.count("\r\n") + 1
+    )
     source = io.TextIOWrapper(io.BytesIO(text.encode()), encoding="utf-8", newline="")
     del text
     reader = csv.reader(islice(source, skipped, None), delimiter=delimiter, skipinitialspace=True)
@@ -113,14 +129,21 @@ def read_grid(path: Path, encoding: str | None, findings: Findings) -> Grid:
     try:
         for row in reader:
             if misshapen and any(row):
-                findings.add("error", "cell-count", misshapen[0], 1, _wrong_width(misshapen[1], width))
+                findings.add(
+                    "error", "cell-count", misshapen[0], 1, _wrong_width(misshapen[1], width)
+                )
                 misshapen = None
             is_plainly_data = len(row) == width and row[sequence].isdigit() and row[result]
             if is_plainly_data or not _is_decoration(row, titles, grid.positions):
                 # Some programs leave out an empty last cell. So does a kill, but then without a line end.
-                if len(row) == grid.positions[LEVEL] == width - 1 and skipped + reader.line_num != unended_line:
+                if (
+                    len(row) == grid.positions[LEVEL] == width - 1
+                    and skipped + reader.line_num != unended_line
+                ):
                     row.append("")
-                if is_plainly_data or (max(grid.positions) < len(row) and not any(map(str.strip, row[width:]))):
+                if is_plainly_data or (
+                    max(grid.positions) < len(row) and not any(map(str.strip, row[width:]))
+                ):
                     rows.append(row)
                     grid.lines.append(line)
                 else:
@@ -129,7 +152,9 @@ def read_grid(path: Path, encoding: str | None, findings: Findings) -> Grid:
                 _store(rows, grid)
             line = skipped + reader.line_num + 1
     except csv.Error as error:
-        raise PlacedError(path, f"{error}; look for a quote that is never closed", line, 1) from error
+        raise PlacedError(
+            path, f"{error}; look for a quote that is never closed", line, 1
+        ) from error
     _store(rows, grid)
     if misshapen and grid.ends_abruptly and misshapen[1] < width:
         report_torn(findings, misshapen[0])
@@ -140,7 +165,13 @@ def read_grid(path: Path, encoding: str | None, findings: Findings) -> Grid:
 
 
 def report_torn(findings: Findings, line: int) -> None:
-    findings.add("error", "torn", line, 1, "the last line is cut short, as by a kill; the rows before it are read")
+    findings.add(
+        "error",
+        "torn",
+        line,
+        1,
+        "the last line is cut short, as by a kill; the rows before it are read",
+    )
 
 
 def _wrong_width(count: int, width: int) -> str:
@@ -152,7 +183,9 @@ def _is_decoration(row: list[str], titles: list[str], positions: list[int]) -> b
     filled = [cell.strip() for cell in row if cell.strip(" \t\x1a")]
     if len(filled) == 1 and (filled[0].startswith(("#", "```")) or _is_prose(filled[0])):
         return True
-    if len(row) == len(titles) and not any(row[positions[column]].strip() for column in (STEM, NAME, RESULT)):
+    if len(row) == len(titles) and not any(
+        row[positions[column]].strip() for column in (STEM, NAME, RESULT)
+    ):
         return True
     return not filled or list(map(_simplified, row)) == titles
 

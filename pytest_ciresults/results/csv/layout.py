@@ -14,7 +14,9 @@ COLUMNS = (
     "Result", "TimeCost", "Start Time", "End time", "Case Level",
 )  # fmt: skip
 HEADER = ",".join(COLUMNS) + "\n"
-IP, ENV_TYPE, DEVICES, STEM, NAME, SEQUENCE, RESULT, SECONDS, START, END, LEVEL = range(len(COLUMNS))
+IP, ENV_TYPE, DEVICES, STEM, NAME, SEQUENCE, RESULT, SECONDS, START, END, LEVEL = range(
+    len(COLUMNS)
+)
 
 # Apostrophes already in front get one more, so that reading can always take exactly one away.
 _FORMULA = re.compile(r"'*[ ]*[=+\-@\t\r\n]")

@@ -41,13 +41,17 @@ def run_row_of(run: Run, sequence: int) -> str:
 
 def row_of_run_without_cases(run: Run, sequence: int) -> str:
     """For one that ends beside an earlier run's rows, which must not pass for its own whatever its exit status."""
-    return _row(run, sequence, "error", f"had no case, and ended with exit status {run.exit_status}")
+    return _row(
+        run, sequence, "error", f"had no case, and ended with exit status {run.exit_status}"
+    )
 
 
 def _row(run: Run, sequence: int, result: Result, text: str) -> str:
     time = run.start + run.utc_offset
     name = f"run {run.id} {text}"
-    return format_row(Case(NOTHING, NOTHING, (NOTHING,), STEM, name, sequence, result, 0.0, time, time))
+    return format_row(
+        Case(NOTHING, NOTHING, (NOTHING,), STEM, name, sequence, result, 0.0, time, time)
+    )
 
 
 def run_id_in(name: str) -> str:
@@ -82,7 +86,9 @@ def replace_run_row(file: io.FileIO, run_id: str, rows: str) -> None:
         file.truncate()
 
 
-def add_to_earlier_rows(csv_path: Path, run: Run, row_of: Callable[[Run, int], str] = run_row_of) -> None:
+def add_to_earlier_rows(
+    csv_path: Path, run: Run, row_of: Callable[[Run, int], str] = run_row_of
+) -> None:
     """An earlier run's rows stay until ``run`` has a case, but they must not speak for it meanwhile.
 
     A file of another layout is left as it is, since one of our rows would damage it.

@@ -20,7 +20,20 @@ from ..findings import Findings
 from ..records import Case
 from . import cells, run_row
 from .grid import Grid, read_grid, report_torn
-from .layout import COLUMNS, DEVICES, END, ENV_TYPE, IP, LEVEL, NAME, RESULT, SECONDS, SEQUENCE, START, STEM
+from .layout import (
+    COLUMNS,
+    DEVICES,
+    END,
+    ENV_TYPE,
+    IP,
+    LEVEL,
+    NAME,
+    RESULT,
+    SECONDS,
+    SEQUENCE,
+    START,
+    STEM,
+)
 
 
 class AmbiguousFile(PlacedError):
@@ -69,26 +82,41 @@ def read_table(path: Path, spelling: Spelling, findings: Findings) -> Table:
     except cells.Ambiguous as doubt:
         index = next(index for index in (SECONDS, START, END) if doubt.cell in distinct[index])
         line = grid.lines[grid.columns[index].index(doubt.cell)]
-        raise AmbiguousFile(path, f"{COLUMNS[index]}: {doubt}", line, grid.positions[index] + 1) from None
+        raise AmbiguousFile(
+            path, f"{COLUMNS[index]}: {doubt}", line, grid.positions[index] + 1
+        ) from None
     on_intel = any("XPU" in cell.upper() for cell in distinct[ENV_TYPE])
     parsers: list[Callable[[str], Any]] = [
         cells.required_text, cells.required_text, cells.devices(distinct[DEVICES], on_intel), cells.required_text,
         cells.text, cells.sequence(distinct[SEQUENCE]), cells.result, seconds, moments, moments, cells.text,
     ]  # fmt: skip
     unreadable: set[int] = set()
-    columns = [_parsed(grid, index, parse, findings, unreadable) for index, parse in enumerate(parsers)]
+    columns = [
+        _parsed(grid, index, parse, findings, unreadable) for index, parse in enumerate(parsers)
+    ]
     last_column = grid.positions.index(max(grid.positions))
-    if grid.ends_abruptly and grid.lines and (columns[last_column][-1] is None or _ends_mid_level(grid)):
+    if (
+        grid.ends_abruptly
+        and grid.lines
+        and (columns[last_column][-1] is None or _ends_mid_level(grid))
+    ):
         report_torn(findings, grid.lines[-1])
         unreadable.add(len(grid.lines) - 1)
-    complete = not any(finding.is_damage and finding.kind != "torn" for finding in findings.folded())
+    complete = not any(
+        finding.is_damage and finding.kind != "torn" for finding in findings.folded()
+    )
     lines = grid.lines
     of_runs = _rows_of_runs(columns[STEM])
     run_rows = {lines[row]: columns[NAME][row] for row in of_runs}
     if left_out := unreadable.union(of_runs):
         keep = [row not in left_out for row in range(len(lines))]
-        columns, lines = [list(compress(column, keep)) for column in columns], list(compress(lines, keep))
-    table = Table(columns, lines, grid.positions, 60 if moments.lack_seconds else 1, complete, run_rows)
+        columns, lines = (
+            [list(compress(column, keep)) for column in columns],
+            list(compress(lines, keep)),
+        )
+    table = Table(
+        columns, lines, grid.positions, 60 if moments.lack_seconds else 1, complete, run_rows
+    )
     if moments.lack_seconds and lines:
         message = "the times have lost their seconds, so wall times are only good to a minute"
         findings.add("warning", "no-seconds", lines[0], grid.positions[START] + 1, message)
@@ -105,24 +133,40 @@ def _rows_of_runs(stems: list[str]) -> list[int]:
 _TYPED = (SEQUENCE, RESULT, SECONDS, START, END)
 
 
-def _parsed(grid: Grid, index: int, parse: Callable[[str], Any], findings: Findings, unreadable: set[int]) -> list[Any]:
+def _parsed(
+    grid: Grid, index: int, parse: Callable[[str], Any], findings: Findings, unreadable: set[int]
+) -> list[Any]:
     values, expected = {}, {}
     for cell in grid.distinct[index]:
         try:
             # A Chinese keyboard types full-width digits and letters. Names stay as they are.
-            values[cell] = parse(cell if cell.isascii() or index not in _TYPED else normalize("NFKC", cell))
+            values[cell] = parse(
+                cell if cell.isascii() or index not in _TYPED else normalize("NFKC", cell)
+            )
         except ValueError as error:
             expected[cell] = error
     column = grid.columns[index]
-    if len(values) == len(column):  # all differ, as names and numbers do, so they are in order already
+    if len(values) == len(
+        column
+    ):  # all differ, as names and numbers do, so they are in order already
         return list(values.values())
     if expected:
-        may_be_torn = len(column) - 1 if grid.ends_abruptly and grid.positions[index] == max(grid.positions) else None
+        may_be_torn = (
+            len(column) - 1
+            if grid.ends_abruptly and grid.positions[index] == max(grid.positions)
+            else None
+        )
         for row in compress(range(len(column)), map(expected.__contains__, column)):
             unreadable.add(row)
             if row != may_be_torn:
                 message = f"{COLUMNS[index]} is {reprlib.repr(column[row])}; expected {expected[column[row]]}"
-                findings.add("error", f"bad {COLUMNS[index]}", grid.lines[row], grid.positions[index] + 1, message)
+                findings.add(
+                    "error",
+                    f"bad {COLUMNS[index]}",
+                    grid.lines[row],
+                    grid.positions[index] + 1,
+                    message,
+                )
     return list(map(values.get, column))
 
 
@@ -135,7 +179,11 @@ def _mend_end_times(table: Table, findings: Findings) -> None:
     """MindSpore's runner writes the start as the end. It shows where all of a host's long cases have it."""
     ips, seconds, starts, ends = (table.columns[index] for index in (IP, SECONDS, START, END))
     long_enough = table.resolution + 1
-    suspects = {ip for ip, cost, start, end in zip(ips, seconds, starts, ends) if start == end and cost >= long_enough}
+    suspects = {
+        ip
+        for ip, cost, start, end in zip(ips, seconds, starts, ends)
+        if start == end and cost >= long_enough
+    }
     if not suspects:
         return
     rows = defaultdict(list)
@@ -144,7 +192,14 @@ def _mend_end_times(table: Table, findings: Findings) -> None:
     for (ip, _), own in rows.items():
         if ip in suspects and all(starts[row] == ends[row] for row in own):
             message = "End time equals Start Time, even for long cases; the end is taken as start + TimeCost"
-            findings.add("warning", "end-is-start", table.lines[own[0]], table.positions[END] + 1, message, len(own))
+            findings.add(
+                "warning",
+                "end-is-start",
+                table.lines[own[0]],
+                table.positions[END] + 1,
+                message,
+                len(own),
+            )
             for row in own:
                 ends[row] = starts[row] + seconds[row]
             _doubt_costs(table, own, findings)
@@ -154,6 +209,12 @@ def _doubt_costs(table: Table, rows: list[int], findings: Findings) -> None:
     """Without end times, only the starts can show that a spreadsheet took 56.060 for 56,060."""
     seconds, starts = ([table.columns[index][row] for row in rows] for index in (SECONDS, START))
     span = max(starts) - min(starts)
-    if span and all(cost.is_integer() for cost in seconds) and median(seconds) > 10 * (span + table.resolution):
+    if (
+        span
+        and all(cost.is_integer() for cost in seconds)
+        and median(seconds) > 10 * (span + table.resolution)
+    ):
         message = "TimeCost is whole numbers far beyond the span of Start Time; was its decimal point lost?"
-        findings.add("warning", "lost-point", table.lines[rows[0]], table.positions[SECONDS] + 1, message)
+        findings.add(
+            "warning", "lost-point", table.lines[rows[0]], table.positions[SECONDS] + 1, message
+        )

@@ -58,9 +58,13 @@ class RunBuilder:
             return case
         if event == "retry":
             earlier = tuple(map(_attempt_from, line.attempts))
-            state.starts[line.case] = state.starts[line.case]._replace(earlier=earlier, since=None, logs=())
+            state.starts[line.case] = state.starts[line.case]._replace(
+                earlier=earlier, since=None, logs=()
+            )
         elif event == "warning":
-            state.warnings.append(RunWarning(line.category, line.message, line.file, line.line, line.nodeid))
+            state.warnings.append(
+                RunWarning(line.category, line.message, line.file, line.line, line.nodeid)
+            )
         else:
             state.run = replace(state.run, **_news_of_run(line, state.run))
         return None
@@ -94,7 +98,12 @@ def _news_of_run(line: Line, run: Run) -> dict[str, Any]:
         return {"inputs": Inputs(line.options, line.selection, line.packages, line.variables)}
     if line.event == "host":
         sharing = (line.memory, line.share, line.cpu_workers)
-        return {"hosts": (*run.hosts, Host(line.name, line.ip, line.env_type, line.platform, line.devices, *sharing))}
+        return {
+            "hosts": (
+                *run.hosts,
+                Host(line.name, line.ip, line.env_type, line.platform, line.devices, *sharing),
+            )
+        }
     if line.event == "selected":
         shard = line.shard and Shard(line.shard.part, line.shard.parts, line.shard.digest)
         return {"selected": line.count, "shard": shard}
@@ -122,7 +131,9 @@ def _start_from(line: Line, before: Start | None) -> Start:
 
 
 def _case_from(line: Line, start: Start, run: Run) -> Case:
-    fixtures = line.fixtures and tuple(FixtureUse(each.key, each.phase, each.seconds) for each in line.fixtures)
+    fixtures = line.fixtures and tuple(
+        FixtureUse(each.key, each.phase, each.seconds) for each in line.fixtures
+    )
     return start.ended(
         line.time, tuple(map(_attempt_from, line.attempts)), _shared_time(line.seconds), run.utc_offset,
         line.failure_line, line.module_fixture_seconds, line.session_fixture_seconds, fixtures, line.peak_memory,
@@ -131,7 +142,9 @@ def _case_from(line: Line, start: Start, run: Run) -> Case:
 
 
 def _attempt_from(fields: Line) -> Attempt:
-    stay = fields.stay and Stay(fields.stay.ip, fields.stay.devices, fields.stay.start, fields.stay.end)
+    stay = fields.stay and Stay(
+        fields.stay.ip, fields.stay.devices, fields.stay.start, fields.stay.end
+    )
     return make_attempt(
         fields.result, _shared_time(fields.setup), _shared_time(fields.call), _shared_time(fields.teardown),
         fields.message, stay, fields.logs, fields.crowded_out, fields.shared_teardowns, fields.place,

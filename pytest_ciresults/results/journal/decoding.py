@@ -24,7 +24,11 @@ _LIMITS = {
 
 
 def _resolved(rule: Mapping[str, Any]) -> Mapping[str, Any]:
-    return {**_resolved(_SCHEMA["$defs"][rule["$ref"].rpartition("/")[2]]), **rule} if "$ref" in rule else rule
+    return (
+        {**_resolved(_SCHEMA["$defs"][rule["$ref"].rpartition("/")[2]]), **rule}
+        if "$ref" in rule
+        else rule
+    )
 
 
 def _type_of(name: str, rule: Mapping[str, Any]) -> Any:
@@ -40,7 +44,9 @@ def _type_of(name: str, rule: Mapping[str, Any]) -> Any:
         made = GenericAlias(dict, (str, _type_of(name, rule["additionalProperties"])))
     else:
         made = _SCALARS.get(kind) or _struct(name, rule)
-    limits: dict[str, Any] = {ours: int(rule[theirs]) for theirs, ours in _LIMITS.items() if theirs in rule}
+    limits: dict[str, Any] = {
+        ours: int(rule[theirs]) for theirs, ours in _LIMITS.items() if theirs in rule
+    }
     made = generic[made, msgspec.Meta(**limits)] if limits else made
     return _one_of([made, None]) if nullable else made
 
@@ -55,7 +61,11 @@ def _struct(name: str, rule: Mapping[str, Any], **options: Any) -> type[msgspec.
     fields: list[Any] = []
     for key, own in rule["properties"].items():
         absent = own.get("default", () if _resolved(own).get("type") == "array" else None)
-        fields.append((key, _type_of(key, own)) if key in rule["required"] else (key, _type_of(key, own), absent))
+        fields.append(
+            (key, _type_of(key, own))
+            if key in rule["required"]
+            else (key, _type_of(key, own), absent)
+        )
     return msgspec.defstruct(name, fields, kw_only=True, frozen=True, gc=False, **options)
 
 
@@ -68,7 +78,10 @@ def _event(name: str) -> type[msgspec.Struct]:
     return _struct(name, rule, tag_field="event", tag=name, namespace={"event": name})
 
 
-_EVENTS = {name: _event(name) for name in (rule["if"]["properties"]["event"]["const"] for rule in _SCHEMA["allOf"])}
+_EVENTS = {
+    name: _event(name)
+    for name in (rule["if"]["properties"]["event"]["const"] for rule in _SCHEMA["allOf"])
+}
 _ANY_EVENT = _struct("line", _SCHEMA)
 _decode_known = msgspec.json.Decoder(_one_of(list(_EVENTS.values()))).decode
 
@@ -89,7 +102,11 @@ def _decode_unusual(text: str | bytes) -> Line:
     """The standard parser tells the column of a fault, and takes the lone surrogates of an undecodable path."""
     fields = json.loads(text, parse_constant=_refuse_constant, parse_float=_number)
     line: Line = msgspec.convert(fields, _ANY_EVENT)
-    if line.event == "run" and isinstance(version := fields.get("version"), int) and version > VERSION:
+    if (
+        line.event == "run"
+        and isinstance(version := fields.get("version"), int)
+        and version > VERSION
+    ):
         raise CiResultsError(
             f"the journal has format version {version}, and this release reads up to {VERSION}; "
             "upgrade pytest-ciresults"

@@ -56,7 +56,11 @@ class JournalLines:
         """The lines of a case that has not ended."""
         if not start.earlier:
             return self.start(start)
-        return self.start(start._replace(since=None)) + self.retry(start) + self.start(start) * bool(start.since)
+        return (
+            self.start(start._replace(since=None))
+            + self.retry(start)
+            + self.start(start) * bool(start.since)
+        )
 
     def host(self, host: Host) -> str:
         return self._line("host", **asdict(host))
@@ -88,7 +92,13 @@ class JournalLines:
     def cases(self, run: Run) -> str:
         """The lines of its cases, whether they have ended or not, and of their warnings."""
         ended = (self.start(case.beginning()) + self.end(case) for case in run.cases)
-        return "".join([*ended, *map(self.so_far, run.running), *map(self.warning, dict.fromkeys(run.warnings))])
+        return "".join(
+            [
+                *ended,
+                *map(self.so_far, run.running),
+                *map(self.warning, dict.fromkeys(run.warnings)),
+            ]
+        )
 
     # The next two run for every case, where json.dumps would double the plugin's cost.
 
@@ -123,7 +133,10 @@ class JournalLines:
         if case.properties:
             extras += f',"properties":{json.dumps(case.properties)}'
         if case.fixtures:
-            uses = [{"key": key, "phase": phase, "seconds": round(seconds, 4)} for key, phase, seconds in case.fixtures]
+            uses = [
+                {"key": key, "phase": phase, "seconds": round(seconds, 4)}
+                for key, phase, seconds in case.fixtures
+            ]
             extras += f',"fixtures":{json.dumps(uses, separators=(",", ":"))}'
         return (
             f'{{"event":"end","run":{self._run},"case":{case.sequence},"time":{case.end:.3f},'
@@ -136,7 +149,9 @@ class JournalLines:
 
 
 @lru_cache(maxsize=1024)
-def _place(file: str, level: str, ip: str, env_type: str, devices: tuple[str, ...], worker: str) -> str:
+def _place(
+    file: str, level: str, ip: str, env_type: str, devices: tuple[str, ...], worker: str
+) -> str:
     fields = {"file": file, "level": level, "ip": ip, "env_type": env_type, "devices": devices}
     return json.dumps({**fields, "worker": worker}, separators=(",", ":"))[1:-1]
 

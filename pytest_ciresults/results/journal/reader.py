@@ -26,13 +26,21 @@ def read_journal(path: Path, findings: Findings) -> list[tuple[int, Run]]:
                 first_lines[line.run] = number
         except json.JSONDecodeError as error:
             if not text.isspace() and text.endswith("\n"):
-                findings.add("error", "broken-json", number, error.colno, f"broken JSON: {error.msg}")
+                findings.add(
+                    "error", "broken-json", number, error.colno, f"broken JSON: {error.msg}"
+                )
             elif not text.isspace():
                 findings.add("error", "torn", number, 1, "the last line is cut short, as by a kill")
         except (ValueError, RecursionError) as error:
             findings.add("error", str(error)[:80], number, 1, str(error)[:300])
         except KeyError:
-            findings.add("error", "orphan", number, 1, "this line belongs to a run or a case that never began")
+            findings.add(
+                "error",
+                "orphan",
+                number,
+                1,
+                "this line belongs to a run or a case that never began",
+            )
         except CiResultsError as error:
             raise PlacedError(path, str(error), number, 1) from error
     if not first_lines:

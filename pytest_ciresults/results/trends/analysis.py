@@ -9,7 +9,7 @@ from collections.abc import Collection, Sequence
 from ...util.reading import collector_paused
 from ..csv.cells import DateOrder, DecimalMark
 from ..csv.table import Spelling
-from ..legs import Paths
+from ..load import Paths
 from .cases import lapse, slowdown, stability
 from .devices import Accusation, failing_devices, slow_devices
 from .records import Broken, Flaky, History, Lapsed, LegRuns, SickDevice, Slower, Trends, Usage
@@ -38,7 +38,11 @@ def find_trends(
             accusations = [*failing_devices(leg, outages), *slow_devices(leg)]
             devices += [
                 SickDevice(
-                    *places[each.place], each.symptom, len(each.tests), round(each.factor, 2), tuple(each.tests[:3])
+                    *places[each.place],
+                    each.symptom,
+                    len(each.tests),
+                    round(each.factor, 2),
+                    tuple(each.tests[:3]),
                 )
                 for each in accusations
             ]
@@ -50,7 +54,8 @@ def find_trends(
             findings += own
             histories += _histories(leg, {each.test for each in own})
     by_file, by_level = (
-        tuple(Usage(name, round(x, 4)) for name, x in each.most_common()) for each in archive.device_hours()
+        tuple(Usage(name, round(x, 4)) for name, x in each.most_common())
+        for each in archive.device_hours()
     )
     flaky, slower = (
         [each for each in findings if isinstance(each, Flaky)],
@@ -58,9 +63,15 @@ def find_trends(
     )
     return Trends(
         legs=tuple(legs),
-        flaky=tuple(sorted(flaky, key=lambda each: -(each.failures + each.passed_on_retry) / each.runs)),
+        flaky=tuple(
+            sorted(flaky, key=lambda each: -(each.failures + each.passed_on_retry) / each.runs)
+        ),
         broken=tuple(
-            sorted((x for x in findings if isinstance(x, Broken)), key=lambda x: x.first_bad.date, reverse=True)
+            sorted(
+                (x for x in findings if isinstance(x, Broken)),
+                key=lambda x: x.first_bad.date,
+                reverse=True,
+            )
         ),
         slower=tuple(sorted(slower, key=lambda each: each.seconds_before - each.seconds_after)),
         devices=tuple(devices),
@@ -79,7 +90,11 @@ def _outages(leg: LegSeries) -> list[int]:
     for points in leg.series.values():
         cases.update(point.round for point in points)
         failures.update(point.round for point in points if point.outcome == FAILED)
-    bad = {number for number, count in failures.items() if count >= max(OUTAGE_CASES, OUTAGE_SHARE * cases[number])}
+    bad = {
+        number
+        for number, count in failures.items()
+        if count >= max(OUTAGE_CASES, OUTAGE_SHARE * cases[number])
+    }
     last_good = max(cases.keys() - bad, default=-1)
     return sorted(number for number in bad if number < last_good)
 
@@ -88,10 +103,14 @@ def _findings(
     leg: LegSeries, accusations: Sequence[Accusation], outages: Collection[int]
 ) -> list[Flaky | Broken | Slower | Lapsed]:
     """What a sick device has done to a case is not held against the case."""
-    failing, slow = ({each.place for each in accusations if each.symptom == kind} for kind in ("fails", "slower"))
+    failing, slow = (
+        {each.place for each in accusations if each.symptom == kind} for kind in ("fails", "slower")
+    )
 
     def as_evidence(point: Point) -> Point | None:
-        if point.outcome == FAILED and (point.round in outages or failing.issuperset(point.failed_at)):
+        if point.outcome == FAILED and (
+            point.round in outages or failing.issuperset(point.failed_at)
+        ):
             return None
         return (
             point._replace(outcome=PASSED)
@@ -106,7 +125,11 @@ def _findings(
             if any(point.failed_at for point in points):
                 found.append(stability(test, leg, list(filter(None, map(as_evidence, points)))))
             found.append(
-                slowdown(test, leg, [point for point in points if point.place not in slow] if slow else points)
+                slowdown(
+                    test,
+                    leg,
+                    [point for point in points if point.place not in slow] if slow else points,
+                )
             )
     return list(filter(None, found))
 
@@ -120,5 +143,12 @@ def _histories(leg: LegSeries, named: Collection[str]) -> list[History]:
         by_round = {point.round: point for point in leg.series[test]}
         points = [by_round.get(number) for number in range(len(leg.rounds))]
         results = "".join(chr(point.outcome) if point else "-" for point in points)
-        histories.append(History(test, leg.name, results, tuple(point and round(point.seconds, 3) for point in points)))
+        histories.append(
+            History(
+                test,
+                leg.name,
+                results,
+                tuple(point and round(point.seconds, 3) for point in points),
+            )
+        )
     return histories

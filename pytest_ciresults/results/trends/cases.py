@@ -21,11 +21,20 @@ def stability(test: str, leg: LegSeries, points: Sequence[Point]) -> Flaky | Bro
     verdicts = [point for point in points if point.outcome != SKIPPED]
     streak = sum(1 for _ in takewhile(lambda point: point.outcome == FAILED, reversed(verdicts)))
     before = verdicts[: len(verdicts) - streak]
-    retried, failures = (sum(point.outcome == kind for point in before) for kind in (RETRIED, FAILED))
-    stretches = [len(list(same)) for failed, same in groupby(before, lambda point: point.outcome == FAILED) if failed]
+    retried, failures = (
+        sum(point.outcome == kind for point in before) for kind in (RETRIED, FAILED)
+    )
+    stretches = [
+        len(list(same))
+        for failed, same in groupby(before, lambda point: point.outcome == FAILED)
+        if failed
+    ]
     is_flaky = bool(retried) or sum(length < LASTING for length in stretches) > 1
     if failures and not is_flaky:
-        commits = [{leg.rounds[x.round].commit for x in before if x.outcome == kind} for kind in (PASSED, FAILED)]
+        commits = [
+            {leg.rounds[x.round].commit for x in before if x.outcome == kind}
+            for kind in (PASSED, FAILED)
+        ]
         is_flaky = bool(commits[0] & commits[1] - {None})
     if streak and points[-1].outcome == FAILED and (streak >= BROKEN_THOUGH_FLAKY or not is_flaky):
         last_good = leg.rounds[before[-1].round] if before else None
@@ -39,7 +48,10 @@ def slowdown(test: str, leg: LegSeries, points: Sequence[Point]) -> Slower | Non
     """The one split that best divides its times, if what follows is slower well beyond the noise."""
     passes = [point for point in points if point.outcome == PASSED]
     seconds = [point.seconds for point in passes]
-    if len(seconds) < 2 * LASTING or median(seconds[-LASTING:]) < SLOWER_BY * min(seconds) + SLOWER_BY_SECONDS / 2:
+    if (
+        len(seconds) < 2 * LASTING
+        or median(seconds[-LASTING:]) < SLOWER_BY * min(seconds) + SLOWER_BY_SECONDS / 2
+    ):
         return None
     logs = [math.log(max(each, 0.001)) for each in seconds]
     split = _best_split(logs)
@@ -52,13 +64,17 @@ def slowdown(test: str, leg: LegSeries, points: Sequence[Point]) -> Slower | Non
     noise = 1.48 * median(abs(each - levels[index >= split]) for index, each in enumerate(logs))
     if levels[1] - levels[0] < SIGMAS * noise * math.sqrt(1 / split + 1 / (len(logs) - split)):
         return None
-    return Slower(test, leg.name, leg.rounds[passes[split].round], round(before, 3), round(after, 3))
+    return Slower(
+        test, leg.name, leg.rounds[passes[split].round], round(before, 3), round(after, 3)
+    )
 
 
 def _best_split(values: Sequence[float]) -> int:
     count = len(values)
     # The median of three keeps a step where it is, and removes a lone outlier.
-    sums = list(accumulate(median(values[max(min(i - 1, count - 3), 0) :][:3]) for i in range(count)))
+    sums = list(
+        accumulate(median(values[max(min(i - 1, count - 3), 0) :][:3]) for i in range(count))
+    )
 
     def step(split: int) -> float:
         rise = (sums[-1] - sums[split - 1]) / (count - split) - sums[split - 1] / split
@@ -73,7 +89,9 @@ def lapse(test: str, leg: LegSeries, points: Sequence[Point]) -> Lapsed | None:
         return None
     last_ran = leg.rounds[ran[-1].round]
     # A case of a weekly run is absent most nights.
-    longest_gap = max((later.round - earlier.round for earlier, later in zip(ran, ran[1:])), default=1)
+    longest_gap = max(
+        (later.round - earlier.round for earlier, later in zip(ran, ran[1:])), default=1
+    )
     if sum(number > points[-1].round for number in leg.whole) >= max(LASTING, longest_gap):
         return Lapsed(test, leg.name, "stopped running", last_ran)
     if sum(point.round > ran[-1].round for point in points) >= max(LASTING, longest_gap):

@@ -30,8 +30,15 @@ class Accusation(NamedTuple):
 
 def failing_devices(leg: LegSeries, outages: Collection[int]) -> Iterator[Accusation]:
     """Sets the failures on a device against those that it would have got if each case's fell at random."""
-    failed = ((test, points) for test, points in leg.series.items() if any(point.failed_at for point in points))
-    series = {test: _without_breaks([x for x in points if x.round not in outages]) for test, points in failed}
+    failed = (
+        (test, points)
+        for test, points in leg.series.items()
+        if any(point.failed_at for point in points)
+    )
+    series = {
+        test: _without_breaks([x for x in points if x.round not in outages])
+        for test, points in failed
+    }
     # The cases of a file that fail together, as through a fixture, count as one failure.
     together = Counter(
         (_file(test), point.round, place)
@@ -68,7 +75,9 @@ def _places_tried(point: Point) -> tuple[int, ...]:
 def _without_breaks(points: Sequence[Point]) -> list[Point]:
     """A stretch of failures on several devices is the case's own."""
     kept = []
-    for failed, same in groupby((x for x in points if x.outcome != SKIPPED), lambda point: point.outcome == FAILED):
+    for failed, same in groupby(
+        (x for x in points if x.outcome != SKIPPED), lambda point: point.outcome == FAILED
+    ):
         stretch = list(same)
         if not (failed and len({place for point in stretch for place in point.failed_at}) > 1):
             kept += stretch
@@ -78,11 +87,18 @@ def _without_breaks(points: Sequence[Point]) -> list[Point]:
 def _poisson_tail(count: int, mean: float) -> float:
     if count <= mean:
         return 1.0
-    return sum(math.exp(n * math.log(mean) - mean - math.lgamma(n + 1)) for n in range(count, 2 * count + 20))
+    return sum(
+        math.exp(n * math.log(mean) - mean - math.lgamma(n + 1))
+        for n in range(count, 2 * count + 20)
+    )
 
 
 def slow_devices(leg: LegSeries) -> Iterator[Accusation]:
-    found = {each.place: each for since in (len(leg.rounds) - RECENT, 0) for each in _slow_since(leg, since)}
+    found = {
+        each.place: each
+        for since in (len(leg.rounds) - RECENT, 0)
+        for each in _slow_since(leg, since)
+    }
     return iter(found.values())
 
 
@@ -91,12 +107,25 @@ def _slow_since(leg: LegSeries, since: int) -> Iterator[Accusation]:
     for test, points in leg.series.items():
         by_place = defaultdict(list)
         for point in points:
-            if point.round >= since and point.outcome in (PASSED, RETRIED) and point.seconds >= SHORTEST_SECONDS:
+            if (
+                point.round >= since
+                and point.outcome in (PASSED, RETRIED)
+                and point.seconds >= SHORTEST_SECONDS
+            ):
                 by_place[point.place].append(point.seconds)
         usual = {place: median(seconds) for place, seconds in by_place.items() if place != SEVERAL}
         for place, seconds in usual.items() if len(usual) > 1 else ():
-            ratios[place][test] = seconds / median(each for other, each in usual.items() if other != place)
+            ratios[place][test] = seconds / median(
+                each for other, each in usual.items() if other != place
+            )
     for place, by_test in ratios.items():
-        slower = sorted((test for test, ratio in by_test.items() if ratio > 1.1), key=by_test.__getitem__, reverse=True)
-        if len(slower) >= max(LEAST_CASES_SLOWER, 0.8 * len(by_test)) and median(by_test.values()) >= SLOWER_BY:
+        slower = sorted(
+            (test for test, ratio in by_test.items() if ratio > 1.1),
+            key=by_test.__getitem__,
+            reverse=True,
+        )
+        if (
+            len(slower) >= max(LEAST_CASES_SLOWER, 0.8 * len(by_test))
+            and median(by_test.values()) >= SLOWER_BY
+        ):
             yield Accusation(place, "slower", median(by_test.values()), slower)

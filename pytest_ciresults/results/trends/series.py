@@ -16,7 +16,7 @@ from typing import NamedTuple
 from ...util.errors import CiResultsError
 from ..ci_job import CiJob
 from ..csv.table import AmbiguousFile, Spelling
-from ..legs import Paths, find_csvs, read_files
+from ..load import Paths, find_csvs, read_files
 from ..records import Case, Run
 from ..result_file import describe_unfinished, identity
 from .records import Moment
@@ -91,35 +91,56 @@ class Archive:
                     raise
                 self.notes.append(f"left out: {error}")
                 continue
-            self.notes += (f"{each.path}:{each.line}: {each.message}" for each in file.findings if each.is_damage)
+            self.notes += (
+                f"{each.path}:{each.line}: {each.message}"
+                for each in file.findings
+                if each.is_damage
+            )
             is_cut_short = any(each.kind == "bad-run" for each in file.findings)
             self._add(str(path), file.bare, None, is_whole=not is_cut_short)
             for run in file.runs:
-                self._add(str(path), run.cases, run, is_whole=run.exit_status in (0, 1) and not run.unreached)
+                self._add(
+                    str(path),
+                    run.cases,
+                    run,
+                    is_whole=run.exit_status in (0, 1) and not run.unreached,
+                )
                 if run.exit_status is None:
                     unfinished[run.id] = f"{path}: {describe_unfinished(run)}"
         self.notes += (note for key, note in unfinished.items() if key not in self._resumed)
         if len(self.notes) > MOST_NOTES:
-            self.notes[:-MOST_NOTES] = [f"{len(self.notes) - MOST_NOTES} more notes on files are not shown"]
+            self.notes[:-MOST_NOTES] = [
+                f"{len(self.notes) - MOST_NOTES} more notes on files are not shown"
+            ]
         if not self._parts:
             raise CiResultsError("there are no results to find trends in; check the paths")
         for leg in list(self._parts):
             self._split_matrix(leg)
 
     def _add(self, source: str, cases: Sequence[Case], run: Run | None, is_whole: bool) -> None:
-        label = _DATE.sub("", run.label).strip("-_ ") if run and run.label and not run.label.endswith(".csv") else ""
+        label = (
+            _DATE.sub("", run.label).strip("-_ ")
+            if run and run.label and not run.label.endswith(".csv")
+            else ""
+        )
         self._resumed.update(run.resumes if run else ())
         by_leg = defaultdict(list)
         for case in cases:
             by_leg[f"{label}, {case.env_type}" if label else case.env_type].append(case)
         for leg, own in by_leg.items():
             first = min(own, key=lambda case: case.start)
-            moment = Moment(first.start_time.isoformat(timespec="seconds"), source, run.commit if run else None)
+            moment = Moment(
+                first.start_time.isoformat(timespec="seconds"), source, run.commit if run else None
+            )
             key = run.id if run else hash(frozenset(map(identity, own)))
-            part = _Part(key, first.start, moment, is_whole, CiJob.of(run).unnamed() if run else None)
+            part = _Part(
+                key, first.start, moment, is_whole, CiJob.of(run).unnamed() if run else None
+            )
             for case in own:
                 self._add_case(part, case)
-            if key not in self._parts[leg] or len(part.tests) > len(self._parts[leg][key].tests):  # a later copy
+            if key not in self._parts[leg] or len(part.tests) > len(
+                self._parts[leg][key].tests
+            ):  # a later copy
                 self._parts[leg][key] = part
 
     def _add_case(self, part: _Part, case: Case) -> None:
@@ -134,15 +155,23 @@ class Archive:
         place = self._place(case.ip, case.devices)
         if case.failed or case.flaky:
             stays = [stay for attempt, stay in zip(case.attempts, case.stays) if attempt.is_broken]
-            part.failed_at[len(part.tests)] = tuple(self._place(each.ip, each.devices) for each in stays) or (place,)
+            part.failed_at[len(part.tests)] = tuple(
+                self._place(each.ip, each.devices) for each in stays
+            ) or (place,)
         ran = case.result in ("pass", "xpass")
-        part.outcomes.append(FAILED if case.failed else RETRIED if case.flaky else PASSED if ran else SKIPPED)
+        part.outcomes.append(
+            FAILED if case.failed else RETRIED if case.flaky else PASSED if ran else SKIPPED
+        )
         part.tests.append(self._tests[case.test])
         part.seconds.append(case.own_seconds)
         part.places.append(place)
 
     def _place(self, ip: str, devices: tuple[str, ...]) -> int:
-        return self.places.setdefault((ip, devices[0]), len(self.places)) if len(devices) == 1 else SEVERAL
+        return (
+            self.places.setdefault((ip, devices[0]), len(self.places))
+            if len(devices) == 1
+            else SEVERAL
+        )
 
     def _split_matrix(self, leg: str) -> None:
         """Jobs that ran side by side are legs of their own. One that followed another is an upgrade."""
@@ -164,7 +193,8 @@ class Archive:
 
     def _counted_parts(self, leg: str) -> list[_Part]:
         return sorted(
-            (each for each in self._parts[leg].values() if each.key not in self._resumed), key=lambda x: x.start
+            (each for each in self._parts[leg].values() if each.key not in self._resumed),
+            key=lambda x: x.start,
         )
 
     def device_hours(self) -> tuple[Counter[str], Counter[str]]:
@@ -178,7 +208,10 @@ class Archive:
 
     def legs(self) -> Iterator[LegSeries]:
         """One at a time, as each is large. A bare CSV's name for a case becomes its node id where only one fits."""
-        names = [next(iter(ids)) if len(ids := self._nodeids.get(name, ())) == 1 else name for name in self._tests]
+        names = [
+            next(iter(ids)) if len(ids := self._nodeids.get(name, ())) == 1 else name
+            for name in self._tests
+        ]
         for name in sorted(self._parts):
             leg, seen, cut_short = LegSeries(name, [], [], defaultdict(list)), set[str](), set()
             previous = None
@@ -192,8 +225,12 @@ class Archive:
                 seen.update(tests)
                 number = len(leg.rounds) - 1
                 cut_short.update([] if part.is_whole else [number])
-                for index, (test, *facts) in enumerate(zip(tests, part.outcomes, part.seconds, part.places)):
-                    leg.series[test].append(Point._make((number, *facts, part.failed_at.get(index, ()))))
+                for index, (test, *facts) in enumerate(
+                    zip(tests, part.outcomes, part.seconds, part.places)
+                ):
+                    leg.series[test].append(
+                        Point._make((number, *facts, part.failed_at.get(index, ())))
+                    )
             leg.whole.extend(number for number in range(len(leg.rounds)) if number not in cut_short)
             yield leg
 
@@ -214,7 +251,9 @@ def _options_of_matrix(jobs: Sequence[CiJob]) -> set[str]:
         for name, value in job.options:
             values[name][value] += 1
     differing = {name for name, times in values.items() if max(times.values()) < len(jobs)}
-    return {name for name in differing if len(values[name]) <= max(sum(values[name].values()) // 2, 2)}
+    return {
+        name for name in differing if len(values[name]) <= max(sum(values[name].values()) // 2, 2)
+    }
 
 
 def _variant(job: CiJob, options: Container[str]) -> str:

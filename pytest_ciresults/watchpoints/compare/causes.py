@@ -16,7 +16,10 @@ def leads(comparison: Comparison) -> Iterator[str]:
     earliest, overflow = comparison.earliest, comparison.first_overflow
     if overflow and overflow.origin:  # what differs in this step merely follows from it
         yield f"likeliest cause: NaN or infinity, first in {_name(overflow.origin)}"
-    elif earliest and len(comparison.changed) + len(comparison.missing) + len(comparison.unexpected) > 1:
+    elif (
+        earliest
+        and len(comparison.changed) + len(comparison.missing) + len(comparison.unexpected) > 1
+    ):
         yield f"earliest difference: {_name(earliest)}"
         if cause := _likeliest_cause(comparison):
             yield f"likeliest cause: {cause}"
@@ -25,7 +28,11 @@ def leads(comparison: Comparison) -> Iterator[str]:
 
 
 def _name(hit: Hit) -> str:
-    return one_line(hit.name) + f" slot {hit.slot}" * bool(hit.slot) + (f", step {hit.step}" * (hit.step is not None))
+    return (
+        one_line(hit.name)
+        + f" slot {hit.slot}" * bool(hit.slot)
+        + (f", step {hit.step}" * (hit.step is not None))
+    )
 
 
 def _likeliest_cause(comparison: Comparison) -> str:
@@ -43,11 +50,19 @@ def _likeliest_cause(comparison: Comparison) -> str:
 
 def _tolerance_that_passes(comparison: Comparison) -> str:
     changes = [change for each in comparison.changed for change in each.changes]
-    if not changes or comparison.missing or comparison.unexpected or any(each.allowed is None for each in changes):
+    if (
+        not changes
+        or comparison.missing
+        or comparison.unexpected
+        or any(each.allowed is None for each in changes)
+    ):
         return ""
     # Each error, and the size that a relative tolerance is taken of.
     errors = [
-        (abs(change.actual - change.golden), max(abs(change.golden), Rules().tolerance(each.golden).scale))
+        (
+            abs(change.actual - change.golden),
+            max(abs(change.golden), Rules().tolerance(each.golden).scale),
+        )
         for each in comparison.changed
         for change in each.changes
     ]
@@ -56,7 +71,9 @@ def _tolerance_that_passes(comparison: Comparison) -> str:
     if not all(size for _, size in errors):
         return f"only values differ, and atol={_rounded_up(max(errors)[0])} would cover that"
     rtol = max(error / size for error, size in errors)
-    return f"only values differ, and rtol={_rounded_up(rtol)} would cover that" if rtol < 0.5 else ""
+    return (
+        f"only values differ, and rtol={_rounded_up(rtol)} would cover that" if rtol < 0.5 else ""
+    )
 
 
 def _rounded_up(value: float) -> str:

@@ -16,7 +16,15 @@ from .pairing import Box, holds, pair_up
 from .rules import Limit, Rules, Tolerance, check_rules
 
 _OP_ID = re.compile(r"-op\d+(?![A-Za-z0-9])")
-_HIT_FIELDS = ("name", "slot", "condition", "watchpoint_id", "error_code", "rank_id", "root_graph_id")
+_HIT_FIELDS = (
+    "name",
+    "slot",
+    "condition",
+    "watchpoint_id",
+    "error_code",
+    "rank_id",
+    "root_graph_id",
+)
 _PARAMETER_FIELDS = ("name", "disabled", "value", "hit")
 _MOST_PARAMETERS = 8  # no condition has more; each costs five rounds of pairing
 _ERROR_CODE = _HIT_FIELDS.index("error_code")
@@ -85,7 +93,9 @@ def compare_hits(
     The defaults are 1e-6 and 0, and wider for a fingerprint. Each may be a dict by pattern of node names.
     """
     with collector_paused():
-        return compare(load_hits(golden), load_hits(actual), Rules(rtol, atol, ordered, ignore_op_ids))
+        return compare(
+            load_hits(golden), load_hits(actual), Rules(rtol, atol, ordered, ignore_op_ids)
+        )
 
 
 def compare(golden: Sequence[Hit], actual: Sequence[Hit], rules: Rules) -> Comparison:
@@ -101,11 +111,18 @@ def compare(golden: Sequence[Hit], actual: Sequence[Hit], rules: Rules) -> Compa
         changed.update(sides.pair(overlooked))
     misplaced: tuple[tuple[int, Hit, Hit], ...] = ()
     if rules.ordered and len(matched) == len(golden) == len(actual):
-        misplaced = tuple((n, golden[n], actual[n]) for n in range(len(golden)) if n not in in_place)
+        misplaced = tuple(
+            (n, golden[n], actual[n]) for n in range(len(golden)) if n not in in_place
+        )
     partners = {**matched, **changed}
-    counterparts = {**dict.fromkeys(sides.actual_left), **{a: golden[g] for g, a in changed.items()}}
+    counterparts = {
+        **dict.fromkeys(sides.actual_left),
+        **{a: golden[g] for g, a in changed.items()},
+    }
     overflows = (
-        a for a, was in counterparts.items() if actual[a].tells_of_overflow and not (was and was.tells_of_overflow)
+        a
+        for a, was in counterparts.items()
+        if actual[a].tells_of_overflow and not (was and was.tells_of_overflow)
     )
     first_overflow = min(overflows, default=None)
     return Comparison(
@@ -119,7 +136,11 @@ def compare(golden: Sequence[Hit], actual: Sequence[Hit], rules: Rules) -> Compa
         misplaced=misplaced,
         partners=partners,
         earliest=_earliest(
-            golden, actual, min(sides.golden_left, default=None), min(counterparts, default=None), partners
+            golden,
+            actual,
+            min(sides.golden_left, default=None),
+            min(counterparts, default=None),
+            partners,
         ),
         first_overflow=None if first_overflow is None else actual[first_overflow],
     )
@@ -157,11 +178,24 @@ def _flatten(hit: Hit, rules: Rules) -> _Flat:
     name = _OP_ID.sub("-op", hit.name) if rules.ignore_op_ids else hit.name
     exact: list[Hashable]
     exact, values = (
-        [name, hit.slot, hit.condition, hit.watchpoint_id, hit.error_code, hit.rank_id, hit.root_graph_id],
+        [
+            name,
+            hit.slot,
+            hit.condition,
+            hit.watchpoint_id,
+            hit.error_code,
+            hit.rank_id,
+            hit.root_graph_id,
+        ],
         [],
     )
     for each in hit.parameters:
-        exact += (each.name, each.disabled, each.value.hex(), each.hit)  # as text, NaN is NaN and -0.0 is not 0.0
+        exact += (
+            each.name,
+            each.disabled,
+            each.value.hex(),
+            each.hit,
+        )  # as text, NaN is NaN and -0.0 is not 0.0
         values.append(each.actual_value)
     return _Flat(tuple(exact), tuple(values))
 
@@ -188,21 +222,29 @@ class _Sides:
         golden, actual = self.golden_left[golden_number], self.actual_left[actual_number]
         return golden == actual or (
             golden.exact == actual.exact
-            and all(_is_close(*values, self._tolerances[golden_number]) for values in zip(golden.values, actual.values))
+            and all(
+                _is_close(*values, self._tolerances[golden_number])
+                for values in zip(golden.values, actual.values)
+            )
         )
 
     def pair_the_unique(self) -> dict[int, int]:
         """The usual hit is the only one with its key on either side, and needs no search."""
         golden, actual = _unique(self.golden_left), _unique(self.actual_left)
         candidates = ((number, actual.get(key)) for key, number in golden.items())
-        return self._take({g: a for g, a in candidates if g is not None and a is not None and self.agree(g, a)})
+        return self._take(
+            {g: a for g, a in candidates if g is not None and a is not None and self.agree(g, a)}
+        )
 
     def ways_to_differ(self) -> Iterator[_Overlooked]:
         """From the likeliest change to the least: one value, one other field, then all that was measured."""
         most = max((len(flat.values) for flat in self.golden_left.values()), default=0)
         most = min(most, _MOST_PARAMETERS)
         ways = [_Overlooked(value=n) for n in range(most)]
-        ways += [_Overlooked(exact=n) for n in reversed(range(len(_HIT_FIELDS) + most * len(_PARAMETER_FIELDS)))]
+        ways += [
+            _Overlooked(exact=n)
+            for n in reversed(range(len(_HIT_FIELDS) + most * len(_PARAMETER_FIELDS)))
+        ]
         for way in (*ways, _Overlooked(parameters=True)):
             if self.golden_left and self.actual_left:
                 yield way
@@ -212,7 +254,12 @@ class _Sides:
         pairs = {}
         for key, points in _grouped(self.actual_left, overlooked).items():
             if group := golden_groups.get(key):
-                pairs.update(pair_up({n: _box(values, self._tolerances[n]) for n, values in group.items()}, points))
+                pairs.update(
+                    pair_up(
+                        {n: _box(values, self._tolerances[n]) for n, values in group.items()},
+                        points,
+                    )
+                )
         return self._take(pairs)
 
     def _take(self, pairs: dict[int, int]) -> dict[int, int]:
@@ -273,5 +320,7 @@ def changes_between(golden: Hit, actual: Hit, rules: Rules) -> tuple[FieldChange
         ]
         if not _is_close(was.actual_value, now.actual_value, tolerance := rules.tolerance(golden)):
             allowed = tolerance.allowed(was.actual_value)
-            changes.append(FieldChange("actual_value", was.actual_value, now.actual_value, index, allowed))
+            changes.append(
+                FieldChange("actual_value", was.actual_value, now.actual_value, index, allowed)
+            )
     return tuple(changes)

@@ -24,7 +24,11 @@ def identify(hit: Hit) -> str:
         f"{one_line(hit.name)} slot {hit.slot}: {kind} "
         f"(watchpoint {hit.watchpoint_id}, rank {hit.rank_id}, graph {hit.root_graph_id}{step})"
     )
-    return f"{text}, error {hit.error_code} ({error_names(hit.error_code)})" if hit.error_code else text
+    return (
+        f"{text}, error {hit.error_code} ({error_names(hit.error_code)})"
+        if hit.error_code
+        else text
+    )
 
 
 def describe(hit: Hit) -> list[str]:
@@ -67,16 +71,26 @@ def _listed(word: str, entries: Sequence[T], tell: Callable[[T], list[str]]) -> 
 
 def _describe_misplaced(entry: tuple[int, Hit, Hit]) -> list[str]:
     position, golden, actual = entry
-    return [f"hit {position + 1}", f"    golden {identify(golden)}", f"    actual {identify(actual)}"]
+    return [
+        f"hit {position + 1}",
+        f"    golden {identify(golden)}",
+        f"    actual {identify(actual)}",
+    ]
 
 
 def _describe_changed(changed: ChangedHit) -> list[str]:
     golden, actual, changes = changed.golden, changed.actual, changed.changes
     lines = []
-    if actual.error_code > 0 and not golden.error_code:  # the zeros in its parameters were never measured
+    if (
+        actual.error_code > 0 and not golden.error_code
+    ):  # the zeros in its parameters were never measured
         changes = tuple(each for each in changes if each.parameter is None)
         words = {ErrorFlag.NAN: "NaN", ErrorFlag.INF: "an infinity"}
-        lines = [f"the tensor now holds {word}" for flag, word in words.items() if actual.error_code & flag]
+        lines = [
+            f"the tensor now holds {word}"
+            for flag, word in words.items()
+            if actual.error_code & flag
+        ]
     lines += [_describe_change(golden, each) for each in changes]
     return [identify(replace(golden, step=actual.step)), *(f"    {line}" for line in lines)]
 
@@ -88,7 +102,11 @@ def _describe_change(hit: Hit, change: FieldChange) -> str:
     elif change.parameter is not None:
         field = f"parameter{change.parameter} ({one_line(hit.parameters[change.parameter].name)}) {field}"
     text = f"{field}: golden {_value(change.field, change.golden)}, actual {_value(change.field, change.actual)}"
-    if change.allowed is None or not math.isfinite(change.golden) or not math.isfinite(change.actual):
+    if (
+        change.allowed is None
+        or not math.isfinite(change.golden)
+        or not math.isfinite(change.actual)
+    ):
         return text
     error = abs(change.actual - change.golden)
     relative = f" (relative {error / abs(change.golden):.3g})" if change.golden else ""
@@ -105,7 +123,11 @@ def as_json(comparison: Comparison) -> dict[str, Any]:
     return {
         "matched": comparison.matched,
         "changed": [
-            {"golden": _plain(each.golden), "actual": _plain(each.actual), "changes": _plain(each.changes)}
+            {
+                "golden": _plain(each.golden),
+                "actual": _plain(each.actual),
+                "changes": _plain(each.changes),
+            }
             for each in comparison.changed
         ],
         "missing": _plain(comparison.missing),

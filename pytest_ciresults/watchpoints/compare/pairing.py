@@ -25,7 +25,12 @@ def holds(box: Box, point: Point) -> bool:
 
 def pair_up(boxes: Mapping[int, Box], points: Mapping[int, Point]) -> dict[int, int]:
     """From box to point, by the callers' own numbers. All have the same number of axes."""
-    in_order = list(zip(sorted(boxes, key=lambda n: tuple(boxes[n])), sorted(points, key=lambda n: tuple(points[n]))))
+    in_order = list(
+        zip(
+            sorted(boxes, key=lambda n: tuple(boxes[n])),
+            sorted(points, key=lambda n: tuple(points[n])),
+        )
+    )
     if all(holds(boxes[box], points[point]) for box, point in in_order):
         return dict(in_order)
     clusters = [(list(boxes), list(points))]
@@ -37,13 +42,21 @@ def pair_up(boxes: Mapping[int, Box], points: Mapping[int, Point]) -> dict[int, 
             if holds(boxes[box_numbers[0]], points[point_numbers[0]]):
                 pairs[box_numbers[0]] = point_numbers[0]
         else:
-            pairs.update(_Matching({n: boxes[n] for n in box_numbers}, {n: points[n] for n in point_numbers}).grow())
+            pairs.update(
+                _Matching(
+                    {n: boxes[n] for n in box_numbers}, {n: points[n] for n in point_numbers}
+                ).grow()
+            )
     return pairs
 
 
-def _split(cluster: Cluster, axis: int, boxes: Mapping[int, Box], points: Mapping[int, Point]) -> Iterator[Cluster]:
+def _split(
+    cluster: Cluster, axis: int, boxes: Mapping[int, Box], points: Mapping[int, Point]
+) -> Iterator[Cluster]:
     """Cut a cluster wherever no box spans a stretch of the axis."""
-    stops = [(boxes[n][axis][0], 0, n) for n in cluster[0]] + [(points[n][axis], 1, n) for n in cluster[1]]
+    stops = [(boxes[n][axis][0], 0, n) for n in cluster[0]] + [
+        (points[n][axis], 1, n) for n in cluster[1]
+    ]
     part: Cluster = ([], [])
     reach = float("-inf")
     for position, is_point, number in sorted(stops):
@@ -83,13 +96,17 @@ class _Matching:
     """Greedy along the most telling axis, which is already best for one axis, then augmenting paths."""
 
     def __init__(self, boxes: Mapping[int, Box], points: Mapping[int, Point]) -> None:
-        axes = sorted(range(len(next(iter(points.values())))), key=lambda axis: -_spread(axis, boxes, points))
+        axes = sorted(
+            range(len(next(iter(points.values())))), key=lambda axis: -_spread(axis, boxes, points)
+        )
         along, across = axes[0], axes[:2][-1]
         # Points lie in strips about one box wide, so that a box need look at few besides its own.
         edges = _strip_edges(box[across] for box in boxes.values()) if across != along else []
         strip_of = {n: bisect_left(edges, point[across]) for n, point in points.items()}
         self._boxes = boxes
-        self._numbers = sorted(sorted(points, key=lambda n: points[n][along]), key=strip_of.__getitem__)
+        self._numbers = sorted(
+            sorted(points, key=lambda n: points[n][along]), key=strip_of.__getitem__
+        )
         self._points = [points[n] for n in self._numbers]
         self._values = values = [point[along] for point in self._points]
         strips = sorted(strip_of.values())
@@ -102,9 +119,14 @@ class _Matching:
                 bisect_left(edges, box[across][1]),
             )
             bounds = zip(starts[first : last + 1], starts[first + 1 : last + 2])
-            return [(bisect_left(values, low, *each), bisect_right(values, high, *each)) for each in bounds]
+            return [
+                (bisect_left(values, low, *each), bisect_right(values, high, *each))
+                for each in bounds
+            ]
 
-        self._windows = {n: windows(boxes[n]) for n in sorted(boxes, key=lambda n: boxes[n][along][1])}
+        self._windows = {
+            n: windows(boxes[n]) for n in sorted(boxes, key=lambda n: boxes[n][along][1])
+        }
         self._free = _Remaining(len(values))
         self._box_of: dict[int, int] = {}
         self._point_of: dict[int, int] = {}
@@ -119,7 +141,9 @@ class _Matching:
             waiting = still
         return {box: self._numbers[point] for box, point in self._point_of.items()}
 
-    def _within(self, box: int, among: _Remaining, *, first_per_strip: bool = False) -> Iterator[int]:
+    def _within(
+        self, box: int, among: _Remaining, *, first_per_strip: bool = False
+    ) -> Iterator[int]:
         sides, points = self._boxes[box], self._points
         for start, end in self._windows[box]:
             for point in among.between(start, end):
@@ -130,7 +154,11 @@ class _Matching:
 
     def _take_free(self, box: int, wanted_by: Mapping[int, int]) -> bool:
         """Give the box a free point, and hand its old one to the box that wanted it, and so on back."""
-        point = min(self._within(box, self._free, first_per_strip=True), key=self._values.__getitem__, default=None)
+        point = min(
+            self._within(box, self._free, first_per_strip=True),
+            key=self._values.__getitem__,
+            default=None,
+        )
         if point is None:
             return False
         self._free.strike(point)

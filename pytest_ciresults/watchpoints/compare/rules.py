@@ -21,7 +21,11 @@ class Tolerance(NamedTuple):
     """A value that is nearer to zero than this is allowed as much as one of this size."""
 
     def allowed(self, golden_value: float) -> float:
-        return self.atol + self.rtol * max(abs(golden_value), self.scale) if math.isfinite(golden_value) else 0.0
+        return (
+            self.atol + self.rtol * max(abs(golden_value), self.scale)
+            if math.isfinite(golden_value)
+            else 0.0
+        )
 
 
 DEFAULT = Tolerance(1e-6, 0.0)
@@ -41,14 +45,18 @@ class Rules(NamedTuple):
         if self.rtol is None and self.atol is None:
             return usual
         return Tolerance(
-            _for(golden.name, self.rtol, usual.rtol), _for(golden.name, self.atol, usual.atol), usual.scale
+            _for(golden.name, self.rtol, usual.rtol),
+            _for(golden.name, self.atol, usual.atol),
+            usual.scale,
         )
 
 
 def _for(name: str, limit: Limit, usual: float) -> float:
     if not isinstance(limit, dict):
         return usual if limit is None else limit  # type: ignore[return-value]
-    matches = (value for pattern, value in limit.items() if name == pattern or fnmatchcase(name, pattern))
+    matches = (
+        value for pattern, value in limit.items() if name == pattern or fnmatchcase(name, pattern)
+    )
     return float(next(matches, usual))
 
 
@@ -59,11 +67,17 @@ def check_rules(rules: Rules) -> Rules:
 
 def _checked(name: str, limit: Limit) -> Limit:
     if isinstance(limit, Mapping):
-        return {str(pattern): _number(f"{name}[{pattern!r}]", value) for pattern, value in limit.items()}
+        return {
+            str(pattern): _number(f"{name}[{pattern!r}]", value) for pattern, value in limit.items()
+        }
     return None if limit is None else _number(name, limit)
 
 
 def _number(name: str, value: float) -> float:
-    if isinstance(value, (bool, str)) or not hasattr(value, "__float__") or not 0 <= value < math.inf:
+    if (
+        isinstance(value, (bool, str))
+        or not hasattr(value, "__float__")
+        or not 0 <= value < math.inf
+    ):
         raise CiResultsError(f"{name}={value!r}: give a number that is 0 or more")
     return float(value)

@@ -41,7 +41,9 @@ class Watched:
     lacks_history: bool = False
 
 
-def find_hits(watched: Sequence[Watched], error_on_no_value: bool, progress: Progress | None = None) -> list[Hit]:
+def find_hits(
+    watched: Sequence[Watched], error_on_no_value: bool, progress: Progress | None = None
+) -> list[Hit]:
     for each in watched:
         if each.previous and each.previous.shape != each.tensor.shape:
             raise CiResultsError(
@@ -57,12 +59,23 @@ def find_hits(watched: Sequence[Watched], error_on_no_value: bool, progress: Pro
             else:
                 fired, flags, parameters = False, ErrorFlag.EMPTY_TENSOR * error_on_no_value, ()
             if fired or flags:
-                hit = Hit(name, each.slot, int(watchpoint.condition), number, parameters, flags, each.rank, each.graph)
+                hit = Hit(
+                    name,
+                    each.slot,
+                    int(watchpoint.condition),
+                    number,
+                    parameters,
+                    flags,
+                    each.rank,
+                    each.graph,
+                )
                 hits += [hit] * each.copies
     return hits
 
 
-def _verdict(watchpoint: Watchpoint, found: Statistics, of: Watched) -> tuple[bool, int, tuple[HitParameter, ...]]:
+def _verdict(
+    watchpoint: Watchpoint, found: Statistics, of: Watched
+) -> tuple[bool, int, tuple[HitParameter, ...]]:
     if watchpoint.condition is Condition.IS_OVERFLOW:
         return of.overflowed, 0, ()
     fired, flags, parameters = judge(watchpoint, found, of.previous is not None)
@@ -77,7 +90,10 @@ def _measure_all(watched: Sequence[Watched], progress: Progress | None) -> dict[
         if not hasattr(own, "spare"):
             own.spare = np.empty((2, CHUNK))
         tensor, previous = each.tensor, each.previous
-        chunks = (measure(tensor.read(at), previous.read(at) if previous else None, wanted, own.spare) for at in some)
+        chunks = (
+            measure(tensor.read(at), previous.read(at) if previous else None, wanted, own.spare)
+            for at in some
+        )
         return reduce(Statistics.join, chunks)
 
     def submitted(pool: ThreadPoolExecutor) -> Iterator[tuple[int, Future[Statistics]]]:
@@ -89,7 +105,9 @@ def _measure_all(watched: Sequence[Watched], progress: Progress | None) -> dict[
             while math.prod(each.tensor.shape) and (some := list(islice(left, PIECES_PER_TASK))):
                 yield index, pool.submit(task, each, wanted, some)
 
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = (
+        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    )
     measured: dict[int, Statistics] = {}
     done, total = 0, sum(math.prod(each.tensor.shape) for each in watched)
     with ThreadPoolExecutor(cores) as pool:

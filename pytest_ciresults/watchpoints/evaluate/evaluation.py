@@ -29,7 +29,9 @@ def checked_for_arrays(watchpoints: Iterable[Watchpoint]) -> dict[int, Watchpoin
     _require_extra()
     numbered = by_id(watchpoints)
     if any(each.condition is Condition.IS_OVERFLOW for each in numbered.values()):
-        raise CiResultsError("IS_OVERFLOW reads a dump's hardware records; for arrays, use GENERAL_OVERFLOW")
+        raise CiResultsError(
+            "IS_OVERFLOW reads a dump's hardware records; for arrays, use GENERAL_OVERFLOW"
+        )
     return numbered
 
 
@@ -51,7 +53,10 @@ def evaluate_watchpoints(
     from .tensors import as_tensor, by_slot, share_memory
     from .verdict import needs_previous
 
-    now, before = _by_name("tensors", tensors), _by_name("previous", {} if previous is None else previous)
+    now, before = (
+        _by_name("tensors", tensors),
+        _by_name("previous", {} if previous is None else previous),
+    )
     watchers = defaultdict(list)
     for number, watchpoint in numbered.items():
         for name in watchpoint.select(number, now):
@@ -72,12 +77,20 @@ def evaluate_watchpoints(
 
 def _by_name(argument: str, tensors: Named) -> Mapping[str, Any]:
     if hasattr(tensors, "named_parameters") and not isinstance(tensors, Mapping):
-        raise CiResultsError(f"{argument} is a model; pass its named_parameters(), or use watch_model")
+        raise CiResultsError(
+            f"{argument} is a model; pass its named_parameters(), or use watch_model"
+        )
     if hasattr(tensors, "keys"):
         return tensors  # type: ignore[return-value]
-    pairs = list(tensors) if isinstance(tensors, Iterable) and not hasattr(tensors, "shape") else [None]
-    if not all(isinstance(each, tuple) and len(each) == 2 and isinstance(each[0], str) for each in pairs):
-        raise CiResultsError(f'{argument} need names; pass a dict such as {{"output": value}}, or pairs')
+    pairs = (
+        list(tensors) if isinstance(tensors, Iterable) and not hasattr(tensors, "shape") else [None]
+    )
+    if not all(
+        isinstance(each, tuple) and len(each) == 2 and isinstance(each[0], str) for each in pairs
+    ):
+        raise CiResultsError(
+            f'{argument} need names; pass a dict such as {{"output": value}}, or pairs'
+        )
     return dict(pairs)  # type: ignore[arg-type]
 
 
@@ -103,7 +116,13 @@ def evaluate_dump(
         settings = WatchSettings(list(watchpoints), is_sync_mode=False)
     chosen = settings.iteration if iteration is None else iteration
     if chosen is None:
-        raise CiResultsError('no iteration is chosen; pass --iteration, or set "iteration" in the settings')
+        raise CiResultsError(
+            'no iteration is chosen; pass --iteration, or set "iteration" in the settings'
+        )
     iterations = [int(each) for each in chosen] if isinstance(chosen, Iterable) else [int(chosen)]
     folder = Dump(Path(dump), net_name or settings.net_name, settings.is_sync_mode)
-    return find_hits(folder.watched(by_id(settings.watchpoints), iterations), settings.error_on_no_value, progress)
+    return find_hits(
+        folder.watched(by_id(settings.watchpoints), iterations),
+        settings.error_on_no_value,
+        progress,
+    )

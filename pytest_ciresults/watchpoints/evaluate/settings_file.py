@@ -27,7 +27,9 @@ def read_settings(path: Path) -> WatchSettings:
     from jsonschema.exceptions import best_match
 
     document = JsonFile(path, read_text(path, MAX_BYTES))
-    if fault := best_match(Draft202012Validator(load_schema("watchpoints")).iter_errors(document.value)):
+    if fault := best_match(
+        Draft202012Validator(load_schema("watchpoints")).iter_errors(document.value)
+    ):
         raise document.error(fault.absolute_path, f"{fault.json_path}: {fault.message[:200]}")
     watchpoints: list[Watchpoint] = []
     try:
@@ -48,6 +50,7 @@ def _watchpoint(parameters: Any = (), **fields: Any) -> Watchpoint:
     if isinstance(parameters, dict):
         return Watchpoint(**fields, **parameters)
     listed = [
-        HitParameter(each["name"], each.get("disabled", False), float(each["value"]), False, 0.0) for each in parameters
+        HitParameter(each["name"], each.get("disabled", False), float(each["value"]), False, 0.0)
+        for each in parameters
     ]
     return Watchpoint(**fields, parameters=listed)

@@ -64,11 +64,15 @@ class Statistics:
         if statistic == "abs_max":
             return max(self.max, -self.min)
         if statistic == "norm":
-            return math.hypot(math.sqrt(max(self.squares, 0.0)), math.sqrt(self.count) * self.means["value"])
+            return math.hypot(
+                math.sqrt(max(self.squares, 0.0)), math.sqrt(self.count) * self.means["value"]
+            )
         if statistic in ("mean", "abs_mean"):
             return self.means["value" if statistic == "mean" else "abs"]
         if statistic == "sd":
-            return math.nan if self.squares < 0 else math.sqrt(self.squares / max(self.count - 1, 1))
+            return (
+                math.nan if self.squares < 0 else math.sqrt(self.squares / max(self.count - 1, 1))
+            )
         if statistic == "zero_percentage":
             return 100 * self.zeros / self.count
         if statistic == "range_percentage":
@@ -82,14 +86,19 @@ def measure(values: Array, previous: Array | None, wanted: Wanted, spare: Array)
     """Of one chunk. ``spare`` has two float64 rows, each as long as any chunk."""
     found, names = Statistics(len(values)), wanted.statistics
     wide, work = spare[0, : len(values)], spare[1, : len(values)]
-    is_widened = values.dtype != np.float32 or bool(wanted.ranges or previous is not None or names & _NEED_SUMS)
+    is_widened = values.dtype != np.float32 or bool(
+        wanted.ranges or previous is not None or names & _NEED_SUMS
+    )
     if is_widened:
         np.copyto(wide, values, casting="unsafe")
     narrow = values if values.dtype == np.float32 else wide  # half the bytes, and the same answers
     _find_extremes(found, narrow)
     if "zero_percentage" in names:
         found.zeros = int(np.count_nonzero(narrow == 0)) if found.min <= 0 <= found.max else 0
-    found.within = {(low, high): int(np.count_nonzero((wide >= low) & (wide <= high))) for low, high in wanted.ranges}
+    found.within = {
+        (low, high): int(np.count_nonzero((wide >= low) & (wide <= high)))
+        for low, high in wanted.ranges
+    }
     if previous is not None:
         _compare(found, wide, previous.astype(np.float64), wanted, work)
     if "abs_mean" in names:
@@ -121,20 +130,29 @@ def _find_moments(found: Statistics, wide: Array, with_squares: bool) -> None:
     """Uses up ``wide``."""
     if len(wide) <= SMALL or HUGE < max(found.max, -found.min) < math.inf:
         found.means["value"], found.squares = _recurrence(wide.tolist())
-    elif found.min == found.max and not found.has_nan:  # a sum's rounding must not give a constant a spread
+    elif (
+        found.min == found.max and not found.has_nan
+    ):  # a sum's rounding must not give a constant a spread
         found.means["value"] = found.min
     else:
         found.means["value"] = mean = float(wide.sum()) / len(wide)
         if with_squares:
             wide -= mean
-            found.squares = float(np.einsum("i,i", wide, wide))  # not dot, whose own threads would fight ours
+            found.squares = float(
+                np.einsum("i,i", wide, wide)
+            )  # not dot, whose own threads would fight ours
 
 
 def _compare(found: Statistics, wide: Array, before: Array, wanted: Wanted, work: Array) -> None:
     change, size = np.abs(np.subtract(wide, before, out=work), out=work), np.abs(before, out=before)
-    found.close = {(rtol, atol): bool(np.all(change <= atol + rtol * size)) for rtol, atol in wanted.closeness}
+    found.close = {
+        (rtol, atol): bool(np.all(change <= atol + rtol * size)) for rtol, atol in wanted.closeness
+    }
     if "abs_mean_update_ratio" in wanted.statistics:
-        found.means.update(abs_change=_mean(change, float(change.max())), abs_previous=_mean(size, float(size.max())))
+        found.means.update(
+            abs_change=_mean(change, float(change.max())),
+            abs_previous=_mean(size, float(size.max())),
+        )
 
 
 def _mean(values: Array, largest: float) -> float:

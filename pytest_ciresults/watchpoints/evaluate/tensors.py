@@ -51,9 +51,17 @@ def _tiles(tile: tuple[slice, ...]) -> Iterator[Piece]:
 
 
 def _check_dtype(dtype: np.dtype[Any], what: object, advice: str = "") -> None:
-    if dtype.kind not in "biuf" and not np.can_cast(dtype, np.float64):  # the latter admits JAX's bfloat16
-        why = "holds Python objects, and nothing is ever unpickled" if dtype.hasobject else f"has the dtype {dtype}"
-        raise CiResultsError(f"{what} {why}; only bool, integer and float tensors can be watched{advice}")
+    if dtype.kind not in "biuf" and not np.can_cast(
+        dtype, np.float64
+    ):  # the latter admits JAX's bfloat16
+        why = (
+            "holds Python objects, and nothing is ever unpickled"
+            if dtype.hasobject
+            else f"has the dtype {dtype}"
+        )
+        raise CiResultsError(
+            f"{what} {why}; only bool, integer and float tensors can be watched{advice}"
+        )
 
 
 class _InMemory:
@@ -63,7 +71,11 @@ class _InMemory:
         self.order: Literal["C", "F"] | None = "C" if array.flags.c_contiguous else None
 
     def read(self, piece: Piece) -> Array:
-        return self._array.reshape(-1)[piece] if isinstance(piece, slice) else np.ravel(self._array[piece])
+        return (
+            self._array.reshape(-1)[piece]
+            if isinstance(piece, slice)
+            else np.ravel(self._array[piece])
+        )
 
 
 class _InFramework:
@@ -75,7 +87,11 @@ class _InFramework:
         self.order: Literal["C", "F"] | None = "C" if tensor.is_contiguous() else None
 
     def read(self, piece: Piece) -> Array:
-        return np.ravel(_from_torch(self._tensor.view(-1)[piece] if isinstance(piece, slice) else self._tensor[piece]))
+        return np.ravel(
+            _from_torch(
+                self._tensor.view(-1)[piece] if isinstance(piece, slice) else self._tensor[piece]
+            )
+        )
 
 
 def _from_torch(tensor: Any) -> Array:
@@ -94,7 +110,11 @@ def slots_of(value: Any) -> list[Any]:
         value = list(value.values())
     elif is_dataclass(value) and not isinstance(value, type):
         value = [getattr(value, each.name) for each in fields(value)]
-    return [each for member in value for each in slots_of(member)] if isinstance(value, (tuple, list)) else [value]
+    return (
+        [each for member in value for each in slots_of(member)]
+        if isinstance(value, (tuple, list))
+        else [value]
+    )
 
 
 def by_slot(value: Any) -> dict[int, Any]:
@@ -124,7 +144,9 @@ def _address(value: Any) -> int:
 
 def as_tensor(name: str, value: Any) -> Tensor:
     if value is None:
-        raise CiResultsError(f"{name} is None, as a gradient is before the first backward pass; leave it out")
+        raise CiResultsError(
+            f"{name} is None, as a gradient is before the first backward pass; leave it out"
+        )
     if isinstance(value, Mapping):
         raise CiResultsError(f"{name} is a mapping; flatten it to names such as {name}.weight")
     if isinstance(value, np.ndarray) and np.any(getattr(value, "mask", False)):
@@ -137,7 +159,9 @@ def as_tensor(name: str, value: Any) -> Tensor:
             value = value.to_dense() if "sparse" in str(getattr(value, "layout", "")) else value
             if hasattr(value, "is_contiguous") and math.prod(value.shape) > CHUNK:
                 large = _InFramework(value)
-                _check_dtype(large.read(tuple(slice(0, 1) for _ in large.shape)).dtype, name, advice)
+                _check_dtype(
+                    large.read(tuple(slice(0, 1) for _ in large.shape)).dtype, name, advice
+                )
                 return large
             value = _from_torch(value)
         array = np.asarray(value)
@@ -153,7 +177,11 @@ class NpyFile:
         try:
             with path.open("rb") as file:
                 major, _ = np.lib.format.read_magic(file)
-                read_header = np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0
+                read_header = (
+                    np.lib.format.read_array_header_1_0
+                    if major == 1
+                    else np.lib.format.read_array_header_2_0
+                )
                 self.shape, is_fortran, self._dtype = read_header(file)
                 self._offset, size = file.tell(), os.fstat(file.fileno()).st_size
         except (OSError, ValueError, SyntaxError, TypeError, tokenize.TokenError) as error:
@@ -162,7 +190,9 @@ class NpyFile:
         self.order: Literal["C", "F"] | None = "F" if is_fortran else "C"
         needed = math.prod(self.shape) * self._dtype.itemsize
         if min(self.shape, default=0) < 0 or size - self._offset < needed:
-            raise CiResultsError(f"{path} is truncated: it has {size - self._offset} of {needed} bytes; dump it again")
+            raise CiResultsError(
+                f"{path} is truncated: it has {size - self._offset} of {needed} bytes; dump it again"
+            )
 
     def read(self, piece: Piece) -> Array:
         count = math.prod(self.shape)
@@ -171,12 +201,16 @@ class NpyFile:
         if count <= CHUNK:
             return np.ravel(self._stretch(0, count).reshape(self.shape, order=self.order))
         # Mapped anew each time, so that the pages of earlier tiles do not add up.
-        return np.array(np.memmap(self.path, self._dtype, "r", self._offset, self.shape, self.order)[piece]).ravel()
+        return np.array(
+            np.memmap(self.path, self._dtype, "r", self._offset, self.shape, self.order)[piece]
+        ).ravel()
 
     def _stretch(self, start: int, count: int) -> Array:
         values = np.empty(count, self._dtype)
         with open(self.path, "rb", buffering=0) as file:
             file.seek(self._offset + start * self._dtype.itemsize)
             if file.readinto(values.view(np.uint8).data) != values.nbytes:
-                raise CiResultsError(f"{self.path} shrank while it was being read; wait until the dump is complete")
+                raise CiResultsError(
+                    f"{self.path} shrank while it was being read; wait until the dump is complete"
+                )
         return values

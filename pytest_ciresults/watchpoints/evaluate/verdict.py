@@ -20,16 +20,26 @@ def needs_previous(watchers: Iterable[Watcher]) -> bool:
 
 
 def wanted_by(watchpoints: Sequence[Watchpoint]) -> Wanted:
-    tests = (each.test_of(parameter) for each in watchpoints for parameter in each.parameters if not parameter.disabled)
+    tests = (
+        each.test_of(parameter)
+        for each in watchpoints
+        for parameter in each.parameters
+        if not parameter.disabled
+    )
     return Wanted(
         frozenset(test[0] for test in tests if test),
         frozenset(each.bounds for each in watchpoints if each.bounds),
         frozenset(each.closeness for each in watchpoints if each.closeness),
-        all(each.condition is Condition.GENERAL_OVERFLOW and not each.parameters for each in watchpoints),
+        all(
+            each.condition is Condition.GENERAL_OVERFLOW and not each.parameters
+            for each in watchpoints
+        ),
     )
 
 
-def judge(watchpoint: Watchpoint, found: Statistics, has_previous: bool) -> tuple[bool, int, tuple[HitParameter, ...]]:
+def judge(
+    watchpoint: Watchpoint, found: Statistics, has_previous: bool
+) -> tuple[bool, int, tuple[HitParameter, ...]]:
     """Whether it fires, the error code, and its parameters with what was measured."""
     condition = watchpoint.condition
     checks: Mapping[Condition, bool] = {
@@ -37,7 +47,9 @@ def judge(watchpoint: Watchpoint, found: Statistics, has_previous: bool) -> tupl
         Condition.HAS_INF: found.has_inf,
         Condition.GENERAL_OVERFLOW: found.has_nan or found.has_inf,
     }
-    flags = 0 if condition in checks else ErrorFlag.NAN * found.has_nan | ErrorFlag.INF * found.has_inf
+    flags = (
+        0 if condition in checks else ErrorFlag.NAN * found.has_nan | ErrorFlag.INF * found.has_inf
+    )
     if condition in CHANGES and not has_previous:
         flags |= ErrorFlag.NO_PREVIOUS_TENSOR
     fired, parameters = False, watchpoint.parameters
@@ -50,6 +62,12 @@ def judge(watchpoint: Watchpoint, found: Statistics, has_previous: bool) -> tupl
 
 def _tested(parameter: HitParameter, watchpoint: Watchpoint, found: Statistics) -> HitParameter:
     test = watchpoint.test_of(parameter)
-    if parameter.disabled or test is None or math.isnan(value := found.value_of(test[0], watchpoint.bounds)):
+    if (
+        parameter.disabled
+        or test is None
+        or math.isnan(value := found.value_of(test[0], watchpoint.bounds))
+    ):
         return parameter
-    return replace(parameter, hit=getattr(operator, test[1])(value, parameter.value), actual_value=value)
+    return replace(
+        parameter, hit=getattr(operator, test[1])(value, parameter.value), actual_value=value
+    )

@@ -30,7 +30,17 @@ PARAMETERS: dict[Condition, tuple[str, ...]] = {
 CHANGES = (Condition.CHANGE_TOO_LARGE, Condition.CHANGE_TOO_SMALL, Condition.NOT_CHANGED)
 
 _TEST = re.compile(r"(\w+)_(gt|lt|ge|le)")
-_ALWAYS_KNOWN = ("max", "min", "max_min", "mean", "sd", "abs_mean", "abs_max", "norm", "zero_percentage")
+_ALWAYS_KNOWN = (
+    "max",
+    "min",
+    "max_min",
+    "mean",
+    "sd",
+    "abs_mean",
+    "abs_max",
+    "norm",
+    "zero_percentage",
+)
 
 
 @dataclass(frozen=True, init=False)
@@ -68,7 +78,9 @@ class Watchpoint:
         vars(self).update(
             condition=known,
             nodes=(nodes,) if isinstance(nodes, str) else tuple(nodes),
-            parameters=_from_thresholds(known, thresholds) if parameters is None else tuple(parameters),
+            parameters=_from_thresholds(known, thresholds)
+            if parameters is None
+            else tuple(parameters),
             id=id,
             ranks=tuple(ranks),
             graphs=tuple(graphs),
@@ -79,7 +91,9 @@ class Watchpoint:
     @classmethod
     def fingerprint(cls, nodes: str | Iterable[str] = "*", *, id: int | None = None) -> Watchpoint:
         """It always fires, so a golden holds each tensor's mean magnitude, norm, maximum and minimum."""
-        parameters = [HitParameter(name, False, value, False, 0.0) for name, value in FINGERPRINT.items()]
+        parameters = [
+            HitParameter(name, False, value, False, 0.0) for name, value in FINGERPRINT.items()
+        ]
         return cls(Condition.TOO_LARGE, nodes, id=id, parameters=parameters)
 
     @property
@@ -96,43 +110,70 @@ class Watchpoint:
         for pattern in self.patterns:
             if not (found := matching(pattern, names)):
                 close = nearest(pattern, names)
-                raise CiResultsError(f"watchpoint {number}: no {kind} matches {pattern!r}; the nearest are: {close}")
+                raise CiResultsError(
+                    f"watchpoint {number}: no {kind} matches {pattern!r}; the nearest are: {close}"
+                )
             chosen.update(name for name in found if not self.excludes(name))
         if not chosen:
-            raise CiResultsError(f"watchpoint {number}: {self.nodes!r} leaves out all that it matches; narrow the !")
+            raise CiResultsError(
+                f"watchpoint {number}: {self.nodes!r} leaves out all that it matches; narrow the !"
+            )
         return chosen
 
     def _check(self, must_be_enabled: bool) -> None:
         name, own = self.condition.name, PARAMETERS.get(self.condition, ())
         if not (self.nodes and all(isinstance(node, str) for node in self.nodes)):
-            raise CiResultsError(f"{name}: give the nodes to watch as names or patterns, not {self.nodes!r}")
+            raise CiResultsError(
+                f"{name}: give the nodes to watch as names or patterns, not {self.nodes!r}"
+            )
         takes_any_test = own != ("param",) and self.condition is not Condition.IS_OVERFLOW
         for each in self.parameters:
             test = _TEST.fullmatch(each.name)
             if each.name not in own and not (takes_any_test and test and test[1] in _ALWAYS_KNOWN):
-                raise CiResultsError(f"{name} has no parameter {each.name!r}; it takes {', '.join(own) or 'none'}")
+                raise CiResultsError(
+                    f"{name} has no parameter {each.name!r}; it takes {', '.join(own) or 'none'}"
+                )
         if len({each.name for each in self.parameters}) < len(self.parameters):
             raise CiResultsError(f"{name}: a parameter is given twice; keep one")
-        tests = [each for each in self.parameters if self.test_of(each) and not (must_be_enabled and each.disabled)]
+        tests = [
+            each
+            for each in self.parameters
+            if self.test_of(each) and not (must_be_enabled and each.disabled)
+        ]
         if own and not tests and self.condition is not Condition.NOT_CHANGED:
             wanted = ", ".join(filter(_TEST.fullmatch, own)) or "threshold"
             raise CiResultsError(f"{name} has no threshold, so it could never fire; give {wanted}")
-        if must_be_enabled and self.bounds is None and any(each.name.startswith("range_") for each in tests):
-            raise CiResultsError(f"{name}: a percentage needs range_start_inclusive or range_end_inclusive")
+        if (
+            must_be_enabled
+            and self.bounds is None
+            and any(each.name.startswith("range_") for each in tests)
+        ):
+            raise CiResultsError(
+                f"{name}: a percentage needs range_start_inclusive or range_end_inclusive"
+            )
 
     def test_of(self, parameter: HitParameter) -> tuple[str, str] | None:
         """Such as ``("abs_mean", "gt")``. None for a setting."""
-        test = _TEST.fullmatch(self.condition.name.lower() if parameter.name == "param" else parameter.name)
+        test = _TEST.fullmatch(
+            self.condition.name.lower() if parameter.name == "param" else parameter.name
+        )
         return (test[1], test[2]) if test else None
 
     def setting(self, name: str, default: float) -> float:
-        return next((each.value for each in self.parameters if each.name == name and not each.disabled), default)
+        return next(
+            (each.value for each in self.parameters if each.name == name and not each.disabled),
+            default,
+        )
 
     @property
     def bounds(self) -> tuple[float, float] | None:
-        if not any(each.name.endswith("_inclusive") and not each.disabled for each in self.parameters):
+        if not any(
+            each.name.endswith("_inclusive") and not each.disabled for each in self.parameters
+        ):
             return None
-        return self.setting("range_start_inclusive", float("-inf")), self.setting("range_end_inclusive", float("inf"))
+        return self.setting("range_start_inclusive", float("-inf")), self.setting(
+            "range_end_inclusive", float("inf")
+        )
 
     @property
     def closeness(self) -> tuple[float, float] | None:
@@ -149,10 +190,14 @@ def _condition(given: Condition | str | int) -> Condition:
         return Condition(given)
     except (KeyError, ValueError):
         close = nearest(str(given).upper(), Condition.__members__)
-        raise CiResultsError(f"there is no condition {given!r}; they go from 0 to 21, or by name: {close}") from None
+        raise CiResultsError(
+            f"there is no condition {given!r}; they go from 0 to 21, or by name: {close}"
+        ) from None
 
 
-def _from_thresholds(condition: Condition, thresholds: dict[str, float]) -> tuple[HitParameter, ...]:
+def _from_thresholds(
+    condition: Condition, thresholds: dict[str, float]
+) -> tuple[HitParameter, ...]:
     own = PARAMETERS.get(condition, ())
     tests = [name for name in own if name == "param" or _TEST.fullmatch(name)]
     if "threshold" in thresholds and len(tests) == 1 and tests[0] not in thresholds:
@@ -168,7 +213,9 @@ def _from_thresholds(condition: Condition, thresholds: dict[str, float]) -> tupl
 
 def by_id(watchpoints: Iterable[Watchpoint]) -> dict[int, Watchpoint]:
     numbered: dict[int, Watchpoint] = {}
-    for position, each in enumerate([watchpoints] if isinstance(watchpoints, Watchpoint) else watchpoints, 1):
+    for position, each in enumerate(
+        [watchpoints] if isinstance(watchpoints, Watchpoint) else watchpoints, 1
+    ):
         if not isinstance(each, Watchpoint):
             raise CiResultsError(f"expected a list of Watchpoint objects, and found {each!r} in it")
         number = position if each.id is None else each.id

@@ -31,7 +31,9 @@ class Call:
             for slot, tensor in self.inputs:
                 self._slots[_edge(tensor)].append(slot)
             for slot, tensor in self.inputs:
-                if (base := whole_base(tensor)) is not None:  # where an in-place operator on a view sends its gradient
+                if (
+                    base := whole_base(tensor)
+                ) is not None:  # where an in-place operator on a view sends its gradient
                     self._slots.setdefault(_edge(base), [slot])
         self._first_node = next_node_number()
 
@@ -77,4 +79,6 @@ class _Sum:
             given, self._arrived = [each for each in self._arrived if each is not None], []
             if given:
                 with torch.no_grad():
-                    self._on_whole(sum((each.reshape(given[0].shape) for each in given[1:]), given[0]))
+                    self._on_whole(
+                        sum((each.reshape(given[0].shape) for each in given[1:]), given[0])
+                    )

@@ -90,7 +90,9 @@ class Hooks:
             self._handles_of_step.pop().remove()
 
     def _see_whole(self, node: Node, tensor: torch.Tensor) -> None:
-        self.sightings.append(Sighting(node, 0, Reading(tensor, node.wanted, self._previous.get(node))))
+        self.sightings.append(
+            Sighting(node, 0, Reading(tensor, node.wanted, self._previous.get(node)))
+        )
 
     def _hook_parameter(self, parameter: torch.Tensor, node: Node) -> None:
         def after_accumulation(parameter: torch.Tensor) -> None:
@@ -101,7 +103,9 @@ class Hooks:
 
         # A frozen parameter takes no hook, and may be thawed later.
         learns = parameter.requires_grad
-        self._handles.append(parameter.requires_grad_().register_post_accumulate_grad_hook(after_accumulation))
+        self._handles.append(
+            parameter.requires_grad_().register_post_accumulate_grad_hook(after_accumulation)
+        )
         parameter.requires_grad_(learns)
 
     def _hook_module(self, module: torch.nn.Module, sides: Mapping[Side, Node]) -> None:
@@ -109,12 +113,16 @@ class Hooks:
 
         def before(_: torch.nn.Module, positional: Any, named: Any) -> None:
             inputs = _tensors((positional, named)) if torch.is_grad_enabled() else ()
-            self._calls.stack.append(Call(each for each in inputs if not isinstance(each[1], torch.nn.Parameter)))
+            self._calls.stack.append(
+                Call(each for each in inputs if not isinstance(each[1], torch.nn.Parameter))
+            )
 
         def after(_: torch.nn.Module, given: Any, returned: Any) -> None:
             outputs = _tensors(returned)
             if of_input.watchers and self._calls.stack:
-                self._watch_input_gradients(self._calls.stack.pop(), [each for _, each in outputs], of_input)
+                self._watch_input_gradients(
+                    self._calls.stack.pop(), [each for _, each in outputs], of_input
+                )
             for slot, tensor in outputs:
                 if output.watchers and not is_recomputing():
                     self._see_output(tensor, output, slot)
@@ -122,7 +130,9 @@ class Hooks:
                     self._watch_gradient(tensor, of_output, slot, given)
 
         if of_input.watchers:
-            self._handles.append(module.register_forward_pre_hook(_ModuleHook(before), with_kwargs=True))
+            self._handles.append(
+                module.register_forward_pre_hook(_ModuleHook(before), with_kwargs=True)
+            )
         if output.watchers or of_output.watchers or of_input.watchers:
             self._handles.append(module.register_forward_hook(_ModuleHook(after), always_call=True))
 
@@ -133,7 +143,9 @@ class Hooks:
         handles, used = call.hook(outputs, on_gradient)
         self._handles_of_step += handles
         for slot, tensor in call.inputs:
-            if slot not in used and any(tensor is each for each in outputs):  # it is merely passed on
+            if slot not in used and any(
+                tensor is each for each in outputs
+            ):  # it is merely passed on
                 self._watch_gradient(tensor, node, slot, ())
 
     def _activation(self, tensor: torch.Tensor) -> _Activation:
@@ -188,7 +200,9 @@ class _ModuleHook:
 
 
 def _can_learn(parameter: torch.Tensor) -> bool:
-    return bool((parameter.is_floating_point() or parameter.is_complex()) and not parameter.is_inference())
+    return bool(
+        (parameter.is_floating_point() or parameter.is_complex()) and not parameter.is_inference()
+    )
 
 
 def _do_nothing(*_: object) -> None:
@@ -208,4 +222,6 @@ def _lasting(output: torch.Tensor, given: Any) -> torch.Tensor:
     """An in-place operator on a view drops the view's hooks. A base that the module has made has the same gradient."""
     if (base := whole_base(output)) is None:
         return output
-    return output if any(base is each or base is each._base for _, each in _tensors(given)) else base
+    return (
+        output if any(base is each or base is each._base for _, each in _tensors(given)) else base
+    )

@@ -41,27 +41,47 @@ class Node:
 
 class ModelNodes:
     def __init__(self, model: torch.nn.Module, watchpoints: Mapping[int, Watchpoint]) -> None:
-        self.modules: defaultdict[torch.nn.Module, defaultdict[Side, Node]] = defaultdict(lambda: defaultdict(Node))
-        self.parameters: defaultdict[torch.Tensor, defaultdict[Side, Node]] = defaultdict(lambda: defaultdict(Node))
+        self.modules: defaultdict[torch.nn.Module, defaultdict[Side, Node]] = defaultdict(
+            lambda: defaultdict(Node)
+        )
+        self.parameters: defaultdict[torch.Tensor, defaultdict[Side, Node]] = defaultdict(
+            lambda: defaultdict(Node)
+        )
         self.compiled: set[torch.nn.Module] = set()
         """The modules whose calls are inside compiled code, where no hook runs."""
         self._add("", model, False)
         for number, watchpoint in watchpoints.items():
             # An output's shape may change from step to step, and a copy of each would be kept alive.
             can_change = watchpoint.condition in CHANGES
-            nodes = list(_nodes(*self.parameters.values(), *(() if can_change else self.modules.values())))
-            kind = "parameter or gradient of one, as a change condition needs," if can_change else "tensor"
-            chosen = watchpoint.select(number, {name: None for node in nodes for name in node.names}, kind)
+            nodes = list(
+                _nodes(*self.parameters.values(), *(() if can_change else self.modules.values()))
+            )
+            kind = (
+                "parameter or gradient of one, as a change condition needs,"
+                if can_change
+                else "tensor"
+            )
+            chosen = watchpoint.select(
+                number, {name: None for node in nodes for name in node.names}, kind
+            )
             for node in nodes:
-                node.watchers += [(name, number, watchpoint) for name in node.names if name in chosen][:1]
+                node.watchers += [
+                    (name, number, watchpoint) for name in node.names if name in chosen
+                ][:1]
 
     def unseen(self, patterns: Sequence[str]) -> list[str]:
         """The patterns that have seen nothing, or only parameters though they match outputs too."""
         of_modules = list(_nodes(*self.modules.values()))
         found = []
         for nodes in (of_modules, [*of_modules, *_nodes(*self.parameters.values())]):
-            was_seen = {name: node.was_seen for node in nodes if node.watchers for name in node.names}
-            found += [each for each in patterns if {was_seen[name] for name in matching(each, was_seen)} == {False}]
+            was_seen = {
+                name: node.was_seen for node in nodes if node.watchers for name in node.names
+            }
+            found += [
+                each
+                for each in patterns
+                if {was_seen[name] for name in matching(each, was_seen)} == {False}
+            ]
         return found
 
     def _add(self, prefix: str, module: torch.nn.Module, is_compiled: bool) -> None:
@@ -83,13 +103,19 @@ class ModelNodes:
             owner = owner.module
         for name, parameter in owner._parameters.items():
             if isinstance(parameter, torch.nn.parameter.UninitializedParameter):
-                raise CiResultsError(f"{prefix}{name} has no shape yet; call the model once before you watch it")
+                raise CiResultsError(
+                    f"{prefix}{name} has no shape yet; call the model once before you watch it"
+                )
             if parameter is not None:
                 self.parameters[parameter]["value"].names.append(prefix + name)
                 self.parameters[parameter]["grad"].names.append(f"{prefix}{name}.grad")
         for name, child in owner._modules.items():
             if child is not None:
-                self._add(f"{prefix}{name}.", child, is_compiled or bool(wrapped) or has_compiled_forward(module))
+                self._add(
+                    f"{prefix}{name}.",
+                    child,
+                    is_compiled or bool(wrapped) or has_compiled_forward(module),
+                )
 
 
 def _nodes(*owners: Mapping[Side, Node]) -> Iterator[Node]:

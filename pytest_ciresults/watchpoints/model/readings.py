@@ -19,7 +19,9 @@ _READ_AS_THEY_ARE = (torch.float32, torch.float64, torch.bfloat16, torch.float16
 class Reading:
     """It holds no reference to the tensor."""
 
-    def __init__(self, tensor: torch.Tensor, wanted: Wanted, previous: torch.Tensor | None = None) -> None:
+    def __init__(
+        self, tensor: torch.Tensor, wanted: Wanted, previous: torch.Tensor | None = None
+    ) -> None:
         self.wanted, self.has_previous = wanted, previous is not None
         self.chunks: list[tuple[int, dict[Hashable, torch.Tensor]]] = []
         with unnoticed():
@@ -29,19 +31,29 @@ class Reading:
         if not (count := tensor.numel()):
             return
         if wanted.is_only_overflow:
-            low, high = torch.aminmax(tensor if tensor.is_contiguous() else _in_stored_order(tensor))
+            low, high = torch.aminmax(
+                tensor if tensor.is_contiguous() else _in_stored_order(tensor)
+            )
             self.chunks.append((count, {"min": low, "max": high}))
             return
         earlier = previous.reshape(-1).split(CHUNK) if previous is not None else ()
         for index, chunk in enumerate(tensor.reshape(-1).split(CHUNK)):
-            self.chunks.append((len(chunk), dict(_reduced(chunk, earlier[index] if earlier else None, wanted))))
+            self.chunks.append(
+                (len(chunk), dict(_reduced(chunk, earlier[index] if earlier else None, wanted)))
+            )
 
 
 def plain(tensor: torch.Tensor) -> torch.Tensor:
     """Dense, real, of this process, and outside any graph."""
     tensor = tensor.detach()
-    if type(tensor) is torch.Tensor and tensor.dtype in _READ_AS_THEY_ARE and tensor.layout is torch.strided:
-        return torch.cat([each.flatten() for each in tensor.unbind()]) if tensor.is_nested else tensor
+    if (
+        type(tensor) is torch.Tensor
+        and tensor.dtype in _READ_AS_THEY_ARE
+        and tensor.layout is torch.strided
+    ):
+        return (
+            torch.cat([each.flatten() for each in tensor.unbind()]) if tensor.is_nested else tensor
+        )
     if hasattr(tensor, "to_local"):  # a DTensor
         return plain(tensor.to_local())
     if tensor.is_nested or tensor.layout is not torch.strided:
@@ -97,12 +109,18 @@ def collect(readings: Iterable[Reading]) -> dict[Reading, Statistics]:
             for scalar in scalars.values():
                 alike[scalar.device, scalar.dtype].append(scalar)
     with without_autocast():
-        numbers = {id(each): number for own in alike.values() for each, number in zip(own, torch.stack(own).tolist())}
+        numbers = {
+            id(each): number
+            for own in alike.values()
+            for each, number in zip(own, torch.stack(own).tolist())
+        }
     return {
         reading: reduce(
             Statistics.join,
             [
-                _statistics(count, {key: numbers[id(each)] for key, each in scalars.items()}, reading.wanted)
+                _statistics(
+                    count, {key: numbers[id(each)] for key, each in scalars.items()}, reading.wanted
+                )
                 for count, scalars in reading.chunks
             ],
         )
@@ -116,8 +134,15 @@ def _statistics(count: int, numbers: dict[Hashable, float], wanted: Wanted) -> S
         return Statistics(count, math.isnan(high), math.isinf(high) or math.isinf(low))
     found = Statistics(count, bool(numbers["nan"]), high == math.inf or low == -math.inf)
     found.max, found.min = max(found.max, high), min(found.min, low)
-    found.zeros, found.squares = count - int(numbers.get("nonzero", count)), numbers.get("squares", 0.0)
-    found.means = {name: numbers[name] for name in ("value", "abs", "abs_change", "abs_previous") if name in numbers}
+    found.zeros, found.squares = (
+        count - int(numbers.get("nonzero", count)),
+        numbers.get("squares", 0.0),
+    )
+    found.means = {
+        name: numbers[name]
+        for name in ("value", "abs", "abs_change", "abs_previous")
+        if name in numbers
+    }
     if high == low and not found.has_nan:  # a sum's rounding must not give a constant a spread
         found.squares = 0.0
         found.means.update(value=low, abs=abs(low))

@@ -45,7 +45,9 @@ class ModelWatch:
         import torch.distributed
 
         if self._is_watching:
-            raise CiResultsError("this watch is already in use; call watch_model again for a second one")
+            raise CiResultsError(
+                "this watch is already in use; call watch_model again for a second one"
+            )
         if torch.distributed.is_available() and torch.distributed.is_initialized():
             self._rank = torch.distributed.get_rank()
         try:
@@ -91,7 +93,9 @@ class ModelWatch:
     def hits(self) -> list[Hit]:
         """Those of the last step."""
         if not self.steps:
-            raise CiResultsError("no step has ended yet; call step() first, or read the hits after the with block")
+            raise CiResultsError(
+                "no step has ended yet; call step() first, or read the hits after the with block"
+            )
         return self.steps[-1]
 
     @property
@@ -108,13 +112,23 @@ class ModelWatch:
         statistics = collect(each.reading for each in sightings)
         for node, slot, reading in sightings:
             node.was_seen, found = True, statistics.get(reading)
-            if found is None or (node.wanted.is_only_overflow and not (found.has_nan or found.has_inf)):
+            if found is None or (
+                node.wanted.is_only_overflow and not (found.has_nan or found.has_inf)
+            ):
                 continue
             for name, number, watchpoint in node.watchers:
                 fired, flags, parameters = judge(watchpoint, found, reading.has_previous)
                 # The first step's gradients have nothing to be compared with, and that is no finding.
                 if fired or (flags and (self.steps or flags != ErrorFlag.NO_PREVIOUS_TENSOR)):
-                    stored = (name, slot, int(watchpoint.condition), number, parameters, flags, self._rank)
+                    stored = (
+                        name,
+                        slot,
+                        int(watchpoint.condition),
+                        number,
+                        parameters,
+                        flags,
+                        self._rank,
+                    )
                     self._open.append(Hit(*stored, step=len(self.steps), origin=self._origin))
 
     def _warn_of_unseen(self) -> None:

@@ -33,7 +33,9 @@ class GoldenMismatch(AssertionError):
 
 def env_type_for(folder: Path, config: pytest.Config) -> str | None:
     """Detecting it runs a vendor's program, which only a folder with subfolders is worth."""
-    return placement_of(config).env_type if any(path.is_dir() for path in folder.glob("*")) else None
+    return (
+        placement_of(config).env_type if any(path.is_dir() for path in folder.glob("*")) else None
+    )
 
 
 def check_golden(
@@ -69,9 +71,13 @@ def check_golden(
             leave_note(item, note._replace(status="matched"))
             return
         note = note._replace(status="differing", change=headline(comparison))
-        failure = f"the hits differ from {note.golden}: {explain(comparison)}\nIf the change is intended"
+        failure = (
+            f"the hits differ from {note.golden}: {explain(comparison)}\nIf the change is intended"
+        )
 
-    if not settings_of(config).golden_update or is_expected_to_fail(item):  # its hits are known to be wrong
+    if not settings_of(config).golden_update or is_expected_to_fail(
+        item
+    ):  # its hits are known to be wrong
         leave_note(item, note._replace(ends_test=is_last()))
         raise GoldenMismatch(f"{failure}, run: {_update_command(item)}")
     if by_default_name and expected is not None and (other := _namesake_of(item)):
@@ -82,14 +88,20 @@ def check_golden(
         )
     target = _to_write(golden, config)
     revised = actual if expected is None else revise(expected, actual, rules, normalize)
-    note = note._replace(golden=portable(target, config), status=note.status if target.exists() else "missing")
-    leave_note(item, note._replace(proposal=format_hits(revised), doubt=_doubt(revised, expected or [])))
+    note = note._replace(
+        golden=portable(target, config), status=note.status if target.exists() else "missing"
+    )
+    leave_note(
+        item, note._replace(proposal=format_hits(revised), doubt=_doubt(revised, expected or []))
+    )
 
 
 def _namesake_of(item: pytest.Item) -> Path | None:
     function = getattr(item, "originalname", item.name)
     parameters = item.name.removeprefix(function)[1:-1]
-    return namesake(item.path, class_names(item), function, parameters, item.config.getini("python_files"))
+    return namesake(
+        item.path, class_names(item), function, parameters, item.config.getini("python_files")
+    )
 
 
 def _to_write(golden: Path, config: pytest.Config) -> Path:
@@ -99,16 +111,22 @@ def _to_write(golden: Path, config: pytest.Config) -> Path:
         return golden
     env_type = placement_of(config).env_type
     if "/" in env_type or env_type == "..":
-        raise CiResultsError(f"the Env Type {env_type!r} cannot be a folder's name; give --ci-env-type another")
+        raise CiResultsError(
+            f"the Env Type {env_type!r} cannot be a folder's name; give --ci-env-type another"
+        )
     return golden if golden.parent.name == env_type else golden.parent / env_type / golden.name
 
 
 def _doubt(hits: list[Hit], before: list[Hit]) -> str:
     """What whoever updates a golden should know before committing it."""
     known = {hit.name for hit in before if hit.tells_of_overflow}
-    if names := list(dict.fromkeys(hit.name for hit in hits if hit.tells_of_overflow and hit.name not in known)):
+    if names := list(
+        dict.fromkeys(hit.name for hit in hits if hit.tells_of_overflow and hit.name not in known)
+    ):
         listed = ", ".join(names[:5]) + f" and {len(names) - 5} more" * (len(names) > 5)
-        return f"now expects NaN or infinity in {listed}. Check that the model is meant to give them."
+        return (
+            f"now expects NaN or infinity in {listed}. Check that the model is meant to give them."
+        )
     # Our own evaluation refuses a name that matches nothing. MindSpore's debugger does not.
     if not hits and "pytest_ciresults.watchpoints.evaluate.verdict" not in sys.modules:
         return "is now empty. A wrong node name silently gives no hits."
@@ -132,7 +150,9 @@ def _update_command(item: pytest.Item) -> str:
         words.append(f"--golden-watchpoints={settings.golden_watchpoints}")
     if isinstance(item, pytest.Function):
         test = "::".join([*class_names(item), item.name])
-        return shlex.join([*words, f"{os.path.relpath(item.path, item.config.invocation_params.dir)}::{test}"])
+        return shlex.join(
+            [*words, f"{os.path.relpath(item.path, item.config.invocation_params.dir)}::{test}"]
+        )
     words += ["--golden-watchpoints"] * (settings.golden_watchpoints is True)
     return shlex.join([*words, f"--golden-actual={settings.golden_actual}"])
 

@@ -41,7 +41,9 @@ class GoldenWatchpoints:
         """
         __tracebackhide__ = True
         if name is None and self._used_default_name:
-            raise CiResultsError("this test has already checked its default golden; pass name=... to this check")
+            raise CiResultsError(
+                "this test has already checked its default golden; pass name=... to this check"
+            )
         self._used_default_name |= name is None
         settings = settings_of(self._item.config)
         rtol, atol = _or_else(rtol, settings.golden_rtol), _or_else(atol, settings.golden_atol)
@@ -59,7 +61,9 @@ class GoldenWatchpoints:
         elif isinstance(chosen, Path):
             # One file serves the check that has its name. If no test has, it serves the unnamed one.
             its_name = base_name(chosen.name, (SUFFIX, ".expected", ".json"))
-            if its_name == name or (given_name is None and its_name not in set(map(_default_name, item.session.items))):
+            if its_name == name or (
+                given_name is None and its_name not in set(map(_default_name, item.session.items))
+            ):
                 return chosen
         return find_golden(folder, name, env_type_for(folder, item.config))
 
@@ -84,7 +88,9 @@ def _has_one_check(item: pytest.Item) -> bool:
 
     def uses(node: ast.AST, kind: type[ast.AST] = ast.Name) -> int:
         parts = (
-            each.value if isinstance(each, ast.Attribute) else each for each in ast.walk(node) if type(each) is kind
+            each.value if isinstance(each, ast.Attribute) else each
+            for each in ast.walk(node)
+            if type(each) is kind
         )
         return sum(isinstance(each, ast.Name) and each.id == FIXTURE for each in parts)
 

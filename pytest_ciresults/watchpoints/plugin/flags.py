@@ -16,19 +16,25 @@ from .summary import GoldenSummary
 from .usage import Usage
 
 
-def configure(config: pytest.Config, settings: Settings, leaves_to_rank_0: Callable[[], bool]) -> None:
+def configure(
+    config: pytest.Config, settings: Settings, leaves_to_rank_0: Callable[[], bool]
+) -> None:
     chosen = settings.golden_watchpoints
     if isinstance(chosen, Path) and not settings.in_worker:
         _check_path(chosen, settings)
     if settings.golden_actual:
         if not chosen:
-            raise CiResultsError("--golden-actual needs goldens to compare with; also pass --golden-watchpoints=PATH")
+            raise CiResultsError(
+                "--golden-actual needs goldens to compare with; also pass --golden-watchpoints=PATH"
+            )
         goldens = chosen if isinstance(chosen, Path) else config.rootpath / "golden"
         if not settings.in_worker and not any(path.is_dir() for path in goldens.glob("*")):
             pair_files(goldens, settings.golden_actual)  # refuse bad paths before any worker starts
         config.pluginmanager.register(OutputCollector(goldens, settings.golden_actual))
     if settings.golden_per_env_type and isinstance(chosen, Path) and is_one_golden(chosen):
-        raise CiResultsError("--golden-per-env-type needs a folder of goldens; give --golden-watchpoints one")
+        raise CiResultsError(
+            "--golden-per-env-type needs a folder of goldens; give --golden-watchpoints one"
+        )
     if not (chosen or settings.golden_update):
         return
     start_taking_notes(config)
@@ -40,7 +46,9 @@ def configure(config: pytest.Config, settings: Settings, leaves_to_rank_0: Calla
 
 def _check_path(path: Path, settings: Settings) -> None:
     holds_goldens = any(base_name(each.name) for each in path.glob("*"))
-    holds_tests = not holds_goldens and any(next(path.rglob(pattern), None) for pattern in ("test_*.py", "*_test.py"))
+    holds_tests = not holds_goldens and any(
+        next(path.rglob(pattern), None) for pattern in ("test_*.py", "*_test.py")
+    )
     if path.suffix == ".py" or "::" in str(path) or holds_tests:
         raise CiResultsError(
             f"--golden-watchpoints took {path} for its PATH, but that looks like a test path; "

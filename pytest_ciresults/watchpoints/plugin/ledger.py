@@ -40,7 +40,10 @@ class Ledger:
         return (yield)
 
     def enter(self, report: pytest.TestReport) -> None:
-        claimant = (report.nodeid, getattr(report, "worker_id", "") if self._on_every_worker else "")
+        claimant = (
+            report.nodeid,
+            getattr(report, "worker_id", "") if self._on_every_worker else "",
+        )
         for check in (Check(*fields) for fields in getattr(report, ATTRIBUTE)["checks"]):
             if str(report.outcome) == "rerun":
                 continue
@@ -60,7 +63,9 @@ class Ledger:
 
 def _dispute(check: Check, nodeid: str, other: Check, other_nodeid: str) -> str | None:
     if check.by_default_name and other.by_default_name and nodeid != other_nodeid:
-        return f"{other_nodeid} and {nodeid} both claim {check.golden}; pass name=... to one of them"
+        return (
+            f"{other_nodeid} and {nodeid} both claim {check.golden}; pass name=... to one of them"
+        )
     if (check.proposal or other.proposal) and not _agree(check, other):
         return (
             f"{other_nodeid} and {nodeid} would write different content to {check.golden}, "
@@ -76,5 +81,10 @@ def _agree(check: Check, other: Check) -> bool:
     from ..compare.rules import Rules
     from ..files import load_hits
 
-    first, second = (load_hits(json.loads(proposal)) for proposal in (check.proposal, other.proposal))
-    return compare(second, first, Rules(*check.rules)).ok and compare(first, second, Rules(*other.rules)).ok
+    first, second = (
+        load_hits(json.loads(proposal)) for proposal in (check.proposal, other.proposal)
+    )
+    return (
+        compare(second, first, Rules(*check.rules)).ok
+        and compare(first, second, Rules(*other.rules)).ok
+    )

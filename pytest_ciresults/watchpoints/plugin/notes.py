@@ -50,7 +50,9 @@ class NoteTaker:
         self._some_left_out = not is_fresh_process and bool(self._users - set(session.items))
 
     @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    def pytest_runtest_makereport(
+        self, item: pytest.Item
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
         if _PENDING in item.stash or _uses_goldens(item):
             checks = [list(check) for check in item.stash.get(_PENDING, [])]

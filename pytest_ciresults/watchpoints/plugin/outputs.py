@@ -32,12 +32,19 @@ class OutputCollector:
             config = collector.config
             with usage_errors(pytest.UsageError):
                 pairs = pair_files(
-                    self._goldens, self._outputs, env_type_for(self._goldens, config), partial(warn, config)
+                    self._goldens,
+                    self._outputs,
+                    env_type_for(self._goldens, config),
+                    partial(warn, config),
                 )
             for pair in pairs:
                 # Without the Env Type folder, so that every host has the same node ids.
-                general = self._goldens / pair.golden.name if self._goldens.is_dir() else pair.golden
-                file = GoldenFile.from_parent(collector, path=general, nodeid=portable(general, config))
+                general = (
+                    self._goldens / pair.golden.name if self._goldens.is_dir() else pair.golden
+                )
+                file = GoldenFile.from_parent(
+                    collector, path=general, nodeid=portable(general, config)
+                )
                 file.pair = pair
                 report.result.append(file)
         return report
@@ -60,7 +67,9 @@ class GoldenCase(pytest.Item):
             raise GoldenMismatch(
                 f"{golden} has no output: expected {pair.name}_actual.json in {settings.golden_actual}"
             )
-        check_golden(self, pair.output, pair.golden, Rules(settings.golden_rtol, settings.golden_atol))
+        check_golden(
+            self, pair.output, pair.golden, Rules(settings.golden_rtol, settings.golden_atol)
+        )
 
     def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> Any:
         if isinstance(excinfo.value, (GoldenMismatch, CiResultsError)):

@@ -20,11 +20,22 @@ if TYPE_CHECKING:
     from _pytest.terminal import TerminalReporter
 
 LOCK_PATIENCE = 60
-_WORST_FIRST = ("disputed", "not written", "unusable", "missing", "differing", "created", "updated", "matched")
+_WORST_FIRST = (
+    "disputed",
+    "not written",
+    "unusable",
+    "missing",
+    "differing",
+    "created",
+    "updated",
+    "matched",
+)
 
 
 class GoldenSummary:
-    def __init__(self, config: pytest.Config, usage: Usage | None, leaves_to_rank_0: Callable[[], bool]) -> None:
+    def __init__(
+        self, config: pytest.Config, usage: Usage | None, leaves_to_rank_0: Callable[[], bool]
+    ) -> None:
         self._leaves_to_rank_0 = leaves_to_rank_0
         self._config = config
         self._ledger = ledger_of(config)
@@ -52,7 +63,11 @@ class GoldenSummary:
         key = hashlib.sha256(bytes(path.parent.resolve())).hexdigest()[:16]
         try:
             # The lock lives outside the golden folder, which is under version control.
-            with FileLock(Path(tempfile.gettempdir(), f"ciresults-golden-{key}.lock"), LOCK_PATIENCE, mode=0o666):
+            with FileLock(
+                Path(tempfile.gettempdir(), f"ciresults-golden-{key}.lock"),
+                LOCK_PATIENCE,
+                mode=0o666,
+            ):
                 write_atomically(path, content.encode())
         except OSError as error:
             session.exitstatus = session.exitstatus or pytest.ExitCode.TESTS_FAILED
@@ -69,16 +84,25 @@ class GoldenSummary:
             unused = self._usage.unused(self._config.rootpath / golden for golden in outcomes)
             outcomes.update({portable(path, self._config): ("unused", "") for path in unused})
         statuses = [status for status, _ in outcomes.values()]
-        always = ["matched", "differing", "missing"] + ["unused"] * bool(self._usage and not self._usage.doubt)
+        always = ["matched", "differing", "missing"] + ["unused"] * bool(
+            self._usage and not self._usage.doubt
+        )
         terminalreporter.write_sep("-", "golden watchpoints")
         terminalreporter.write_line(
-            ", ".join(f"{statuses.count(status)} {status}" for status in dict.fromkeys(always + sorted(statuses)))
+            ", ".join(
+                f"{statuses.count(status)} {status}"
+                for status in dict.fromkeys(always + sorted(statuses))
+            )
         )
         for golden, (status, detail) in outcomes.items():
             if status != "matched":
-                terminalreporter.write_line(one_line(f"{status}: {golden}" + (f" ({detail})" if detail else "")))
+                terminalreporter.write_line(
+                    one_line(f"{status}: {golden}" + (f" ({detail})" if detail else ""))
+                )
         if self._usage and self._usage.doubt:
             terminalreporter.write_line(f"not looking for leftover goldens, as {self._usage.doubt}")
         if {"differing", "missing"} & set(statuses):
-            flags = "--runxfail too" if settings_of(self._config).golden_update else "--golden-update"
+            flags = (
+                "--runxfail too" if settings_of(self._config).golden_update else "--golden-update"
+            )
             terminalreporter.write_line(f"to accept the new hits, run again with {flags}")

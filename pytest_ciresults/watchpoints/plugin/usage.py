@@ -14,7 +14,16 @@ from ...config.settings import Settings
 from ..folders import base_name, is_one_golden, lists_tensors
 from .notes import ATTRIBUTE, FIXTURE, Check
 
-_NARROWING = ("keyword", "markexpr", "deselect", "lf", "stepwise", "setuponly", "setupplan", "collectonly")
+_NARROWING = (
+    "keyword",
+    "markexpr",
+    "deselect",
+    "lf",
+    "stepwise",
+    "setuponly",
+    "setupplan",
+    "collectonly",
+)
 
 
 class Usage:
@@ -66,7 +75,11 @@ class Usage:
 
     def unused(self, checked: Iterable[Path]) -> list[Path]:
         root = self._config.rootpath
-        used = {(folder, base_name(path.name)) for path in checked for folder in (path.parent, path.parent.parent)}
+        used = {
+            (folder, base_name(path.name))
+            for path in checked
+            for folder in (path.parent, path.parent.parent)
+        }
         complete = {root / file for file in self._test_files - self._cut_short}
         if self.doubt:
             return []
@@ -74,14 +87,21 @@ class Usage:
             users = {self._chosen: self._possible_users(root, below=True)}
         else:
             parents = {(root / file).parent for file in self._test_files}
-            users = {parent / "golden": self._possible_users(parent, below=False) for parent in parents}
+            users = {
+                parent / "golden": self._possible_users(parent, below=False) for parent in parents
+            }
         unused = []
         for folder, files in users.items():
             idle = [
-                path for path in folder.glob("*") if base_name(path.name) and (folder, base_name(path.name)) not in used
+                path
+                for path in folder.glob("*")
+                if base_name(path.name) and (folder, base_name(path.name)) not in used
             ]
             idle = list(filterfalse(lists_tensors, idle))
-            cut_short = any(self._chosen == folder or (root / file).parent == folder.parent for file in self._cut_short)
+            cut_short = any(
+                self._chosen == folder or (root / file).parent == folder.parent
+                for file in self._cut_short
+            )
             if idle and (cut_short or not complete.issuperset(files)):
                 self.doubt = "a test that may use them did not run to its end"
             else:
@@ -90,14 +110,22 @@ class Usage:
 
     def _possible_users(self, top: Path, below: bool) -> Iterator[Path]:
         """Test files that name the fixture, or all under a conftest.py that may wrap it."""
-        patterns, skipped = self._config.getini("python_files"), self._config.getini("norecursedirs")
+        patterns, skipped = (
+            self._config.getini("python_files"),
+            self._config.getini("norecursedirs"),
+        )
         for folder, subfolders, names in os.walk(top):
             subfolders[:] = [
                 name
                 for name in subfolders
-                if below and not _fits(name, skipped) and not os.path.exists(os.path.join(folder, name, "pyvenv.cfg"))
+                if below
+                and not _fits(name, skipped)
+                and not os.path.exists(os.path.join(folder, name, "pyvenv.cfg"))
             ]
-            wrapped = any(_names_fixture(each / "conftest.py") for each in (Path(folder), *Path(folder).parents))
+            wrapped = any(
+                _names_fixture(each / "conftest.py")
+                for each in (Path(folder), *Path(folder).parents)
+            )
             tests = (Path(folder, name) for name in names if _fits(name, patterns))
             yield from (test for test in tests if wrapped or _names_fixture(test))
 

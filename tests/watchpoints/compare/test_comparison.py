@@ -14,15 +14,27 @@ from tests.harness import DUMPS
 
 
 def hit(*values, name="Default/Conv2D-op369", **fields):
-    parameters = tuple(HitParameter(f"p{n}", False, 0.0, True, value) for n, value in enumerate(values))
+    parameters = tuple(
+        HitParameter(f"p{n}", False, 0.0, True, value) for n, value in enumerate(values)
+    )
     return replace(Hit(name, 0, 6, 1, parameters), **fields)
 
 
 small = st.integers(0, 2)
 numbers = st.sampled_from([0.0, 1.0, -2.5, 1e300, math.nan, math.inf, -math.inf])
-parameters = st.builds(HitParameter, st.sampled_from("ab"), st.booleans(), numbers, st.booleans(), numbers)
+parameters = st.builds(
+    HitParameter, st.sampled_from("ab"), st.booleans(), numbers, st.booleans(), numbers
+)
 hits = st.builds(
-    Hit, st.sampled_from("xy"), small, small, small, st.tuples(parameters, parameters), small, small, small
+    Hit,
+    st.sampled_from("xy"),
+    small,
+    small,
+    small,
+    st.tuples(parameters, parameters),
+    small,
+    small,
+    small,
 )
 goldens = st.lists(hits, min_size=1, max_size=12)
 
@@ -30,7 +42,9 @@ goldens = st.lists(hits, min_size=1, max_size=12)
 def another(value):
     if isinstance(value, bool):
         return not value
-    return value + "z" if isinstance(value, str) else 77.0 if isinstance(value, float) else value + 5
+    return (
+        value + "z" if isinstance(value, str) else 77.0 if isinstance(value, float) else value + 5
+    )
 
 
 @given(goldens, st.data())
@@ -38,7 +52,9 @@ def another(value):
 def test_a_change_to_any_one_field_is_caught_and_named(golden, data):
     victim = golden[0]
     places = [(name, None) for name in vars(victim) if name not in ("parameters", "step", "origin")]
-    field, index = data.draw(st.sampled_from(places + list(itertools.product(vars(victim.parameters[0]), (0, 1)))))
+    field, index = data.draw(
+        st.sampled_from(places + list(itertools.product(vars(victim.parameters[0]), (0, 1))))
+    )
     if index is None:
         changed = replace(victim, **{field: another(getattr(victim, field))})
     else:
@@ -80,7 +96,10 @@ def test_the_pairing_is_as_large_as_any(random, axes):
     def somewhere():
         return [random.randrange(6) for _ in range(axes)]
 
-    boxes = {n: [(x - 1, x + random.randrange(3)) for x in somewhere()] for n in range(random.randrange(1, 40))}
+    boxes = {
+        n: [(x - 1, x + random.randrange(3)) for x in somewhere()]
+        for n in range(random.randrange(1, 40))
+    }
     points = {n: somewhere() for n in range(random.randrange(1, 40))}
     pairs = pair_up(boxes, points)
     assert all(holds(boxes[box], points[point]) for box, point in pairs.items())
@@ -129,7 +148,9 @@ def test_order_counts_only_when_asked():
     assert len(files) == 4
     for first, second in itertools.combinations(files, 2):
         assert compare_hits(first, second)
-    assert "out of order: hit 1" in str(compare_hits([hit(1.0), hit(2.0)], [hit(2.0), hit(1.0)], ordered=True))
+    assert "out of order: hit 1" in str(
+        compare_hits([hit(1.0), hit(2.0)], [hit(2.0), hit(1.0)], ordered=True)
+    )
 
 
 def test_op_ids_can_be_ignored():
@@ -148,7 +169,10 @@ def test_the_explanation_is_in_words_and_bounded():
         "likeliest cause: NaN or infinity, first in bad",
         "missing: lost0 slot 0: MIN_LT (watchpoint 1, rank 0, graph 0)",
     ]
-    assert "(p0) actual_value: golden 2.0, actual 2.5; off by 0.5 (relative 0.25), tolerance 2e-06" in text
+    assert (
+        "(p0) actual_value: golden 2.0, actual 2.5; off by 0.5 (relative 0.25), tolerance 2e-06"
+        in text
+    )
     assert ("the tensor now holds NaN" in text, "actual 0.0" in text) == (True, False)
     assert "error_code: golden 0 (no error), actual 3 (NAN, INF)" in text
     assert "... and 5 more missing" in text
@@ -161,7 +185,11 @@ def test_a_revised_golden_matches(golden, actual, ordered):
 
 def test_a_revision_keeps_order_and_all_that_is_within_tolerance():
     golden = [hit(1.0, 2.0, name="a"), hit(3.0, name="gone"), hit(4.0, name="c")]
-    actual = [hit(4.0000001, name="c"), hit(9.0, 9.0, 9.0, name="new"), hit(1.0000001, 7.0, name="a")]
+    actual = [
+        hit(4.0000001, name="c"),
+        hit(9.0, 9.0, 9.0, name="new"),
+        hit(1.0000001, 7.0, name="a"),
+    ]
     assert revise(golden, actual, Rules()) == [hit(1.0, 7.0, name="a"), actual[1], golden[2]]
 
 
@@ -169,7 +197,10 @@ def test_a_revision_keeps_hits_as_they_were_before_the_hook():
     def normalize(hits):
         return [replace(each, name=each.name[1:]) for each in hits if each.name != "noise"]
 
-    golden, actual = [hit(1.0, name="noise"), hit(1.0, name="xa")], [hit(1.0, name="ya"), hit(2.0, 2.0, name="yb")]
+    golden, actual = (
+        [hit(1.0, name="noise"), hit(1.0, name="xa")],
+        [hit(1.0, name="ya"), hit(2.0, 2.0, name="yb")],
+    )
     assert revise(golden, actual, Rules(), normalize) == [*golden, actual[1]]
 
 
@@ -178,13 +209,21 @@ def test_a_tolerance_by_pattern_and_the_one_that_would_pass():
         [hit(1.0, name="fc.grad"), hit(1.0, name="fc")],
         [hit(1.00003, name="fc.grad"), hit(1.0, name="fc")],
     )
-    assert "only values differ, and rtol=3.2e-05 would cover that" in str(compare_hits(golden, actual))
+    assert "only values differ, and rtol=3.2e-05 would cover that" in str(
+        compare_hits(golden, actual)
+    )
     assert compare_hits(golden, actual, rtol=3.2e-05)
     assert compare_hits(golden, actual, rtol={"*.grad": 1e-4})
     assert not compare_hits(golden, actual, rtol={"fc": 1e-4})
 
 
 def test_missing_gradients_come_before_their_consequences():
-    golden = [*(hit(1.0, name=f"out{n}") for n in range(30)), hit(name="a.grad"), hit(name="b.grad")]
+    golden = [
+        *(hit(1.0, name=f"out{n}") for n in range(30)),
+        hit(name="a.grad"),
+        hit(name="b.grad"),
+    ]
     lines = str(compare_hits(golden, [hit(2.0, name=f"out{n}") for n in range(30)])).splitlines()
-    assert lines[2] == "likeliest cause: no hit on a.grad and 1 more; is a layer frozen or detached?"
+    assert (
+        lines[2] == "likeliest cause: no hit on a.grad and 1 more; is a layer frozen or detached?"
+    )

@@ -11,12 +11,17 @@ import pytest
 from pytest_ciresults import compare_hits, evaluate_dump, load_hits
 from tests.harness import DUMPS, SHARED, needs_shared
 
-CASES = [*sorted(DUMPS.iterdir()), pytest.param(SHARED / "watchpoints/many_hits", marks=needs_shared)]
+CASES = [
+    *sorted(DUMPS.iterdir()),
+    pytest.param(SHARED / "watchpoints/many_hits", marks=needs_shared),
+]
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda path: path.name)
 def test_the_real_debuggers_answers(case):
-    result = compare_hits(case / "golden.json", evaluate_dump(case / "dump", case / "watchpoints.json"), rtol=1e-9)
+    result = compare_hits(
+        case / "golden.json", evaluate_dump(case / "dump", case / "watchpoints.json"), rtol=1e-9
+    )
     assert result, str(result)
 
 
@@ -48,8 +53,14 @@ def test_the_command_writes_a_golden_or_prints_for_a_person(watch):
 
 
 def test_conditions_in_words_and_nodes_by_pattern(watch):
-    watch("-o", "hits.json", watchpoints=[{"condition": "max gt", "nodes": ["Net/*"], "parameters": {"threshold": -9}}])
-    assert [(hit.name[:4], hit.condition) for hit in load_hits("hits.json")] == [("Net/", 3)] * len(files_of(12))
+    watch(
+        "-o",
+        "hits.json",
+        watchpoints=[{"condition": "max gt", "nodes": ["Net/*"], "parameters": {"threshold": -9}}],
+    )
+    assert [(hit.name[:4], hit.condition) for hit in load_hits("hits.json")] == [("Net/", 3)] * len(
+        files_of(12)
+    )
 
 
 def test_byte_order_storage_order_and_a_history_of_digits_change_nothing(watch):
@@ -112,7 +123,11 @@ class Trap:
 def test_a_bad_file_is_named(watch, damage, message):
     damage(files_of(12)[0])
     call = watch()
-    assert (call.status, f"{files_of(12)[0]} " in call.errors, message in call.errors) == (2, True, True)
+    assert (call.status, f"{files_of(12)[0]} " in call.errors, message in call.errors) == (
+        2,
+        True,
+        True,
+    )
     assert not Path("unpickled").exists()
 
 

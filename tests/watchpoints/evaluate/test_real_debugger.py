@@ -29,12 +29,18 @@ def real_hits(dump, settings):
     debugger.initialize(net_name=settings["net_name"], is_sync_mode=settings["is_sync_mode"])
     for each in settings["watchpoints"]:
         nodes = {
-            node: {"rank_id": [*each["ranks"]], "root_graph_id": [*each["graphs"]], "is_output": each["is_output"]}
+            node: {
+                "rank_id": [*each["ranks"]],
+                "root_graph_id": [*each["graphs"]],
+                "is_output": each["is_output"],
+            }
             for node in each["nodes"]
         }
         parameters = [services.Parameter(**parameter) for parameter in each["parameters"]]
         debugger.add_watchpoint(each["id"], each["condition"], nodes, parameters)
-    return debugger.check_watchpoints(settings["iteration"], error_on_no_value=settings["error_on_no_value"])
+    return debugger.check_watchpoints(
+        settings["iteration"], error_on_no_value=settings["error_on_no_value"]
+    )
 
 
 def test_the_fixture_takes_the_debuggers_own_objects(project):
@@ -71,17 +77,27 @@ def write_random_dump(chance, root):
     for rank, graph in [(0, 0), (0, 1), (1, 0), (1, 1)]:
         (root / f"rank_{rank}/execution_order").mkdir(parents=True, exist_ok=True)
         if history := chance.choice(["3\n12\n"] * 5 + ["12\n", "3\n", None]):
-            (root / f"rank_{rank}/execution_order/ms_global_execution_order_graph_{graph}.csv").write_text(history)
+            (
+                root / f"rank_{rank}/execution_order/ms_global_execution_order_graph_{graph}.csv"
+            ).write_text(history)
         for task, node in enumerate(nodes):
             for place in ["input.0", "output.0", "output.1"]:
                 dtype = chance.choice(DTYPES + ["float32"] * 9)
-                shape = chance.choice([(), (0,), (1,), (5, 7), (2, 3, 4), (9001,)] * 9 + [(600, 500)])
+                shape = chance.choice(
+                    [(), (0,), (1,), (5, 7), (2, 3, 4), (9001,)] * 9 + [(600, 500)]
+                )
                 values = random_tensor(chance, dtype, shape)
                 for iteration in ["init", "3", "12"]:
                     folder = root / f"rank_{rank}/Net/{graph}/{iteration}"
                     folder.mkdir(parents=True, exist_ok=True)
-                    for _ in range(chance.choice([1] * 8 + [2] + [0] * ((iteration, place) == ("3", "output.1")))):
-                        values = values if chance.random() < 0.4 else random_tensor(chance, dtype, shape)
+                    for _ in range(
+                        chance.choice(
+                            [1] * 8 + [2] + [0] * ((iteration, place) == ("3", "output.1"))
+                        )
+                    ):
+                        values = (
+                            values if chance.random() < 0.4 else random_tensor(chance, dtype, shape)
+                        )
                         name = f"Op.{node.rpartition('/')[2]}.{task}.7.{chance.randrange(10**7)}.{place}.Default.npy"
                         np.save(folder / name, values)
                     if chance.random() < 0.1:
@@ -115,7 +131,12 @@ def test_a_random_dump_gives_the_same_hits(tmp_path, seed):
     chance = random.Random(seed)
     settings = random_settings(chance, write_random_dump(chance, tmp_path / "dump"))
     (tmp_path / "watchpoints.json").write_text(json.dumps(settings))
-    applies = any((each["condition"] == 14) == (settings["iteration"] == -1) for each in settings["watchpoints"])
-    ours = evaluate_dump(tmp_path / "dump", tmp_path / "watchpoints.json") if applies else []  # else we refuse
+    applies = any(
+        (each["condition"] == 14) == (settings["iteration"] == -1)
+        for each in settings["watchpoints"]
+    )
+    ours = (
+        evaluate_dump(tmp_path / "dump", tmp_path / "watchpoints.json") if applies else []
+    )  # else we refuse
     result = compare_hits(real_hits(tmp_path / "dump", settings), ours, rtol=1e-9)
     assert result, str(result)

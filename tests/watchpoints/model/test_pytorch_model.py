@@ -9,7 +9,13 @@ from dataclasses import replace
 
 import pytest
 
-from pytest_ciresults import CiResultsError, Watchpoint, compare_hits, evaluate_watchpoints, watch_model
+from pytest_ciresults import (
+    CiResultsError,
+    Watchpoint,
+    compare_hits,
+    evaluate_watchpoints,
+    watch_model,
+)
 from tests.harness import REPOSITORY
 
 torch = pytest.importorskip("torch")
@@ -83,7 +89,9 @@ def test_a_frozen_layer_does_not_change():
     model = network()
     model[0].requires_grad_(False)
     watch = train(model, [Watchpoint("change_too_small", "*.weight", threshold=1e-6)], steps=3)
-    assert [[(hit.name, hit.error_code) for hit in hits] for hits in watch.steps] == [[("0.weight", 0)]] * 3
+    assert [[(hit.name, hit.error_code) for hit in hits] for hits in watch.steps] == [
+        [("0.weight", 0)]
+    ] * 3
 
 
 def test_tuples_and_dicts_are_seen_by_slot():
@@ -95,14 +103,18 @@ def test_tuples_and_dicts_are_seen_by_slot():
 
 def test_evaluate_watchpoints_takes_an_lstms_tuple_and_says_what_to_do_with_a_module():
     lstm = nn.LSTM(2, 3)
-    assert [hit.slot for hit in evaluate_watchpoints(FINGERPRINT, {"lstm": lstm(torch.ones(1, 2))})] == [0, 1, 2]
+    assert [
+        hit.slot for hit in evaluate_watchpoints(FINGERPRINT, {"lstm": lstm(torch.ones(1, 2))})
+    ] == [0, 1, 2]
     assert len(evaluate_watchpoints(FINGERPRINT, lstm.named_parameters())) == 4
     with pytest.raises(CiResultsError, match="or use watch_model"):
         evaluate_watchpoints(FINGERPRINT, lstm)
 
 
 def test_a_pattern_that_matches_nothing_names_the_nearest():
-    with pytest.raises(CiResultsError, match=r"no tensor matches '2.wieght'; the nearest are: 2\.weight"):
+    with pytest.raises(
+        CiResultsError, match=r"no tensor matches '2.wieght'; the nearest are: 2\.weight"
+    ):
         watch_model(network(), [Watchpoint("general_overflow", "2.wieght")])
 
 
@@ -128,7 +140,9 @@ def test_no_activation_is_kept_alive_and_no_hook_stays_after_an_error():
 
 def test_memory_does_not_grow_with_the_steps():
     model, counts = network(), []
-    with watch_model(model, [*OVERFLOW, Watchpoint("not_changed", "*.weight.grad", atol=-1)]) as watch:
+    with watch_model(
+        model, [*OVERFLOW, Watchpoint("not_changed", "*.weight.grad", atol=-1)]
+    ) as watch:
         for step in range(40):
             model(torch.ones(4)).sum().backward()
             watch.step()
@@ -139,20 +153,30 @@ def test_memory_does_not_grow_with_the_steps():
 
 
 def test_an_in_place_operator_gives_the_hits_of_its_twin():
-    assert compare_hits(train(network(), FINGERPRINT).hits, train(network(nn.ReLU(inplace=True)), FINGERPRINT).hits)
+    assert compare_hits(
+        train(network(), FINGERPRINT).hits, train(network(nn.ReLU(inplace=True)), FINGERPRINT).hits
+    )
 
 
 def test_a_module_that_is_called_twice_has_two_hits_and_a_shared_weight_one():
     first, second = nn.Linear(4, 4), nn.Linear(4, 4)
     second.weight = first.weight
     seen = names(train(nn.Sequential(first, second, first), FINGERPRINT).hits)
-    assert (seen.count("0.output"), seen.count("0.weight.grad"), "1.weight" in seen) == (2, 1, False)
-    assert names(train(nn.Sequential(first, second), [Watchpoint.fingerprint("1.weight")]).hits) == ["1.weight"]
+    assert (seen.count("0.output"), seen.count("0.weight.grad"), "1.weight" in seen) == (
+        2,
+        1,
+        False,
+    )
+    assert names(
+        train(nn.Sequential(first, second), [Watchpoint.fingerprint("1.weight")]).hits
+    ) == ["1.weight"]
 
 
 def test_autocast_is_read_in_its_own_precision():
     model = network()
-    narrow = train(model, FINGERPRINT, call=torch.autocast("cpu", torch.bfloat16)(model.__call__)).hits
+    narrow = train(
+        model, FINGERPRINT, call=torch.autocast("cpu", torch.bfloat16)(model.__call__)
+    ).hits
     wide = train(network(), FINGERPRINT).hits
     assert (compare_hits(wide, narrow).ok, compare_hits(wide, narrow, rtol=0.1).ok) == (False, True)
 
@@ -165,7 +189,9 @@ def test_checkpointing_gives_the_same_hits(reentrant):
         torch.manual_seed(2)
         model = network(nn.Sequential(nn.Linear(8, 8), nn.Tanh()))
         return train(
-            model, [Watchpoint.fingerprint("?.*")], call=lambda x: model[2](call_of(model[1])(model[0](x)))
+            model,
+            [Watchpoint.fingerprint("?.*")],
+            call=lambda x: model[2](call_of(model[1])(model[0](x))),
         ).hits
 
     saved = hits(lambda block: lambda x: checkpoint(block, x, use_reentrant=reentrant))
@@ -181,7 +207,9 @@ def test_compiled_code_shows_its_parameters_and_a_warning_names_the_rest():
 
 def test_a_copy_of_the_model_is_not_watched():
     model = network(Apply(torch.log))
-    with watch_model(model, [Watchpoint("general_overflow", "*.weight*"), Watchpoint.fingerprint("output")]) as watch:
+    with watch_model(
+        model, [Watchpoint("general_overflow", "*.weight*"), Watchpoint.fingerprint("output")]
+    ) as watch:
         copy.deepcopy(model)(torch.ones(4)).sum().backward()
         model(torch.ones(4))
     assert names(watch.hits) == ["output"]
@@ -209,7 +237,9 @@ def test_each_rank_of_distributed_data_parallel_has_its_id_and_plain_names(proje
 
 
 def some_tensor(chance, size):
-    values = torch.randn(size, dtype=torch.float64) * 10 ** chance.randint(-3, 3) + chance.choice([0, 5])
+    values = torch.randn(size, dtype=torch.float64) * 10 ** chance.randint(-3, 3) + chance.choice(
+        [0, 5]
+    )
     for _ in range(chance.choice([0, 0, 0, 1, size])):
         values[chance.randrange(size)] = chance.choice([0, 0, math.nan, math.inf, -math.inf])
     return values.fill_(values[0].item()) if chance.random() < 0.1 else values
@@ -225,7 +255,9 @@ def test_the_verdicts_are_those_of_evaluate_watchpoints(seed, monkeypatch):
         *(Watchpoint(number, "w") for number in (0, 1, 13, 20)),
         *(Watchpoint(number, "w", threshold=limit) for number in (*range(3, 13), 17, 18, 19)),
         Watchpoint("too_large", "w", abs_mean_gt=limit, abs_max_gt=limit, norm_gt=limit),
-        Watchpoint("range", "w", range_start_inclusive=0, range_end_inclusive=2, range_percentage_gt=limit),
+        Watchpoint(
+            "range", "w", range_start_inclusive=0, range_end_inclusive=2, range_percentage_gt=limit
+        ),
     ]
     watchpoints = chance.sample(watchpoints, chance.choice([1, 3, len(watchpoints)]))
     size, dtype = (
@@ -238,7 +270,13 @@ def test_the_verdicts_are_those_of_evaluate_watchpoints(seed, monkeypatch):
     with watch_model(model, watchpoints) as watch:
         model["w"].data.copy_(after)
     expected = evaluate_watchpoints(watchpoints, {"w": after}, {"w": before})
-    assert compare_hits(expected, [replace(hit, step=None) for hit in watch.hits], rtol=1e-9, atol=1e-9, ordered=True)
+    assert compare_hits(
+        expected,
+        [replace(hit, step=None) for hit in watch.hits],
+        rtol=1e-9,
+        atol=1e-9,
+        ordered=True,
+    )
 
 
 def test_a_fingerprint_survives_other_threads_and_vector_widths(project):
@@ -268,21 +306,36 @@ def test_a_copy_that_was_made_while_watching_can_be_saved(tmp_path):
         torch.save(model, tmp_path / "model.pt")
         best = copy.deepcopy(model)
     torch.save(best, tmp_path / "best.pt")
-    assert torch.equal(torch.load(tmp_path / "best.pt", weights_only=False)(torch.ones(4)), model(torch.ones(4)))
+    assert torch.equal(
+        torch.load(tmp_path / "best.pt", weights_only=False)(torch.ones(4)), model(torch.ones(4))
+    )
 
 
 def test_one_of_several_takers_of_a_tensor_is_not_blamed_for_another():
-    parts = nn.ModuleDict({"pre": nn.Linear(4, 4), "bad": Apply(lambda x: (x * 0).sqrt()), "good": nn.Tanh()})
-    watch = train(parts, OVERFLOW, call=lambda x: parts["bad"](shared := parts["pre"](x)) + parts["good"](shared))
+    parts = nn.ModuleDict(
+        {"pre": nn.Linear(4, 4), "bad": Apply(lambda x: (x * 0).sqrt()), "good": nn.Tanh()}
+    )
+    watch = train(
+        parts,
+        OVERFLOW,
+        call=lambda x: parts["bad"](shared := parts["pre"](x)) + parts["good"](shared),
+    )
     assert watch.first.name == "bad.input.grad"
 
 
 def test_an_input_gets_the_gradient_of_its_own_module_and_a_view_its_own():
-    parts = nn.ModuleDict({"pre": nn.Linear(2, 2), "flat": nn.Flatten(0), "twice": Apply(lambda x: 2 * x + 3 * x)})
-    with watch_model(parts, [Watchpoint.fingerprint(["flat.output.grad", "twice.input.grad"])]) as watch:
+    parts = nn.ModuleDict(
+        {"pre": nn.Linear(2, 2), "flat": nn.Flatten(0), "twice": Apply(lambda x: 2 * x + 3 * x)}
+    )
+    with watch_model(
+        parts, [Watchpoint.fingerprint(["flat.output.grad", "twice.input.grad"])]
+    ) as watch:
         shared = parts["pre"](torch.ones(2, 2))
         (parts["flat"](shared).sum() + parts["twice"](shared).sum() + 100 * shared.sum()).backward()
-    assert {hit.name: hit.parameters[0].actual_value for hit in watch} == {"flat.output.grad": 1, "twice.input.grad": 5}
+    assert {hit.name: hit.parameters[0].actual_value for hit in watch} == {
+        "flat.output.grad": 1,
+        "twice.input.grad": 5,
+    }
 
 
 def test_the_watch_itself_has_the_hits_of_all_steps_and_sees_a_layer_that_is_thawed():
@@ -297,11 +350,15 @@ def test_the_watch_itself_has_the_hits_of_all_steps_and_sees_a_layer_that_is_tha
 
 @pytest.mark.filterwarnings("ignore")
 def test_nested_tensors_and_a_traced_model_can_be_watched():
-    encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), 1).eval()
+    encoder = nn.TransformerEncoder(
+        nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), 1
+    ).eval()
     with torch.no_grad(), watch_model(encoder, FINGERPRINT) as watch:
         encoder(torch.randn(1, 4, 8), src_key_padding_mask=torch.tensor([[0, 0, 1, 1]]).bool())
     assert "layers.0.linear1.output" in names(watch)
-    assert "0.weight.grad" in names(train(torch.jit.trace(network(), torch.ones(3, 5, 4)), FINGERPRINT))
+    assert "0.weight.grad" in names(
+        train(torch.jit.trace(network(), torch.ones(3, 5, 4)), FINGERPRINT)
+    )
 
 
 def test_selective_checkpointing_gets_the_same_gradients():
@@ -310,7 +367,10 @@ def test_selective_checkpointing_gets_the_same_gradients():
     def weights(watchpoints):
         model = network(Apply(lambda x: x / x.max()))
         saved = [torch.ops.aten.addmm.default, torch.ops.aten.max.default]
-        options = {"use_reentrant": False, "context_fn": lambda: create_selective_checkpoint_contexts(saved)}
+        options = {
+            "use_reentrant": False,
+            "context_fn": lambda: create_selective_checkpoint_contexts(saved),
+        }
         train(model, watchpoints, call=lambda x: checkpoint(model, x, **options))
         return model[0].weight
 
@@ -319,7 +379,10 @@ def test_selective_checkpointing_gets_the_same_gradients():
 
 def test_a_step_can_end_inside_autocast_and_the_first_gradients_are_no_change():
     with torch.autocast("cpu", torch.bfloat16):
-        watch = train(network(Apply(torch.Tensor.half)), [*OVERFLOW, Watchpoint("change_too_large", threshold=9e9)])
+        watch = train(
+            network(Apply(torch.Tensor.half)),
+            [*OVERFLOW, Watchpoint("change_too_large", threshold=9e9)],
+        )
     assert watch.first is None
 
 
@@ -336,5 +399,7 @@ def test_a_compiled_forward_and_a_missing_backward_pass_get_a_warning():
 
 
 def test_a_list_of_losses_is_one_array():
-    (hit,) = evaluate_watchpoints([Watchpoint("sd_gt", threshold=1)], {"losses": [torch.tensor(1.0), 60.0]})
+    (hit,) = evaluate_watchpoints(
+        [Watchpoint("sd_gt", threshold=1)], {"losses": [torch.tensor(1.0), 60.0]}
+    )
     assert hit.parameters[0].actual_value == pytest.approx(59 / math.sqrt(2))

@@ -13,7 +13,9 @@ HITS = """
 
 
 def hits(*values):
-    return [Hit("n", 0, 6, 1, (HitParameter("param", False, 0.0, True, value),)) for value in values]
+    return [
+        Hit("n", 0, 6, 1, (HitParameter("param", False, 0.0, True, value),)) for value in values
+    ]
 
 
 @pytest.fixture
@@ -29,7 +31,9 @@ def golden(project, name, *values):
 
 
 def suite(project, source, name="test_watch"):
-    project.write(**{name: "    from made import hits\n" + re.sub(r"(?m)^        ", "    ", source)})
+    project.write(
+        **{name: "    from made import hits\n" + re.sub(r"(?m)^        ", "    ", source)}
+    )
 
 
 FOUR_WAYS = """
@@ -44,7 +48,11 @@ FOUR_WAYS = """
 @pytest.mark.parametrize("mode", ["-n0", "-n2"])
 def test_the_report_then_the_update(project, mode):
     suite(project, FOUR_WAYS)
-    same, other, _ = golden(project, "same", 1.0, 2.0), golden(project, "other", 1.0), golden(project, "stale")
+    same, other, _ = (
+        golden(project, "same", 1.0, 2.0),
+        golden(project, "other", 1.0),
+        golden(project, "stale"),
+    )
     before = same.stat().st_mtime_ns
     outcome = project.run(mode, "--golden-watchpoints")
     assert outcome.status == 1
@@ -63,18 +71,31 @@ def test_a_missing_golden_fails_with_a_command_that_works(project):
     suite(project, FOUR_WAYS)
     outcome = project.run("-k", "fp16")
     command = re.search(r"run: pytest (.*)", outcome.output)[1]
-    assert (outcome.status, project.run(*shlex.split(command)).status, project.run("-k", "fp16").status) == (1, 0, 0)
+    assert (
+        outcome.status,
+        project.run(*shlex.split(command)).status,
+        project.run("-k", "fp16").status,
+    ) == (1, 0, 0)
 
 
 @pytest.mark.parametrize(
     ("second", "arguments"),
     [
         ("def test_b(golden_watchpoints): golden_watchpoints.check(hits(), name='x')", "-k test_a"),
-        ("def test_b(golden_watchpoints): golden_watchpoints.check(hits(), name='x')", "test_watch.py"),
+        (
+            "def test_b(golden_watchpoints): golden_watchpoints.check(hits(), name='x')",
+            "test_watch.py",
+        ),
         ("def test_b(golden_watchpoints): die()", "-n1"),
         ("@pytest.mark.skip\n        def test_b(golden_watchpoints): pass", ""),
-        ("def test_b(golden_watchpoints):\n            for n in 'yx': golden_watchpoints.check(hits(), name=n)", ""),
-        ("import absent\n        def test_b(golden_watchpoints): pass", "--continue-on-collection-errors"),
+        (
+            "def test_b(golden_watchpoints):\n            for n in 'yx': golden_watchpoints.check(hits(), name=n)",
+            "",
+        ),
+        (
+            "import absent\n        def test_b(golden_watchpoints): pass",
+            "--continue-on-collection-errors",
+        ),
         ("def test_b(request): pytest.skip(); request.getfixturevalue('golden_watchpoints')", ""),
     ],
     ids=["keyword", "path", "crash", "skip", "earlier check fails", "import error", "on the fly"],
@@ -91,8 +112,16 @@ def test_a_golden_is_not_called_unused_when_the_run_cannot_know(project, second,
 @pytest.mark.parametrize("mode", ["-n0", "-n2"])
 def test_two_tests_cannot_claim_one_default_name(project, mode):
     for name in ("test_one", "test_two"):
-        suite(project, "        def test_twin(golden_watchpoints): golden_watchpoints.check(hits())", name)
-    suite(project, "        def test_twin(golden_watchpoints): golden_watchpoints.check(hits(), name='twin')", "test_3")
+        suite(
+            project,
+            "        def test_twin(golden_watchpoints): golden_watchpoints.check(hits())",
+            name,
+        )
+    suite(
+        project,
+        "        def test_twin(golden_watchpoints): golden_watchpoints.check(hits(), name='twin')",
+        "test_3",
+    )
     golden(project, "twin")
     outcome = project.run(mode)
     assert outcome.status == 1
@@ -129,7 +158,9 @@ def test_200_updates_on_4_workers_give_the_bytes_of_a_serial_one(project):
     written = []
     for mode in ("-n0", "-n4"):
         assert project.run(mode, "--golden-update", f"--golden-watchpoints=made{mode}").status == 0
-        written.append({path.name: path.read_bytes() for path in (project.path / f"made{mode}").iterdir()})
+        written.append(
+            {path.name: path.read_bytes() for path in (project.path / f"made{mode}").iterdir()}
+        )
     assert len(written[0]) == 200
     assert written[0] == written[1]
 
@@ -156,7 +187,11 @@ def test_tolerances_env_types_hooks_and_misuse(project):
         def test_broken(golden_watchpoints): golden_watchpoints.check(hits())
         """,
     )
-    golden(project, "one", 1.0), golden(project, "hardware", 1.0), golden(project, "ASCEND_ARM/hardware", 9.0)
+    (
+        golden(project, "one", 1.0),
+        golden(project, "hardware", 1.0),
+        golden(project, "ASCEND_ARM/hardware", 9.0),
+    )
     golden(project, "hook", -1.0, 1.0), project.write_file("golden/broken_expected.json", "[")
     project.record(status=1)
     failed = [name for name, result in project.results().items() if result != "pass"]
@@ -204,7 +239,9 @@ def test_an_update_does_not_accept_the_hits_of_a_known_bug(project):
 
 def test_isolated_cases_update_goldens_in_a_new_folder_with_a_dot_in_its_name(project):
     suite(project, FOUR_WAYS)
-    project.record("--ci-isolate", "--golden-update", "--golden-watchpoints=gold.v2", "-k", "not fp16")
+    project.record(
+        "--ci-isolate", "--golden-update", "--golden-watchpoints=gold.v2", "-k", "not fp16"
+    )
     assert load_hits(project.path / "gold.v2/other_expected.json") == hits(1.5)
     assert len(list(project.path.glob("gold.v2/*"))) == 2
 
@@ -227,9 +264,17 @@ def test_an_update_warns_of_nan_and_not_of_a_healthy_model(project):
 
 
 def test_a_namesake_in_another_file_is_caught_in_a_separate_call(project):
-    suite(project, "\n        def test_train(golden_watchpoints): golden_watchpoints.check(hits(1.0))", "test_bert")
+    suite(
+        project,
+        "\n        def test_train(golden_watchpoints): golden_watchpoints.check(hits(1.0))",
+        "test_bert",
+    )
     assert project.run("--golden-update").status == 0
-    suite(project, "\n        def test_train(golden_watchpoints): golden_watchpoints.check(hits(2.0))", "test_llama")
+    suite(
+        project,
+        "\n        def test_train(golden_watchpoints): golden_watchpoints.check(hits(2.0))",
+        "test_llama",
+    )
     outcome = project.run("--golden-update", "test_llama.py")
     assert (outcome.status, "in test_bert.py both claim" in outcome.output) == (1, True)
     assert load_hits(project.path / "golden/train_expected.json") == hits(1.0)
@@ -238,8 +283,14 @@ def test_a_namesake_in_another_file_is_caught_in_a_separate_call(project):
 def test_other_hardware_can_get_a_golden_of_its_own(project):
     suite(project, "\n        def test_a(golden_watchpoints): golden_watchpoints.check(hits(2.0))")
     shared = golden(project, "a", 1.0)
-    assert project.run("--golden-update", "--golden-per-env-type", "--ci-env-type=GPU_X86_H100").status == 0
-    assert (load_hits(shared), load_hits(shared.parent / "GPU_X86_H100" / shared.name)) == (hits(1.0), hits(2.0))
+    assert (
+        project.run("--golden-update", "--golden-per-env-type", "--ci-env-type=GPU_X86_H100").status
+        == 0
+    )
+    assert (load_hits(shared), load_hits(shared.parent / "GPU_X86_H100" / shared.name)) == (
+        hits(1.0),
+        hits(2.0),
+    )
     assert project.run("--ci-env-type=GPU_X86_H100").status == 0
 
 
@@ -248,10 +299,15 @@ def test_a_golden_that_lists_tensors_is_skipped(project, ciresults):
     (folder / "read_tensors_expected.json").write_text('[{"tensor_1": {"tensor_info": {}}}]')
     dump_hits(hits(1.0), project.path / "outputs/a.json")
     call = ciresults("compare", folder, project.path / "outputs")
-    assert (call.status, "read_tensors_expected.json: skipped, as it lists tensors" in call.errors) == (0, True)
+    assert (
+        call.status,
+        "read_tensors_expected.json: skipped, as it lists tensors" in call.errors,
+    ) == (0, True)
 
 
-@pytest.mark.parametrize(("others", "status"), [('["fp32", "bf16"]', 1), ('["bf16"]', 0), ("CASES", 0)])
+@pytest.mark.parametrize(
+    ("others", "status"), [('["fp32", "bf16"]', 1), ('["bf16"]', 0), ("CASES", 0)]
+)
 def test_a_namesake_with_parameters_clashes_only_on_the_same_id(project, others, status):
     test = """
         CASES = ["bf16"]

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 import psutil
 
-from ..protocol.guardian import FAMILY_VARIABLE
+from ..protocol.watchdog import FAMILY_VARIABLE
 
 PATIENCE = 10.0
 
@@ -32,16 +32,25 @@ def _members(known: set[int], leaders: set[int], token: str) -> set[int]:
     for process in psutil.process_iter():
         with suppress(psutil.Error, OSError):
             # A dead main thread reads as a zombie while the others still release the device.
-            if process.pid == os.getpid() or (process.status() == "zombie" and process.num_threads() < 2):
+            if process.pid == os.getpid() or (
+                process.status() == "zombie" and process.num_threads() < 2
+            ):
                 continue
             # Our own group and session may hold strangers, such as the next command of a pipeline.
-            circles = {os.getpgid(process.pid), os.getsid(process.pid)} - {os.getpgid(0), os.getsid(0)}
+            circles = {os.getpgid(process.pid), os.getsid(process.pid)} - {
+                os.getpgid(0),
+                os.getsid(0),
+            }
             relations[process.pid] = (process.ppid(), circles)
             if process.pid in known or token in process.environ().get(FAMILY_VARIABLE, ""):
                 members.add(process.pid)
     while True:
         leaders |= members
-        kin = {pid for pid, (parent, circles) in relations.items() if parent in members or circles & leaders}
+        kin = {
+            pid
+            for pid, (parent, circles) in relations.items()
+            if parent in members or circles & leaders
+        }
         if kin <= members:
             return members
         members |= kin

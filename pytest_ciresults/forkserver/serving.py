@@ -14,8 +14,8 @@ import sys
 import traceback
 from contextlib import suppress
 
+from ..protocol.forkserver import Order, Ready, Status, Unfit
 from ..protocol.messages import PICKLE_PROTOCOL
-from ..protocol.template import Order, Ready, Status, Unfit
 from ..util.errors import CiResultsError
 from . import stub
 from .exit_handlers import ExitHandlers
@@ -92,7 +92,9 @@ class _Server:
         handler = signal.signal(signal.SIGCHLD, lambda *_: None)
         code, is_wanted = None, True
         while code is None and (is_wanted or self._stubs):
-            ready = _wait_for(self._signals, *self._stubs.values(), *[self._keeper, self._listener] * is_wanted)
+            ready = _wait_for(
+                self._signals, *self._stubs.values(), *[self._keeper, self._listener] * is_wanted
+            )
             for pid in [pid for pid, connection in self._stubs.items() if connection in ready]:
                 os.kill(pid, signal.SIGKILL)  # its stub was killed in its place
                 self._killed.add(pid)  # a wedged driver may not let it die, so it is not waited for
@@ -107,7 +109,13 @@ class _Server:
                 code = self._fork_for(self._listener.accept()[0])
         signal.set_wakeup_fd(wakeup)
         signal.signal(signal.SIGCHLD, handler)
-        for each in (self._keeper, self._listener, self._signals, self._signalled, *self._stubs.values()):
+        for each in (
+            self._keeper,
+            self._listener,
+            self._signals,
+            self._signalled,
+            *self._stubs.values(),
+        ):
             each.close()
         return code
 

@@ -17,16 +17,25 @@ from ..compat.plugins import coverage_allows_fresh_processes, measures_coverage
 from ..compat.xdist import Down, Node, Nodes, Relayed, call_node_hook, disconnect
 from ..config.settings import settings_of
 from ..protocol import scratch
-from ..protocol.briefing import Briefing
-from ..protocol.guardian import Findings
-from ..protocol.messages import PICKLE_PROTOCOL, Collected, Finishing, FromWorker, Placed, Receipt, RunFresh, Started
+from ..protocol.messages import (
+    PICKLE_PROTOCOL,
+    Collected,
+    Finishing,
+    FromWorker,
+    Placed,
+    Receipt,
+    RunFresh,
+    Started,
+)
+from ..protocol.watchdog import Findings
+from ..protocol.worker_config import WorkerConfig
 from ..results.records import NO_DEVICE
 from ..util.clock import now, wall_time
 from ..util.environment import Variables
 from ..util.errors import CiResultsError, usage_errors
 from ..util.open_files import allow_open_files
+from .event_queue import Inbox
 from .hosts import HostLink, Hosts, connect, is_remote, why_unreachable
-from .inbox import Inbox
 from .launch import Launch, Mode
 from .other_plugins import OtherPlugins
 from .pinning import variables_for
@@ -37,7 +46,7 @@ from .terminal import say
 from .workers import ExecutorEvent, Gone, State, Worker
 
 if TYPE_CHECKING:
-    from .templates import Templates
+    from .fork_servers import Templates
 
 CHECK_HOSTS_EVERY = 2.0
 TIME_TO_START = 5.0  # on top of a case's time limit, and of three times the slowest start so far
@@ -45,7 +54,7 @@ TIME_TO_START_UNLIMITED = 300.0  # the same for a warm worker, where cases have 
 
 
 class Fleet:
-    def __init__(self, config: pytest.Config, launch: Launch, briefing: Briefing) -> None:
+    def __init__(self, config: pytest.Config, launch: Launch, briefing: WorkerConfig) -> None:
         self._config = config
         self._launch = launch
         self.briefing = briefing
@@ -70,7 +79,7 @@ class Fleet:
         self._other_plugins = OtherPlugins(config, briefing, is_serial=launch.mode is Mode.SERIAL)
         self._templates: Templates | None = None
         if settings_of(config).ci_preload:
-            from .templates import Templates
+            from .fork_servers import Templates
 
             self._templates = Templates(config)
             self.inbox.tickers.append(self._templates.check)
@@ -100,7 +109,9 @@ class Fleet:
         except Exception as error:
             proxies = self._config.getoption("px", None)
             if proxies and not self.slots and execnet.is_from_connection(error):
-                raise pytest.UsageError(f"cannot reach {' or '.join(proxies)}: {why_unreachable(error)}") from error
+                raise pytest.UsageError(
+                    f"cannot reach {' or '.join(proxies)}: {why_unreachable(error)}"
+                ) from error
             raise
 
     @pytest.hookimpl(tryfirst=True, optionalhook=True)
@@ -114,11 +125,15 @@ class Fleet:
             for spec in specs:
                 self.slots.add(hosts.behind(spec, self._group()), spec)
             if self.locks and any(spec.socket for spec in specs):
-                raise CiResultsError("--ci-lock-devices cannot lock behind a bare socket=; use --px with popen//via=")
+                raise CiResultsError(
+                    "--ci-lock-devices cannot lock behind a bare socket=; use --px with popen//via="
+                )
 
     # ---- Starting ----
 
-    def new_worker(self, slot: int, receive: Callable[[Worker, ExecutorEvent], None], **told: Any) -> Worker:
+    def new_worker(
+        self, slot: int, receive: Callable[[Worker, ExecutorEvent], None], **told: Any
+    ) -> Worker:
         """``told`` are the fields of the briefing in which this worker differs from the slot's usual one."""
         (number, device), spec = self.slots[slot].device, self.slots.specs[slot]
         host, is_server = self.hosts[number], bool(spec and spec.socket and not told.get("only"))
@@ -146,7 +161,9 @@ class Fleet:
 
     def start(self, worker: Worker, standing_in_for: tuple[Worker, RunFresh] | None = None) -> None:
         spec = copy.copy(self.slots.specs[worker.slot] or self.nodes().specs[0])
-        is_first = not worker.briefing.only and (worker.briefing.view == "whole" or worker.slot not in self._used_slots)
+        is_first = not worker.briefing.only and (
+            worker.briefing.view == "whole" or worker.slot not in self._used_slots
+        )
         # A template's imports are not measured, so under pytest-cov the first workers make them again.
         may_fork = not spec.socket and not (is_first and measures_coverage(self._config))
         if standing_in_for and spec.socket:  # a bare socket server starts the process for us
@@ -158,7 +175,9 @@ class Fleet:
         else:
             spec.id = None
             self._group().allocate_id(spec)
-        worker.briefing = worker.briefing._replace(times_imports=not (is_first or worker.briefing.rank))
+        worker.briefing = worker.briefing._replace(
+            times_imports=not (is_first or worker.briefing.rank)
+        )
         self.add(worker, spec.id)
         go_on = partial(self._connect, worker, spec, standing_in_for)
         if self._templates and may_fork:
@@ -194,17 +213,25 @@ class Fleet:
             self._templates.start(worker.host, spec, self._pinning(worker))
 
     def _connect(
-        self, worker: Worker, spec: execnet.Spec, standing_in_for: tuple[Worker, RunFresh] | None, python: str | None
+        self,
+        worker: Worker,
+        spec: execnet.Spec,
+        standing_in_for: tuple[Worker, RunFresh] | None,
+        python: str | None,
     ) -> None:
         if worker.leave_by is not None:  # it was sent away while it waited for its template
             self.inbox.post(partial(self._on_gone, worker, 0))
             return
         spec.python, worker.launched_at = python or spec.python, now()
         connect(
-            self._group(), spec, lambda made: self.inbox.post(partial(self._launch_in, made, worker, standing_in_for))
+            self._group(),
+            spec,
+            lambda made: self.inbox.post(partial(self._launch_in, made, worker, standing_in_for)),
         )
 
-    def _launch_in(self, gateway: Any, worker: Worker, standing_in_for: tuple[Worker, RunFresh] | None) -> None:
+    def _launch_in(
+        self, gateway: Any, worker: Worker, standing_in_for: tuple[Worker, RunFresh] | None
+    ) -> None:
         request = standing_in_for[1] if standing_in_for else None
         if isinstance(gateway, Exception):
             self.tell_of_no_way_to(worker.host, gateway)
@@ -222,7 +249,10 @@ class Fleet:
             self.went_down(worker, error)
 
     def tell_of_no_way_to(self, host: HostLink, error: Exception) -> None:
-        say(self._config, f"ciresults: cannot start a worker on {host.facts.name}: {why_unreachable(error)}")
+        say(
+            self._config,
+            f"ciresults: cannot start a worker on {host.facts.name}: {why_unreachable(error)}",
+        )
 
     def brief(
         self,
@@ -243,7 +273,9 @@ class Fleet:
         def hear(data: bytes) -> None:
             reports, message = pickle.loads(data)
             on_message(reports, message)
-            if worker.briefing.is_remote and type(message) is Started:  # not from the main thread, which may be busy
+            if (
+                worker.briefing.is_remote and type(message) is Started
+            ):  # not from the main thread, which may be busy
                 worker.send(Receipt())
 
         execnet.send_whole_messages(gateway)
@@ -251,7 +283,9 @@ class Fleet:
         worker.gateway, worker.channel = gateway, gateway.newchannel()
         worker.channel.setcallback(hear)
         briefing = pickle.dumps(worker.briefing, PICKLE_PROTOCOL)
-        execnet.prepare(gateway, briefing, worker.channel, variables, request and request.directory, attach)
+        execnet.prepare(
+            gateway, briefing, worker.channel, variables, request and request.directory, attach
+        )
 
     def _pinning(self, worker: Worker) -> Variables:
         """An executor may change one of these for each of its processes, as it does a rank's ``DEVICE_ID``."""
@@ -302,7 +336,9 @@ class Fleet:
         if not briefing.only:
             self.startup = max(self.startup or 0.0, now() - worker.started_at)
         if briefing.times_imports:
-            self.startups.add(now() - worker.launched_at, max(len(briefing.devices), 1), collected.imports)
+            self.startups.add(
+                now() - worker.launched_at, max(len(briefing.devices), 1), collected.imports
+            )
 
     # ---- Ending ----
 
@@ -320,14 +356,20 @@ class Fleet:
             worker.host.end_agent_in(worker.gateway)
             worker.error = "" if error is None or isinstance(error, str) else str(error)
             execnet.dismiss(
-                self._group(), worker.gateway, lambda status: self.inbox.post(partial(self._on_gone, worker, status))
+                self._group(),
+                worker.gateway,
+                lambda status: self.inbox.post(partial(self._on_gone, worker, status)),
             )
 
     def _on_gone(self, worker: Worker, status: int | None, unreachable: bool = False) -> None:
         findings = worker.host.run(scratch.detach, worker.scratch) or Findings()
         if worker.overdue:
             findings = findings._replace(state="starting", overdue=worker.overdue)
-        broke_down = worker.finishing and worker.finishing.cause.endswith("error") and worker.finishing.details
+        broke_down = (
+            worker.finishing
+            and worker.finishing.cause.endswith("error")
+            and worker.finishing.details
+        )
         worker.state = State.GONE
         self.workers.remove(worker)
         postmortem = Postmortem(findings, status, broke_down or worker.error)
@@ -341,12 +383,12 @@ class Fleet:
             self.went_down(worker, None)
 
     def cut_off(self, worker: Worker) -> None:
-        """Give up on a worker that will not end by itself. Its guardian then kills it."""
+        """Give up on a worker that will not end by itself. Its watchdog then kills it."""
         if worker.node:
             disconnect(worker.node)
 
     def _check(self) -> None:
-        """Look at the clocks that no guardian keeps."""
+        """Look at the clocks that no watchdog keeps."""
         time = now()
         for worker in self.workers:
             if worker.state is State.STARTING and not worker.overdue:
@@ -366,8 +408,12 @@ class Fleet:
 
     def _start_limit(self, worker: Worker) -> float:
         only = worker.briefing.only
-        timeout = max(each.timeout for each in only) if only else settings_of(self._config).ci_timeout
-        if self.startup is None or (only and not timeout):  # such a case may take any time, so its imports may too
+        timeout = (
+            max(each.timeout for each in only) if only else settings_of(self._config).ci_timeout
+        )
+        if self.startup is None or (
+            only and not timeout
+        ):  # such a case may take any time, so its imports may too
             return 0.0
         return 3 * self.startup + (timeout + TIME_TO_START if timeout else TIME_TO_START_UNLIMITED)
 
@@ -383,7 +429,10 @@ class Fleet:
         self._lingering = ended
 
     def _break_connections_to(self, host: HostLink) -> None:
-        for gateway in (*host.agent_gateways, *(each.gateway for each in self.workers if each.host is host)):
+        for gateway in (
+            *host.agent_gateways,
+            *(each.gateway for each in self.workers if each.host is host),
+        ):
             if gateway:
                 execnet.break_connection(self._group(), gateway)
 
@@ -407,7 +456,11 @@ class Fleet:
         ended: list[object] = []
         agents = [gateway for host in self.hosts for gateway in host.agent_gateways]
         for gateway in agents:
-            execnet.dismiss(self._group(), gateway, lambda status: self.inbox.post(partial(ended.append, status)))
+            execnet.dismiss(
+                self._group(),
+                gateway,
+                lambda status: self.inbox.post(partial(ended.append, status)),
+            )
         self.inbox.tickers.clear()
         self.inbox.run_until(lambda: len(ended) == len(agents))
 

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from pytest_ciresults.guardian.watching import Sign, Watch
+from pytest_ciresults.watchdog.watching import Sign, Watch
 from tests.harness import is_alive, wait_until
 
 TWO = "def test_first(): note('first')\ndef test_second(): pass"
@@ -26,7 +26,8 @@ def warnings_of(project):
 @pytest.mark.parametrize("mode", ["--ci-devices=0", "-n1", "-n0 --ci-isolate"])
 def test_a_hang_while_finishing_keeps_the_row_and_is_a_warning(project, mode):
     project.write(
-        conftest=IMPATIENT + f"def pytest_sessionfinish():\n    if {IN_WORKER}: note('hang'); hang_in_native_code()",
+        conftest=IMPATIENT
+        + f"def pytest_sessionfinish():\n    if {IN_WORKER}: note('hang'); hang_in_native_code()",
         test_one="def test_one(): pass",
     )
     project.record(*mode.split(), "--ci-timeout=1")
@@ -73,10 +74,13 @@ def test_a_worker_that_is_slow_just_after_collecting_loses_no_case(project, mode
     assert list(project.results().values()) == ["pass", "pass"]
 
 
-@pytest.mark.parametrize(("marker", "mode"), [("isolate=True", "-n0"), ("devices=2", "--ci-devices=0-1")])
+@pytest.mark.parametrize(
+    ("marker", "mode"), [("isolate=True", "-n0"), ("devices=2", "--ci-devices=0-1")]
+)
 def test_a_fresh_process_that_hangs_in_an_import_is_a_timeout(project, marker, mode):
     project.write(
-        conftest=IMPATIENT + "def pytest_configure(config): os.environ['FRESH'] = str(is_fresh(config))\n"
+        conftest=IMPATIENT
+        + "def pytest_configure(config): os.environ['FRESH'] = str(is_fresh(config))\n"
         "def is_fresh(config): return str(config.option.basetemp).rpartition('-')[2] in FRESH\n"
         f"FRESH = {['gw0'] if mode == '-n0' else ['gw2']}",
         test_import=f"""
@@ -88,7 +92,10 @@ def test_a_fresh_process_that_hangs_in_an_import_is_a_timeout(project, marker, m
         """,
     )
     project.record(mode, "--ci-timeout=1", status=1)
-    assert (project.results(), project.column("Case Level")) == ({"test_never": "timeout"}, {"test_never": "level1"})
+    assert (project.results(), project.column("Case Level")) == (
+        {"test_never": "timeout"},
+        {"test_never": "level1"},
+    )
     assert "while starting" in project.message("test_never")
     assert "in load_driver" in project.message("test_never")
 
@@ -120,11 +127,16 @@ def test_a_worker_may_wait_for_the_controller_for_longer_than_any_limit(project)
         test_quick="def test_fails(): assert False\ndef test_after(): pass",
     )
     project.record("--ci-devices=0", "--ci-timeout=0.5", status=1)
-    assert (project.results(), warnings_of(project)) == ({"test_fails": "fail", "test_after": "pass"}, "")
+    assert (project.results(), warnings_of(project)) == (
+        {"test_fails": "fail", "test_after": "pass"},
+        "",
+    )
 
 
 @pytest.mark.parametrize("mode", ["--ci-devices=0", "-n1", "-n0 --ci-isolate"])
-@pytest.mark.parametrize("deed", ["os.closerange(3, 200)", "os.execv('/bin/sleep', ['sleep', '600'])"])
+@pytest.mark.parametrize(
+    "deed", ["os.closerange(3, 200)", "os.execv('/bin/sleep', ['sleep', '600'])"]
+)
 def test_a_case_that_closes_our_descriptors_is_a_crash(project, mode, deed):
     project.write(test_close=f"def test_closes(): {deed}\ndef test_after(): pass")
     project.record(*mode.split(), status=1)
@@ -132,7 +144,9 @@ def test_a_case_that_closes_our_descriptors_is_a_crash(project, mode, deed):
 
 
 @pytest.mark.parametrize("mode", ["--ci-devices=0", "-n1"])
-def test_a_stray_process_that_holds_a_dead_workers_connection_does_not_hold_up_the_run(project, mode):
+def test_a_stray_process_that_holds_a_dead_workers_connection_does_not_hold_up_the_run(
+    project, mode
+):
     project.write(
         test_stray="""
         def test_dies():
@@ -197,7 +211,10 @@ def test_sigterm_ends_a_run_whose_test_left_a_thread(project):
     process.terminate()
     began = time.monotonic()
     assert project.finish(process).status != 0
-    assert (time.monotonic() - began < 20, project.results()) == (True, {"test_leaves": "interrupted"})
+    assert (time.monotonic() - began < 20, project.results()) == (
+        True,
+        {"test_leaves": "interrupted"},
+    )
 
 
 def test_a_hang_in_a_hook_at_the_end_of_collection_is_still_a_hang_while_starting(project):
@@ -209,15 +226,19 @@ def test_a_hang_in_a_hook_at_the_end_of_collection_is_still_a_hang_while_startin
 
 def test_workers_that_leave_without_running_their_cases_are_not_replaced_for_ever(project):
     project.write(
-        deep__conftest="@pytest.hookimpl(tryfirst=True)\ndef pytest_runtestloop(): return True", deep__test_two=TWO
+        deep__conftest="@pytest.hookimpl(tryfirst=True)\ndef pytest_runtestloop(): return True",
+        deep__test_two=TWO,
     )
-    assert "2 selected cases did not run" in project.record("--ci-devices=0", "--max-worker-restart=1", status=1).output
+    assert (
+        "2 selected cases did not run"
+        in project.record("--ci-devices=0", "--max-worker-restart=1", status=1).output
+    )
 
 
-def test_a_guardian_that_is_slow_reads_the_dump_of_a_crash_before_it_hears_of_the_death():
-    (messages, to_guardian), (faults, dump) = os.pipe(), os.pipe()
+def test_a_watchdog_that_is_slow_reads_the_dump_of_a_crash_before_it_hears_of_the_death():
+    (messages, to_watchdog), (faults, dump) = os.pipe(), os.pipe()
     os.write(dump, b"Fatal Python error: Aborted")
-    os.close(to_guardian), os.close(dump)
+    os.close(to_watchdog), os.close(dump)
     watch = Watch(messages, None)
     watch.on_input(faults, Sign.FAULT)
     assert list(itertools.islice(watch, 2)) == [Sign.FAULT, Sign.DIED]

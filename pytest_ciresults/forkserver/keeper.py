@@ -12,14 +12,16 @@ import sys
 from contextlib import suppress
 from itertools import count
 
+from ..protocol.forkserver import Loading, Order, Ready, Status, Unfit
 from ..protocol.messages import PICKLE_PROTOCOL
-from ..protocol.template import Loading, Order, Ready, Status, Unfit
 from ..util.text import how_it_ended
 
 LONGEST_MESSAGE = 2**20
 TIME_TO_EXIT = 2.0
 
-_BOOT = f"import sys; del sys.path[:not sys.path[0]]; from {__package__}.serving import main; main()"
+_BOOT = (
+    f"import sys; del sys.path[:not sys.path[0]]; from {__package__}.serving import main; main()"
+)
 
 
 class _Template:
@@ -29,7 +31,12 @@ class _Template:
         environment = {**os.environ, **order.variables}
         with theirs:
             self._process = subprocess.Popen(
-                [*(shlex.split(order.python) if order.python else [sys.executable]), "-u", "-c", _BOOT],
+                [
+                    *(shlex.split(order.python) if order.python else [sys.executable]),
+                    "-u",
+                    "-c",
+                    _BOOT,
+                ],
                 env={name: value for name, value in environment.items() if value is not None},
                 cwd=order.directory if order.directory and os.path.isdir(order.directory) else None,
                 stdin=theirs.fileno(),
@@ -47,7 +54,9 @@ class _Template:
                 self._status = pickle.loads(message)
         if ended is None or isinstance(self._status, Unfit):
             return self._status
-        when = f" while importing {self._status.module}" if isinstance(self._status, Loading) else ""
+        when = (
+            f" while importing {self._status.module}" if isinstance(self._status, Loading) else ""
+        )
         return Unfit(f"the template {how_it_ended(ended)}{when}")
 
     def let_go(self) -> None:

@@ -1,4 +1,4 @@
-"""The guarded process's side: starting a guardian, and talking to it."""
+"""The guarded process's side: starting a watchdog, and talking to it."""
 
 from __future__ import annotations
 
@@ -18,7 +18,16 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..protocol.guardian import FAMILY_VARIABLE, PROBE, Alive, Enter, Exiting, Stopping, ToGuardian, encode
+from ..protocol.watchdog import (
+    FAMILY_VARIABLE,
+    PROBE,
+    Alive,
+    Enter,
+    Exiting,
+    Stopping,
+    ToWatchdog,
+    encode,
+)
 from ..util.clock import now
 from ..util.environment import set_variables
 
@@ -38,10 +47,17 @@ class _Companion:
     """A small process beside this one, and the pipe to it."""
 
     def __init__(
-        self, module: str, files: Sequence[int], own_session: bool, variables: Mapping[str, str], **orders: object
+        self,
+        module: str,
+        files: Sequence[int],
+        own_session: bool,
+        variables: Mapping[str, str],
+        **orders: object,
     ) -> None:
         reader, writer = os.pipe()
-        self._messages = io.FileIO(writer, "w", closefd=False)  # open until the process is gone, or _close
+        self._messages = io.FileIO(
+            writer, "w", closefd=False
+        )  # open until the process is gone, or _close
         pidfd = _pidfd()
         handed = [reader] if pidfd is None else [reader, pidfd]
         path = [str(Path(__file__).parents[2]), *map(os.path.abspath, sys.path)]
@@ -62,8 +78,8 @@ class _Companion:
         for fd in handed:
             os.close(fd)
 
-    def tell(self, message: ToGuardian) -> None:
-        with suppress(OSError, ValueError):  # without its guardian, a process still runs its tests
+    def tell(self, message: ToWatchdog) -> None:
+        with suppress(OSError, ValueError):  # without its watchdog, a process still runs its tests
             data = encode(message)
             while data := data[self._messages.write(data) :]:  # a signal can cut a long write short
                 pass
@@ -76,9 +92,11 @@ class _Companion:
 
 
 class _Guard(_Companion):
-    def __init__(self, guardian: str, files: Sequence[int], own_session: bool, **orders: object) -> None:
+    def __init__(
+        self, watchdog: str, files: Sequence[int], own_session: bool, **orders: object
+    ) -> None:
         token = os.urandom(8).hex()
-        super().__init__(guardian, files, own_session, {}, pid=os.getpid(), token=token, **orders)
+        super().__init__(watchdog, files, own_session, {}, pid=os.getpid(), token=token, **orders)
         family = f"{os.environ.get(FAMILY_VARIABLE, '')} {token}".strip()
         self._leave_family = set_variables({FAMILY_VARIABLE: family})
         os.register_at_fork(after_in_child=self._close)
@@ -92,7 +110,14 @@ class Scribe(_Companion):
         self._board, name = tempfile.mkstemp(prefix="ciresults-")
         os.unlink(name)
         files = {"answers": answers, "board": self._board}
-        super().__init__("scribe", [*files.values(), *outputs], True, {FAMILY_VARIABLE: ""}, outputs=outputs, **files)
+        super().__init__(
+            "log_writer",
+            [*files.values(), *outputs],
+            True,
+            {FAMILY_VARIABLE: ""},
+            outputs=outputs,
+            **files,
+        )
         os.close(answers)
 
     def post(self, path: str = "", nodeid: str = "") -> None:
@@ -100,13 +125,17 @@ class Scribe(_Companion):
         with suppress(OSError):
             os.pwrite(self._board, f"{path}\0{nodeid[:1000]}\0".encode(errors="surrogatepass"), 0)
 
-    def ask(self, message: ToGuardian) -> str | None:
+    def ask(self, message: ToWatchdog) -> str | None:
         """What has gone wrong with the logs, if anything. None if the scribe is gone or stuck."""
         self.tell(message)
         poll = select.poll()
         poll.register(self._answers, select.POLLIN)
         with suppress(OSError):
-            if not self._messages.closed and poll.poll(PATIENCE * 1000) and (line := os.read(self._answers, 4096)):
+            if (
+                not self._messages.closed
+                and poll.poll(PATIENCE * 1000)
+                and (line := os.read(self._answers, 4096))
+            ):
                 return line.decode(errors="replace").strip()
         self._close()
         return None
@@ -116,7 +145,7 @@ def _pidfd() -> int | None:
     try:
         return os.pidfd_open(os.getpid())
     except (AttributeError, OSError):
-        return None  # the guardian then goes by its pipe closing
+        return None  # the watchdog then goes by its pipe closing
 
 
 class WorkerGuard(_Guard):
@@ -135,8 +164,13 @@ class WorkerGuard(_Guard):
         self._stack, self._is_rank = scratch.stack, is_rank
         if not is_server:
             with suppress(OSError, ValueError):
-                os.setpgid(0, 0)  # marks its forks, whose environment others see as it was at start-up
-                for number in (signal.SIGTTIN, signal.SIGTTOU):  # a prompt on the terminal must fail, not stop it
+                os.setpgid(
+                    0, 0
+                )  # marks its forks, whose environment others see as it was at start-up
+                for number in (
+                    signal.SIGTTIN,
+                    signal.SIGTTOU,
+                ):  # a prompt on the terminal must fail, not stop it
                     signal.signal(number, signal.SIG_IGN)
         outputs = [os.dup(1), os.dup(2)] if captured else []
         super().__init__(
@@ -157,7 +191,7 @@ class WorkerGuard(_Guard):
             os.register_at_fork(after_in_child=partial(_hang_up, line))
 
     def keep_stack(self) -> None:
-        """Have a crash, or the guardian's probe, leave the Python stack where the guardian finds it."""
+        """Have a crash, or the watchdog's probe, leave the Python stack where the watchdog finds it."""
         faulthandler.enable(self._stack)
         # A rank is probed as it is dismissed, and a look at execnet's busy thread could crash it.
         faulthandler.register(PROBE, self._stack, all_threads=not self._is_rank)
@@ -179,9 +213,11 @@ def _hang_up(line: Sequence[int]) -> None:
 
 
 class MainGuard(_Guard):
-    """Makes SIGTERM and the deadline act like Ctrl-C, and has the guardian end the run if they do not get through."""
+    """Makes SIGTERM and the deadline act like Ctrl-C, and has the watchdog end the run if they do not get through."""
 
-    def __init__(self, run_id: str, csv_path: Path | None, appending: bool, deadline: float | None) -> None:
+    def __init__(
+        self, run_id: str, csv_path: Path | None, appending: bool, deadline: float | None
+    ) -> None:
         (signals, self._signals), (faults, self._faults), stderr = os.pipe(), os.pipe(), os.dup(2)
         os.set_blocking(self._signals, False)
         super().__init__(
@@ -207,22 +243,26 @@ class MainGuard(_Guard):
         self._relayed: list[int] = []
         self.relay_signals()
         self._mask = threading.local()
-        os.register_at_fork(before=self._block, after_in_parent=self._unblock, after_in_child=self._in_fork)
+        os.register_at_fork(
+            before=self._block, after_in_parent=self._unblock, after_in_child=self._in_fork
+        )
 
     @staticmethod
     def possible() -> bool:
         return threading.current_thread() is threading.main_thread()
 
     def relay_signals(self) -> None:
-        """Tell the guardian of SIGINT and SIGTERM. Call it again once conftest.py may have set its own handlers."""
+        """Tell the watchdog of SIGINT and SIGTERM. Call it again once conftest.py may have set its own handlers."""
         self._stop_relaying()
-        self._relayed = [each for each in (signal.SIGINT, signal.SIGTERM) if callable(signal.getsignal(each))]
+        self._relayed = [
+            each for each in (signal.SIGINT, signal.SIGTERM) if callable(signal.getsignal(each))
+        ]
         for number in self._relayed:
-            # faulthandler's handler is native, so it reaches the guardian while the GIL is held.
+            # faulthandler's handler is native, so it reaches the watchdog while the GIL is held.
             faulthandler.register(number, self._signals, chain=True)
 
     def finish(self, exiting: Exiting) -> None:
-        """The guardian stays if it must watch for a crash, or see to it that a terminated process exits."""
+        """The watchdog stays if it must watch for a crash, or see to it that a terminated process exits."""
         self.tell(exiting)
         self._restore_handlers()
         self._leave_family()
@@ -241,7 +281,9 @@ class MainGuard(_Guard):
             raise KeyboardInterrupt("the deadline has passed")
 
     def _on_sigterm(self, *_: object) -> None:
-        __tracebackhide__ = True  # pytest then names the line that was interrupted, as it does for Ctrl-C
+        __tracebackhide__ = (
+            True  # pytest then names the line that was interrupted, as it does for Ctrl-C
+        )
         self.tell(Stopping(terminated=True))
         if not self.terminated:  # a second one must not break into the writing of results
             self.terminated = True

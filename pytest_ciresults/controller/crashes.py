@@ -30,7 +30,9 @@ def warn_of_death(config: pytest.Config, worker: Worker, postmortem: Postmortem)
         say(config, inert(f"[{worker.name}] {postmortem.describe()}"))
 
 
-def report_of_death(executor: Executor, execution: Execution, postmortem: Postmortem) -> pytest.TestReport:
+def report_of_death(
+    executor: Executor, execution: Execution, postmortem: Postmortem
+) -> pytest.TestReport:
     start = execution.start
     name = start.nodeid.partition("::")[2].replace("::", ".")
     location = (start.file, start.line and start.line - 1, name or start.nodeid)
@@ -39,7 +41,9 @@ def report_of_death(executor: Executor, execution: Execution, postmortem: Postmo
         where += f" crashed while running {start.nodeid!r}"  # xdist's words, which people search their logs for
     when: Literal["call", "teardown"] = "teardown" if execution.has_left_call else "call"
     seconds = execution.unreported_seconds(wall_time())
-    report = pytest.TestReport(start.nodeid, location, {}, "failed", postmortem.describe(where), when, duration=seconds)
+    report = pytest.TestReport(
+        start.nodeid, location, {}, "failed", postmortem.describe(where), when, duration=seconds
+    )
     setattr(report, RESULT_OF_DEATH, postmortem.result)
     if executor.node is not None:
         vars(report)["node"] = executor.node
@@ -58,7 +62,9 @@ def with_teardown(report: pytest.TestReport) -> list[pytest.TestReport]:
     return [report, teardown]
 
 
-def offer_to_plugins(config: pytest.Config, report: pytest.TestReport, run_again: Callable[[], None] | None) -> bool:
+def offer_to_plugins(
+    config: pytest.Config, report: pytest.TestReport, run_again: Callable[[], None] | None
+) -> bool:
     """Whether a plugin has asked for another attempt, and got it. With no ``run_again``, none may."""
     request = _RetryRequest(config, run_again)
     config.hook.pytest_handlecrashitem(crashitem=report.nodeid, report=report, sched=request)
@@ -76,7 +82,9 @@ class _RetryRequest:
         self._run_again = run_again
 
     def mark_test_pending(self, nodeid: str) -> None:
-        with suppress(NotImplementedError):  # older releases of pytest-rerunfailures let it end the run
+        with suppress(
+            NotImplementedError
+        ):  # older releases of pytest-rerunfailures let it end the run
             if self._run_again:
                 self._run_again()
                 self.was_made = True

@@ -12,8 +12,8 @@ from itertools import count, groupby, islice
 
 from .batches import Batch, batches_of, needed_everywhere
 from .costs import Costs
+from .device_memory import ALL, Demand
 from .jobs import Device, Job, NextAttempt
-from .room import ALL, Demand
 
 MARGIN = 1.1  # on a measured peak
 DEPTH = 48  # how many lines of about one need are looked at for a gap
@@ -65,7 +65,9 @@ class Lines:
 
     urgent = 0
 
-    def __init__(self, costs: Costs, workers: int, size: int, places: int, has_cpu_workers: bool) -> None:
+    def __init__(
+        self, costs: Costs, workers: int, size: int, places: int, has_cpu_workers: bool
+    ) -> None:
         """``size`` is that of the largest device, and ``places`` how many cases it may run at once."""
         self._costs, self._size, self._places = costs, size, places
         self._keeps_order, self._has_cpu_workers = workers == 1, has_cpu_workers
@@ -89,8 +91,13 @@ class Lines:
         jobs = self._costs.jobs
         if tied:
             parts: Iterable[list[int]] = [cases] if cases else []
-        elif not (self._keeps_order or all(self._everywhere.issuperset(jobs[case].fixtures) for case in cases)):
-            parts = (list(same) for _, same in groupby(sorted(cases, key=self._kind), key=self._kind))
+        elif not (
+            self._keeps_order
+            or all(self._everywhere.issuperset(jobs[case].fixtures) for case in cases)
+        ):
+            parts = (
+                list(same) for _, same in groupby(sorted(cases, key=self._kind), key=self._kind)
+            )
         else:
             parts = ([case] for case in cases)
         for part in parts:
@@ -108,14 +115,24 @@ class Lines:
         return self._is_for_cpu(case), need_of(self._costs.jobs[case], self._size) > self._size / 2
 
     def _is_for_cpu(self, case: int) -> bool:
-        return self._has_cpu_workers and not self._costs.jobs[case].needs_device and case not in self._stranded
+        return (
+            self._has_cpu_workers
+            and not self._costs.jobs[case].needs_device
+            and case not in self._stranded
+        )
 
     def _add(self, line: Line) -> None:
         jobs = [self._costs.jobs[case] for case in line.cases]
         needs = [min(need_of(job, self._size), self._size) for job in jobs]
         # A case takes a place as well as memory, so even the smallest weighs something.
-        weight = sum((job.seconds or 1.0) * max(need / self._size, 1 / self._places) for job, need in zip(jobs, needs))
-        is_retry, is_known = bool(line.avoid or line.strict), self.demand(line, self._size).need < ALL
+        weight = sum(
+            (job.seconds or 1.0) * max(need / self._size, 1 / self._places)
+            for job, need in zip(jobs, needs)
+        )
+        is_retry, is_known = (
+            bool(line.avoid or line.strict),
+            self.demand(line, self._size).need < ALL,
+        )
         if self._keeps_order:
             line.key = (not is_retry, min(line.cases), False, 0.0, next(self._order))
         else:
@@ -124,13 +141,21 @@ class Lines:
         insort(self._shelf(line), line)
 
     def _shelf(self, line: Line) -> list[Line]:
-        return self._by_need[line.for_cpu, int(4 * math.log2(self.demand(line, self._size).need + 1))]
+        return self._by_need[
+            line.for_cpu, int(4 * math.log2(self.demand(line, self._size).need + 1))
+        ]
 
     def demand(self, line: Line, size: int) -> Demand:
         if size not in line.demands:
             costs, cases = self._costs, line.next_cases
             jobs = [costs.jobs[case] for case in cases]
-            need = 0 if line.for_cpu else ALL if line.strict else max(need_of(job, size) for job in jobs)
+            need = (
+                0
+                if line.for_cpu
+                else ALL
+                if line.strict
+                else max(need_of(job, size) for job in jobs)
+            )
             line.demands[size] = Demand(
                 need,
                 sum(costs.in_sequence(cases, ())) if costs.has_history else math.inf,
@@ -142,17 +167,29 @@ class Lines:
 
     def declared(self, line: Line) -> int:
         """The least size of a device that can run its next cases."""
-        return max((memory.bytes for case in line.next_cases if (memory := self._costs.jobs[case].memory)), default=0)
+        return max(
+            (memory.bytes for case in line.next_cases if (memory := self._costs.jobs[case].memory)),
+            default=0,
+        )
 
     def in_order(self, for_cpu: bool, most: int = ALL) -> Iterator[Line]:
         """The first few, and the last, of each need up to about ``most``. No worker has begun them."""
         limit = 4 * math.log2(max(most, 0) + 1) + 1
-        shelves = (lines for (kind, need), lines in self._by_need.items() if kind == for_cpu and need <= limit)
+        shelves = (
+            lines
+            for (kind, need), lines in self._by_need.items()
+            if kind == for_cpu and need <= limit
+        )
         return heapq.merge(*(_ends_of(lines) for lines in shelves if lines))
 
     def smallest_need(self) -> int:
-        waiting = (lines[0] for (for_cpu, _), lines in self._by_need.items() if lines and not for_cpu)
-        return min((self.demand(line, self._size).need for line in (*waiting, *self.owned.values())), default=ALL)
+        waiting = (
+            lines[0] for (for_cpu, _), lines in self._by_need.items() if lines and not for_cpu
+        )
+        return min(
+            (self.demand(line, self._size).need for line in (*waiting, *self.owned.values())),
+            default=ALL,
+        )
 
     def take(self, line: Line, slot: int) -> Batch:
         """The worker keeps the line while it has cases."""
@@ -198,7 +235,9 @@ class Lines:
         self._stranded.update(moved or ())
         for slot in [slot for slot, line in self.owned.items() if line.for_cpu]:
             self.let_go(slot)
-        for line in [line for (for_cpu, _), lines in self._by_need.items() if for_cpu for line in lines]:
+        for line in [
+            line for (for_cpu, _), lines in self._by_need.items() if for_cpu for line in lines
+        ]:
             if moved is None or not moved.isdisjoint(line.cases):
                 self._remove(line)
                 self.cases -= len(line.cases)

@@ -77,7 +77,9 @@ def as_results(files: Sequence[ResultFile]) -> Results:
         for run in file.runs:
             cases[run.label or file_name] += run.cases
             runs[run.label or file_name].append(run)
-    legs = tuple(Leg(name, tuple(own), tuple(runs[name]), name in damaged) for name, own in cases.items())
+    legs = tuple(
+        Leg(name, tuple(own), tuple(runs[name]), name in damaged) for name, own in cases.items()
+    )
     return Results(legs, tuple(finding for file in files for finding in file.findings))
 
 
@@ -100,7 +102,14 @@ def read_files(paths: Paths, spelling: Spelling) -> list[ResultFile]:
     with collector_paused():
         for path, named in find_csvs(paths):
             if not named and not path.exists():
-                lost = Finding(journal.journal_path(path), 1, 1, "error", "no-csv", f"its CSV, {path.name}, is missing")
+                lost = Finding(
+                    journal.journal_path(path),
+                    1,
+                    1,
+                    "error",
+                    "no-csv",
+                    f"its CSV, {path.name}, is missing",
+                )
                 files.append(ResultFile(path, (), (), (lost,)))
                 continue
             try:
@@ -114,9 +123,16 @@ def read_files(paths: Paths, spelling: Spelling) -> list[ResultFile]:
                 files.append(ResultFile(path, (), (), (skipped,), is_a_leg=False))
                 continue
             if not file.is_complete:
-                first = next(each for each in file.findings if each.severity == "error" and each.kind != "torn")
+                first = next(
+                    each
+                    for each in file.findings
+                    if each.severity == "error" and each.kind != "torn"
+                )
                 raise PlacedError(
-                    path, f"{first.message}. `ciresults validate` lists all faults", first.line, first.column
+                    path,
+                    f"{first.message}. `ciresults validate` lists all faults",
+                    first.line,
+                    first.column,
                 )
             files.append(file)
         return _each_bare_file_once(_each_run_once(files))
@@ -126,7 +142,9 @@ def _each_run_once(files: list[ResultFile]) -> list[ResultFile]:
     """A merged file may lie beside its inputs, and a copy of a run beside a later copy or its resumption."""
     best: dict[str, Run] = {}
     for run in (run for file in files for run in file.runs):
-        best[run.id] = max(best.get(run.id, run), run, key=lambda each: (len(each.cases), each.end or 0))
+        best[run.id] = max(
+            best.get(run.id, run), run, key=lambda each: (len(each.cases), each.end or 0)
+        )
     resumed = {earlier for run in best.values() for earlier in run.resumes}
     kept = []
     for file in files:
@@ -149,7 +167,9 @@ def _each_bare_file_once(files: list[ResultFile]) -> list[ResultFile]:
                 rows -= other
         seen += [rows] if rows else []
         if sum(rows.values()) < len(file.bare):
-            trimmed[file.path] = replace(file, bare=tuple(_only(rows.copy(), file.bare)), is_a_leg=False)
+            trimmed[file.path] = replace(
+                file, bare=tuple(_only(rows.copy(), file.bare)), is_a_leg=False
+            )
     return [trimmed.get(file.path, file) for file in files]
 
 
@@ -183,13 +203,25 @@ def walk(paths: Paths, suffixes: tuple[str, ...]) -> Iterator[tuple[Path, bool]]
             raise CiResultsError(f"{path} does not exist; check the path")
         if not path.is_dir():
             yield path, True
-        for folder, subfolders, names in os.walk(path, onerror=_refuse, followlinks=True) if path.is_dir() else ():
-            is_new = (real := os.path.realpath(folder)) not in visited  # a link may lead in a circle
+        for folder, subfolders, names in (
+            os.walk(path, onerror=_refuse, followlinks=True) if path.is_dir() else ()
+        ):
+            is_new = (
+                real := os.path.realpath(folder)
+            ) not in visited  # a link may lead in a circle
             visited.add(real)
-            subfolders[:] = sorted(name for name in subfolders if is_new and not name.startswith("."))
-            wanted = (name for name in sorted(names) if name.lower().endswith(suffixes) and not name.startswith("."))
+            subfolders[:] = sorted(
+                name for name in subfolders if is_new and not name.startswith(".")
+            )
+            wanted = (
+                name
+                for name in sorted(names)
+                if name.lower().endswith(suffixes) and not name.startswith(".")
+            )
             yield from ((Path(folder, name), False) for name in wanted if is_new)
 
 
 def _refuse(error: OSError) -> None:
-    raise CiResultsError(f"cannot list {error.filename}: {error.strerror}; it may hold results, so make it readable")
+    raise CiResultsError(
+        f"cannot list {error.filename}: {error.strerror}; it may hold results, so make it readable"
+    )

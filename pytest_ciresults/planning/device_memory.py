@@ -80,7 +80,9 @@ class Room:
         return self.capacity - sum(each.used for each in others)
 
     def fits(self, tenant: Tenant, demand: Demand, others: Collection[Tenant]) -> bool:
-        if sum(each.is_busy for each in others) >= self.places or (demand.strict and not tenant.is_new):
+        if sum(each.is_busy for each in others) >= self.places or (
+            demand.strict and not tenant.is_new
+        ):
             return False
         free = self.free_beside(others)
         if tenant.promise_for(demand) <= free:
@@ -101,7 +103,11 @@ class Room:
         """Idle tenants do not count, since they can be sent away."""
         busy = [each for each in self.tenants.values() if each.promise and each is not without]
         busy.sort(key=lambda each: -each.until)
-        time, free, need = now, self.capacity - sum(each.promise for each in busy), min(need, self.capacity)
+        time, free, need = (
+            now,
+            self.capacity - sum(each.promise for each in busy),
+            min(need, self.capacity),
+        )
         while busy and (free < need or len(busy) >= self.places):
             leaver = busy.pop()
             time, free = max(time, leaver.until), free + leaver.promise

@@ -62,7 +62,10 @@ def test_a_module_that_reads_the_mask_while_imported_has_seen_the_cases_devices(
         """,
     )
     project.record("--ci-devices=0-1", "--ci-isolate", f"--ci-preload={name}")
-    assert (set(project.column("Device ID").values()), warnings_of(project)) == ({"0", "1", "0+1"}, [])
+    assert (set(project.column("Device ID").values()), warnings_of(project)) == (
+        {"0", "1", "0+1"},
+        [],
+    )
 
 
 def test_native_code_that_reads_the_mask_has_seen_it_too(project):
@@ -78,7 +81,9 @@ def test_native_code_that_reads_the_mask_has_seen_it_too(project):
     assert set(project.column("Device ID").values()) == {"0", "1"}
 
 
-@pytest.mark.parametrize(("seeding", "distinct"), [("", 3), ("random.seed(1); numpy.random.seed(1)", 1)])
+@pytest.mark.parametrize(
+    ("seeding", "distinct"), [("", 3), ("random.seed(1); numpy.random.seed(1)", 1)]
+)
 def test_random_state_differs_between_forks_unless_it_was_seeded(project, seeding, distinct):
     project.write(
         heavy=f"import random, numpy.random\n{seeding}",
@@ -89,7 +94,9 @@ def test_random_state_differs_between_forks_unless_it_was_seeded(project, seedin
         """,
     )
     project.record(*ISOLATED)
-    assert [len({each[kind] for each in project.notes("drew")}) for kind in ("python", "numpy")] == [distinct] * 2
+    assert [
+        len({each[kind] for each in project.notes("drew")}) for kind in ("python", "numpy")
+    ] == [distinct] * 2
     assert warnings_of(project) == []
 
 
@@ -116,7 +123,8 @@ def test_what_an_import_has_made_lasts_and_what_a_case_has_made_is_closed(projec
 
 def test_the_exit_handlers_of_an_import_run_in_each_fork_and_not_in_the_template(project):
     project.write(
-        heavy=HEAVY + "import atexit, tempfile; atexit.register(note, 'exit'); tempfile.TemporaryFile().close()",
+        heavy=HEAVY
+        + "import atexit, tempfile; atexit.register(note, 'exit'); tempfile.TemporaryFile().close()",
         test_three=THREE,
     )
     project.record("--ci-devices=0", *ISOLATED)
@@ -162,9 +170,14 @@ def test_crashes_timeouts_and_output_are_as_in_a_spawned_process(project):
         def test_passes(): pass
         """,
     )
-    output = project.record("--ci-devices=0", "--ci-preload=heavy", "--ci-timeout=1.5", status=1).output
+    output = project.record(
+        "--ci-devices=0", "--ci-preload=heavy", "--ci-timeout=1.5", status=1
+    ).output
     assert list(project.results().values()) == ["crash", "crash", "timeout", "fail", "pass"]
-    assert all(part in project.message("test_segfault") for part in ("SIGSEGV", "in test_segfault", "last words"))
+    assert all(
+        part in project.message("test_segfault")
+        for part in ("SIGSEGV", "in test_segfault", "last words")
+    )
     assert "exited with status 3" in project.message("test_exits")
     assert "in test_hangs" in project.message("test_hangs")
     assert "printed" in output
@@ -177,28 +190,37 @@ def test_coverage_has_the_preloaded_modules_own_lines(project, mode):
     project.plugins = ["pytest_cov"]
     project.write_file("heavy.py", "VALUE = 1\ndef one():\n    return VALUE\n")
     project.write(test_cov="import heavy\ndef test_one(): heavy.one()")
-    project.record(mode, *ISOLATED, "--cov=heavy", "--cov-fail-under=100", "-Werror::pytest.PytestWarning")
+    project.record(
+        mode, *ISOLATED, "--cov=heavy", "--cov-fail-under=100", "-Werror::pytest.PytestWarning"
+    )
     assert warnings_of(project) == []
 
 
-IN_TEMPLATE = "'pytest_ciresults.template.serving' in sys.modules"
-STAND_IN_DEVICE = "sys.modules['pytest_ciresults.template.loading'].DEVICE_FILES = ('/dev/zero',)"
+IN_TEMPLATE = "'pytest_ciresults.forkserver.serving' in sys.modules"
+STAND_IN_DEVICE = "sys.modules['pytest_ciresults.forkserver.loading'].DEVICE_FILES = ('/dev/zero',)"
 
 
 @pytest.mark.parametrize(
     ("trouble", "words"),
     [
         (f"{STAND_IN_DEVICE}; HELD = open('/dev/zero')", "importing heavy has opened /dev/zero"),
-        ("import threading; threading.Thread(target=time.sleep, args=[99]).start()", "heavy has started a thread"),
+        (
+            "import threading; threading.Thread(target=time.sleep, args=[99]).start()",
+            "heavy has started a thread",
+        ),
         ("die()", "the template died of SIGKILL while importing heavy"),
-        ("import absent", "importing heavy failed with ModuleNotFoundError: No module named 'absent'"),
+        (
+            "import absent",
+            "importing heavy failed with ModuleNotFoundError: No module named 'absent'",
+        ),
         ("hang_in_native_code()", "importing heavy takes over 3 s"),
         ("os.environ.get('PYTEST_XDIST_WORKER')", "importing heavy reads PYTEST_XDIST_WORKER"),
     ],
 )
 def test_an_unfit_template_is_named_once_and_costs_no_case(project, trouble, words):
     project.write(
-        conftest="from pytest_ciresults.controller import templates; templates.PATIENCE = 3.0" * ("hang" in trouble),
+        conftest="from pytest_ciresults.controller import templates; templates.PATIENCE = 3.0"
+        * ("hang" in trouble),
         heavy=f"STATE = []\nif {IN_TEMPLATE}: {trouble}",
         test_three=THREE,
     )
@@ -216,7 +238,9 @@ def test_a_template_that_is_killed_under_a_case_costs_no_case(project):
     )
     project.record(*ISOLATED)
     assert Counter(project.results().values()) == {"pass": 4}
-    assert warnings_of(project) == ["--ci-preload: the template died of SIGKILL; processes are spawned instead"]
+    assert warnings_of(project) == [
+        "--ci-preload: the template died of SIGKILL; processes are spawned instead"
+    ]
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
@@ -238,7 +262,11 @@ def test_another_host_has_a_template_of_its_own(project, request):
     project.env = {"PYTHONPATH": str(project.path)}
     proxy = ("--px", f"id=far//{start_server(project, 'far')}", "--tx", "popen//via=far")
     project.record(*proxy, "--ci-devices=0", "--ci-platform=cpu", *ISOLATED)
-    assert (len(project.notes("imported")), len(project.notes("ran")), warnings_of(project)) == (1, 3, [])
+    assert (len(project.notes("imported")), len(project.notes("ran")), warnings_of(project)) == (
+        1,
+        3,
+        [],
+    )
 
 
 def test_a_name_that_is_no_module_is_a_usage_error(project):

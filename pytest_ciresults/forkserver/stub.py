@@ -14,7 +14,9 @@ import sys
 
 def is_own_user(connection: socket.socket) -> bool:
     """The template's address is in no folder that a test could empty, so no folder's permissions guard it either."""
-    credentials = memoryview(connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)).cast("I")
+    credentials = memoryview(connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)).cast(
+        "I"
+    )
     return credentials[1] == os.geteuid()
 
 
@@ -44,7 +46,10 @@ def main(address: str, *python_arguments: str) -> None:
         if not (pid := _ask_for_fork(connection, address, python_arguments[-1])):
             os.execv(sys.executable, [sys.executable, *python_arguments])
         os.closerange(0, 3)
-        for number in (signal.SIGINT, signal.SIGTERM):  # they are meant for pytest, which ends its workers in order
+        for number in (
+            signal.SIGINT,
+            signal.SIGTERM,
+        ):  # they are meant for pytest, which ends its workers in order
             signal.signal(number, signal.SIG_IGN)
         status = _status_of(pid, connection)
     if status < 0:

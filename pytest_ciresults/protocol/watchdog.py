@@ -1,4 +1,4 @@
-"""What a process and its guardian say to each other. Each message is a line of JSON in a pipe."""
+"""What a process and its watchdog say to each other. Each message is a line of JSON in a pipe."""
 
 from __future__ import annotations
 
@@ -14,7 +14,9 @@ PROBE = signal.SIGURG
 # Under --ci-logs, pytest's report has this much of each end of a phase's output.
 REPORT_BYTES = 2**19
 
-Activity = Literal["starting", "in a case", "between cases", "waiting", "finishing", "finished", "broken"]
+Activity = Literal[
+    "starting", "in a case", "between cases", "waiting", "finishing", "finished", "broken"
+]
 
 
 class Enter(NamedTuple):
@@ -61,22 +63,22 @@ class KeepLog(NamedTuple):
     epilogue: str
 
 
-ToGuardian = Union[Enter, Alive, Stopping, Reporting, Exiting, Drain, KeepLog]
-_KINDS = {kind.__name__: kind for kind in get_args(ToGuardian)}
+ToWatchdog = Union[Enter, Alive, Stopping, Reporting, Exiting, Drain, KeepLog]
+_KINDS = {kind.__name__: kind for kind in get_args(ToWatchdog)}
 
 
-def encode(message: ToGuardian) -> bytes:
+def encode(message: ToWatchdog) -> bytes:
     return json.dumps([type(message).__name__, *message]).encode() + b"\n"
 
 
-def decode(line: bytes) -> ToGuardian:
+def decode(line: bytes) -> ToWatchdog:
     name, *fields = json.loads(line)
-    message: ToGuardian = _KINDS[name](*fields)
+    message: ToWatchdog = _KINDS[name](*fields)
     return message
 
 
 class Findings(NamedTuple):
-    """What a worker's guardian saw of its end. The controller reads it from the worker's scratch files."""
+    """What a worker's watchdog saw of its end. The controller reads it from the worker's scratch files."""
 
     state: Activity = "starting"
     overdue: float = 0.0
@@ -90,4 +92,4 @@ class Findings(NamedTuple):
 class Guard(Protocol):
     """The guarded process's end."""
 
-    def tell(self, message: ToGuardian) -> None: ...
+    def tell(self, message: ToWatchdog) -> None: ...

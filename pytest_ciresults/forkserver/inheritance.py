@@ -58,7 +58,9 @@ def _reseed_unless_seeded() -> None:
         if generator._seed_seq is not None:  # numpy.random.seed clears it
             numpy_random.seed()
     torch = sys.modules.get("torch")
-    if torch and torch.initial_seed() >= 2**32:  # the default is 64 random bits, and people choose small seeds
+    if (
+        torch and torch.initial_seed() >= 2**32
+    ):  # the default is 64 random bits, and people choose small seeds
         torch.default_generator.seed()
 
 
@@ -72,7 +74,11 @@ def exit_quickly(status: int) -> None:
         atexit._run_exitfuncs()
         gc.collect()
         # The frozen objects of the template are not listed.
-        for file in (sys.stdout, sys.stderr, *(each for each in gc.get_objects() if issubclass(type(each), io.IOBase))):
+        for file in (
+            sys.stdout,
+            sys.stderr,
+            *(each for each in gc.get_objects() if issubclass(type(each), io.IOBase)),
+        ):
             with suppress(Exception):
                 file.flush()
         ctypes.CDLL(None).fflush(None)

@@ -23,7 +23,13 @@ def duration(seconds: float) -> str:
         return f"{seconds:.1f}s"
     minutes, rest = divmod(round(seconds), 60)
     hours, minutes = divmod(minutes, 60)
-    return f"{hours}h {minutes}m {rest}s" if hours else f"{minutes}m {rest}s" if minutes else f"{rest}s"
+    return (
+        f"{hours}h {minutes}m {rest}s"
+        if hours
+        else f"{minutes}m {rest}s"
+        if minutes
+        else f"{rest}s"
+    )
 
 
 def size(count: int) -> str:
@@ -35,4 +41,7 @@ def size(count: int) -> str:
 
 
 def tally(counts: Mapping[Result, int]) -> str:
-    return ", ".join(f"{count} {_WORDS[result]}" for result, count in counts.items() if count) or "no cases"
+    return (
+        ", ".join(f"{count} {_WORDS[result]}" for result, count in counts.items() if count)
+        or "no cases"
+    )

@@ -1,4 +1,4 @@
-"""A guardian's way of listening to its ward."""
+"""A watchdog's way of listening to its ward."""
 
 from __future__ import annotations
 
@@ -8,13 +8,13 @@ import time
 from collections.abc import Iterator
 from enum import Enum, auto
 
-from ..protocol.guardian import ToGuardian, decode
+from ..protocol.watchdog import ToWatchdog, decode
 
 _HANG_UP = select.POLLHUP | getattr(select, "POLLRDHUP", 0)
 
 
 class Sign(Enum):
-    """What a guardian notices without being told."""
+    """What a watchdog notices without being told."""
 
     DIED = auto()
     SILENT = auto()
@@ -55,7 +55,7 @@ class Watch:
     def due_at(self, moment: float | None) -> None:
         self._due = moment
 
-    def __iter__(self) -> Iterator[ToGuardian | Sign]:
+    def __iter__(self) -> Iterator[ToWatchdog | Sign]:
         unread = b""
         while True:
             # The time is read before the pipe, so a message that was sent in time always counts.

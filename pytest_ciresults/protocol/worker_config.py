@@ -10,8 +10,8 @@ if TYPE_CHECKING:
     from ..devices.launchers import Rank
     from ..devices.survey import Survey
     from ..planning.estimates import Timings
-    from .guardian import Guard
     from .messages import Link
+    from .watchdog import Guard
 
 
 class Address(NamedTuple):
@@ -39,7 +39,7 @@ class Address(NamedTuple):
     """False if other cases may run on its device meanwhile."""
 
 
-class Briefing(NamedTuple):
+class WorkerConfig(NamedTuple):
     settings: Mapping[str, Any]
     """From ``Settings.portable``."""
     host: Survey | None = None
@@ -92,7 +92,7 @@ class Briefing(NamedTuple):
 class Connection(NamedTuple):
     """What a process needs in order to run cases. A main process without workers gets one too."""
 
-    briefing: Briefing
+    briefing: WorkerConfig
     link: Link
     environment: Mapping[str, str] | None = None
     """What the process started with. None for what it has when collection begins."""

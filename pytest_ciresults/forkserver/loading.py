@@ -14,17 +14,28 @@ from pathlib import Path
 from typing import Any, Callable
 
 from ..compat.pytest import import_plugins
-from ..protocol.template import Loading, Order
+from ..protocol.forkserver import Loading, Order
 from ..util.errors import CiResultsError
 from .exit_handlers import ExitHandlers
 
 DEVICE_FILES = ("/dev/nvidia", "/dev/kfd", "/dev/dri/", "/dev/davinci", "/dev/dxg")
 
 _SURVIVES_A_FORK = "jemalloc_bg_thd"  # pyarrow's allocator starts it again in the child
-_WORKER_MODULES = ("cases", "clocks", "import_timer", "loop", "order", "process", "selection", "session_end")
+_WORKER_MODULES = (
+    "cases",
+    "clocks",
+    "import_timer",
+    "loop",
+    "order",
+    "process",
+    "selection",
+    "session_end",
+)
 
 
-def load(order: Order, tell: Callable[[Loading], None], handlers: ExitHandlers) -> dict[str, tuple[str | None, str]]:
+def load(
+    order: Order, tell: Callable[[Loading], None], handlers: ExitHandlers
+) -> dict[str, tuple[str | None, str]]:
     """Returns the variables that the imports have read, for ``Ready``. Raises CiResultsError."""
     read: dict[str, tuple[str | None, str]] = {}
     at_first = dict(os.environ)
@@ -97,12 +108,17 @@ def _lost_thread() -> str | None:
 def _other_threads() -> bool:
     for task in Path("/proc/self/task").iterdir():
         with suppress(OSError):
-            if task.name != str(os.getpid()) and (task / "comm").read_text().strip() != _SURVIVES_A_FORK:
+            if (
+                task.name != str(os.getpid())
+                and (task / "comm").read_text().strip() != _SURVIVES_A_FORK
+            ):
                 return True
     return False
 
 
 def fork() -> int:
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore", DeprecationWarning)  # about threads, which we look at ourselves
+        warnings.simplefilter(
+            "ignore", DeprecationWarning
+        )  # about threads, which we look at ourselves
         return os.fork()

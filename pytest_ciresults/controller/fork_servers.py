@@ -13,15 +13,17 @@ import pytest
 from ..compat.execnet import Spec
 from ..compat.pytest import warn
 from ..config.settings import settings_of
-from ..protocol.template import Loading, Order, Ready, Status, Unfit
-from ..template import keeper
+from ..forkserver import keeper
+from ..protocol.forkserver import Loading, Order, Ready, Status, Unfit
 from ..util.clock import now
 from ..util.environment import Variables
 from ..util.text import one_line
 from .hosts import HostLink
 from .pinning import pins_by_hook
 
-PATIENCE = 30.0  # seconds that workers wait for a template. They are then spawned until it is ready.
+PATIENCE = (
+    30.0  # seconds that workers wait for a template. They are then spawned until it is ready.
+)
 SPARE_TEMPLATES = 8  # on each host, beside one for each device
 
 # These look at the visibility variable only when a device is first used, so one template serves all devices.
@@ -57,7 +59,12 @@ class Templates:
         self._may_share &= not pins_by_hook(config)
 
     def python_for(
-        self, host: HostLink, spec: Spec, pinning: Variables, others: Variables, then: Callable[[str | None], None]
+        self,
+        host: HostLink,
+        spec: Spec,
+        pinning: Variables,
+        others: Variables,
+        then: Callable[[str | None], None],
     ) -> None:
         """Calls ``then``, now or from a later ``check``, with what execnet must run, or with None to spawn.
 
@@ -74,7 +81,9 @@ class Templates:
                 return
             if name:
                 reader = template.status.read[name][1]
-                self._say(f"importing {reader} reads {name}, so each process with another value of it is spawned")
+                self._say(
+                    f"importing {reader} reads {name}, so each process with another value of it is spawned"
+                )
             then(None if name else template.status.command)
         elif now() < template.started_at + PATIENCE:
             template.waiting.append(lambda: self.python_for(host, spec, pinning, others, then))
@@ -97,7 +106,9 @@ class Templates:
         return template
 
     def _new(self, host: HostLink, spec: Spec, variables: Variables) -> _Template | None:
-        own = [key for key, each in self._templates.items() if each.host is host and not each.waiting]
+        own = [
+            key for key, each in self._templates.items() if each.host is host and not each.waiting
+        ]
         if len(own) >= len(host.facts.pool.ids) + SPARE_TEMPLATES:
             self._let_go.append(self._templates.pop(own[0]))  # its forks may still be running
             host.run(keeper.let_go, self._let_go[-1].number)
@@ -147,7 +158,11 @@ class Templates:
         self.check()
 
     def stop_all(self) -> None:
-        templates, self._templates, self._let_go = [*self._templates.values(), *self._let_go], {}, []
+        templates, self._templates, self._let_go = (
+            [*self._templates.values(), *self._let_go],
+            {},
+            [],
+        )
         for template in templates:
             template.host.run(keeper.stop, template.number)
 
@@ -156,5 +171,14 @@ def _first_misread(template: Ready, variables: Variables) -> str | None:
     """A variable that an import has read, and that has another value in the new process."""
     # Importing readline sets the terminal's size, which then reaches some processes and not others.
     harmless = ("LINES", "COLUMNS")
-    differing = (name for name, (value, _) in template.read.items() if variables.get(name, value) != value)
-    return next((name for name in differing if not (name.startswith("PYTEST_CIRESULTS_") or name in harmless)), None)
+    differing = (
+        name for name, (value, _) in template.read.items() if variables.get(name, value) != value
+    )
+    return next(
+        (
+            name
+            for name in differing
+            if not (name.startswith("PYTEST_CIRESULTS_") or name in harmless)
+        ),
+        None,
+    )

@@ -1,6 +1,6 @@
-"""The guardian of a worker: kills it when it is overdue or its controller is gone, and tells how it ended.
+"""The watchdog of a worker: kills it when it is overdue or its controller is gone, and tells how it ended.
 
-The guardian holds the worker's line to the controller open until it is done. So when the controller sees
+The watchdog holds the worker's line to the controller open until it is done. So when the controller sees
 a worker go, the findings are written and nothing of the worker is left on the device.
 """
 
@@ -13,7 +13,7 @@ import signal
 import time
 from contextlib import suppress
 
-from ..protocol.guardian import PROBE, Alive, Enter, Findings
+from ..protocol.watchdog import PROBE, Alive, Enter, Findings
 from .watching import Sign, Watch
 
 TIME_TO_EXIT = 10.0  # what xdist gives a worker that has finished
@@ -78,7 +78,9 @@ def main(
 
         kill_family(pid, token, alive=alive)
     tails = tails or _tails(outputs)
-    found = Findings(clock.state, overdue, alive and silent, _tail(stack, 100 * OUTPUT_BYTES), tails)
+    found = Findings(
+        clock.state, overdue, alive and silent, _tail(stack, 100 * OUTPUT_BYTES), tails
+    )
     os.write(findings, json.dumps(found).encode())
 
 

@@ -54,7 +54,8 @@ class Suspicion:
         return {
             device
             for device, streak in self._streaks.items()
-            if len(streak) >= WAITS_AFTER and not all(each.passed_elsewhere for each in streak.values())
+            if len(streak) >= WAITS_AFTER
+            and not all(each.passed_elsewhere for each in streak.values())
         }
 
     def guilty(self) -> dict[Device, list[int]]:

@@ -1,4 +1,4 @@
-"""The guardian of pytest's main process: makes Ctrl-C, SIGTERM and the deadline work where Python cannot.
+"""The watchdog of pytest's main process: makes Ctrl-C, SIGTERM and the deadline work where Python cannot.
 
 It stays until the process is gone, so it also notices a crash while Python exits.
 """
@@ -11,7 +11,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from ..protocol.guardian import PROBE, Alive, Exiting, Reporting, Stopping
+from ..protocol.watchdog import PROBE, Alive, Exiting, Reporting, Stopping
 from ..util.text import counted
 from .watching import Sign, Watch
 
@@ -56,21 +56,27 @@ def main(
             break
         if isinstance(event, Alive):
             probed_at = None
-            watch.due_at(time.monotonic() + 0.5 if stopping else deadline)  # a teardown may hang next
+            watch.due_at(
+                time.monotonic() + 0.5 if stopping else deadline
+            )  # a teardown may hang next
         elif isinstance(event, Reporting):
             patience = TIME_TO_ANSWER_WHILE_REPORTING
             if probed_at:
                 await_answer()
         elif event is Sign.DUE and (probed_at or time.monotonic() > last_moment):
             is_late = deadline is not None and time.monotonic() >= deadline
-            return _end_stuck_run(pid, token, run_id, csv_path, appending, stderr if is_late else None)
+            return _end_stuck_run(
+                pid, token, run_id, csv_path, appending, stderr if is_late else None
+            )
         else:
             if deadline is not None and time.monotonic() >= deadline:  # the probe tells the ward
                 stopping, last_moment = True, min(last_moment, deadline + TIME_AFTER_SIGTERM)
             if isinstance(event, Stopping):
                 stopping = True
                 if event.terminated:  # the ward's handler may have run long after the signal came
-                    last_moment = min(last_moment, (probed_at or time.monotonic()) + TIME_AFTER_SIGTERM)
+                    last_moment = min(
+                        last_moment, (probed_at or time.monotonic()) + TIME_AFTER_SIGTERM
+                    )
             if not probed_at:
                 probed_at = time.monotonic()
                 os.kill(pid, PROBE)
@@ -93,7 +99,7 @@ def main(
 
 
 def _own_signals() -> int:
-    """A terminal's Ctrl-C reaches the guardian too, even if a test has replaced the ward's handler."""
+    """A terminal's Ctrl-C reaches the watchdog too, even if a test has replaced the ward's handler."""
     reader, writer = os.pipe()
     os.set_blocking(writer, False)
     signal.set_wakeup_fd(writer)
@@ -109,16 +115,26 @@ def _tell_of_crash(dump: bytes, exiting: Exiting, stderr: int) -> bool:
             for path, lines in additions.items():
                 with (
                     suppress(OSError),
-                    open(os.open(path, os.O_WRONLY | os.O_APPEND), "w", encoding="utf-8") as journal,
+                    open(
+                        os.open(path, os.O_WRONLY | os.O_APPEND), "w", encoding="utf-8"
+                    ) as journal,
                 ):
                     journal.write(lines)
-            os.write(stderr, b"ciresults: warning: pytest crashed while Python was exiting, after its last case\n")
+            os.write(
+                stderr,
+                b"ciresults: warning: pytest crashed while Python was exiting, after its last case\n",
+            )
             return True
     return False
 
 
 def _end_stuck_run(
-    pid: int, token: str, run_id: str, csv_path: str | None, appending: bool, tell_of_deadline: int | None
+    pid: int,
+    token: str,
+    run_id: str,
+    csv_path: str | None,
+    appending: bool,
+    tell_of_deadline: int | None,
 ) -> None:
     from .family import kill_family
 

@@ -21,7 +21,7 @@ from .journal.lines import JournalLines, journal_path
 from .records import Case, Host, Run, Shard, Start
 
 
-class LiveFiles:
+class ResultWriter:
     """The files of a run that has them to itself. Once they are open, a failed write is kept in ``error``.
 
     An earlier run's rows stay until this run has a case of its own. Until then this run is added to the
@@ -65,7 +65,9 @@ class LiveFiles:
 
     def _refuse_to_destroy(self) -> None:
         """``--ci-csv test_ops.py``, with the option's own path forgotten, must not cost the test file."""
-        if self.journal_path.exists() or not (self.csv_path.exists() and self.csv_path.stat().st_size):
+        if self.journal_path.exists() or not (
+            self.csv_path.exists() and self.csv_path.stat().st_size
+        ):
             return
         from .csv.grid import is_result_file
 
@@ -148,7 +150,9 @@ class LiveFiles:
         self._append(self._journal, self.lines.end(case))
         if self._csv:
             with self._keeping_errors():
-                run_row.replace_run_row(self._csv, self.run_id, row + self._run_row(len(self._rows)))
+                run_row.replace_run_row(
+                    self._csv, self.run_id, row + self._run_row(len(self._rows))
+                )
 
     def put_in_order(self) -> None:
         if not self._csv:
@@ -175,12 +179,16 @@ class LiveFiles:
         else:
             run_row.add_to_earlier_rows(self.csv_path, self._run, run_row.row_of_run_without_cases)
 
-    def lines_after_exit(self, status: int, line_of: Callable[[JournalLines], str]) -> dict[str, str]:
+    def lines_after_exit(
+        self, status: int, line_of: Callable[[JournalLines], str]
+    ) -> dict[str, str]:
         """What another process must add to which file, if this run ends with ``status`` after all."""
         additions = {str(self.journal_path): line_of(self.lines)}
         if self._run.exit_status == 0:
             crashed = replace(self._run, id=self.run_id, exit_status=status)
-            additions[str(self.csv_path)] = run_row.run_row(crashed, len(self._rows), self._has_failing_row)
+            additions[str(self.csv_path)] = run_row.run_row(
+                crashed, len(self._rows), self._has_failing_row
+            )
         return additions
 
     def close(self) -> None:
@@ -237,7 +245,10 @@ class Claim:
         try:
             fcntl.lockf(self._fd, kind | fcntl.LOCK_NB)
         except OSError as error:
-            return error.errno not in (errno.EACCES, errno.EAGAIN)  # a file system without locks is no reason to stop
+            return error.errno not in (
+                errno.EACCES,
+                errno.EAGAIN,
+            )  # a file system without locks is no reason to stop
         return True
 
     def share(self) -> None:

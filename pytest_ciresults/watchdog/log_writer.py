@@ -11,7 +11,7 @@ import mmap
 import os
 from contextlib import suppress
 
-from ..protocol.guardian import REPORT_BYTES, Drain, KeepLog
+from ..protocol.watchdog import REPORT_BYTES, Drain, KeepLog
 from ..util.secrets import Masker
 from ..util.text import storable
 from .watching import Sign, Watch
@@ -68,7 +68,9 @@ class Stream:
         return os.fstat(self._fd).st_size
 
     def copy_to(self, log: Log, size: int, to_the_end: bool) -> None:
-        self._offset *= self._offset <= size  # a case has opened /dev/stdout anew, which empties the file
+        self._offset *= (
+            self._offset <= size
+        )  # a case has opened /dev/stdout anew, which empties the file
         while self._offset < size:
             has_jumped = size - self._offset > TAIL + CHUNK and log.size >= HEAD
             if has_jumped:
@@ -86,7 +88,10 @@ class Stream:
         """The temp folder may be in memory. pytest's report takes only the two ends."""
         length = (self._offset - 2 * REPORT_BYTES) // CHUNK * CHUNK
         if length > 0 and hasattr(mmap, "MADV_REMOVE"):
-            with suppress(OSError, ValueError), mmap.mmap(self._fd, length, offset=REPORT_BYTES) as middle:
+            with (
+                suppress(OSError, ValueError),
+                mmap.mmap(self._fd, length, offset=REPORT_BYTES) as middle,
+            ):
                 middle.madvise(mmap.MADV_REMOVE)
 
     def empty(self) -> None:
@@ -110,7 +115,9 @@ class Desk:
         path, nodeid, *_ = (os.pread(self._board, 2**14, 0) + b"\0").split(b"\0")
         if (name := path.decode(errors="surrogatepass")) != self._path:
             passed, self._path = self._log, name
-            self._log = Log(name, f"# {storable(nodeid.decode(errors='replace'))}\n") if name else None
+            self._log = (
+                Log(name, f"# {storable(nodeid.decode(errors='replace'))}\n") if name else None
+            )
             if passed:
                 passed.close(keep=False)
         if self._log:
