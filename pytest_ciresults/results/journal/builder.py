@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from typing import Any
+from typing import cast
 
 from ..records import (
     Attempt,
@@ -22,11 +22,16 @@ from ..records import (
     Stay,
     make_attempt,
 )
+from . import events
 from .decoding import Line
+
+_Properties = tuple[tuple[str, str], ...]
 
 
 @dataclass
 class _OpenRun:
+    """A run of which more lines may come. ``starts`` has its cases that have not ended."""
+
     run: Run
     starts: dict[int, Start] = field(default_factory=dict)
     cases: dict[int, Case] = field(default_factory=dict)
@@ -34,46 +39,52 @@ class _OpenRun:
 
 
 class RunBuilder:
-    """Unknown events and keys are ignored, so both can be added."""
+    """Takes the lines of a journal in order, and gives the runs that they tell of.
+
+    The lines of several runs may interleave, so each run is kept open under its id. A ``start``
+    line opens a case, a ``retry`` line adds its attempts so far, and an ``end`` line closes it.
+    The other events change the run's own record. Unknown events are ignored, so that a later
+    release can add some.
+    """
 
     def __init__(self) -> None:
         self._runs: dict[str, _OpenRun] = {}
 
     def add(self, line: Line) -> Start | Case | None:
-        """Returns the record of the case that the line tells of. Raises KeyError if its run or case never began."""
-        event = line.event
-        if event == "run":
+        """Returns the record of the case that the line starts or ends.
+
+        Raises KeyError if its run or its case never began.
+        """
+        if type(line) is events.RunLine:
             self._runs[line.run] = _OpenRun(_run_from(line))
             return None
         state = self._runs[line.run]
-        if event == "start":
+        if type(line) is events.StartLine:
             # A case that is retried in another process starts again, perhaps on another device.
-            start = state.starts[line.case] = _start_from(line, state.starts.get(line.case))
+            start = _start_from(line, state.starts.get(line.case))
+            state.starts[line.case] = start
             return start
-        if event == "end":
-            case = state.cases.get(line.case)
-            if case is None:  # an interrupt between two writes repeats the line
+        if type(line) is events.EndLine:
+            if line.case not in state.cases:  # an interrupt between two writes repeats the line
                 start = state.starts.pop(line.case)
-                case = state.cases[start.sequence] = _case_from(line, start, state.run)
-            return case
-        if event == "retry":
+                state.cases[start.sequence] = _case_from(line, start, state.run)
+            return state.cases[line.case]
+        if type(line) is events.RetryLine:
             earlier = tuple(map(_attempt_from, line.attempts))
-            state.starts[line.case] = state.starts[line.case]._replace(
-                earlier=earlier, since=None, logs=()
-            )
-        elif event == "warning":
-            state.warnings.append(
-                RunWarning(line.category, line.message, line.file, line.line, line.nodeid)
-            )
+            start = state.starts[line.case]
+            state.starts[line.case] = start._replace(earlier=earlier, since=None, logs=())
+        elif type(line) is events.WarningLine:
+            warning = RunWarning(line.category, line.message, line.file, line.line, line.nodeid)
+            state.warnings.append(warning)
         else:
-            state.run = replace(state.run, **_news_of_run(line, state.run))
+            state.run = _updated(state.run, line)
         return None
 
     def runs(self) -> list[Run]:
         return [
             replace(
                 state.run,
-                cases=tuple(map(state.cases.__getitem__, sorted(state.cases))),
+                cases=tuple(state.cases[sequence] for sequence in sorted(state.cases)),
                 running=tuple(state.starts.values()),
                 warnings=tuple(state.warnings),
             )
@@ -81,71 +92,120 @@ class RunBuilder:
         ]
 
 
-def _run_from(line: Line) -> Run:
+def _run_from(line: events.RunLine) -> Run:
     return Run(
-        line.run, line.time, line.utc_offset, line.timezone, line.label, line.rootdir, line.versions, line.ci,
-        process=line.process and Process(line.process.machine, line.process.pid),
-        command=line.command or Run.command, resumes=line.resumes,
-    )  # fmt: skip
+        id=line.run,
+        start=line.time,
+        utc_offset=line.utc_offset,
+        timezone=line.timezone,
+        label=line.label,
+        rootdir=line.rootdir,
+        versions=line.versions,
+        ci=line.ci,
+        process=Process(line.process.machine, line.process.pid) if line.process else None,
+        command=line.command or Run.command,
+        resumes=line.resumes,
+    )
 
 
-def _news_of_run(line: Line, run: Run) -> dict[str, Any]:
-    if line.event == "pulse":
-        return {"pulse": Pulse(line.time, line.seconds_left)}
-    if line.event == "code":
-        return {"code": Code(line.commit, line.changes)}
-    if line.event == "inputs":
-        return {"inputs": Inputs(line.options, line.selection, line.packages, line.variables)}
-    if line.event == "host":
-        sharing = (line.memory, line.share, line.cpu_workers)
-        return {
-            "hosts": (
-                *run.hosts,
-                Host(line.name, line.ip, line.env_type, line.platform, line.devices, *sharing),
-            )
-        }
-    if line.event == "selected":
-        shard = line.shard and Shard(line.shard.part, line.shard.parts, line.shard.digest)
-        return {"selected": line.count, "shard": shard}
-    if line.event == "foreign":
-        return {"foreign_rows": run.foreign_rows + line.rows}
-    if line.event == "finish":
-        return {"end": line.time, "exit_status": line.exit_status, "unreached": line.unreached}
-    return {}
+def _updated(run: Run, line: Line) -> Run:
+    if isinstance(line, events.PulseLine):
+        return replace(run, pulse=Pulse(line.time, line.seconds_left))
+    if isinstance(line, events.CodeLine):
+        return replace(run, code=Code(line.commit, line.changes))
+    if isinstance(line, events.InputsLine):
+        inputs = Inputs(line.options, line.selection, line.packages, line.variables)
+        return replace(run, inputs=inputs)
+    if isinstance(line, events.HostLine):
+        return replace(run, hosts=(*run.hosts, _host_from(line)))
+    if isinstance(line, events.SelectedLine):
+        shard = Shard(line.shard.part, line.shard.parts, line.shard.digest) if line.shard else None
+        return replace(run, selected=line.count, shard=shard)
+    if isinstance(line, events.ForeignLine):
+        return replace(run, foreign_rows=run.foreign_rows + line.rows)
+    if isinstance(line, events.FinishLine):
+        return replace(run, end=line.time, exit_status=line.exit_status, unreached=line.unreached)
+    return run
 
 
-# These return the first copy of what many cases have alike. Their own would double the memory of a large run.
-_shared_place = lru_cache(maxsize=4096)(lambda *values: values)
-_shared_time = lru_cache(maxsize=2**16)(float)
+def _host_from(line: events.HostLine) -> Host:
+    return Host(
+        name=line.name,
+        ip=line.ip,
+        env_type=line.env_type,
+        platform=line.platform,
+        devices=line.devices,
+        memory=line.memory,
+        share=line.share,
+        cpu_workers=line.cpu_workers,
+    )
 
 
-def _start_from(line: Line, before: Start | None) -> Start:
-    file, level, ip, env_type, devices, worker = _shared_place(
+# The rest runs for every case, so it passes arguments by position, which is faster.
+
+# Many cases have equal values. These caches give them all one copy, which halves a run's memory.
+_shared_values = lru_cache(maxsize=4096)(lambda *values: values)
+_shared_seconds = lru_cache(maxsize=2**16)(float)
+
+
+def _start_from(line: events.StartLine, before: Start | None) -> Start:
+    file, level, ip, env_type, devices, worker = _shared_values(
         line.file, line.level, line.ip, line.env_type, line.devices, line.worker
     )
+    time = before.time if before else line.time
+    earlier = before.earlier if before else ()
     return Start(
-        line.case, before.time if before else line.time, line.nodeid, file, line.line, level, ip, env_type, devices,
-        worker, line.quarantined, line.declared_memory, line.usual, line.logs, before.earlier if before else (),
-        line.since, line.lists_first_device,
-    )  # fmt: skip
-
-
-def _case_from(line: Line, start: Start, run: Run) -> Case:
-    fixtures = line.fixtures and tuple(
-        FixtureUse(each.key, each.phase, each.seconds) for each in line.fixtures
+        line.case,
+        time,
+        line.nodeid,
+        file,
+        line.line,
+        level,
+        ip,
+        env_type,
+        devices,
+        worker,
+        line.quarantined,
+        line.declared_memory,
+        line.usual,
+        line.logs,
+        earlier,
+        line.since,
+        line.lists_first_device,
     )
+
+
+def _case_from(line: events.EndLine, start: Start, run: Run) -> Case:
+    fixtures: tuple[FixtureUse, ...] = ()
+    if line.fixtures:
+        fixtures = tuple(FixtureUse(use.key, use.phase, use.seconds) for use in line.fixtures)
     return start.ended(
-        line.time, tuple(map(_attempt_from, line.attempts)), _shared_time(line.seconds), run.utc_offset,
-        line.failure_line, line.module_fixture_seconds, line.session_fixture_seconds, fixtures, line.peak_memory,
-        line.properties,
-    )  # fmt: skip
-
-
-def _attempt_from(fields: Line) -> Attempt:
-    stay = fields.stay and Stay(
-        fields.stay.ip, fields.stay.devices, fields.stay.start, fields.stay.end
+        line.time,
+        tuple(map(_attempt_from, line.attempts)),
+        _shared_seconds(line.seconds),
+        run.utc_offset,
+        line.failure_line,
+        line.module_fixture_seconds,
+        line.session_fixture_seconds,
+        fixtures,
+        line.peak_memory,
+        cast(_Properties, line.properties),  # the decoder has checked that they are pairs
     )
+
+
+def _attempt_from(entry: events.AttemptEntry) -> Attempt:
+    stay = None
+    if entry.stay:
+        stay = Stay(entry.stay.ip, entry.stay.devices, entry.stay.start, entry.stay.end)
     return make_attempt(
-        fields.result, _shared_time(fields.setup), _shared_time(fields.call), _shared_time(fields.teardown),
-        fields.message, stay, fields.logs, fields.crowded_out, fields.shared_teardowns, fields.place,
-    )  # fmt: skip
+        entry.result,
+        _shared_seconds(entry.setup),
+        _shared_seconds(entry.call),
+        _shared_seconds(entry.teardown),
+        entry.message,
+        stay,
+        entry.logs,
+        entry.crowded_out,
+        entry.shared_teardowns,
+        entry.place,
+    )

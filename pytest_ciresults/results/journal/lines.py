@@ -1,16 +1,16 @@
-"""Writing the journal's lines: one JSON object each, as ``schemas/journal.schema.json`` defines them."""
+"""Writing the journal: from the records of a run to lines of JSON, as ``events`` defines them."""
 
 from __future__ import annotations
 
 import json
 from dataclasses import asdict
-from functools import lru_cache
-from json.encoder import encode_basestring_ascii as _string
 from pathlib import Path
 
-from ..records import Attempt, Case, Code, Host, Inputs, Pulse, Run, RunWarning, Shard, Start
+import msgspec
 
-VERSION = 1
+from ..records import Attempt, Case, Code, Host, Inputs, Pulse, Run, RunWarning, Shard, Start
+from . import events
+
 SUFFIX = ".journal.jsonl"
 
 
@@ -21,158 +21,177 @@ def journal_path(csv_path: Path) -> Path:
 
 def csv_path_of(journal: Path) -> Path:
     stem = journal.name.removesuffix(SUFFIX)
-    beside = [journal.with_name(stem + suffix) for suffix in (".csv", ".CSV", "") if stem + suffix]
-    return next((path for path in beside if path.is_file()), beside[0])
+    names = [name for name in (f"{stem}.csv", f"{stem}.CSV", stem) if name]
+    candidates = [journal.with_name(name) for name in names]
+    return next((path for path in candidates if path.is_file()), candidates[0])
 
 
 class JournalLines:
-    """Formats the lines of one run. Each names its run, as runs that append to one file interleave."""
+    """Formats the lines of one run.
+
+    Each line names its run, because the lines of runs that append to one file interleave. The
+    times of a case are rounded to milliseconds, and those of its phases and fixtures to a tenth
+    of that.
+    """
 
     def __init__(self, run_id: str) -> None:
-        self._id = run_id
-        self._run = _string(run_id)
+        self._run_id = run_id
 
     def run(self, run: Run) -> str:
-        return self._line(
-            "run", version=VERSION, time=run.start, utc_offset=run.utc_offset, timezone=run.timezone,
-            label=run.label, rootdir=run.rootdir, versions=dict(run.versions), ci=dict(run.ci),
-            process=run.process and run.process._asdict(), command=run.command, resumes=run.resumes,
-        )  # fmt: skip
+        line = events.RunLine(
+            run=self._run_id,
+            version=events.VERSION,
+            time=run.start,
+            utc_offset=run.utc_offset,
+            timezone=run.timezone,
+            label=run.label,
+            rootdir=run.rootdir,
+            versions=dict(run.versions),
+            ci=dict(run.ci),
+            process=events.ProcessEntry(*run.process) if run.process else None,
+            command=run.command,
+            resumes=run.resumes,
+        )
+        return _encode(line)
 
     def code(self, code: Code) -> str:
-        return self._line("code", **code._asdict())
+        return _encode(events.CodeLine(self._run_id, **code._asdict()))
 
     def inputs(self, inputs: Inputs) -> str:
-        return self._line("inputs", **inputs._asdict())
+        return _encode(events.InputsLine(self._run_id, **inputs._asdict()))
 
     def pulse(self, pulse: Pulse) -> str:
-        return self._line("pulse", **pulse._asdict())
+        return _encode(events.PulseLine(self._run_id, **pulse._asdict()))
+
+    def host(self, host: Host) -> str:
+        return _encode(events.HostLine(self._run_id, **asdict(host)))
+
+    def selected(self, count: int, shard: Shard | None) -> str:
+        entry = events.ShardEntry(**asdict(shard)) if shard else None
+        return _encode(events.SelectedLine(self._run_id, count, entry))
+
+    def warning(self, warning: RunWarning) -> str:
+        return _encode(events.WarningLine(self._run_id, **asdict(warning)))
+
+    def foreign(self, rows: int) -> str:
+        return _encode(events.ForeignLine(self._run_id, rows))
+
+    def finish(self, time: float, exit_status: int, unreached: int) -> str:
+        return _encode(events.FinishLine(self._run_id, time, exit_status, unreached))
+
+    def start(self, start: Start) -> str:
+        line = events.StartLine(
+            run=self._run_id,
+            case=start.sequence,
+            time=round(start.time, 3),
+            nodeid=start.nodeid,
+            line=start.line or None,
+            file=start.file,
+            level=start.level,
+            ip=start.ip,
+            env_type=start.env_type,
+            devices=start.devices,
+            worker=start.worker,
+            quarantined=bool(start.quarantined),
+            logs=start.logs,
+            lists_first_device=bool(start.lists_first_device),
+        )
+        if start.declared_memory is not None:
+            line.declared_memory = start.declared_memory
+        if start.usual is not None:
+            line.usual = round(start.usual, 3)
+        if start.since:
+            line.since = round(start.since, 3)
+        return _encode(line)
 
     def retry(self, start: Start) -> str:
-        attempts = ",".join(map(_attempt, start.earlier))
-        return f'{{"event":"retry","run":{self._run},"case":{start.sequence},"attempts":[{attempts}]}}\n'
+        attempts = tuple(map(_attempt_entry, start.earlier))
+        return _encode(events.RetryLine(self._run_id, start.sequence, attempts))
+
+    def end(self, case: Case) -> str:
+        line = events.EndLine(
+            run=self._run_id,
+            case=case.sequence,
+            time=round(case.end, 3),
+            result=case.result,
+            seconds=round(case.seconds, 3),
+            attempts=tuple(map(_attempt_entry, case.attempts)),
+            failure_line=case.failure_line or None,
+            properties=case.properties,
+        )
+        if case.module_fixture_seconds:
+            line.module_fixture_seconds = round(case.module_fixture_seconds, 3)
+        if case.session_fixture_seconds:
+            line.session_fixture_seconds = round(case.session_fixture_seconds, 3)
+        if case.peak_memory is not None:
+            line.peak_memory = case.peak_memory
+        if case.fixtures:
+            line.fixtures = tuple(
+                events.FixtureEntry(key, phase, round(seconds, 4))
+                for key, phase, seconds in case.fixtures
+            )
+        return _encode(line)
 
     def so_far(self, start: Start) -> str:
         """The lines of a case that has not ended."""
         if not start.earlier:
             return self.start(start)
-        return (
-            self.start(start._replace(since=None))
-            + self.retry(start)
-            + self.start(start) * bool(start.since)
-        )
+        lines = self.start(start._replace(since=None)) + self.retry(start)
+        if start.since:
+            lines += self.start(start)
+        return lines
 
-    def host(self, host: Host) -> str:
-        return self._line("host", **asdict(host))
-
-    def selected(self, count: int, shard: Shard | None) -> str:
-        return self._line("selected", count=count, shard=shard and asdict(shard))
-
-    def warning(self, warning: RunWarning) -> str:
-        return self._line("warning", **asdict(warning))
-
-    def foreign(self, rows: int) -> str:
-        return self._line("foreign", rows=rows)
-
-    def finish(self, time: float, exit_status: int, unreached: int) -> str:
-        return self._line("finish", time=time, exit_status=exit_status, unreached=unreached)
+    def cases(self, run: Run) -> str:
+        """The lines of its cases, whether they have ended or not, and of their warnings."""
+        lines = [self.start(case.beginning()) + self.end(case) for case in run.cases]
+        lines += map(self.so_far, run.running)
+        lines += map(self.warning, dict.fromkeys(run.warnings))
+        return "".join(lines)
 
     def whole(self, run: Run) -> str:
         """All the lines from which ``RunBuilder`` would make ``run``."""
         lines = [self.run(run), *map(self.host, run.hosts)]
-        lines += [self.code(run.code)] if run.code else []
-        lines += [self.inputs(run.inputs)] if run.inputs else []
-        lines += [self.foreign(run.foreign_rows)] if run.foreign_rows else []
-        lines += [] if run.selected is None else [self.selected(run.selected, run.shard)]
+        if run.code:
+            lines.append(self.code(run.code))
+        if run.inputs:
+            lines.append(self.inputs(run.inputs))
+        if run.foreign_rows:
+            lines.append(self.foreign(run.foreign_rows))
+        if run.selected is not None:
+            lines.append(self.selected(run.selected, run.shard))
         lines.append(self.cases(run))
         if run.end is not None and run.exit_status is not None:
             lines.append(self.finish(run.end, run.exit_status, run.unreached))
         return "".join(lines)
 
-    def cases(self, run: Run) -> str:
-        """The lines of its cases, whether they have ended or not, and of their warnings."""
-        ended = (self.start(case.beginning()) + self.end(case) for case in run.cases)
-        return "".join(
-            [
-                *ended,
-                *map(self.so_far, run.running),
-                *map(self.warning, dict.fromkeys(run.warnings)),
-            ]
-        )
 
-    # The next two run for every case, where json.dumps would double the plugin's cost.
-
-    def start(self, start: Start) -> str:
-        extras = ',"quarantined":true' if start.quarantined else ""
-        if start.declared_memory is not None:
-            extras += f',"declared_memory":{start.declared_memory}'
-        if start.usual is not None:
-            extras += f',"usual":{start.usual:.3f}'
-        if start.logs:
-            extras += _logs(start.logs)
-        if start.lists_first_device:
-            extras += ',"lists_first_device":true'
-        if start.since:
-            extras += f',"since":{start.since:.3f}'
-        return (
-            f'{{"event":"start","run":{self._run},"case":{start.sequence},"time":{start.time:.3f},'
-            f'"nodeid":{_string(start.nodeid)},"line":{start.line or "null"},'
-            f"{_place(start.file, start.level, start.ip, start.env_type, start.devices, start.worker)}{extras}}}\n"
-        )
-
-    def end(self, case: Case) -> str:
-        extras = ""
-        if case.failure_line:
-            extras += f',"failure_line":{case.failure_line}'
-        if case.module_fixture_seconds:
-            extras += f',"module_fixture_seconds":{case.module_fixture_seconds:.3f}'
-        if case.session_fixture_seconds:
-            extras += f',"session_fixture_seconds":{case.session_fixture_seconds:.3f}'
-        if case.peak_memory is not None:
-            extras += f',"peak_memory":{case.peak_memory}'
-        if case.properties:
-            extras += f',"properties":{json.dumps(case.properties)}'
-        if case.fixtures:
-            uses = [
-                {"key": key, "phase": phase, "seconds": round(seconds, 4)}
-                for key, phase, seconds in case.fixtures
-            ]
-            extras += f',"fixtures":{json.dumps(uses, separators=(",", ":"))}'
-        return (
-            f'{{"event":"end","run":{self._run},"case":{case.sequence},"time":{case.end:.3f},'
-            f'"result":"{case.result}","seconds":{case.seconds:.3f},'
-            f'"attempts":[{",".join(map(_attempt, case.attempts))}]{extras}}}\n'
-        )
-
-    def _line(self, event: str, **fields: object) -> str:
-        return json.dumps({"event": event, "run": self._id, **fields}, separators=(",", ":")) + "\n"
-
-
-@lru_cache(maxsize=1024)
-def _place(
-    file: str, level: str, ip: str, env_type: str, devices: tuple[str, ...], worker: str
-) -> str:
-    fields = {"file": file, "level": level, "ip": ip, "env_type": env_type, "devices": devices}
-    return json.dumps({**fields, "worker": worker}, separators=(",", ":"))[1:-1]
-
-
-def _logs(paths: tuple[str, ...]) -> str:
-    return f',"logs":[{",".join(map(_string, paths))}]'
-
-
-def _attempt(attempt: Attempt) -> str:
-    extras = f',"message":{_string(attempt.message)}' if attempt.message else ""
-    if attempt.place:
-        extras += f',"place":{_string(attempt.place)}'
-    if attempt.shared_teardowns:
-        extras += f',"shared_teardowns":{json.dumps(attempt.shared_teardowns)}'
-    if attempt.crowded_out:
-        extras += ',"crowded_out":true'
-    if attempt.logs:
-        extras += _logs(attempt.logs)
-    if attempt.stay:
-        extras += f',"stay":{json.dumps(attempt.stay._asdict(), separators=(",", ":"))}'
-    return (
-        f'{{"result":"{attempt.result}","setup":{attempt.setup:.4f},"call":{attempt.call:.4f},'
-        f'"teardown":{attempt.teardown:.4f}{extras}}}'
+def _attempt_entry(attempt: Attempt) -> events.AttemptEntry:
+    entry = events.AttemptEntry(
+        result=attempt.result,
+        setup=round(attempt.setup, 4),
+        call=round(attempt.call, 4),
+        teardown=round(attempt.teardown, 4),
+        message=attempt.message,
+        place=attempt.place,
+        shared_teardowns=attempt.shared_teardowns,
+        crowded_out=bool(attempt.crowded_out),
+        logs=attempt.logs,
     )
+    if attempt.stay:
+        entry.stay = events.StayEntry(*attempt.stay)
+    return entry
+
+
+def _encode(line: events.KnownLine) -> str:
+    """A journal is ASCII, so that it can hold the lone surrogates of an undecodable path."""
+    try:
+        return msgspec.json.encode(line).decode("ascii") + "\n"
+    except (UnicodeError, TypeError):
+        # Only the standard encoder escapes what is not ASCII. It is several times slower.
+        fields = msgspec.to_builtins(line, enc_hook=_as_builtin)
+        return json.dumps(fields, separators=(",", ":")) + "\n"
+
+
+def _as_builtin(value: object) -> object:
+    """msgspec refuses subclasses of str and float, which another plugin may put into a report."""
+    return json.loads(json.dumps(value))
