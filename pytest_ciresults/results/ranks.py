@@ -2,42 +2,24 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from .journal.builder import RunBuilder
 from .journal.decoding import Line
+from .journal.events import FinishLine, RunLine
+from .rank_results import RankResult, is_echo, leading_rank, name_ranks
 from .records import Attempt, Case, Run, RunWarning, Start
 
+__all__ = ["JointCase", "JointRun", "is_echo", "name_ranks"]
+
 _NO_TESTS = 5  # pytest's exit status
-_ECHO = re.compile(
-    r"Connection (closed|reset) by (remote )?peer|remote process exited|Broken pipe"
-    r"|\b(DistNetworkError|ConnectionResetError|BrokenPipeError|EOFError)\b"
-)
-
-
-def is_echo(message: str) -> bool:
-    """Whether a failure only says that another rank has gone."""
-    return bool(_ECHO.search(message))
-
-
-def name_ranks(ranks: Iterable[int]) -> str:
-    """Such as ``rank 1`` or ``ranks 0, 2-7``."""
-    numbers = sorted(ranks)
-    spans: list[list[int]] = []
-    for number in numbers:
-        if spans and spans[-1][-1] == number - 1:
-            spans[-1][1:] = [number]
-        else:
-            spans.append([number])
-    return f"rank{'s' * (len(numbers) > 1)} {', '.join('-'.join(map(str, span)) for span in spans)}"
 
 
 @dataclass
 class JointCase:
-    """One case, as far as each rank has got with it."""
+    """One case, as far as each rank has got with it. ``starts`` and ``ends`` are by rank."""
 
     sequence: int
     starts: dict[int, Start] = field(default_factory=dict)
@@ -46,59 +28,55 @@ class JointCase:
 
     @property
     def start(self) -> Start:
-        devices = dict.fromkeys(
-            device for _, start in sorted(self.starts.items()) for device in start.devices
-        )
-        return next(iter(self.starts.values()))._replace(
-            sequence=self.sequence, devices=tuple(devices)
-        )
+        """That of the rank that began first, with the devices of all."""
+        first = next(iter(self.starts.values()))
+        devices = [device for rank in sorted(self.starts) for device in self.starts[rank].devices]
+        return first._replace(sequence=self.sequence, devices=tuple(dict.fromkeys(devices)))
 
     def is_decided(self, working: Collection[int]) -> bool:
-        """``working`` are the ranks that may yet run it. A failure on one rank cannot be undone by the others."""
+        """``working`` are the ranks that may yet run it. They cannot undo another's failure."""
         return (
             self.has_row
             or self.ends.keys() >= set(working)
-            or any(each.failed for each in self.ends.values())
+            or any(case.failed for case in self.ends.values())
         )
 
     def as_one(self, dead: Collection[int], utc_offset: int, names_ranks: bool) -> Case:
-        """The result of the worst rank, with the devices of all and the time of the slowest."""
-        start, ends = self.start, dict(self.ends)
-        end = max((each.end for each in ends.values()), default=start.time)
+        """The result of the leading rank, with the devices of all and the time of the slowest."""
+        start = self.start
+        ends = dict(self.ends)
+        end = max((case.end for case in ends.values()), default=start.time)
         for rank in set(dead).intersection(self.starts).difference(ends):
-            ends[rank] = start.ended(
-                end, (Attempt("crash", message="crash: the process is gone"),), 0.0, utc_offset
-            )
-        leader = min(
-            ends,
-            key=lambda rank: (_badness(ends[rank]), ends[rank].failed and ends[rank].end, rank),
+            crash = Attempt("crash", message="crash: the process is gone")
+            ends[rank] = start.ended(end, (crash,), 0.0, utc_offset)
+        leader = leading_rank(
+            RankResult(rank, case.result, case.message, failed_at=case.end, is_flaky=case.flaky)
+            for rank, case in ends.items()
         )
-        case, seconds = ends[leader], max(each.seconds for each in ends.values())
-        attempts = [
-            replace(each, stay=each.stay and each.stay._replace(ip=start.ip, devices=start.devices))
-            for each in case.attempts
-        ]
+        case = ends[leader]
+        seconds = max(other.seconds for other in ends.values())
+        attempts = [_on_devices_of(start, attempt) for attempt in case.attempts]
         attempts[-1] = replace(attempts[-1], call=attempts[-1].call + seconds - case.seconds)
         if case.failed and names_ranks:
             attempts[-1] = replace(attempts[-1], message=_naming_ranks(leader, ends))
-        fixtures = (case.module_fixture_seconds, case.session_fixture_seconds, case.fixtures)
         return start.ended(
-            max(end, start.time),
-            tuple(attempts),
-            seconds,
-            utc_offset,
-            case.failure_line,
-            *fixtures,
-            case.peak_memory,
-            case.properties,
+            time=max(end, start.time),
+            attempts=tuple(attempts),
+            seconds=seconds,
+            utc_offset=utc_offset,
+            failure_line=case.failure_line,
+            module_fixture_seconds=case.module_fixture_seconds,
+            session_fixture_seconds=case.session_fixture_seconds,
+            fixtures=case.fixtures,
+            peak_memory=case.peak_memory,
+            properties=case.properties,
         )
 
 
-def _badness(case: Case) -> int:
-    """The worst has the lowest. A case that some ranks skip has run on the others."""
-    if case.failed:  # a launcher interrupts the other ranks when one fails
-        return 2 if case.result == "interrupted" else int(is_echo(case.message))
-    return 3 if case.flaky else 4 + ("xfail", "xpass", "pass", "skip").index(case.result)
+def _on_devices_of(start: Start, attempt: Attempt) -> Attempt:
+    if attempt.stay is None:
+        return attempt
+    return replace(attempt, stay=attempt.stay._replace(ip=start.ip, devices=start.devices))
 
 
 def _naming_ranks(leader: int, ends: Mapping[int, Case]) -> str:
@@ -117,29 +95,40 @@ def _naming_ranks(leader: int, ends: Mapping[int, Case]) -> str:
 
 
 class JointRun:
-    """Folds the journal lines of all ranks, in which each rank's number is the id of its run."""
+    """Folds the journal lines of all ranks into one run.
+
+    In those lines, a rank's number is the id of its run. Each rank numbers its own cases, and
+    ranks may run different ones. So cases are matched by node id, and by how often the rank has
+    run that node id before.
+
+    Attributes:
+        cases: In the order in which the first rank to reach each began it.
+        joined: The ranks that have written a line.
+        finished: The ranks that have written their ``finish`` line.
+        utc_offset: That of the first rank to join.
+    """
 
     def __init__(self) -> None:
         self.cases: list[JointCase] = []
         self.joined: set[int] = set()
         self.finished: set[int] = set()
         self.utc_offset = 0
-        """That of the first rank."""
         self._builder = RunBuilder()
-        self._by_name: dict[tuple[str, int], JointCase] = {}
-        self._by_number: dict[tuple[int, int], JointCase] = {}
-        self._occurrences: Counter[tuple[int, str]] = Counter()
+        self._by_name: dict[tuple[str, int], JointCase] = {}  # by node id and occurrence
+        self._by_number: dict[tuple[int, int], JointCase] = {}  # by rank and its own sequence
+        self._occurrences: Counter[tuple[int, str]] = Counter()  # by rank and node id
 
     def add(self, line: Line) -> None:
-        rank, record = int(line.run), self._builder.add(line)
-        if not self.joined:
+        rank = int(line.run)
+        record = self._builder.add(line)
+        if isinstance(line, RunLine) and not self.joined:
             self.utc_offset = line.utc_offset
         self.joined.add(rank)
         if isinstance(record, Start):
             self._begin(rank, record)
         elif isinstance(record, Case):
             self.case_of(rank, record.sequence).ends[rank] = record
-        elif line.event == "finish":
+        elif isinstance(line, FinishLine):
             self.finished.add(rank)
 
     def case_of(self, rank: int, sequence: int) -> JointCase:
@@ -159,38 +148,52 @@ class JointRun:
         self.case_of(rank, start.sequence).starts[rank] = start._replace(earlier=(), since=None)
 
     def as_one(self, run_id: str, working: Collection[int], missing: Collection[int]) -> Run:
-        """It has finished only if every rank has. ``missing`` are the ranks that should have joined, and have not."""
-        runs, dead = self._builder.runs(), self.dead(working)
-        decided = [
-            case
-            for case in self.cases
-            if case.is_decided(working) and (case.ends or case.starts.keys() & dead)
-        ]
-        with_rows = {case.sequence for case in decided}
-        losses = [f"{name_ranks(dead)} ended before pytest did"] if dead else []
-        losses += [f"{name_ranks(missing)} never reported"] if missing and not working else []
-        idle = [int(run.id) for run in runs if run.exit_status == _NO_TESTS] if self.cases else []
-        remarks = losses + [f"{name_ranks(idle)} collected no case"] * bool(idle)
+        """It has finished only if every rank has. ``missing`` are the ranks that never joined."""
+        runs = self._builder.runs()
+        dead = self.dead(working)
+        idle = [int(run.id) for run in runs if self.cases and run.exit_status == _NO_TESTS]
+
+        remarks = []
+        if dead:
+            remarks.append(f"{name_ranks(dead)} ended before pytest did")
+        if missing and not working:
+            remarks.append(f"{name_ranks(missing)} never reported")
+        if idle:
+            remarks.append(f"{name_ranks(idle)} collected no case")
         warnings = [RunWarning("PytestWarning", remark, "ciresults") for remark in remarks]
-        run = replace(
+        warnings += [warning for run in runs for warning in run.warnings]
+
+        names_ranks = len(self.joined) + len(missing) > 1
+        ended = []
+        running = []
+        for case in self.cases:
+            if case.is_decided(working) and (case.ends or case.starts.keys() & dead):
+                ended.append(case.as_one(dead, self.utc_offset, names_ranks))
+            else:
+                running.append(case.start)
+
+        joint = replace(
             runs[0],
             id=run_id,
             hosts=tuple(dict.fromkeys(host for run in runs for host in run.hosts)),
             selected=max((run.selected for run in runs if run.selected is not None), default=None),
             shard=next((run.shard for run in runs if run.shard), None),
-            cases=tuple(
-                case.as_one(dead, self.utc_offset, len(self.joined) + len(missing) > 1)
-                for case in decided
-            ),
-            running=tuple(case.start for case in self.cases if case.sequence not in with_rows),
-            warnings=tuple(
-                dict.fromkeys([*warnings, *(each for run in runs for each in run.warnings)])
-            ),
+            cases=tuple(ended),
+            running=tuple(running),
+            warnings=tuple(dict.fromkeys(warnings)),
         )
-        if working or losses:
-            return replace(run, end=None, exit_status=None, unreached=0)
-        # Any other status says more than that of a failed test.
-        statuses = (1 if int(run.id) in idle else run.exit_status or 0 for run in runs)
-        status = max(statuses, key=lambda status: (status not in (0, 1), abs(status)))
-        end, unreached = max(run.end or 0.0 for run in runs), max(run.unreached for run in runs)
-        return replace(run, end=end, exit_status=status, unreached=unreached)
+        if working or dead or missing:
+            return replace(joint, end=None, exit_status=None, unreached=0)
+        return replace(
+            joint,
+            end=max(run.end or 0.0 for run in runs),
+            exit_status=_joint_status(runs, idle),
+            unreached=max(run.unreached for run in runs),
+        )
+
+
+def _joint_status(runs: Sequence[Run], idle: Collection[int]) -> int:
+    """A rank that collected nothing, while others did, fails the run."""
+    statuses = [1 if int(run.id) in idle else run.exit_status or 0 for run in runs]
+    # Any other status says more than that of a failed test.
+    return max(statuses, key=lambda status: (status not in (0, 1), abs(status)))
