@@ -5,12 +5,11 @@ from __future__ import annotations
 import codecs
 import gc
 import json
-import logging
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Callable, Union
+from typing import Any, Union
 
 from .errors import CiResultsError
 
@@ -18,8 +17,6 @@ MIB = 2**20
 
 JsonPath = Sequence[Union[str, int]]
 
-# What spreadsheets on Windows save, the strictest first.
-_GUESSABLE = ["gb2312", "cp1252", "gb18030"]
 _SIGNATURES = {
     b"PK\x03\x04": "a zip archive or a workbook; unpack it, or save it as CSV",
     b"\xd0\xcf\x11\xe0": "a workbook; save it as CSV",
@@ -33,10 +30,12 @@ class PlacedError(CiResultsError):
     def __init__(
         self, path: Path, cause: str, line: int | None = None, column: int | None = None
     ) -> None:
-        super().__init__(
-            ":".join(str(part) for part in (path, line, column) if part is not None) + f": {cause}"
-        )
-        self.path, self.cause, self.line, self.column = path, cause, line, column
+        place = ":".join(str(part) for part in (path, line, column) if part is not None)
+        super().__init__(f"{place}: {cause}")
+        self.path = path
+        self.cause = cause
+        self.line = line
+        self.column = column
 
 
 def check_size(path: Path, limit: int) -> None:
@@ -62,39 +61,39 @@ def check_encoding(name: str | None) -> None:
 
 
 def read_text(
-    path: Path, limit: int, encoding: str | None = None, warn: Callable[[str], None] | None = None
+    path: Path, limit: int, encoding: str | None = None, advice: str = "save the file as UTF-8"
 ) -> str:
-    """``warn`` hears of an encoding that had to be guessed. Without it the warning is logged."""
+    """``advice`` is for the user whose file is not Unicode, and who has named no encoding."""
     check_encoding(encoding)
-    text, guess = _decoded(path, _read_bytes(path, limit, -1), encoding)
-    if guess:
-        warning = f"this is not UTF-8, so it is read as {guess}; if names look wrong,"
-        if warn:
-            warn(f"{warning} pass --encoding")
+    data = _read_bytes(path, limit)
+    try:
+        return _decode(data, encoding, "strict")
+    except UnicodeError as error:
+        line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
+        if encoding:
+            cause = f"this line is not {encoding}; mend it, or name another encoding"
         else:
-            logging.getLogger("pytest_ciresults").warning(
-                "%s: warning: %s save it as UTF-8", path, warning
-            )
-    return text
+            cause = f"this line is not UTF-8 or UTF-16, as in a Windows code page; {advice}"
+        raise PlacedError(path, cause, line) from error
 
 
 def read_start(path: Path, limit: int, size: int, encoding: str | None = None) -> str:
-    """About ``size`` bytes, to tell what kind of file it is."""
-    data = _read_bytes(path, limit, size)
-    return _decoded(
-        path, data[: data.rfind(b"\n") + 1 or None] if len(data) == size else data, encoding
-    )[0]
+    """The first ``size`` bytes, to tell what kind of file it is. Its ASCII is enough for that."""
+    try:
+        return _decode(_read_bytes(path, limit, size), encoding, "replace")
+    except UnicodeError as error:  # as from utf-16, for a file without a byte-order mark
+        cause = f"this line is not {encoding}; mend it, or name another encoding"
+        raise PlacedError(path, cause, 1) from error
 
 
 def lines_of_json(path: Path, limit: int) -> Iterator[str]:
     """One at a time. JSON is always in a Unicode encoding."""
-    with path.open(
-        encoding=json.detect_encoding(_read_bytes(path, limit, 4)), errors="replace"
-    ) as file:
+    encoding = json.detect_encoding(_read_bytes(path, limit, 4))
+    with path.open(encoding=encoding, errors="replace") as file:
         yield from file
 
 
-def _read_bytes(path: Path, limit: int, size: int) -> bytes:
+def _read_bytes(path: Path, limit: int, size: int = -1) -> bytes:
     check_size(path, limit)
     try:
         with path.open("rb") as file:
@@ -107,32 +106,14 @@ def _read_bytes(path: Path, limit: int, size: int) -> bytes:
     return data
 
 
-def _decoded(path: Path, data: bytes, encoding: str | None) -> tuple[str, str | None]:
-    """The text, and the encoding if it is a guess."""
-    try:
-        # Not final: a kill, or our own cut, may have torn the last character.
-        decoder = codecs.getincrementaldecoder(encoding or json.detect_encoding(data))()
-        return decoder.decode(data).lstrip("\ufeff"), None
-    except UnicodeError as error:
-        if encoding:
-            line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
-            raise PlacedError(
-                path, f"this line is not {encoding}; mend it, or name another encoding", line
-            ) from error
-    from charset_normalizer import from_bytes
+def _decode(data: bytes, encoding: str | None, errors: str) -> str:
+    """The standard library tells UTF-8, UTF-16 and UTF-32 apart. A code page must be named.
 
-    # The threshold lets text through however odd its names are.
-    guesses = from_bytes(data, cp_isolation=_GUESSABLE, threshold=10)
-    guess = min(
-        guesses,
-        key=lambda each: min(map(_GUESSABLE.index, each.could_be_from_charset)),
-        default=None,
-    )
-    if guess is None:
-        raise PlacedError(
-            path, "this is not text in UTF-8, UTF-16, GBK or Windows-1252; save it as UTF-8"
-        )
-    return str(guess), guess.encoding
+    No code page is guessed, as a few names among much ASCII are too little to go by. The decoder
+    is incremental so that it leaves out a last character that a kill has cut in two.
+    """
+    decoder = codecs.getincrementaldecoder(encoding or json.detect_encoding(data))(errors)
+    return decoder.decode(data).lstrip("\ufeff")
 
 
 class JsonFile:

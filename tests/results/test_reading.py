@@ -7,7 +7,6 @@ import io
 import json
 import os
 import pickle
-import re
 from datetime import datetime
 
 import pytest
@@ -159,23 +158,39 @@ def test_a_year_of_two_digits_may_come_first(tmp_path):
 
 @pytest.mark.parametrize(("name", "encoding"), [("test_größe", "cp1252"), ("test_卷积", "gb18030")])
 @pytest.mark.parametrize("rows", [1, 3000])
-def test_a_guessed_encoding_is_named_and_can_be_overridden(tmp_path, name, encoding, rows):
+def test_a_code_page_is_refused_until_it_is_named(tmp_path, name, encoding, rows):
     path = write_run(tmp_path / "out.csv", *(case(f"{name}{n}") for n in range(rows)), bare=True)
+    expected = load_results(path)
     path.write_bytes(path.read_text(encoding="utf-8").encode(encoding))
-    guessed, told = load_results(path), load_results(path, encoding=encoding)
-    (warning,) = guessed.findings
-    taken = re.search(r"read as (\w+); if names look wrong, pass --encoding", warning.message)[1]
-    assert (guessed.cases[0].name, len(guessed.cases)) == (
-        f"{name}0".encode(encoding).decode(taken),
-        rows,
-    )
-    assert (told.cases[0].name, told.findings) == (f"{name}0", ())
+    for source in (path, tmp_path):
+        with pytest.raises(CiResultsError, match=r"out\.csv:2: .*not UTF-8.*pass --encoding"):
+            load_results(source)
+        (finding,) = validate(source)[0].findings
+        assert (finding.line, finding.severity) == (2, "error")
+        assert "pass --encoding" in finding.message
+    assert load_results(path, encoding=encoding) == expected
+
+
+def test_another_csv_in_a_code_page_is_skipped(clean):
+    clean.with_name("prices.csv").write_bytes("größe;preis\n1;2\n".encode("cp1252"))
+    results = load_results(clean.parent)
+    assert [finding.kind for finding in results.findings] == ["skipped"]
+    assert len(results.cases) == len(CASES)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252"])
+def test_a_journal_reads_the_same_however_it_was_saved(clean, encoding):
+    expected = load_results(clean)
+    journal = clean.with_name("out.journal.jsonl")
+    journal.write_bytes(journal.read_text().replace("\n", "\r\n").encode(encoding))
+    assert load_results(clean) == expected
 
 
 def test_one_stray_byte_in_utf8_is_never_passed_over_in_silence(tmp_path):
     path = write_run(tmp_path / "out.csv", case("test_größe"), case("test_cafX"), bare=True)
     path.write_bytes(path.read_bytes().replace(b"cafX", b"caf\xe9"))
-    assert [each.kind for each in load_results(path).findings] == ["encoding"]
+    with pytest.raises(CiResultsError, match=r"out\.csv:3: this line is not UTF-8"):
+        load_results(path)
     with pytest.raises(CiResultsError, match=r"out\.csv:3: this line is not utf-8"):
         load_results(tmp_path, encoding="utf-8")
     with pytest.raises(CiResultsError, match="'klingon' is no encoding"):

@@ -6,7 +6,6 @@ import csv
 import io
 import re
 from dataclasses import dataclass, field
-from functools import partial
 from itertools import islice
 from pathlib import Path
 from unicodedata import normalize
@@ -21,6 +20,7 @@ MAX_ROWS = 5_000_000
 MAX_CELL = MIB
 HEADER_SEARCH_BYTES = 64 * 1024
 
+_ENCODING_ADVICE = "save the file as UTF-8, or pass --encoding with a name such as gbk or cp1252"
 _DELIMITERS = ",;\t|"
 _CHUNK = 500  # rows; they are turned into columns while still in the processor's cache
 _A_ROW = re.compile(r".*[,;\t]\d+[,;\t][A-Za-z]+[,;\t][\d.,]+[,;\t]\d{4}-\d\d-\d\d ")
@@ -109,7 +109,7 @@ def is_result_file(path: Path) -> bool:
 def read_grid(path: Path, encoding: str | None, findings: Findings) -> Grid:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL))
     skipped, delimiter, titles = find_header(path, encoding)
-    text = read_text(path, MAX_BYTES, encoding, partial(findings.add, "warning", "encoding", 1, 1))
+    text = read_text(path, MAX_BYTES, encoding, _ENCODING_ADVICE)
     if text.count("\n") > MAX_ROWS + skipped:
         raise CiResultsError(f"{path}: over the limit of {MAX_ROWS:,} rows; split the file")
     if "\0" in text:  # a power cut leaves these at the end, and csv refuses them before Python 3.11
