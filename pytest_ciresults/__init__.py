@@ -49,8 +49,9 @@ __version__ = "0.2.0"
 class _OrdinaryImports:
     """Imports our modules with Python's own loader, ahead of pytest's.
 
-    pytest rewrites the assertions of a plugin's whole package, and so passes over the bytecode that pip has
-    compiled. Where it cannot cache its own, as in a read-only image, every worker would parse us anew.
+    pytest rewrites the assertions of a plugin's whole package, and so passes over the bytecode
+    that pip has compiled. Where it cannot cache its own, as in a read-only image, every worker
+    would parse our modules anew.
     """
 
     @staticmethod

@@ -28,36 +28,39 @@ def write_run(
     ip="10_0_0_1",
     **more,
 ):
-    """Each case starts when its devices are free. A ``status`` of None leaves the run unfinished."""
+    """Each case starts when its devices are free. With a ``status`` of None the run never ends."""
     run = replace(Run(f"run{next(_RUN_IDS)}", NOON + at, 0, label=label), **more)
     files = ResultWriter(path, run)
     for host in run.hosts:
         files.host(host)
     files.selected(len(cases), shard)
-    free, failed = {}, False
+    free = {}
+    failed = False
     for number, (name, result, seconds, devices, message, level, retried) in enumerate(cases):
         began = max(free.get(device, run.start) for device in devices)
-        free.update(dict.fromkeys(devices, ended := round(began + seconds, 3)))
+        ended = round(began + seconds, 3)
+        free.update(dict.fromkeys(devices, ended))
         nodeid = storable(name if ".py::" in name else f"tests/test_a.py::{name}")
         start = Start(
-            number,
-            began,
-            nodeid,
-            nodeid.partition("::")[0],
-            3,
-            level,
-            ip,
-            "CPU_X86",
-            devices,
-            "gw0",
+            sequence=number,
+            time=began,
+            nodeid=nodeid,
+            file=nodeid.partition("::")[0],
+            line=3,
+            level=level,
+            ip=ip,
+            env_type="CPU_X86",
+            devices=devices,
+            worker="gw0",
         )
-        attempts = (Attempt("fail", message="first try"),) * retried + (
-            Attempt(result, 0, seconds, 0, message),
-        )
+        attempts = (Attempt(result, call=seconds, message=message),)
+        if retried:
+            attempts = (Attempt("fail", message="first try"), *attempts)
         record = start.ended(ended, attempts, seconds, run.utc_offset)
         files.started(start)
         files.ended(record)
-        failed |= record.failed
+        if record.failed:
+            failed = True
     files.replace_earlier()
     for warning in run.warnings:
         files.note(files.lines.warning(warning))

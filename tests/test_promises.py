@@ -8,9 +8,10 @@ from tests.harness import REPOSITORY
 
 VERSION1 = REPOSITORY / "tests/data/formats/version1"
 RELEASED_NAMES = """
-    Attempt Case CiDevice CiResultsError Comparison Difference Finding GoldenWatchpoints Hit HitParameter Leg Results
-    Run Summary Validation Watchpoint compare_hits diff_results dump_hits evaluate_dump evaluate_watchpoints
-    export_results load_hits load_results merge_results render_summary summarize validate write_report
+    Attempt Case CiDevice CiResultsError Comparison Difference Finding GoldenWatchpoints Hit
+    HitParameter Leg Results Run Summary Validation Watchpoint compare_hits diff_results dump_hits
+    evaluate_dump evaluate_watchpoints export_results load_hits load_results merge_results
+    render_summary summarize validate write_report
 """
 
 
@@ -23,9 +24,8 @@ def without_new_keys(today, stored):
 
 
 def test_files_of_version_1_open_whole():
-    assert {each.kind: each.findings for each in validate(VERSION1)} == dict.fromkeys(
-        ["results", "golden", "summary", "timings"], ()
-    )
+    findings = {file.kind: file.findings for file in validate(VERSION1)}
+    assert findings == {"results": (), "golden": (), "summary": (), "timings": ()}
     stored = json.loads((VERSION1 / "summary.json").read_text())
     today = json.loads(render_summary(summarize(load_results(VERSION1)), "json"))
     assert without_new_keys(today, stored) == stored

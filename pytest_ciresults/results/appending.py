@@ -8,7 +8,7 @@ import os
 import time
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -22,7 +22,7 @@ from .journal.builder import RunBuilder
 from .journal.decoding import decode_line
 from .journal.lines import JournalLines, journal_path
 from .records import Case, Run
-from .writer import Claim, ResultWriter, count_rows, drop_cut_line
+from .writer import Claim, ResultWriter, count_rows, drop_cut_line, has_content
 
 LOCK_PATIENCE = 60.0
 INTERRUPTED = 2  # pytest's exit status
@@ -31,7 +31,16 @@ Row = list[str]
 
 
 class AppendedFiles(ResultWriter):
-    """Writes under a lock, and opens the CSV anew each time, as another run may have replaced it."""
+    """The files of a run that shares them with other runs, under ``--ci-csv-append``.
+
+    Every write happens under a lock file, and opens the CSV anew, as another run may have replaced
+    it. A row is added at the end, numbered after the rows that were there when this run began.
+    ``put_in_order`` then numbers the rows of all runs by their start times in the journal.
+
+    Attributes:
+        _patience: The seconds to wait for the lock. It is 0 once a wait was in vain.
+        _rows_before: How many cases the CSV had when this run began.
+    """
 
     _patience = LOCK_PATIENCE
 
@@ -39,7 +48,8 @@ class AppendedFiles(ResultWriter):
         return Claim(self.csv_path, shared=True)
 
     def _open(self) -> None:
-        self._early_lines, self._csv = None, None
+        self._early_lines = None
+        self._csv = None
         self._lock = lock_of(self.csv_path)
         read_runs(self.journal_path)  # refuses a journal of a later release
         with self._locked():
@@ -51,10 +61,10 @@ class AppendedFiles(ResultWriter):
             write_rows(self.csv_path, rows, self._run_row(len(rows)))
             self._rows_before = sum(not _run_id_of(row) for row in rows)
             self._journal = io.FileIO(self.journal_path, "a+")
-            foreign = (
-                self.lines.foreign(self._rows_before) if self._rows_before and is_first else ""
-            )
-            self.note(self.lines.run(self._run) + foreign)
+            lines = self.lines.run(self._run)
+            if self._rows_before and is_first:
+                lines += self.lines.foreign(self._rows_before)
+            self.note(lines)
 
     def note(self, line: str) -> None:
         with self._keeping_errors(), self._locked():
@@ -62,7 +72,8 @@ class AppendedFiles(ResultWriter):
             self._append(self._journal, line)
 
     def ended(self, case: Case) -> None:
-        self._has_failing_row |= case.failed
+        if case.failed:
+            self._has_failing_row = True
         with self._keeping_errors(), self._locked():
             self.note(self.lines.end(case))
             if self.csv_path.exists():
@@ -89,23 +100,17 @@ class AppendedFiles(ResultWriter):
             self._renumber({self._run.id} if self.csv_path.exists() else None)
 
     def _restore_if_gone(self) -> None:
-        """A test has cleaned the folder. The journal that we hold open still has every run up to that moment."""
+        """If a test has cleaned the folder, the open journal still has every run up to then."""
         if not self._journal_is_gone():
             return
         self._journal.seek(0)
-        earlier, there = (
-            self._journal.readall().splitlines(keepends=True),
-            read_runs(self.journal_path),
-        )
-        marks = [
-            f'"run":"{run.id}"'.encode() for run in there
-        ]  # another run may have restored them already
+        earlier = self._journal.readall().splitlines(keepends=True)
+        # Another run may have restored some runs already.
+        restored = [_mark_of(run) for run in read_runs(self.journal_path)]
+        lost = [line for line in earlier if not any(mark in line for mark in restored)]
         self._journal.close()
         self._journal = io.FileIO(self.journal_path, "a+")
-        self._append(
-            self._journal,
-            b"".join(each for each in earlier if not any(map(each.__contains__, marks))).decode(),
-        )
+        self._append(self._journal, b"".join(lost).decode())
         self._renumber(None)
 
     def _renumber(self, run_ids: Container[str] | None) -> None:
@@ -142,7 +147,7 @@ def lock_of(csv_path: Path) -> BaseFileLock:
 
 
 def read_rows(path: Path) -> list[Row] | None:
-    """The rows of a file in exactly our layout, less a last one that was cut off. None if there is no content yet."""
+    """The rows of a file in exactly our layout, less a torn last one. None for an empty file."""
     content = path.read_bytes() if path.exists() else b""
     if not content:
         return None
@@ -171,7 +176,7 @@ def write_rows(path: Path, rows: list[Row], last_row: str = "") -> None:
 
 
 def read_runs(path: Path) -> list[Run]:
-    """The runs of a journal, for ordering rows. Damaged lines are left for `ciresults validate` to tell."""
+    """The runs of a journal. Damaged lines are passed over; `ciresults validate` reports them."""
     builder = RunBuilder()
     with suppress(FileNotFoundError), path.open("rb") as journal:
         for line in journal:
@@ -183,81 +188,94 @@ def read_runs(path: Path) -> list[Run]:
 def renumber(csv_path: Path, run_ids: Container[str] | None) -> None:
     """Put the rows in start order, which the journal knows to the millisecond.
 
-    Rows that the journal does not know come first, as they stand. For the runs ``run_ids``, or for all
-    if that is None, the journal is the truth. That mends a row that an interrupt kept from the CSV or wrote twice.
-    The rows that stand for whole runs come last, one for each run.
+    Rows that the journal does not know come first, as they stand. For the runs ``run_ids``, or for
+    all if that is None, the rows are made anew from the journal. That mends a row that an
+    interrupt kept from the CSV or wrote twice. The rows that stand for whole runs come last.
     """
-    starts: defaultdict[tuple[str, ...], list[tuple[float, int, int]]] = defaultdict(list)
-    own = set()
     rows = read_rows(csv_path) or []
-    run_rows = {run_id: _identity(row) for row in rows if (run_id := _run_id_of(row))}
+    case_rows = []
+    run_rows = {}
+    for row in rows:
+        if run_id := _run_id_of(row):
+            run_rows[run_id] = _identity(row)
+        else:
+            case_rows.append(_identity(row))
+
+    starts: defaultdict[tuple[str, ...], list[tuple[float, int, int]]] = defaultdict(list)
+    remade = set()
     for position, run in enumerate(read_runs(journal_path(csv_path))):
-        if run_ids is None or run.id in run_ids:
+        is_remade = run_ids is None or run.id in run_ids
+        if is_remade:
             run_rows.pop(run.id, None)
             if text := run_row.run_row_of(run, 0):
                 run_rows[run.id] = _identity(next(csv.reader([text])))
-        for case, row in zip(run.cases, csv.reader(map(format_row, run.cases))):
-            starts[_identity(row)].append((case.start, position, case.sequence))
-            if run_ids is None or run.id in run_ids:
-                own.add(_identity(row))
-    unknown, timed = [], [(start, key) for key in own for start in starts[key]]
-    for key in (_identity(row) for row in rows if not _run_id_of(row)):
-        if key in own:
+        for case, key in zip(run.cases, _identities(run)):
+            starts[key].append((case.start, position, case.sequence))
+            if is_remade:
+                remade.add(key)
+
+    timed = [(start, key) for key in remade for start in starts[key]]
+    unknown = []
+    for key in case_rows:
+        if key in remade:
             continue
         if starts[key]:
             timed.append((starts[key].pop(), key))
         else:
             unknown.append(key)
     ordered = unknown + [key for _, key in sorted(timed)] + list(run_rows.values())
-    write_rows(
-        csv_path, [[*key[:SEQUENCE], str(n), *key[SEQUENCE:]] for n, key in enumerate(ordered)]
-    )
+    numbered = [[*key[:SEQUENCE], str(n), *key[SEQUENCE:]] for n, key in enumerate(ordered)]
+    write_rows(csv_path, numbered)
 
 
 def replace_run(csv_path: Path, run: Run, keep_others: bool) -> int:
-    """Put ``run`` in the place of what the files say of it now. Returns how many rows the other runs have."""
-    journal, lines = journal_path(csv_path), JournalLines(run.id)
-    if not (keep_others and csv_path.exists() and csv_path.stat().st_size):
+    """Replace what the files say of ``run``. Returns how many rows the other runs have."""
+    journal = journal_path(csv_path)
+    lines = JournalLines(run.id)
+    if not (keep_others and has_content(csv_path)):
         write_atomically(journal, lines.whole(run).encode())
         rows = [*map(format_row, run.cases), run_row.run_row_of(run, len(run.cases))]
         write_atomically(csv_path, "".join([HEADER, *rows]).encode())
         return 0
-    own_mark = f'"run":"{run.id}"'.encode()
+
     earlier = journal.read_bytes().splitlines(keepends=True) if drop_cut_line(journal) else []
-    others = [line for line in earlier if own_mark not in line]
-    before = next((each for each in read_runs(journal) if each.id == run.id), run)
-    outdated = Counter(
-        map(_identity, csv.reader(map(format_row, before.cases if before is not run else ())))
-    )
-    foreign = before.foreign_rows if earlier else count_rows(csv_path)
-    write_atomically(
-        journal, b"".join(others) + lines.whole(replace(run, foreign_rows=foreign)).encode()
-    )
-    if not (
-        run.cases or outdated
-    ):  # the file may be of any layout, if this run is going to replace it
+    own_mark = _mark_of(run)
+    others = b"".join(line for line in earlier if own_mark not in line)
+    stored = next((other for other in read_runs(journal) if other.id == run.id), None)
+    foreign_rows = (stored or run).foreign_rows if earlier else count_rows(csv_path)
+    own = lines.whole(replace(run, foreign_rows=foreign_rows))
+    write_atomically(journal, others + own.encode())
+
+    outdated = Counter(_identities(stored) if stored else ())
+    if not (run.cases or outdated):
+        # The file may be of any layout, if this run is going to replace it.
         run_row.add_to_earlier_rows(csv_path, run)
         return count_rows(csv_path)
     kept = []
     for row in read_rows(csv_path) or []:
-        outdated[_identity(row)] -= 1
-        kept += [row] * (outdated[_identity(row)] < 0)
+        if outdated[_identity(row)]:
+            outdated[_identity(row)] -= 1
+        else:
+            kept.append(row)
     write_rows(csv_path, kept)
     renumber(csv_path, {run.id})
     return sum(not _run_id_of(row) for row in kept)
 
 
 def close_for_stuck_run(csv_path: Path, run_id: str, appending: bool, message: str) -> int:
-    """End the files of a run that cannot stop, from another process. Returns how many cases never began."""
+    """End a stuck run's files from another process. Returns how many cases never began."""
     journal = journal_path(csv_path)
     run = next((run for run in read_runs(journal) if run.id == run_id), None)
     if run is None or run.exit_status is not None:
         return 0
-    lines, now = JournalLines(run_id), round(time.time(), 3)
+    lines = JournalLines(run_id)
+    now = round(time.time(), 3)
     closing = [lines.end(start.cut_short(now, run.utc_offset, message)) for start in run.running]
     unreached = max((run.selected or 0) - len(run.cases) - len(run.running), 0)
     closing.append(lines.finish(now, INTERRUPTED, unreached))
-    with lock_of(csv_path).acquire(timeout=2) if appending else nullcontext():
+    with ExitStack() as locks:
+        if appending:
+            locks.enter_context(lock_of(csv_path).acquire(timeout=2))
         with journal.open("a", encoding="utf-8") as file:
             file.writelines(closing)
         renumber(csv_path, {run_id})
@@ -269,5 +287,15 @@ def _run_id_of(row: Row) -> str | None:
     return run_row.run_id_in(row[NAME]) if row[STEM] == run_row.STEM else None
 
 
+def _mark_of(run: Run) -> bytes:
+    """What each of its lines in the journal contains."""
+    return f'"run":"{run.id}"'.encode()
+
+
+def _identities(run: Run) -> Iterator[tuple[str, ...]]:
+    return map(_identity, csv.reader(map(format_row, run.cases)))
+
+
 def _identity(row: Row) -> tuple[str, ...]:
+    """The row without its Sequence."""
     return (*row[:SEQUENCE], *row[SEQUENCE + 1 :])

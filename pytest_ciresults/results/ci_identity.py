@@ -7,7 +7,8 @@ from collections.abc import Mapping
 from ..util.secrets import masked
 from ..util.text import storable
 
-# By provider: the variable that shows it, and our keys. A `run_id` stays the same when a job is retried.
+# By provider: the variable that shows it, and the variable for each of our keys.
+# A `run_id` must stay the same when a job is retried.
 _PROVIDERS = {
     "gitlab": (
         "GITLAB_CI",
@@ -63,7 +64,8 @@ _PROVIDERS = {
         {
             "job": "CIRCLE_JOB",
             "run_number": "CIRCLE_BUILD_NUM",
-            "run_id": "CIRCLE_WORKFLOW_WORKSPACE_ID",  # a rerun is a new workflow, in the same workspace
+            # A rerun is a new workflow, in the same workspace.
+            "run_id": "CIRCLE_WORKFLOW_WORKSPACE_ID",
             "sha": "CIRCLE_SHA1",
             "branch": "CIRCLE_BRANCH",
             "actor": "CIRCLE_USERNAME",
@@ -94,9 +96,8 @@ def ci_identity(environ: Mapping[str, str]) -> dict[str, str]:
     if provider == "github":
         known["branch"] = environ.get("GITHUB_HEAD_REF") or environ.get("GITHUB_REF", "")
         if environ.get("GITHUB_SERVER_URL") and known.keys() >= {"repository", "run_id"}:
-            known["url"] = (
-                f"{environ['GITHUB_SERVER_URL']}/{known['repository']}/actions/runs/{known['run_id']}"
-            )
+            repository = f"{environ['GITHUB_SERVER_URL']}/{known['repository']}"
+            known["url"] = f"{repository}/actions/runs/{known['run_id']}"
     elif provider == "azure" and environ.get("SYSTEM_COLLECTIONURI") and "run_id" in known:
         project = f"{environ['SYSTEM_COLLECTIONURI']}{environ.get('SYSTEM_TEAMPROJECTID', '')}"
         known["url"] = f"{project}/_build/results?buildId={known['run_id']}"

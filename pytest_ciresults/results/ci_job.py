@@ -11,10 +11,11 @@ MOST_NAMES = 5
 
 
 class CiJob(NamedTuple):
-    """Runs of one job give a case the same verdict, unless the code has changed or the case is flaky.
+    """Runs of one job give a case the same verdict, unless the code has changed or it is flaky.
 
-    So one run's row may stand in for another's. Which cases a run selects is no part of its job, and nor are
-    its devices. The Env Type belongs to each row, since one run can span several kinds of host.
+    So one run's row may stand in for another's. Which cases a run selects is no part of its job,
+    and nor are its devices. The Env Type belongs to each row, since one run can span several kinds
+    of host.
     """
 
     label: str | None = None

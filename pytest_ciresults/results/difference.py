@@ -59,11 +59,15 @@ class Difference:
 def diff_results(
     base: Results, new: Results, *, slower_ratio: float = 1.5, slower_floor: float = 1.0
 ) -> Difference:
-    """A passing case is slower if it takes over ``slower_ratio`` times as long, and ``slower_floor`` seconds more."""
-    by_nodeid = all(
-        case.nodeid for results in (base, new) for leg in results.legs for case in leg.cases
-    )
-    before, after = _by_test(base, by_nodeid), _by_test(new, by_nodeid)
+    """What has changed from ``base`` to ``new``, for each test.
+
+    A passing case is slower if it takes over ``slower_ratio`` times as long, and over
+    ``slower_floor`` seconds more.
+    """
+    by_nodeid = all(case.nodeid for results in (base, new) for case in results.cases)
+    before = _by_test(base, by_nodeid)
+    after = _by_test(new, by_nodeid)
+    names_legs = len(new.legs) > 1
     paces = _paces(
         pair
         for test in before.keys() & after.keys()
@@ -76,20 +80,20 @@ def diff_results(
         for was, now, legs in _comparable(before.get(test, {}), after.get(test, {})):
             changes = list(_changes(was, now, slower_ratio, slower_floor, paces.get(legs, 1.0)))
             if legs in paces and not changes:
-                explained[legs] += "slower" in _changes(was, now, slower_ratio, slower_floor, 1.0)
+                at_old_pace = _changes(was, now, slower_ratio, slower_floor, pace=1.0)
+                if "slower" in at_old_pace:
+                    explained[legs] += 1
             for kind in changes:
                 if kind == "added" and test in before:  # only its leg is new
                     continue
-                first = kinds.get(kind) or CaseChange(
-                    test, _worst(was), _worst(now), _seconds(was), _seconds(now)
-                )
-                kinds[kind] = (
-                    replace(first, legs=(*first.legs, *legs)) if len(new.legs) > 1 else first
-                )
+                if kind not in kinds:
+                    kinds[kind] = _case_change(test, was, now)
+                if names_legs:
+                    kinds[kind] = replace(kinds[kind], legs=(*kinds[kind].legs, *legs))
         for kind, change in kinds.items():
             found[kind].append(change)
     slowdowns = (
-        Slowdown(round(pace, 2), legs * (len(new.legs) > 1), explained[legs])
+        Slowdown(round(pace, 2), legs if names_legs else (), explained[legs])
         for legs, pace in sorted(paces.items())
     )
     return Difference(
@@ -97,15 +101,22 @@ def diff_results(
     )
 
 
+def _case_change(test: str, was: list[Case], now: list[Case]) -> CaseChange:
+    return CaseChange(test, _worst(was), _worst(now), _seconds(was), _seconds(now))
+
+
 def _paces(pairs: Iterable[_Pair]) -> dict[tuple[str, ...], float]:
-    """For the legs that were slower as a whole. If only half of the cases were, those cases are at fault."""
+    """The median ratio of the seconds, for the legs that were slower as a whole.
+
+    If only half of a leg's cases were slower, those cases are at fault, and the leg has no pace.
+    """
     ratios = defaultdict(list)
     for was, now, legs in pairs:
-        if (
-            _worst(was) == _worst(now) == "pass"
-            and (earlier := _seconds(was) or 0.0) >= LEAST_TIMED
-        ):
-            ratios[legs].append((_seconds(now) or 0.0) / earlier)
+        if _worst(was) == _worst(now) == "pass":
+            earlier = _seconds(was) or 0.0
+            later = _seconds(now) or 0.0
+            if earlier >= LEAST_TIMED:
+                ratios[legs].append(later / earlier)
     quartiles = {
         legs: quantiles(own) for legs, own in ratios.items() if len(own) >= FEWEST_FOR_PACE
     }
@@ -125,7 +136,10 @@ def _by_test(results: Results, by_nodeid: bool) -> dict[str, dict[str, list[Case
 
 
 def _comparable(before: _ByLeg, after: _ByLeg) -> Iterator[_Pair]:
-    """Leg by leg, so one leg's old failure cannot hide another's new one. Legs without a namesake are pooled."""
+    """Leg by leg, so that one leg's old failure cannot hide another's new one.
+
+    The legs that only one side has are pooled.
+    """
     yield from ((before[leg], after[leg], (leg,)) for leg in before if leg in after)
     new_legs = tuple(leg for leg in after if leg not in before)
     if new_legs or not after:
@@ -136,18 +150,20 @@ def _comparable(before: _ByLeg, after: _ByLeg) -> Iterator[_Pair]:
 def _changes(
     was: list[Case], now: list[Case], ratio: float, floor: float, pace: float
 ) -> Iterator[str]:
-    failed_before, failed_now = (sum(case.fails_gate for case in side) for side in (was, now))
+    failed_before = sum(case.fails_gate for case in was)
+    failed_now = sum(case.fails_gate for case in now)
     # Two files with one stem give two rows of one name, and the second may begin to fail too.
     if failed_now > failed_before and (not failed_before or len(was) == len(now)):
         yield "newly_failing"
     if not (was and now):
         yield "added" if now else "removed"
-    elif _worst(now) == "skip" != _worst(was):
+    elif _worst(now) == "skip" and _worst(was) != "skip":
         yield "newly_skipped"
     elif failed_before and _worst(now) != "xfail" and not any(case.failed for case in now):
         yield "fixed"
     elif _worst(was) == _worst(now) == "pass":
-        earlier, later = pace * (_seconds(was) or 0.0), _seconds(now) or 0.0
+        earlier = pace * (_seconds(was) or 0.0)
+        later = _seconds(now) or 0.0
         if later > earlier * ratio and later - earlier > floor:
             yield "slower"
 
@@ -155,15 +171,17 @@ def _changes(
 def _worst(cases: list[Case]) -> Result | None:
     if len(cases) < 2:
         return cases[0].result if cases else None
-    return min(
-        cases, key=lambda case: (not case.failed, case.result != "pass", case.result == "skip")
-    ).result
+    return min(cases, key=_failures_first).result
+
+
+def _failures_first(case: Case) -> int:
+    if case.failed:
+        return 0
+    return {"pass": 1, "xfail": 2, "xpass": 2, "skip": 3}[case.result]
 
 
 def _seconds(cases: list[Case]) -> float | None:
     if len(cases) < 2:
         return cases[0].seconds if cases else None
-    return median(
-        [case.seconds for case in cases if case.result == "pass"]
-        or [case.seconds for case in cases]
-    )
+    passed = [case for case in cases if case.result == "pass"]
+    return median(case.seconds for case in passed or cases)

@@ -1,4 +1,4 @@
-"""The timings that a team has already: pytest's JUnit XML, and pytest-split's ``.test_durations``."""
+"""The timings that a team has already: JUnit XML, and pytest-split's ``.test_durations``."""
 
 from __future__ import annotations
 
@@ -37,11 +37,8 @@ def _from_junit(path: Path) -> dict[str, float]:
     for case in root.iter("testcase"):
         with suppress(ValueError):
             seconds = float(case.get("time", ""))
-            if (
-                0 <= seconds < math.inf
-                and case.find("skipped") is None
-                and case.find("error") is None
-            ):
+            has_run = case.find("skipped") is None and case.find("error") is None
+            if has_run and 0 <= seconds < math.inf:
                 timings[f"{case.get('classname')}::{case.get('name')}"] = seconds
     return timings
 
@@ -51,8 +48,8 @@ def _from_durations(path: Path) -> dict[str, float]:
     with suppress(TypeError, ValueError):
         timings = dict(stored)  # old files are a list of pairs
         if all(
-            isinstance(key, str) and type(each) in (int, float) and 0 <= each < 1e9
-            for key, each in timings.items()
+            isinstance(nodeid, str) and type(seconds) in (int, float) and 0 <= seconds < 1e9
+            for nodeid, seconds in timings.items()
         ):
             return timings
     raise CiResultsError(f"{path}: this JSON is not pytest-split's, which gives seconds by node id")

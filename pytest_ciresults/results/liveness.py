@@ -30,7 +30,7 @@ def state_of(run: Run, time: float) -> State:
 
         with suppress(psutil.NoSuchProcess):
             process = psutil.Process(run.process.pid)
-            # Another process may have got the pid since. The kernel knows start times to about a second.
+            # Another process may have got the pid since. Start times are good to about a second.
             if process.create_time() < run.start + 5 and process.status() != psutil.STATUS_ZOMBIE:
                 return "running"
         return "dead"

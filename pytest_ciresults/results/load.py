@@ -94,57 +94,48 @@ def file_names(files: Sequence[ResultFile]) -> list[str]:
         times = Counter(names)
         if len(times) == len(names):
             return names
-        depths = [depth + (times[name] > 1) for name, depth in zip(names, depths)]
+        for index, name in enumerate(names):
+            if times[name] > 1:
+                depths[index] += 1
 
 
 def read_files(paths: Paths, spelling: Spelling) -> list[ResultFile]:
-    files = []
     with collector_paused():
-        for path, named in find_csvs(paths):
-            if not named and not path.exists():
-                lost = Finding(
-                    journal.journal_path(path),
-                    1,
-                    1,
-                    "error",
-                    "no-csv",
-                    f"its CSV, {path.name}, is missing",
-                )
-                files.append(ResultFile(path, (), (), (lost,)))
-                continue
-            try:
-                file = read_result_file(path, spelling)
-            except NotAResultFile as error:
-                if named or journal.journal_path(path).exists():
-                    raise
-                # Artifact folders hold other CSVs too.
-                severity: Severity = "error" if isinstance(error, LostHeader) else "warning"
-                skipped = Finding(path, 1, 1, severity, "skipped", f"skipped; {error.cause}")
-                files.append(ResultFile(path, (), (), (skipped,), is_a_leg=False))
-                continue
-            if not file.is_complete:
-                first = next(
-                    each
-                    for each in file.findings
-                    if each.severity == "error" and each.kind != "torn"
-                )
-                raise PlacedError(
-                    path,
-                    f"{first.message}. `ciresults validate` lists all faults",
-                    first.line,
-                    first.column,
-                )
-            files.append(file)
+        files = [_read_file(path, named, spelling) for path, named in find_csvs(paths)]
         return _each_bare_file_once(_each_run_once(files))
 
 
+def _read_file(path: Path, named: bool, spelling: Spelling) -> ResultFile:
+    journal_path = journal.journal_path(path)
+    if not named and not path.exists():
+        lost = Finding(journal_path, 1, 1, "error", "no-csv", f"its CSV, {path.name}, is missing")
+        return ResultFile(path, runs=(), bare=(), findings=(lost,))
+    try:
+        file = read_result_file(path, spelling)
+    except NotAResultFile as error:
+        if named or journal_path.exists():
+            raise
+        # Artifact folders hold other CSVs too.
+        severity: Severity = "error" if isinstance(error, LostHeader) else "warning"
+        skipped = Finding(path, 1, 1, severity, "skipped", f"skipped; {error.cause}")
+        return ResultFile(path, runs=(), bare=(), findings=(skipped,), is_a_leg=False)
+    if not file.is_complete:
+        errors = (finding for finding in file.findings if finding.severity == "error")
+        first = next(finding for finding in errors if finding.kind != "torn")
+        cause = f"{first.message}. `ciresults validate` lists all faults"
+        raise PlacedError(path, cause, first.line, first.column)
+    return file
+
+
 def _each_run_once(files: list[ResultFile]) -> list[ResultFile]:
-    """A merged file may lie beside its inputs, and a copy of a run beside a later copy or its resumption."""
+    """Keep the fullest copy of each run, and no run that another has resumed.
+
+    A merged file may lie beside its inputs, and a copy of a run beside a later one.
+    """
     best: dict[str, Run] = {}
     for run in (run for file in files for run in file.runs):
-        best[run.id] = max(
-            best.get(run.id, run), run, key=lambda each: (len(each.cases), each.end or 0)
-        )
+        if run.id not in best or _progress(run) > _progress(best[run.id]):
+            best[run.id] = run
     resumed = {earlier for run in best.values() for earlier in run.resumes}
     kept = []
     for file in files:
@@ -153,8 +144,12 @@ def _each_run_once(files: list[ResultFile]) -> list[ResultFile]:
     return kept
 
 
+def _progress(run: Run) -> tuple[int, float]:
+    return len(run.cases), run.end or 0
+
+
 def _each_bare_file_once(files: list[ResultFile]) -> list[ResultFile]:
-    """Bare rows have no run id to go by. A file that holds all of another's is its copy, or a merge of it."""
+    """Bare rows have no run id. A file that holds all of another's is a copy or a merge of it."""
     smallest_first = sorted((file for file in files if file.bare), key=lambda file: len(file.bare))
     if len(smallest_first) < 2:
         return files
@@ -165,7 +160,8 @@ def _each_bare_file_once(files: list[ResultFile]) -> list[ResultFile]:
         for other in seen:
             if all(rows[key] >= count for key, count in other.items()):
                 rows -= other
-        seen += [rows] if rows else []
+        if rows:
+            seen.append(rows)
         if sum(rows.values()) < len(file.bare):
             trimmed[file.path] = replace(
                 file, bare=tuple(_only(rows.copy(), file.bare)), is_a_leg=False
@@ -197,28 +193,24 @@ def as_paths(paths: Paths) -> Iterator[Path]:
 
 
 def walk(paths: Paths, suffixes: tuple[str, ...]) -> Iterator[tuple[Path, bool]]:
+    """Each file, and whether it was named rather than found in a folder."""
     visited = set()
     for path in as_paths(paths):
         if not os.path.exists(path):
             raise CiResultsError(f"{path} does not exist; check the path")
         if not path.is_dir():
             yield path, True
-        for folder, subfolders, names in (
-            os.walk(path, onerror=_refuse, followlinks=True) if path.is_dir() else ()
-        ):
-            is_new = (
-                real := os.path.realpath(folder)
-            ) not in visited  # a link may lead in a circle
+            continue
+        for folder, subfolders, names in os.walk(path, onerror=_refuse, followlinks=True):
+            real = os.path.realpath(folder)
+            if real in visited:  # a link may lead in a circle
+                subfolders.clear()
+                continue
             visited.add(real)
-            subfolders[:] = sorted(
-                name for name in subfolders if is_new and not name.startswith(".")
-            )
-            wanted = (
-                name
-                for name in sorted(names)
-                if name.lower().endswith(suffixes) and not name.startswith(".")
-            )
-            yield from ((Path(folder, name), False) for name in wanted if is_new)
+            subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
+            for name in sorted(names):
+                if name.lower().endswith(suffixes) and not name.startswith("."):
+                    yield Path(folder, name), False
 
 
 def _refuse(error: OSError) -> None:

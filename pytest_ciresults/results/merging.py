@@ -7,7 +7,6 @@ import json
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -36,15 +35,14 @@ def merge_results(
     decimal_mark: DecimalMark | None = None,
     encoding: str | None = None,
 ) -> list[Finding]:
-    """Write all rows to ``output``, renumbered by start time. Returns what was noticed while reading.
+    """Write all rows to ``output``, renumbered by start time. Returns the findings of reading.
 
     ``output`` may be among ``paths``. If this fails, it is left as it was.
     """
     target = Path(output)
     files = read_files(paths, Spelling(date_order, decimal_mark, encoding))
-    if (
-        target.is_file() and not target.stat().st_size and not journal_path(target).exists()
-    ):  # as from mktemp
+    is_empty = target.is_file() and not target.stat().st_size
+    if is_empty and not journal_path(target).exists():  # as from mktemp
         files = [file for file in files if os.path.realpath(file.path) != os.path.realpath(target)]
     _refuse_to_destroy(target, files)
     if not any(file.is_a_leg and file.path.exists() for file in files):
@@ -53,9 +51,8 @@ def merge_results(
     timeline = Timeline(runs)
     cases = [case for file in files for case in sorted(file.cases, key=lambda case: case.sequence)]
     cases.sort(key=timeline.start)
-    stand_ins = list(
-        _stand_ins(files, timeline.start(cases[0]) if cases else 0.0, timeline.utc_offset)
-    )
+    first_start = timeline.start(cases[0]) if cases else 0.0
+    stand_ins = list(_stand_ins(files, first_start, timeline.utc_offset))
     # Both are written in full before either is replaced.
     with write_errors(target), collector_paused(), ExitStack() as drafts:
         csv = drafts.enter_context(replacing(target))
@@ -90,7 +87,7 @@ def _refuse_to_destroy(target: Path, files: Sequence[ResultFile]) -> None:
 
 
 def _stand_ins(files: Sequence[ResultFile], start: float, utc_offset: int) -> Iterator[Run]:
-    """A run that never finished for each damaged input, so that the output cannot pass a gate that they fail."""
+    """An unfinished run for each damaged input, so that the output fails the gate as they do."""
     known = {run.id for file in files for run in file.runs}
     for file, name in zip(files, file_names(files)):
         run_id = hashlib.sha256(os.fsencode(name)).hexdigest()[:12]
@@ -105,7 +102,9 @@ def _joined_journal(
     """The runs' own lines, so that keys from a later release survive."""
     for file, name in zip(files, file_names(files)):
         wanted = {run.id for run in file.runs}
-        for text in lines_of_json(journal_path(file.path), MAX_BYTES) if wanted else ():
+        if not wanted:
+            continue
+        for text in lines_of_json(journal_path(file.path), MAX_BYTES):
             try:
                 line = json.loads(text)
                 if line["run"] not in wanted or line["event"] == "foreign":
@@ -113,22 +112,20 @@ def _joined_journal(
                 if line["event"] == "run" and not line["label"]:  # or its leg would lose its name
                     text = json.dumps({**line, "label": name}, separators=(",", ":"))
                 elif '"logs"' in text:
-                    text = json.dumps(
-                        _with_logs_from(folder, line, file.path.parent), separators=(",", ":")
-                    )
+                    moved = _with_logs_from(folder, line, file.path.parent)
+                    text = json.dumps(moved, separators=(",", ":"))
             except (ValueError, LookupError, TypeError, RecursionError):
                 continue  # it is among the findings
             yield text.rstrip() + "\n"
     yield from (JournalLines(run.id).run(run) for run in stand_ins)
     if foreign := sum(len(file.bare) for file in files):
-        yield JournalLines(next(chain(stand_ins, *(file.runs for file in files))).id).foreign(
-            foreign
-        )
+        runs = [*stand_ins, *(run for file in files for run in file.runs)]
+        yield JournalLines(runs[0].id).foreign(foreign)
 
 
 def _with_logs_from(folder: Path, line: dict[str, Any], source: Path) -> dict[str, Any]:
     """The paths of logs start at the folder of their result file."""
     for holder in (line, *line.get("attempts", ())):
         if "logs" in holder:
-            holder["logs"] = [os.path.relpath(source / each, folder) for each in holder["logs"]]
+            holder["logs"] = [os.path.relpath(source / log, folder) for log in holder["logs"]]
     return line

@@ -1,9 +1,4 @@
-"""The result files of a pytest that is one of several ranks, as under torchrun.
-
-No rank is in charge, since any may be killed. Each adds its own journal lines to a log that all share, a
-hidden file beside the CSV. The rank that decides a case writes its row, and each rank writes the files
-anew when it joins and when it leaves. A lock on one byte of the log shows that a rank is alive.
-"""
+"""The result files of a pytest that is one of several ranks, as under torchrun."""
 
 from __future__ import annotations
 
@@ -27,33 +22,53 @@ from ..util.errors import CiResultsError
 from .appending import INTERRUPTED, AppendedFiles, lock_of, read_rows, replace_run
 from .journal.decoding import decode_line
 from .journal.lines import JournalLines, journal_path
-from .ranks import JointRun, name_ranks
+from .rank_results import name_ranks
+from .ranks import JointRun
 from .records import Case, Run, Start
 from .writer import Claim, is_at
 
-LATEST_JOIN = (
-    600.0  # seconds after the log's last line; a rank that comes later belongs to another launch
-)
+# All in seconds.
+LATEST_JOIN = 600.0  # after the log's last line; a rank that comes later is of another launch
 PATIENCE = 20.0  # for the other ranks to finish, counted from the log's last line
-TIME_TO_BE_JOINED = (
-    2.0  # after which a rank that is still alone takes its variables for inherited ones
-)
+TIME_TO_BE_JOINED = 2.0  # after which a rank that is still alone takes its variables for inherited
+_OLD_LOG = 7 * 24 * 3600
 _POLL = 0.02
 
 
 class RankFiles(AppendedFiles):
+    """One rank's part in writing the CSV and the journal that all ranks share.
+
+    No rank is in charge, since any may be killed. Each adds its own journal lines to a shared log,
+    a hidden file beside the CSV, and reads those of the others from it. The rank that decides a
+    case writes its row, and each rank writes the files anew when it joins and when it leaves. A
+    rank shows that it is alive by a lock on the byte of the log that has its number.
+
+    The log has three events of its own: ``launch`` gives the joint run its id, ``row`` says that a
+    case's row is written, and ``spoken`` that a rank has told GitHub of the run.
+
+    Attributes:
+        _journal: The shared log. The real journal is opened for each write.
+        _joint: What the log has told, up to the offset ``_read_to``.
+        _joint_lines: Formats lines under the joint run's id. ``lines`` uses this rank's number.
+        _keeps_earlier: Whether the files still hold other runs, which must be kept.
+    """
+
     def __init__(self, csv_path: Path, run: Run, rank: Rank, appending: bool, command: str) -> None:
         """Ranks belong together if their launch and their ``command`` are the same."""
-        self._rank, self._appending = rank, appending
+        self._rank = rank
+        self._appending = appending
         digest = hashlib.sha256(os.fsencode(f"{rank.launch} {command}")).hexdigest()[:12]
         real = Path(os.path.realpath(csv_path))
         self._prefix = f".{real.name[:150]}.ranks-"
         self._log_csv_path = real.with_name(f"{self._prefix}{digest}.csv")
         self._log_path = journal_path(self._log_csv_path)
-        self._joint, self._read_to, self._joined_at = JointRun(), 0, now()
+        self._joint = JointRun()
+        self._read_to = 0
+        self._joined_at = now()
         self._keeps_earlier = True
         self._rows_before = 0
-        self._has_joined = self._has_spoken = False
+        self._has_joined = False
+        self._has_spoken = False
         super().__init__(csv_path, replace(run, id=str(rank.number)))
 
     @property
@@ -67,14 +82,12 @@ class RankFiles(AppendedFiles):
     # ---- Joining ----
 
     def _take_claim(self) -> Claim:
-        self._lock, self._csv = lock_of(self.csv_path), None
+        self._lock = lock_of(self.csv_path)
+        self._csv = None
         with self._locked():
             if self._log_path.exists():
                 self._open_log()
-                is_recent = (
-                    time.time() < self._log_path.stat().st_mtime + LATEST_JOIN or self._working()
-                )
-                if self._rank.number not in self._joint.joined and is_recent and self._joint.joined:
+                if self._is_log_of_own_launch():
                     claim = Claim(self.csv_path, shared=True)
                     self._join()
                     return claim
@@ -82,27 +95,34 @@ class RankFiles(AppendedFiles):
                 self._journal.close()
                 if is_in_use:
                     raise CiResultsError(
-                        f"another rank {self._rank.number} is writing {self.csv_path}; give --ci-csv another path"
+                        f"another rank {self._rank.number} is writing {self.csv_path}; "
+                        "give --ci-csv another path"
                     )
             claim = Claim(self.csv_path, shared=self._appending)
             claim.share()
             self._remove_old_logs()
-            self._joint, self._read_to = JointRun(), 0
+            self._joint = JointRun()
+            self._read_to = 0
             self._open_log()
             self._add_to_log("launch", id=os.urandom(6).hex())
             self._join()
             return claim
 
+    def _is_log_of_own_launch(self) -> bool:
+        if not self._joint.joined or self._rank.number in self._joint.joined:
+            return False
+        is_recent = time.time() < self._log_path.stat().st_mtime + LATEST_JOIN
+        return is_recent or bool(self._working())
+
     def _remove_old_logs(self) -> None:
         self._log_path.unlink(missing_ok=True)
         for path in self._log_path.parent.glob(f"{glob.escape(self._prefix)}*"):
-            if not self._appending or time.time() > path.stat().st_mtime + 7 * 24 * 3600:
+            if not self._appending or time.time() > path.stat().st_mtime + _OLD_LOG:
                 path.unlink()
 
     def _open_log(self) -> None:
-        self._journal = io.FileIO(
-            self._log_path, "a+"
-        )  # the only time, as closing it anywhere would drop our lock
+        # It is opened only here: closing any descriptor of a file drops the process's locks on it.
+        self._journal = io.FileIO(self._log_path, "a+")
         self._catch_up()
 
     def _join(self) -> None:
@@ -114,7 +134,7 @@ class RankFiles(AppendedFiles):
         self._rewrite()
 
     def _open(self) -> None:
-        """All is done with the claim, under one lock."""
+        """``_take_claim`` has opened the files, since joining must happen under the same lock."""
         if self.error:
             raise self.error
 
@@ -122,21 +142,22 @@ class RankFiles(AppendedFiles):
 
     def _catch_up(self) -> None:
         size = os.fstat(self._journal.fileno()).st_size
-        whole, _, _ = os.pread(
-            self._journal.fileno(), size - self._read_to, self._read_to
-        ).rpartition(b"\n")
-        self._read_to += len(whole) + bool(whole)
+        unread = os.pread(self._journal.fileno(), size - self._read_to, self._read_to)
+        whole = unread[: unread.rfind(b"\n") + 1]
+        self._read_to += len(whole)
         for text in whole.splitlines():
             with suppress(LookupError, ValueError):  # a line that a kill has cut off
                 line = json.loads(text)
                 if line["event"] == "launch":
-                    self.run_id, self._joint_lines = line["id"], JournalLines(line["id"])
+                    self.run_id = line["id"]
+                    self._joint_lines = JournalLines(self.run_id)
                 elif line["event"] == "row":
                     self._joint.cases[line["case"]].has_row = True
                 elif line["event"] == "spoken":
                     self._has_spoken = True
                 else:
-                    self._has_spoken &= line["event"] != "run"
+                    if line["event"] == "run":  # a rank that joins late changes what is to be told
+                        self._has_spoken = False
                     self._joint.add(decode_line(text))
 
     def _add_to_log(self, event: str, **fields: object) -> None:
@@ -145,8 +166,9 @@ class RankFiles(AppendedFiles):
     def note(self, line: str) -> None:
         with self._in_turn():
             self._catch_up()
-            is_cut = os.fstat(self._journal.fileno()).st_size > self._read_to  # by a kill
-            self._append(self._journal, "\n" * is_cut + line)
+            if os.fstat(self._journal.fileno()).st_size > self._read_to:
+                line = "\n" + line  # a kill has cut the last line off
+            self._append(self._journal, line)
             self._catch_up()
 
     @contextmanager
@@ -174,17 +196,17 @@ class RankFiles(AppendedFiles):
 
     def _rewrite(self) -> None:
         run = self._joint.as_one(self.run_id, self._working(), self._missing())
-        self._keeps_earlier &= self._appending or not self._joint.cases
-        self._rows_before = replace_run(self.csv_path, run, self._keeps_earlier) * self._appending
+        if self._joint.cases and not self._appending:
+            self._keeps_earlier = False
+        rows_of_others = replace_run(self.csv_path, run, self._keeps_earlier)
+        self._rows_before = rows_of_others if self._appending else 0
         for case in run.cases:
             if not self._joint.cases[case.sequence].has_row:
                 self._add_to_log("row", case=case.sequence)
 
     def _extend(self, line: str, case: Case | None = None) -> None:
-        if not (
-            self.csv_path.exists() and self.journal_path.exists()
-        ):  # a test has cleaned the folder
-            self._rewrite()
+        if not (self.csv_path.exists() and self.journal_path.exists()):
+            self._rewrite()  # a test has cleaned the folder
             return
         with io.FileIO(self.journal_path, "a") as file:
             self._append(file, line)
@@ -203,29 +225,26 @@ class RankFiles(AppendedFiles):
     def ended(self, case: Case) -> None:
         with self._in_turn():
             joint = self._joint.case_of(self._rank.number, case.sequence)
-            had_failed = any(each.failed for each in joint.ends.values())
+            had_failed = any(other.failed for other in joint.ends.values())
             self.note(self.lines.end(case))
             working = self._working()
             if joint.has_row:
-                if (
-                    case.failed and not had_failed
-                ):  # its row was written before this rank had joined
-                    self._rewrite()
+                if case.failed and not had_failed:
+                    self._rewrite()  # its row was written before this rank had joined
             elif joint.is_decided(working):
-                row = joint.as_one(
-                    self._joint.dead(working), self._joint.utc_offset, self.has_company
-                )
+                dead = self._joint.dead(working)
+                row = joint.as_one(dead, self._joint.utc_offset, self.has_company)
                 self._extend(self._joint_lines.end(row), row)
                 self._add_to_log("row", case=joint.sequence)
 
     def put_in_order(self) -> None:
-        """Leaving does that."""
+        """Nothing to do: ``finish`` rewrites the files in order."""
 
     def replace_earlier(self) -> None:
         self._keeps_earlier = self._appending
 
     def _settle_run_row(self) -> None:
-        """It is that of all ranks together, and ``_rewrite`` sees to it."""
+        """Nothing to do: the row stands for all ranks together, and ``_rewrite`` writes it."""
 
     def lines_after_exit(
         self, status: int, line_of: Callable[[JournalLines], str]
@@ -239,7 +258,7 @@ class RankFiles(AppendedFiles):
     # ---- Leaving ----
 
     def finish(self, time: float, status: int, unreached: int) -> int:
-        """A launcher ends all ranks as soon as one exits with a failure, so each waits for the others."""
+        """A launcher ends all ranks once one exits with a failure, so each waits for the others."""
         with self._in_turn():
             super().finish(time, status, unreached)
             self._rewrite()
@@ -248,16 +267,18 @@ class RankFiles(AppendedFiles):
         with self._in_turn():
             self._catch_up()
             self._rewrite()
-            working, missing = self._working(), self._missing()
+            working = self._working()
+            missing = self._missing()
             self.speaks = not self._has_spoken and (not working or status not in (0, INTERRUPTED))
             if self.speaks:
                 self._add_to_log("spoken")
                 if missing:
                     sys.stderr.write(
-                        f"ciresults: {name_ranks(missing)} never reported, so the run is unfinished; "
-                        "if this pytest is meant to run alone, remove the variable that holds its rank\n"
+                        f"ciresults: {name_ranks(missing)} never reported, so the run is "
+                        "unfinished; if this pytest is meant to run alone, remove the variable "
+                        "that holds its rank\n"
                     )
-            # Where a rank may be late, it must find what the others have left, and not take itself for alone.
+            # The log stays while a rank may yet come, or that rank would take itself for alone.
             is_over = not working and (self._rank.is_certain or (self.has_company and not missing))
             if is_over and is_at(self._journal.fileno(), self._log_path):
                 self._log_path.unlink()
@@ -266,7 +287,8 @@ class RankFiles(AppendedFiles):
         return status
 
     def _wait_for_others(self, patience: float) -> None:
-        size, since = self._read_to, now()
+        size = self._read_to
+        since = now()
         while now() < since + patience and not self.error:
             with self._in_turn():
                 self._catch_up()
@@ -274,5 +296,6 @@ class RankFiles(AppendedFiles):
                 if not (self._working() or self._missing() or may_be_joined):
                     return
             if self._read_to > size:
-                size, since = self._read_to, now()
+                size = self._read_to
+                since = now()
             time.sleep(_POLL)

@@ -116,16 +116,19 @@ class Case(Compact):
     """Whether its row has only the first of its devices."""
 
     def beginning(self) -> Start:
-        place = (self.level, self.ip, self.env_type, self.devices, self.worker)
-        known = (self.quarantined, self.declared_memory)
         return Start(
-            self.sequence,
-            self.start,
-            self.test,
-            self.file or "",
-            self.line,
-            *place,
-            *known,
+            sequence=self.sequence,
+            time=self.start,
+            nodeid=self.test,
+            file=self.file or "",
+            line=self.line,
+            level=self.level,
+            ip=self.ip,
+            env_type=self.env_type,
+            devices=self.devices,
+            worker=self.worker,
+            quarantined=self.quarantined,
+            declared_memory=self.declared_memory,
             lists_first_device=self.lists_first_device,
         )
 
@@ -139,9 +142,8 @@ class Case(Compact):
     @property
     def stays(self) -> list[Stay]:
         """Where and when the case ran. A retry may have run on another device, and much later."""
-        return [each.stay for each in self.attempts if each.stay] or [
-            Stay(self.ip, self.devices, self.start, self.end)
-        ]
+        stays = [attempt.stay for attempt in self.attempts if attempt.stay]
+        return stays or [Stay(self.ip, self.devices, self.start, self.end)]
 
     def seconds_by_device(self) -> dict[tuple[str, str], float]:
         """By host address and device."""
@@ -188,7 +190,7 @@ class Case(Compact):
     @property
     def first_failure(self) -> str:
         """The message of the first attempt that failed."""
-        return next((each.message for each in self.attempts if each.is_broken), "")
+        return next((attempt.message for attempt in self.attempts if attempt.is_broken), "")
 
     @property
     def failed(self) -> bool:
@@ -208,7 +210,8 @@ class Case(Compact):
         return self.result == "pass" and any(attempt.is_broken for attempt in self.attempts)
 
 
-make_attempt, _make_case = quick_maker(Attempt), quick_maker(Case)
+make_attempt = quick_maker(Attempt)
+_make_case = quick_maker(Case)
 
 
 class Start(NamedTuple):
@@ -254,32 +257,55 @@ class Start(NamedTuple):
         properties: tuple[tuple[str, str], ...] = (),
     ) -> Case:
         stem, name = stem_and_name(self.nodeid, self.file)
+        # In the order of Case's fields. This runs for every case, and keywords are slower.
         return _make_case(
-            self.ip, self.env_type, self.devices, stem, name, self.sequence, attempts[-1].result, seconds,
-            self.time, time, self.level, utc_offset, self.nodeid, self.file, self.line, attempts,
-            failure_line, module_fixture_seconds, session_fixture_seconds, fixtures, self.worker, self.quarantined,
-            self.declared_memory, peak_memory, properties, self.lists_first_device,
-        )  # fmt: skip
+            self.ip,
+            self.env_type,
+            self.devices,
+            stem,
+            name,
+            self.sequence,
+            attempts[-1].result,
+            seconds,
+            self.time,
+            time,
+            self.level,
+            utc_offset,
+            self.nodeid,
+            self.file,
+            self.line,
+            attempts,
+            failure_line,
+            module_fixture_seconds,
+            session_fixture_seconds,
+            fixtures,
+            self.worker,
+            self.quarantined,
+            self.declared_memory,
+            peak_memory,
+            properties,
+            self.lists_first_device,
+        )
 
     def cut_short(self, time: float, utc_offset: int, message: str) -> Case:
-        """The record of a case that never got to its end. A failure that waits for its retry stays a failure."""
-        attempts, last_stay = self.earlier, self.earlier and self.earlier[-1].stay
-        if self.is_waiting and last_stay:
-            time = last_stay.end
+        """The record of a case that never ended. A failure that awaits its retry stays one."""
+        attempts = self.earlier
+        if self.is_waiting and attempts[-1].stay:
+            time = attempts[-1].stay.end
         if not (self.is_waiting and attempts[-1].result in FAILING):
             began = time if self.is_waiting else min(self.since or self.time, time)
-            stay = Stay(self.ip, self.devices, began, time) if attempts else None
-            attempts += (
-                Attempt("interrupted", 0.0, round(time - began, 3), 0.0, message, stay, self.logs),
+            interrupted = Attempt(
+                "interrupted",
+                call=round(time - began, 3),
+                message=message,
+                stay=Stay(self.ip, self.devices, began, time),
+                logs=self.logs,
             )
+            attempts = (*attempts, interrupted)
         if len(attempts) == 1:
             attempts = (replace(attempts[0], stay=None),)
-        return self.ended(
-            max(time, self.time),
-            attempts,
-            round(sum(each.seconds for each in attempts), 3),
-            utc_offset,
-        )
+        seconds = round(sum(attempt.seconds for attempt in attempts), 3)
+        return self.ended(max(time, self.time), attempts, seconds, utc_offset)
 
 
 def recordable(name: str) -> str:
@@ -293,7 +319,7 @@ def recordable(name: str) -> str:
 
 
 def stem_and_name(nodeid: str, file: str = "") -> tuple[str, str]:
-    """The two CSV columns that name a case. A node id has no path if its file is outside the rootdir."""
+    """The two CSV columns that name a case. Outside the rootdir, a node id has no path."""
     path, _, name = nodeid.partition("::")
     return _stem(path or file), name
 
@@ -347,7 +373,7 @@ class Code(NamedTuple):
 
 
 class Inputs(NamedTuple):
-    """What a run was given beside its code. Values may be secret, so all but versions are digests."""
+    """What a run was given beside its code. All values but versions are digests, for secrecy."""
 
     options: Mapping[str, str]
     """Those that can change what a case does."""
@@ -390,7 +416,7 @@ class Run:
     """How many cases the run set out to execute. None if it never finished collecting."""
     shard: Shard | None = None
     cases: tuple[Case, ...] = ()
-    """In start order. Their ``sequence`` counts within this run, where the CSV's counts within its file."""
+    """In start order. Their ``sequence`` counts within this run, and the CSV's within its file."""
     running: tuple[Start, ...] = ()
     """Cases that began and never ended."""
     warnings: tuple[RunWarning, ...] = ()
@@ -422,8 +448,6 @@ class Run:
     def last_heard(self) -> float:
         """The time of the last thing that its journal tells."""
         times = [self.start, self.end or 0.0, self.pulse.time if self.pulse else 0.0]
-        return max(
-            *times,
-            *(case.end for case in self.cases),
-            *(each.since or each.time for each in self.running),
-        )
+        times += [case.end for case in self.cases]
+        times += [start.since or start.time for start in self.running]
+        return max(times)

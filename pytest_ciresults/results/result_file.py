@@ -31,7 +31,7 @@ class ResultFile:
     """The rows that no journal tells of."""
     findings: tuple[Finding, ...]
     is_a_leg: bool = True
-    """Even without a row. False for a foreign file, and where rows were left out as another file has them."""
+    """True even without a row. False for a foreign file, and for a copy of another's rows."""
     is_complete: bool = True
     """False if a row was left out as unreadable."""
 
@@ -42,7 +42,8 @@ class ResultFile:
 
 def read_result_file(path: Path, spelling: Spelling, strictly: bool = False) -> ResultFile:
     """``strictly`` also holds the rows to each other, as `ciresults validate` does."""
-    findings, journal = Findings(path), journal_path(path)
+    findings = Findings(path)
+    journal = journal_path(path)
     about_journal = Findings(journal)
     find_header(path, spelling.encoding)  # a wrong file is refused before its journal is read
     numbered = read_journal(journal, about_journal) if journal.exists() else []
@@ -57,19 +58,19 @@ def read_result_file(path: Path, spelling: Spelling, strictly: bool = False) -> 
         if strictly:
             check_times(table, findings, {case.sequence for run in runs for case in run.cases})
         is_complete = table.complete
-    report_unfinished(numbered if runs else (), about_journal)
+    if runs:
+        report_unfinished(numbered, about_journal)
     return ResultFile(
         path,
-        tuple(runs),
-        tuple(bare),
-        (*findings.folded(), *about_journal.folded()),
-        True,
-        is_complete,
+        runs=tuple(runs),
+        bare=tuple(bare),
+        findings=(*findings.folded(), *about_journal.folded()),
+        is_complete=is_complete,
     )
 
 
 def _is_as_written(path: Path, runs: Sequence[Run]) -> bool:
-    """Whether the CSV is, byte for byte, what one run left. It then has nothing to add, and needs no parsing."""
+    """Whether the CSV is, byte for byte, what one run left. It then needs no parsing."""
     cases = runs[0].cases
     if len(runs) > 1 or runs[0].foreign_rows or (cases and cases[-1].sequence != len(cases) - 1):
         return False
@@ -79,18 +80,22 @@ def _is_as_written(path: Path, runs: Sequence[Run]) -> bool:
     )
     with path.open("rb") as file:
         wanted = (text.encode(errors="replace") for text in chain([HEADER], chunks))
-        return all(file.read(len(each)) == each for each in wanted) and not file.read(1)
+        return all(file.read(len(chunk)) == chunk for chunk in wanted) and not file.read(1)
 
 
 def _confirmed(runs: list[Run], table: Table, findings: Findings) -> tuple[list[Run], list[Case]]:
-    """The runs with those of their cases that have a row, and the rows left over. Runs that do not fit give none."""
+    """The runs with those of their cases that have a row, and the rows that are left over.
+
+    If the journal does not fit the CSV, there are no runs, and all rows are left over.
+    """
     rows = table.cases()
     if not runs:
         return [], rows
     unclaimed: defaultdict[Hashable, list[Case]] = defaultdict(list)
     for row in reversed(rows):
         unclaimed[identity(row, table.resolution)].append(row)
-    confirmed, absent = [], 0
+    confirmed = []
+    absent = 0
     for run in runs:
         cases = []
         for case in run.cases:
@@ -100,7 +105,8 @@ def _confirmed(runs: list[Run], table: Table, findings: Findings) -> tuple[list[
                     case if case.sequence == sequence else replace(case, sequence=sequence)
                 )
         # A kill can come between a case's line in the journal and its row.
-        absent += max(len(run.cases) - len(cases) - (run.exit_status is None), 0)
+        excused = 1 if run.exit_status is None else 0
+        absent += max(len(run.cases) - len(cases) - excused, 0)
         confirmed.append(replace(run, cases=tuple(cases)))
     bare = sorted(
         (row for same in unclaimed.values() for row in same), key=lambda row: row.sequence
@@ -110,8 +116,9 @@ def _confirmed(runs: list[Run], table: Table, findings: Findings) -> tuple[list[
     strangers = abs(len(bare) - sum(run.foreign_rows for run in runs))
     if (absent or strangers) and table.complete:
         message = (
-            f"this journal does not belong to its CSV (cases without a row: {absent}, rows without a case: "
-            f"{strangers}), so it is not used; restore the pair, or delete the journal"
+            f"this journal does not belong to its CSV (cases without a row: {absent}, "
+            f"rows without a case: {strangers}), so it is not used; "
+            "restore the pair, or delete the journal"
         )
         findings.add("error", "foreign-journal", 1, 1, message)
         return [], rows
@@ -119,7 +126,10 @@ def _confirmed(runs: list[Run], table: Table, findings: Findings) -> tuple[list[
 
 
 def _is_taking_over(run: Run, table: Table) -> bool:
-    """A run that resumes replaces the journal and then the CSV. A kill in between leaves rows that it has dropped."""
+    """Whether a run that resumes was killed between replacing the journal and the CSV.
+
+    The CSV then still has rows that the run has dropped.
+    """
     return (
         bool(run.resumes)
         and run.exit_status is None
@@ -148,8 +158,11 @@ def describe_unfinished(run: Run) -> str:
     if run.unreached:
         return f"the run did not finish: {counted(run.unreached, 'selected case')} never began"
     names = [start.nodeid for start in run.running if not start.is_waiting]
-    running = ", ".join(names[:8]) + ", ..." * (len(names) > 8)
-    return "the run did not finish" + (f"; still running: {running}" if running else "")
+    if len(names) > 8:
+        names[8:] = ["..."]
+    if running := ", ".join(names):
+        return f"the run did not finish; still running: {running}"
+    return "the run did not finish"
 
 
 def identity(case: Case, resolution: int = 1) -> Hashable:

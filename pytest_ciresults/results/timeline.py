@@ -35,22 +35,29 @@ class Timeline:
         return min(map(attrgetter("start"), cases)), max(map(attrgetter("end"), cases))
 
     def stretches(self, runs: Sequence[Run], bare: Sequence[Case]) -> list[Stretch]:
-        """The times in which a leg was at work, in order. The pauses between its pytest calls are not among them."""
+        """The times in which a leg was at work, in order, without the pauses between its runs."""
         spans = [self.span(bare)] if bare else []
-        for run in filter(lambda run: run.cases, runs):
-            if not run.resumes:
+        for run in runs:
+            if run.resumes:
+                spans += _spans_of_resuming(run)
+            elif run.cases:
                 spans.append(self.span(run.cases))
-                continue
-            stays = [stay for case in run.cases for stay in case.stays]
-            if own := [stay for stay in stays if stay.end >= run.start]:
-                spans.append(
-                    (max(min(stay.start for stay in own), run.start), max(stay.end for stay in own))
-                )
-            # When the earlier calls began and ended is not kept, only when their cases did.
-            spans += [(stay.start, stay.end) for stay in stays if stay.end < run.start]
         joined: list[Stretch] = []
         for start, end in sorted((start, max(start, end)) for start, end in spans):
             if joined and start <= joined[-1][1]:
-                start, end = joined[-1][0], max(joined.pop()[1], end)
-            joined.append((start, end))
+                last_start, last_end = joined[-1]
+                joined[-1] = (last_start, max(last_end, end))
+            else:
+                joined.append((start, end))
         return joined
+
+
+def _spans_of_resuming(run: Run) -> list[Stretch]:
+    stays = [stay for case in run.cases for stay in case.stays]
+    # When the earlier runs began and ended is not kept, only when their cases did.
+    spans = [(stay.start, stay.end) for stay in stays if stay.end < run.start]
+    if own := [stay for stay in stays if stay.end >= run.start]:
+        first_start = min(stay.start for stay in own)
+        last_end = max(stay.end for stay in own)
+        spans.append((max(first_start, run.start), last_end))
+    return spans

@@ -27,6 +27,7 @@ from .result_file import describe_unfinished, read_result_file, report_unfinishe
 
 Kind = Literal["results", "journal", "golden", "summary", "watchpoints", "timings", "trends"]
 
+_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".expected")
 _SIGNS: tuple[tuple[Kind, str], ...] = (
     ("journal", r'\s*\{[^\n]*"event"\s*:'),
     ("golden", r'\s*\[\s*(\]\s*$|\{\s*"(watchpoint_hit|name"))'),
@@ -58,11 +59,11 @@ def validate(
     encoding: str | None = None,
 ) -> list[Validation]:
     """Check files, or all that are recognised in folders."""
-    found = {
-        os.path.realpath(path): (path, named)
-        for path, named in walk(paths, (".csv", ".tsv", ".json", ".jsonl", ".expected"))
-    }
-    kinds = {path: kind for path, named in found.values() if (kind := _recognise(path, named))}
+    found = {os.path.realpath(path): (path, named) for path, named in walk(paths, _SUFFIXES)}
+    kinds = {}
+    for path, named in found.values():
+        if kind := _recognise(path, named):
+            kinds[path] = kind
     beside_a_csv = {
         os.path.realpath(journal.journal_path(path))
         for path, kind in kinds.items()
@@ -79,16 +80,18 @@ def validate(
 
 
 def _recognise(path: Path, named: bool) -> Kind | None:
-    """By name where the name is ours, so that a damaged file is not passed over. Else by content."""
+    """By its name if that is ours, so that a damaged file is not passed over. Else by content."""
     if path.name.endswith(journal.SUFFIX):
         return "journal"
     if path.name.endswith(("_expected.json", "_actual.json", ".expected")):
         return None if lists_tensors(path) and not named else "golden"
     try:
         start = read_start(path, grid.MAX_BYTES, grid.HEADER_SEARCH_BYTES)
-        kind = next((kind for kind, sign in _SIGNS if re.match(sign, start, re.DOTALL)), None)
-        if kind or goldens.is_text_form(start) or (named and start.lstrip().startswith("[")):
-            return kind or "golden"
+        for kind, sign in _SIGNS:
+            if re.match(sign, start, re.DOTALL):
+                return kind
+        if goldens.is_text_form(start) or (named and start.lstrip().startswith("[")):
+            return "golden"
         grid.find_header(path)
     except PlacedError as error:
         is_damaged = (
@@ -105,7 +108,8 @@ def _recognise(path: Path, named: bool) -> Kind | None:
 
 
 def _check(path: Path, kind: Kind, spelling: Spelling) -> tuple[Finding, ...]:
-    findings, about_journal = Findings(path), Findings(journal.journal_path(path))
+    findings = Findings(path)
+    about_journal = Findings(journal.journal_path(path))
     try:
         if kind == "results":
             file = read_result_file(path, spelling, strictly=True)
@@ -131,7 +135,8 @@ def _check_journal(path: Path, findings: Findings) -> None:
     numbered = read_journal(path, findings)
     report_unfinished(numbered, findings)
     _report_unreached([run for _, run in numbered], findings)
-    if not (csv_path := journal.csv_path_of(path)).exists():
+    csv_path = journal.csv_path_of(path)
+    if not csv_path.exists():
         findings.add("warning", "no-csv", 1, 1, f"its CSV, {csv_path.name}, is missing")
 
 
@@ -146,10 +151,13 @@ def _check_json(path: Path, kind: Kind, findings: Findings) -> None:
     from jsonschema import Draft202012Validator
 
     document = JsonFile(path, read_text(path, goldens.MAX_BYTES))
-    seen: dict[str, tuple[int, int]] = {}
+    # Finding a place is slow, and only the first fault against each rule is shown.
+    first_places: dict[str, tuple[int, int]] = {}
     for error in Draft202012Validator(load_schema(kind)).iter_errors(document.value):
-        rule = "/".join(map(str, error.absolute_schema_path)) + error.message * (
-            error.validator == "required"
-        )
-        place = seen.get(rule) or seen.setdefault(rule, document.place(error.absolute_path))
-        findings.add("error", rule, *place, f"{error.json_path}: {error.message[:200]}")
+        rule = "/".join(map(str, error.absolute_schema_path))
+        if error.validator == "required":  # each missing key is a fault of its own
+            rule += error.message
+        if rule not in first_places:
+            first_places[rule] = document.place(error.absolute_path)
+        line, column = first_places[rule]
+        findings.add("error", rule, line, column, f"{error.json_path}: {error.message[:200]}")

@@ -22,10 +22,22 @@ from .records import Case, Host, Run, Shard, Start
 
 
 class ResultWriter:
-    """The files of a run that has them to itself. Once they are open, a failed write is kept in ``error``.
+    """The CSV and the journal of a run that has them to itself.
 
-    An earlier run's rows stay until this run has a case of its own. Until then this run is added to the
-    earlier CSV and journal, so the earlier rows cannot pass the gate for it.
+    Each event is added to the journal at once. The row of a case that ends is written over the
+    CSV's last row, which stands for the unfinished run (see ``run_row``), and a new such row
+    follows in the same write. So rows arrive in the order in which cases end, and
+    ``put_in_order`` rewrites the file in the order in which they began.
+
+    An earlier run's rows stay until this run has a case of its own. Until then this run is added
+    to the earlier CSV and journal, so the earlier rows cannot pass the gate for it.
+
+    Attributes:
+        lines: Formats the journal lines that ``note`` takes.
+        error: The first write that failed once the files were open. It does not end the run.
+        _rows: The rows written so far, by Sequence.
+        _early_lines: This run's journal lines while the earlier results are there, then None.
+        _csv: The open CSV, or None while it holds the earlier results.
     """
 
     speaks = True
@@ -36,11 +48,11 @@ class ResultWriter:
         self.journal_path = journal_path(csv_path)
         self.lines = JournalLines(run.id)
         self.error: OSError | None = None
-        self.run_id, self._run = run.id, run
+        self.run_id = run.id
+        self._run = run
         self._rows: dict[int, str] = {}
         self._has_failing_row = False
         self._early_lines: list[str] | None = []
-        """This run's lines, for as long as the earlier results are still there."""
         for path in (self.csv_path, self.journal_path):
             with _refusing(path):
                 _check_writable(path)
@@ -64,23 +76,22 @@ class ResultWriter:
         return False
 
     def _refuse_to_destroy(self) -> None:
-        """``--ci-csv test_ops.py``, with the option's own path forgotten, must not cost the test file."""
-        if self.journal_path.exists() or not (
-            self.csv_path.exists() and self.csv_path.stat().st_size
-        ):
+        """``--ci-csv test_ops.py``, with the option's value forgotten, must not cost that file."""
+        if self.journal_path.exists() or not has_content(self.csv_path):
             return
         from .csv.grid import is_result_file
 
         if not is_result_file(self.csv_path):
             raise CiResultsError(
-                f"{self.csv_path} is not a result file, so it is left alone; give --ci-csv another path"
+                f"{self.csv_path} is not a result file, so it is left alone; "
+                "give --ci-csv another path"
             )
 
     def _take_claim(self) -> Claim:
         return Claim(self.csv_path, shared=False)
 
     def _open(self) -> None:
-        has_rows = self.csv_path.exists() and self.csv_path.stat().st_size
+        has_rows = has_content(self.csv_path)
         has_journal = drop_cut_line(self.journal_path)
         self._journal = io.FileIO(self.journal_path, "a+")
         self._csv: io.FileIO | None = None
@@ -116,7 +127,7 @@ class ResultWriter:
         return run_row.run_row(self._run, sequence, self._has_failing_row)
 
     def take_over(self, inherited: Run) -> None:
-        """Replace the earlier results with this run's, which begin with the cases of ``inherited``."""
+        """Replace the earlier results with this run's, beginning with the inherited cases."""
         assert self._early_lines
         self._early_lines[0] = self.lines.run(replace(self._run, resumes=inherited.resumes))
         self._early_lines += [*map(self.lines.host, inherited.hosts), self.lines.cases(inherited)]
@@ -145,14 +156,15 @@ class ResultWriter:
         self.note(self.lines.retry(start))
 
     def ended(self, case: Case) -> None:
-        self._rows[case.sequence] = row = format_row(case)
-        self._has_failing_row |= case.failed
+        row = format_row(case)
+        self._rows[case.sequence] = row
+        if case.failed:
+            self._has_failing_row = True
         self._append(self._journal, self.lines.end(case))
         if self._csv:
+            rows = row + self._run_row(len(self._rows))
             with self._keeping_errors():
-                run_row.replace_run_row(
-                    self._csv, self.run_id, row + self._run_row(len(self._rows))
-                )
+                run_row.replace_run_row(self._csv, self.run_id, rows)
 
     def put_in_order(self) -> None:
         if not self._csv:
@@ -182,7 +194,7 @@ class ResultWriter:
     def lines_after_exit(
         self, status: int, line_of: Callable[[JournalLines], str]
     ) -> dict[str, str]:
-        """What another process must add to which file, if this run ends with ``status`` after all."""
+        """What another process must add to which file, if this run ends with ``status``."""
         additions = {str(self.journal_path): line_of(self.lines)}
         if self._run.exit_status == 0:
             crashed = replace(self._run, id=self.run_id, exit_status=status)
@@ -224,7 +236,9 @@ class ResultWriter:
 class Claim:
     """Keeps a second run from writing the same files, unless both append.
 
-    It is a POSIX lock on a file beside the CSV. A fork does not inherit such a lock, and a kill frees it.
+    It is a POSIX lock on a file beside the CSV, which a fork does not inherit and a kill frees.
+    The last holder removes the file. So whoever gets the lock checks that the file is still the
+    one at that path, and tries again if it is not.
     """
 
     def __init__(self, csv_path: Path, shared: bool) -> None:
@@ -235,7 +249,8 @@ class Claim:
             if not self._lock(fcntl.LOCK_SH if shared else fcntl.LOCK_EX):
                 os.close(self._fd)
                 raise CiResultsError(
-                    f"another pytest is writing {csv_path}; give --ci-csv another path, or both calls --ci-csv-append"
+                    f"another pytest is writing {csv_path}; "
+                    "give --ci-csv another path, or both calls --ci-csv-append"
                 )
             if is_at(self._fd, self._path):
                 return
@@ -245,10 +260,8 @@ class Claim:
         try:
             fcntl.lockf(self._fd, kind | fcntl.LOCK_NB)
         except OSError as error:
-            return error.errno not in (
-                errno.EACCES,
-                errno.EAGAIN,
-            )  # a file system without locks is no reason to stop
+            # Other errors mean a file system without locks, which is no reason to stop.
+            return error.errno not in (errno.EACCES, errno.EAGAIN)
         return True
 
     def share(self) -> None:
@@ -261,10 +274,15 @@ class Claim:
             os.close(self._fd)
 
 
+def has_content(path: Path) -> bool:
+    return path.exists() and path.stat().st_size > 0
+
+
 def drop_cut_line(journal: Path) -> bool:
-    """Remove a last line that was cut off when a run was killed. Returns whether any line is left."""
+    """Remove a last line that a kill has cut off. Returns whether any line is left."""
     with suppress(FileNotFoundError), journal.open("r+b") as file:
-        if file.seek(0, os.SEEK_END) and os.pread(file.fileno(), 1, file.tell() - 1) != b"\n":
+        size = file.seek(0, os.SEEK_END)
+        if size and os.pread(file.fileno(), 1, size - 1) != b"\n":
             file.seek(0)
             file.truncate(file.read().rfind(b"\n") + 1)
         return bool(file.seek(0, os.SEEK_END))
@@ -279,10 +297,11 @@ def is_at(fd: int, path: Path) -> bool:
 
 
 def count_rows(path: Path) -> int:
-    """Those of cases."""
+    """The rows of cases: neither the header, nor empty rows, nor those that stand for runs."""
     with suppress(csv.Error), path.open(encoding="utf-8", errors="replace", newline="") as file:
-        of_cases = (row for row in csv.reader(file) if row[STEM : STEM + 1] != [run_row.STEM])
-        return max(sum(map(any, of_cases)) - 1, 0)
+        filled = (row for row in csv.reader(file) if any(row))
+        with_header = sum(1 for row in filled if row[STEM : STEM + 1] != [run_row.STEM])
+        return max(with_header - 1, 0)
     return 0
 
 

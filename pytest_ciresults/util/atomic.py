@@ -13,7 +13,7 @@ from .errors import CiResultsError
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """Yield a file that takes the place of ``path`` if the block succeeds. Makes missing folders."""
+    """Yield a file that replaces ``path`` if the block succeeds. Makes missing folders."""
     target = Path(os.path.realpath(path))  # write through a link, not over it
     if target.exists() and not target.is_file():
         raise OSError(0, "not a regular file", str(path))

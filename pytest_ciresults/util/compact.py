@@ -19,15 +19,18 @@ class Compact:
 
         @property
         def __dict__(self: Any) -> dict[str, Any]:  # type: ignore[override]
-            return {each.name: getattr(self, each.name) for each in fields(self)}
+            return {field.name: getattr(self, field.name) for field in fields(self)}
 
 
 def quick_maker(frozen: type[_Record]) -> Callable[..., _Record]:
-    """Takes all fields in order, and is five times as fast as the class, which needs a call to set each one."""
+    """A constructor that takes all fields in order, and is five times as fast as the class.
+
+    A frozen class needs a call to set each field. This one fills an object of a twin class that
+    is not frozen, and then changes the object's class.
+    """
     record: Any = frozen
-    thawed = make_dataclass(
-        "Thawed", [each.name for each in fields(record)], bases=(Compact,), **SLOTS
-    )
+    names = [field.name for field in fields(record)]
+    thawed = make_dataclass("Thawed", names, bases=(Compact,), **SLOTS)
 
     def make(*values: object) -> _Record:
         made: _Record = thawed(*values)

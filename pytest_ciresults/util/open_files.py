@@ -1,4 +1,4 @@
-"""Making sure of enough file descriptors. Running out halfway would break pytest in some random place."""
+"""Making sure of enough file descriptors, as running out would break pytest in a random place."""
 
 from __future__ import annotations
 

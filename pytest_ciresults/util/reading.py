@@ -117,7 +117,11 @@ def _decode(data: bytes, encoding: str | None, errors: str) -> str:
 
 
 class JsonFile:
-    """A parsed document that can say where each of its values stands."""
+    """A parsed document that can say where each of its values stands.
+
+    The standard parser keeps no positions. So ``place`` walks the text again along the path to a
+    value, and lets that parser skip each member on the way. Only a fault pays for this.
+    """
 
     def __init__(self, path: Path, text: str) -> None:
         self.path = path
@@ -142,9 +146,9 @@ class JsonFile:
 
     def _object(self, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         made = dict(pairs)
-        if len(made) < len(
-            pairs
-        ):  # the outermost one is seen last, and nothing can have replaced it
+        # The last object with a repeated key is reported, as a later repeat of its own key could
+        # have dropped an earlier one from the document.
+        if len(made) < len(pairs):
             seen: set[str] = set()
             for key, _ in pairs:
                 if key in seen:
@@ -160,11 +164,16 @@ class JsonFile:
         offset = self._skip(0)
         for step in where:
             offset = dict(self._members(offset)).get(step, offset)
-        return self._text.count("\n", 0, offset) + 1, offset - self._text.rfind("\n", 0, offset)
+        line = self._text.count("\n", 0, offset) + 1
+        column = offset - self._text.rfind("\n", 0, offset)
+        return line, column
 
     def _members(self, offset: int) -> Iterator[tuple[str | int, int]]:
-        text, decode = self._text, json.JSONDecoder().raw_decode
-        opener, index = text[offset], 0
+        """The key or index, and the offset, of each member of the value at ``offset``."""
+        text = self._text
+        decode = json.JSONDecoder().raw_decode
+        opener = text[offset]
+        index = 0
         if opener not in "[{":
             return
         offset = self._skip(offset + 1)
@@ -174,7 +183,9 @@ class JsonFile:
                 key, offset = decode(text, offset)
                 offset = self._skip(offset)
             yield key, offset
-            offset, index = self._skip(decode(text, offset)[1]), index + 1
+            _, end = decode(text, offset)
+            offset = self._skip(end)
+            index += 1
 
     def _skip(self, offset: int) -> int:
         match = _BETWEEN_VALUES.match(self._text, offset)
@@ -190,20 +201,16 @@ def _path_to(target: object, root: object) -> list[str | int]:
         value, path = pending.pop()
         if value is target:
             return path
-        members = (
-            value.items()
-            if isinstance(value, dict)
-            else enumerate(value)
-            if isinstance(value, list)
-            else ()
-        )
-        pending += [(each, [*path, key]) for key, each in members if isinstance(each, (dict, list))]
+        if isinstance(value, dict):
+            pending += [(member, [*path, key]) for key, member in value.items()]
+        elif isinstance(value, list):
+            pending += [(member, [*path, index]) for index, member in enumerate(value)]
     return []
 
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """Records hold no cycles, and looking for some among a million of them takes longer than reading them."""
+    """Records hold no cycles, and searching a million for some takes longer than reading them."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

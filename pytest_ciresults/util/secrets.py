@@ -11,9 +11,11 @@ from .text import shorten, storable
 
 MESSAGE_LIMIT = 4000
 
-# A word of the name must end in one of the first, or be one of the second. TOKENS and TOKENIZERS are neither.
+# TOKENS and TOKENIZERS match neither list.
 _SECRET_NAME = re.compile(
-    r"((TOKEN|SECRETS?|PASSWORDS?|PASSWD|PASSPHRASE|CREDENTIALS?)|(^|_)(KEY|APIKEY|AUTH|PASS|PAT))\d*($|_)",
+    r"((TOKEN|SECRETS?|PASSWORDS?|PASSWD|PASSPHRASE|CREDENTIALS?)"  # the end of a word
+    r"|(^|_)(KEY|APIKEY|AUTH|PASS|PAT))"  # a whole word
+    r"\d*($|_)",
     re.I,
 )
 _ABOUT_A_SECRET = re.compile(r"_(LEN|LENGTH|SIZE|COUNT|LIMIT|FILE|PATH|DIR|NAME|TYPE)$", re.I)
@@ -29,17 +31,17 @@ _COLOUR = re.compile(r"(\x1b|\\x1b)\[[0-9;]*m")
 
 def keepable(text: str) -> str:
     """Bounded, and without secrets."""
-    return shorten(
-        masked(storable(_COLOUR.sub("", text)), list(map(storable, secret_values()))), MESSAGE_LIMIT
-    )
+    plain = storable(_COLOUR.sub("", text))
+    secrets = [storable(secret) for secret in secret_values()]
+    return shorten(masked(plain, secrets), MESSAGE_LIMIT)
 
 
 def secret_values() -> list[str]:
-    """The values of the variables that are named like secrets, also with escapes, the longest first."""
-    values = [value for name, value in os.environ.items() if is_secret(name, value)]
-    spellings = {
-        each for value in values for each in (value, repr(value)[1:-1], json.dumps(value)[1:-1])
-    }
+    """The values of variables that are named like secrets, plain and escaped, the longest first."""
+    spellings = set()
+    for name, value in os.environ.items():
+        if is_secret(name, value):
+            spellings.update([value, repr(value)[1:-1], json.dumps(value)[1:-1]])
     return sorted(spellings, key=len, reverse=True)
 
 
@@ -50,39 +52,39 @@ def masked(text: str, secrets: Sequence[str]) -> str:
 
 
 class Masker:
-    """Masks bytes that come in pieces. The end of a piece is held back while it may be the start of a secret."""
+    """Masks bytes that come in pieces, where a secret may lie across two of them.
+
+    The end of a piece is held back while it may be the start of a secret, or of a URL with a
+    password. It is masked together with the next piece, or by ``flush``.
+    """
 
     def __init__(self) -> None:
-        # Latin-1 has a character for each byte, so output that is not UTF-8 comes through unchanged.
-        self._secrets = [os.fsencode(each).decode("latin-1") for each in secret_values()]
+        # Latin-1 has a character for each byte, so output that is not UTF-8 stays unchanged.
+        self._secrets = [os.fsencode(secret).decode("latin-1") for secret in secret_values()]
         self._held = ""
 
     def feed(self, piece: bytes) -> bytes:
         text = self._held + piece.decode("latin-1")
         for secret in self._secrets:
             text = text.replace(secret, "***")
-        open_url = _OPEN_URL.search(text, max(len(text) - 800, 0))
-        cut = min(
-            [
-                open_url.start() if open_url else len(text),
-                *(_start_of(each, text) for each in self._secrets),
-            ]
-        )
+        cut = min((_start_of(secret, text) for secret in self._secrets), default=len(text))
+        if open_url := _OPEN_URL.search(text, max(len(text) - 800, 0)):
+            cut = min(cut, open_url.start())
         self._held = text[cut:]
         return masked(text[:cut], self._secrets).encode("latin-1")
 
     def flush(self) -> bytes:
-        text, self._held = self._held, ""
+        text = self._held
+        self._held = ""
         return masked(text, self._secrets).encode("latin-1")
 
 
 def _start_of(secret: str, text: str) -> int:
     """Where an end of ``text`` begins that could go on as ``secret``."""
-    starts = range(max(len(text) - len(secret) + 1, 0), len(text))
-    return next(
-        (start for start in starts if text[start] == secret[0] and secret.startswith(text[start:])),
-        len(text),
-    )
+    for start in range(max(len(text) - len(secret) + 1, 0), len(text)):
+        if text[start] == secret[0] and secret.startswith(text[start:]):
+            return start
+    return len(text)
 
 
 def is_secret(name: str, value: str) -> bool:
@@ -102,7 +104,6 @@ def _without(secret: str, text: str) -> str:
     text = text.replace(secret, "***")
     if "..." in text:  # pytest shortens a long value in an assertion to its two ends
         for length in range(min(len(secret) - 1, 120), _SHORTEST_SECRET - 1, -1):
-            text = text.replace(f"{secret[:length]}...", "***...").replace(
-                f"...{secret[-length:]}", "...***"
-            )
+            text = text.replace(f"{secret[:length]}...", "***...")
+            text = text.replace(f"...{secret[-length:]}", "...***")
     return text

@@ -6,7 +6,7 @@ import json
 import re
 import signal
 
-# Control characters other than tab and line ends, lone surrogates, and the two non-characters that XML bans.
+# Control characters but tab and line ends, lone surrogates, and the non-characters that XML bans.
 _UNSTORABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 
 
@@ -36,7 +36,7 @@ def natural_order(text: str) -> list[tuple[str, int, str]]:
 
 
 def one_line(text: str) -> str:
-    """For a terminal or a CI log: no line break, no escape sequence, and nothing that a runner obeys."""
+    """For a terminal or a CI log: no line break, escape sequence or command to the CI runner."""
     return inert(storable(text).replace("\r", "\\r").replace("\n", "\\n").replace("\t", "\\t"))
 
 

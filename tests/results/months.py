@@ -1,6 +1,7 @@
 """Made-up months of nightly runs, with or without planted faults.
 
-python -m tests.results.months prints how many of the faults `find_trends` finds, and how much else it accuses.
+python -m tests.results.months prints how many of the faults `find_trends` finds, and how much else
+it accuses.
 """
 
 import random
@@ -11,7 +12,9 @@ from pathlib import Path
 from pytest_ciresults import find_trends
 from tests.made import case, write_run
 
-NIGHTS, DEVICES, DAY = 30, 4, 86400
+NIGHTS = 30
+DEVICES = 4
+DAY = 86400
 
 
 def name_of(number):
@@ -29,32 +32,38 @@ PLANTED = {
 
 
 def write_month(folder, seed, planted, cases=80, bare=False):
-    """Times wander by a tenth. Every month has a slow night, a night of outage, a break that is mended, and strays."""
+    """Times wander by a tenth.
+
+    Every month has a slow night, a night of outage, a break that is mended, and stray failures.
+    """
     chance = random.Random(seed)
     usual = [chance.lognormvariate(1, 1) + 0.2 for _ in range(cases)]
     for night in range(NIGHTS):
-        pace, rows = chance.lognormvariate(0, 0.05) * (2 if night == 20 else 1), []
+        pace = chance.lognormvariate(0, 0.05)
+        if night == 20:
+            pace *= 2
+        rows = []
         for number, seconds in enumerate(usual):
-            device, result = chance.randrange(DEVICES), "pass"
+            device = chance.randrange(DEVICES)
             seconds *= pace * chance.lognormvariate(0, 0.1)
             failed = night == 8 or (number == 7 and 12 <= night < 15) or chance.random() < 0.0005
+            result = "fail" if failed else "pass"
             if planted:
-                failed |= number in (1, 2) and chance.random() < 0.25
-                failed |= (number == 3 and night >= 22) or (
-                    device == 2 and night >= 24 and chance.random() < 0.3
-                )
-                seconds *= (2 if number == 4 and night >= 17 else 1) * (1.5 if device == 3 else 1)
-                result = "skip" if number == 5 and night >= 25 else result
+                is_flaking = number in (1, 2) and chance.random() < 0.25
+                is_broken = number == 3 and night >= 22
+                if is_flaking or is_broken:
+                    result = "fail"
+                if not is_broken and device == 2 and night >= 24 and chance.random() < 0.3:
+                    result = "fail"
+                if number == 4 and night >= 17:
+                    seconds *= 2
+                if device == 3:
+                    seconds *= 1.5
+                if number == 5 and night >= 25:
+                    result = "skip"
                 if number == 6 and night >= 25:
                     continue
-            rows.append(
-                case(
-                    name_of(number),
-                    "fail" if failed and result == "pass" else result,
-                    round(seconds, 3),
-                    str(device),
-                )
-            )
+            rows.append(case(name_of(number), result, round(seconds, 3), str(device)))
         write_run(
             folder / f"{night}/out.csv",
             *rows,
@@ -66,11 +75,10 @@ def write_month(folder, seed, planted, cases=80, bare=False):
 
 def accused(trends):
     kinds = ("flaky", "broken", "slower", "lapsed")
-    found = {(kind, each.test) for kind in kinds for each in getattr(trends, kind)}
-    return found | {
-        ("fails" if each.symptom == "fails" else "slower device", each.device)
-        for each in trends.devices
-    }
+    found = {(kind, finding.test) for kind in kinds for finding in getattr(trends, kind)}
+    for sick in trends.devices:
+        found.add(("fails" if sick.symptom == "fails" else "slower device", sick.device))
+    return found
 
 
 def main(months=100):
@@ -80,11 +88,8 @@ def main(months=100):
             with tempfile.TemporaryDirectory() as folder:
                 write_month(Path(folder), seed, planted)
                 for finding in accused(find_trends(folder)):
-                    verdict = (
-                        "found"
-                        if planted and finding in PLANTED
-                        else f"accused (planted={planted})"
-                    )
+                    is_planted = planted and finding in PLANTED
+                    verdict = "found" if is_planted else f"accused (planted={planted})"
                     counts[verdict, finding[0]] += 1
     for (verdict, kind), count in sorted(counts.items()):
         print(f"{count:5} {verdict}: {kind}")

@@ -121,14 +121,13 @@ VARIANTS = {
 
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_a_variant_reads_as_the_clean_file_and_keeps_its_journal(clean, variant):
-    expected, content = load_results(clean), VARIANTS[variant](clean.read_text(encoding="utf-8"))
+    expected = load_results(clean)
+    content = VARIANTS[variant](clean.read_text(encoding="utf-8"))
     clean.write_bytes(content if isinstance(content, bytes) else content.encode())
     assert load_results(clean) == expected
-    assert (len(expected.legs[0].runs), expected.findings, validate(clean)[0].findings) == (
-        1,
-        (),
-        (),
-    )
+    assert len(expected.legs[0].runs) == 1
+    assert expected.findings == ()
+    assert validate(clean)[0].findings == ()
 
 
 def test_an_ambiguous_date_is_never_guessed(tmp_path):
@@ -136,9 +135,8 @@ def test_an_ambiguous_date_is_never_guessed(tmp_path):
     path.write_text(path.read_text().replace("2025-01-07", "01/07/2025"))
     with pytest.raises(CiResultsError, match=r"out.csv:2:\d+: .*01/07/2025.*--date-order"):
         load_results(path)
-    assert [
-        load_results(path, date_order=each).cases[0].start_time.month for each in ("dmy", "mdy")
-    ] == [7, 1]
+    assert load_results(path, date_order="dmy").cases[0].start_time.month == 7
+    assert load_results(path, date_order="mdy").cases[0].start_time.month == 1
 
 
 def test_a_year_of_two_digits_may_come_first(tmp_path):
@@ -149,9 +147,8 @@ def test_a_year_of_two_digits_may_come_first(tmp_path):
     path.write_text(clean.replace("2025-01-07", "25/01/17"))
     with pytest.raises(CiResultsError, match="--date-order=dmy or =ymd"):
         load_results(path)
-    assert [
-        load_results(path, date_order=each).cases[0].start_time.year for each in ("dmy", "ymd")
-    ] == [2017, 2025]
+    assert load_results(path, date_order="dmy").cases[0].start_time.year == 2017
+    assert load_results(path, date_order="ymd").cases[0].start_time.year == 2025
     with pytest.raises(CiResultsError, match="date_order='MDY'"):
         load_results(path, date_order="MDY")
 
@@ -222,14 +219,16 @@ def test_the_journals_decoder_agrees_with_its_schema(clean, line_number, key_num
     line = json.loads(lines[line_number % len(lines)])
     keys = [(holder, key) for holder in (line, *line.get("attempts", ())) for key in holder]
     holder, key = keys[key_number % len(keys)]
-    holder.update({key: value}) if value != "no such key" else holder.pop(key)
+    if value == "no such key":
+        del holder[key]
+    else:
+        holder[key] = value
     try:
         is_taken = bool(decode_line(json.dumps(line)))
     except (ValueError, CiResultsError):
         is_taken = False
-    assert (
-        is_taken == validator("journal").is_valid(line) or value == 1e12
-    )  # which JSON Schema calls an integer
+    if value != 1e12:  # which JSON Schema calls an integer
+        assert is_taken == validator("journal").is_valid(line)
 
 
 def test_an_ambiguous_comma_is_never_guessed(tmp_path):
@@ -237,10 +236,8 @@ def test_an_ambiguous_comma_is_never_guessed(tmp_path):
     path.write_text(path.read_text().replace("1.000", '"1,234"').replace("2.000", "2"))
     with pytest.raises(CiResultsError, match="--decimal-mark"):
         load_results(path)
-    assert [load_results(path, decimal_mark=mark).cases[0].seconds for mark in ",."] == [
-        1.234,
-        1234,
-    ]
+    assert load_results(path, decimal_mark=",").cases[0].seconds == 1.234
+    assert load_results(path, decimal_mark=".").cases[0].seconds == 1234
 
 
 def test_a_line_torn_anywhere_is_reported_and_the_rest_is_read(tmp_path):
@@ -267,19 +264,16 @@ def test_limits_are_stated_and_refused(clean, monkeypatch):
 def test_a_journal_that_no_longer_belongs_is_not_used(clean, edit):
     lines = clean.read_text(encoding="utf-8").splitlines(keepends=True)
     other = write_run(clean.with_name("other.csv"), *CASES).read_text(encoding="utf-8")
-    edits = {"another run": other, "result edited": "".join(lines).replace(",fail,", ",pass,")}
-    edits.update(
-        {
-            "row removed": "".join(lines[:-1]),
-            "row added": "".join(lines) + lines[-1].replace(",2,", ",3,"),
-        }
-    )
+    edits = {
+        "another run": other,
+        "result edited": "".join(lines).replace(",fail,", ",pass,"),
+        "row removed": "".join(lines[:-1]),
+        "row added": "".join(lines) + lines[-1].replace(",2,", ",3,"),
+    }
     clean.write_text(edits[edit], encoding="utf-8")
     results = load_results(clean)
-    assert ([each.kind for each in results.findings], results.legs[0].runs) == (
-        ["foreign-journal"],
-        (),
-    )
+    assert [finding.kind for finding in results.findings] == ["foreign-journal"]
+    assert results.legs[0].runs == ()
 
 
 @given(st.text())
@@ -312,7 +306,8 @@ CELLS = (
 @given(st.integers(0, 10), CELLS)
 @settings(max_examples=300)
 def test_the_fast_reader_is_held_to_the_schema(tmp_path, index, cell):
-    row, path = [*GOOD[:index], cell, *GOOD[index + 1 :]], tmp_path / "out.csv"
+    row = [*GOOD[:index], cell, *GOOD[index + 1 :]]
+    path = tmp_path / "out.csv"
     with path.open("w", newline="", encoding="utf-8") as file:
         csv.writer(file, quoting=csv.QUOTE_ALL).writerows([COLUMNS, row])
     try:

@@ -41,25 +41,20 @@ def test_planted_faults_are_found_and_nothing_else(tmp_path, seed):
 def test_a_break_has_its_date_and_commits_and_every_format_tells_it(ciresults, tmp_path):
     write_month(tmp_path / "nights", 0, planted=True)
     call = ciresults("trends", "nights", "--format=json", "-o", "trends.html")
-    validator("trends").validate(told := json.loads(call.output))
+    told = json.loads(call.output)
+    validator("trends").validate(told)
     (broken,) = told["broken"]
-    assert (broken["first_bad"]["date"][:10], broken["first_bad"]["commit"]) == (
-        "2025-01-29",
-        "commit22",
-    )
-    assert (told["slower"][0]["since"]["commit"], told["by_level"][0]["name"]) == (
-        "commit17",
-        "level0",
-    )
+    assert broken["first_bad"]["date"].startswith("2025-01-29")
+    assert broken["first_bad"]["commit"] == "commit22"
+    assert told["slower"][0]["since"]["commit"] == "commit17"
+    assert told["by_level"][0]["name"] == "level0"
     Path("trends.json").write_text(call.output)
-    assert [(each.kind, each.findings) for each in validate("trends.json")] == [("trends", ())]
-    outputs = [
-        ciresults("trends", "nights", f"--format={each}").output for each in ("text", "markdown")
-    ]
-    assert all(
-        name_of(3) in each and "commit22" in each
-        for each in (*outputs, Path("trends.html").read_text())
-    )
+    assert [(file.kind, file.findings) for file in validate("trends.json")] == [("trends", ())]
+    text = ciresults("trends", "nights", "--format=text").output
+    markdown = ciresults("trends", "nights", "--format=markdown").output
+    for output in (text, markdown, Path("trends.html").read_text()):
+        assert name_of(3) in output
+        assert "commit22" in output
 
 
 @pytest.mark.parametrize("bare", [False, True])
@@ -96,19 +91,19 @@ def test_one_failure_is_flaky_if_the_same_commit_has_passed(tmp_path):
 def test_legs_are_kept_apart(tmp_path):
     nights(tmp_path, "ppppp", label="cpu")
     trends = nights(tmp_path, "fffff", label="gpu")
-    assert (trends.flaky, [(each.leg, each.last_good) for each in trends.broken]) == (
-        (),
-        [("gpu, CPU_X86", None)],
-    )
+    assert trends.flaky == ()
+    assert [(broken.leg, broken.last_good) for broken in trends.broken] == [("gpu, CPU_X86", None)]
 
 
 def test_shards_and_copies_are_one_run_and_a_killed_run_stops_no_case(tmp_path):
     for night in range(8):
-        for part in (1, 2)[: 1 if night > 4 else 2]:
+        is_killed = night > 4
+        parts = [1] if is_killed else [1, 2]
+        for part in parts:
             options = {
                 "shard": Shard(part, 2, "x"),
                 "label": f"nightly-2025-01-{night + 10}",
-                "status": None if night > 4 else 0,
+                "status": None if is_killed else 0,
             }
             write_run(
                 tmp_path / f"a/{night}-{part}.csv",
@@ -138,11 +133,9 @@ def test_a_file_that_cannot_be_read_is_named_and_left_out(ciresults):
     write_run(Path("a.csv"), case("a"))
     Path("b.csv").write_text("not,results\n1,2\n")
     call = ciresults("trends", ".")
-    assert (call.status, "left out: b.csv" in call.output, "1 run of 1 leg" in call.output) == (
-        0,
-        True,
-        True,
-    )
+    assert call.status == 0
+    assert "left out: b.csv" in call.output
+    assert "1 run of 1 leg" in call.output
 
 
 def test_plan_tells_the_wall_time_the_idle_share_and_the_limit(ciresults):
@@ -152,10 +145,9 @@ def test_plan_tells_the_wall_time_the_idle_share_and_the_limit(ciresults):
         case("wide", seconds=5, device="0+1"),
         *(case(f"t{n}", seconds=10) for n in range(7)),
     )
-    plans = json.loads(ciresults("plan", "out.csv", "--devices=1,2,8", "--format=json").output)[
-        "plans"
-    ]
-    assert [(each["wall_seconds"], each["idle_share"]) for each in plans] == [
+    output = ciresults("plan", "out.csv", "--devices=1,2,8", "--format=json").output
+    plans = json.loads(output)["plans"]
+    assert [(plan["wall_seconds"], plan["idle_share"]) for plan in plans] == [
         (115, 0),
         (65, 0.0769),
         (40, 0.625),
@@ -194,7 +186,8 @@ def test_a_date_in_a_label_goes_and_the_rest_stays(tmp_path):
 )
 def test_pythons_side_by_side_are_legs_of_their_own(tmp_path, pythons, legs):
     for number, minor in enumerate(pythons):
-        result, versions = "fail" if minor == "1" else "pass", {"python": f"3.{minor}.0"}
+        result = "fail" if minor == "1" else "pass"
+        versions = {"python": f"3.{minor}.0"}
         write_run(tmp_path / f"{number}.csv", case("a", result), at=number * 100, versions=versions)
     trends = find_trends(tmp_path)
     assert (len(trends.legs), len(trends.broken), trends.flaky) == (legs, 1, ())
@@ -204,10 +197,8 @@ def test_a_night_that_was_killed_is_named_and_is_a_round_of_its_own(tmp_path):
     write_run(tmp_path / "0.csv", case("a"), status=None)
     write_run(tmp_path / "1.csv", case("b"), at=DAY)
     trends = find_trends(tmp_path)
-    assert (len(trends.legs[0].runs), trends.notes) == (
-        2,
-        (f"{tmp_path}/0.csv: the run did not finish",),
-    )
+    assert len(trends.legs[0].runs) == 2
+    assert trends.notes == (f"{tmp_path}/0.csv: the run did not finish",)
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 """Reading a column's cells as spreadsheets and people spell them.
 
-Each function takes a column's distinct cells, since one cell often settles how to read another, and
-returns a parser for one cell. A parser raises ValueError with what it expected.
+Most functions take a column's distinct cells, since one cell often settles how to read another,
+and return a parser for one cell. A parser raises ValueError with what it expected.
 """
 
 from __future__ import annotations
@@ -31,16 +31,24 @@ def text(cell: str) -> str:
 
 
 def required_text(cell: str) -> str:
-    if not (value := text(cell)):
+    value = text(cell)
+    if not value:
         raise ValueError("some text")
     return value
 
 
 _RESULT_WORDS: dict[str, Result] = {
     **{result: result for result in RESULTS},
-    "passed": "pass", "failed": "fail", "failure": "fail", "errored": "error", "skipped": "skip",
-    "xfailed": "xfail", "xpassed": "xpass", "crashed": "crash", "timedout": "timeout",
-}  # fmt: skip
+    "passed": "pass",
+    "failed": "fail",
+    "failure": "fail",
+    "errored": "error",
+    "skipped": "skip",
+    "xfailed": "xfail",
+    "xpassed": "xpass",
+    "crashed": "crash",
+    "timedout": "timeout",
+}
 
 
 def result(cell: str) -> Result:
@@ -61,9 +69,9 @@ def devices(cells: Collection[str], has_subdevices: bool) -> Callable[[str], tup
 
     def parse(cell: str) -> tuple[str, ...]:
         ids = tuple(part.strip() for part in text(cell).translate(_FULL_WIDTH).split("+"))
-        if not all(len(each.split()) == 1 for each in ids):
+        if not all(len(device.split()) == 1 for device in ids):
             raise ValueError("a device such as 4, or several such as 0+1")
-        return tuple(re.split("[.,]", each)[0] for each in ids) if as_floats else ids
+        return tuple(re.split("[.,]", device)[0] for device in ids) if as_floats else ids
 
     return parse
 
@@ -104,7 +112,8 @@ def seconds(
             cell = f"{whole}.{fraction}" if point else whole
             if grouping in whole or not _NUMBER.fullmatch(cell):
                 raise ValueError(f"seconds, such as 56{decimal}060")
-        if (value := float(cell)) >= 1e9:
+        value = float(cell)
+        if value >= 1e9:
             raise ValueError("fewer than 1,000,000,000 seconds")
         return value
 
@@ -114,17 +123,20 @@ def seconds(
 def _decimal_mark(
     cells: Collection[str], delimiter: str, if_open: DecimalMark | None
 ) -> DecimalMark:
+    """The mark that the column's cells show. If they fit both, only the user knows."""
     with_comma = sorted(cell for cell in cells if "," in cell)
-    dotted = [cell.strip() for cell in cells if "." in cell] if with_comma else []
     if not with_comma or any(cell.rfind(".") > cell.rfind(",") for cell in with_comma):
         return "."
+    dotted = [cell.strip() for cell in cells if "." in cell]
+    has_decimal_point = any(
+        "," not in cell and not _GROUPED["."].fullmatch(cell) for cell in dotted
+    )
     could_be_thousands = all(_GROUPED[","].fullmatch(cell.strip()) for cell in with_comma)
-    if any("," not in cell and not _GROUPED["."].fullmatch(cell) for cell in dotted):
-        if not could_be_thousands:
-            return "."  # the cells with commas are then reported as they stand
-    elif not could_be_thousands or (
-        not dotted and (len(with_comma) == len(cells) or delimiter == ";")
-    ):
+    if not could_be_thousands:
+        # Beside a decimal point, the cells with commas are reported as they stand.
+        return "." if has_decimal_point else ","
+    # Spreadsheets use semicolons where the comma marks decimals.
+    if not dotted and (len(with_comma) == len(cells) or delimiter == ";"):
         return ","
     if if_open:
         return if_open
@@ -137,7 +149,10 @@ def _decimal_mark(
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _MOMENT = re.compile(
     r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,?\s+)?"
-    r"(?P<a>\d{4}|\d\d?|[a-z]{3,9})(?P<mark>[-/.年\s]{0,2})(?P<b>\d\d?|[a-z]{3,9})[-/.,月\s]{0,2}(?P<c>\d{4}|\d\d?)"
+    # The date's three parts, whose order is settled later.
+    r"(?P<a>\d{4}|\d\d?|[a-z]{3,9})(?P<mark>[-/.年\s]{0,2})"
+    r"(?P<b>\d\d?|[a-z]{3,9})[-/.,月\s]{0,2}"
+    r"(?P<c>\d{4}|\d\d?)"
     r"[日t_,\s]+(?P<before>上午|下午)?\s*(?P<hour>\d\d?)[:.时](?P<minute>\d\d)"
     r"(?:[:.分](?P<second>\d\d)(?:[.,]\d+)?)?[分秒]?"
     r"\s*(?P<after>[ap])?\.?m?\.?\s*(?:z|utc|gmt)?(?:[+-]\d\d?(?::?\d\d)?)?",
@@ -147,28 +162,35 @@ _STANDARD = re.compile(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d", re.ASCII)
 _SPREADSHEET_DAYS = re.compile(r"\d{5}([.,]\d+)?", re.ASCII)
 _DAYS_TO_1970 = 25569
 _UNDELIMITED = re.compile(r"^(\d{4})(\d\d)(\d\d)[t _-]?(\d\d)(\d\d)(\d\d)", re.ASCII)
-_YEAR_LAST = re.compile(
-    r"^(.*?) (\d\d:\d\d:\d\d) (?:[a-z]{3,4} )?(\d{4})$", re.ASCII
-)  # as `date` prints it
+# As `date` prints it.
+_YEAR_LAST = re.compile(r"^(.*?) (\d\d:\d\d:\d\d) (?:[a-z]{3,4} )?(\d{4})$", re.ASCII)
 _OLDEST_SHORT_YEAR = 15  # no result file is older, so 25/01/07 is not a day in 2007
 
 
 def _match(cell: str) -> re.Match[str] | None:
     plain = " ".join(normalize("NFKC", cell).lower().split()).lstrip("'")
-    return _MOMENT.fullmatch(plain) or _MOMENT.fullmatch(
-        _UNDELIMITED.sub(r"\1-\2-\3 \4:\5:\6", _YEAR_LAST.sub(r"\1 \3 \2", plain))
-    )
+    if match := _MOMENT.fullmatch(plain):
+        return match
+    plain = _YEAR_LAST.sub(r"\1 \3 \2", plain)
+    plain = _UNDELIMITED.sub(r"\1-\2-\3 \4:\5:\6", plain)
+    return _MOMENT.fullmatch(plain)
 
 
 class Moments:
-    """Local times, as seconds since 1970."""
+    """Parses local times into seconds since 1970.
+
+    A cell is in our own form, a spreadsheet's count of days, or any date and time that ``_MOMENT``
+    matches. The order of day, month and year is settled once, from all cells of the file.
+
+    Attributes:
+        lack_seconds: Whether a cell has only hours and minutes.
+    """
 
     def __init__(self, cells: Collection[str], order: DateOrder | None) -> None:
-        unusual = [
-            (cell, match)
-            for cell in sorted(filterfalse(_STANDARD.fullmatch, cells))
-            if (match := _match(cell))
-        ]
+        unusual = []
+        for cell in sorted(filterfalse(_STANDARD.fullmatch, cells)):
+            if match := _match(cell):
+                unusual.append((cell, match))
         self.lack_seconds = any(match["second"] is None for _, match in unusual)
         self._order = _date_order(unusual, order)
 
@@ -185,25 +207,28 @@ class Moments:
         raise ValueError("a time such as 2025-01-07 00:52:56")
 
     def _moment(self, match: re.Match[str]) -> datetime:
-        a, b, c = match["a"], match["b"], match["c"]
-        if (
-            (len(a) == 4 and a.isdigit())
-            or match["mark"] == "年"
-            or (_is_open(match) and self._order == "ymd")
-        ):
-            year, month, day = a, b, c
-        elif a.isalpha() or (b.isdigit() and self._order == "mdy"):
-            month, day, year = a, b, c
+        parts = match.group("a", "b", "c")
+        first, second, _ = parts
+        starts_with_year = (len(first) == 4 and first.isdigit()) or match["mark"] == "年"
+        if starts_with_year or (_is_open(match) and self._order == "ymd"):
+            year, month, day = parts
+        elif first.isalpha() or (second.isdigit() and self._order == "mdy"):
+            month, day, year = parts
         else:
-            day, month, year = a, b, c
-        hour, half = int(match["hour"]), match["before"] or match["after"]
-        if half:
-            hour = hour % 12 + (12 if half in ("p", "下午") else 0)
+            day, month, year = parts
+        hour = int(match["hour"])
+        if half := match["before"] or match["after"]:
+            hour %= 12
+            if half in ("p", "下午"):
+                hour += 12
         return datetime(
-            int(year) + (2000 if len(year) <= 2 else 0),
-            int(month) if month.isdigit() else _MONTHS.index(month[:3]) + 1,
-            int(day), hour, int(match["minute"]), int(match["second"] or 0),
-        )  # fmt: skip
+            year=int(year) + 2000 if len(year) <= 2 else int(year),
+            month=int(month) if month.isdigit() else _MONTHS.index(month[:3]) + 1,
+            day=int(day),
+            hour=hour,
+            minute=int(match["minute"]),
+            second=int(match["second"] or 0),
+        )
 
 
 def _since_1970(moment: datetime) -> float:
@@ -213,6 +238,7 @@ def _since_1970(moment: datetime) -> float:
 
 
 def _is_open(match: re.Match[str]) -> bool:
+    """Whether the date's form leaves the order of its parts open."""
     return (
         len(match["a"]) < 3
         and match["a"].isdigit()
@@ -222,7 +248,7 @@ def _is_open(match: re.Match[str]) -> bool:
 
 
 def _date_order(unusual: list[tuple[str, re.Match[str]]], if_open: DateOrder | None) -> DateOrder:
-    """The order that makes a date of every cell. If several do, and they differ, only the user knows."""
+    """The order that makes a date of every cell. If several do and differ, only the user knows."""
     dates = {match.group("a", "mark", "b", "c"): cell for cell, match in unusual if _is_open(match)}
     readings = {
         order: [_read_as(order, a, b, c) for a, _, b, c in dates] for order in get_args(DateOrder)

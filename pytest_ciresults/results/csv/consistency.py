@@ -14,17 +14,17 @@ IMPOSSIBLE_GAP = 60.0
 
 
 def check_sequence(table: Table, findings: Findings, severity: Severity = "error") -> None:
-    numbers, column = table.columns[SEQUENCE], table.positions[SEQUENCE] + 1
-    if (
-        numbers == list(range(len(numbers))) or not table.complete
-    ):  # an unreadable row has been told already
+    if not table.complete:  # the gap of an unreadable row has been reported with that row
         return
+    numbers = table.columns[SEQUENCE]
+    if numbers == list(range(len(numbers))):
+        return
+    column = table.positions[SEQUENCE] + 1
     expected = 0
     for number, line in sorted(zip(numbers, table.lines)):
         if number < expected:
-            findings.add(
-                severity, "sequence-repeat", line, column, f"Sequence {number} is repeated"
-            )
+            message = f"Sequence {number} is repeated"
+            findings.add(severity, "sequence-repeat", line, column, message)
         elif number > expected:
             message = f"Sequence has a gap: {expected} is missing before {number}"
             findings.add(severity, "sequence-gap", line, column, message)
@@ -33,19 +33,21 @@ def check_sequence(table: Table, findings: Findings, severity: Severity = "error
 
 def check_times(table: Table, findings: Findings, confirmed: Container[int]) -> None:
     """``confirmed`` has the Sequence of each row that a journal vouches for."""
-    slack, end_column = table.resolution + 0.5, table.positions[END] + 1
+    slack = table.resolution + 0.5
+    end_column = table.positions[END] + 1
+    seconds_column = table.positions[SECONDS] + 1
     columns = (table.columns[index] for index in (SEQUENCE, SECONDS, START, END))
     for line, number, seconds, start, end in zip(table.lines, *columns):
         gap = end - start - seconds
         if end < start:
-            findings.add(
-                "error", "end-before-start", line, end_column, "End time is before Start Time"
-            )
+            message = "End time is before Start Time"
+            findings.add("error", "end-before-start", line, end_column, message)
         elif not -slack < gap < slack + ODD_GAP and number not in confirmed:
-            message = f"TimeCost is {seconds:.3f} s, but Start Time and End time are {end - start:.0f} s apart"
+            message = (
+                f"TimeCost is {seconds:.3f} s, "
+                f"but Start Time and End time are {end - start:.0f} s apart"
+            )
             if 0 < gap < slack + IMPOSSIBLE_GAP:
-                findings.add("warning", "long-gap", line, table.positions[SECONDS] + 1, message)
+                findings.add("warning", "long-gap", line, seconds_column, message)
             else:
-                findings.add(
-                    "error", "time-contradiction", line, table.positions[SECONDS] + 1, message
-                )
+                findings.add("error", "time-contradiction", line, seconds_column, message)

@@ -8,6 +8,7 @@ import re
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 from unicodedata import normalize
 
 from ...util.errors import CiResultsError
@@ -47,14 +48,22 @@ class Grid:
     """Where each of the layout's columns stands in the file, from 0."""
     columns: list[list[str]] = field(default_factory=lambda: [[] for _ in COLUMNS])
     distinct: list[dict[str, str]] = field(default_factory=lambda: [{} for _ in COLUMNS])
-    """Each column's cells, once. Equal cells share one string, which is most of a large file's memory."""
+    """Each column's cells, once. Equal cells share one string, which saves most of the memory."""
     lines: list[int] = field(default_factory=list)
     """The line on which each row begins."""
     ends_abruptly: bool = False
     """Whether the last row has no line end."""
 
 
+class _Misshapen(NamedTuple):
+    """A row with too few or too many cells."""
+
+    line: int
+    cells: int
+
+
 def _simplified(title: str) -> str:
+    """Without case, spacing, punctuation and a unit of seconds."""
     return re.sub(r"[(\[]s(ec(ond)?s?)?[)\]]|[\W_]", "", normalize("NFKC", title).lower())
 
 
@@ -66,36 +75,41 @@ def find_header(path: Path, encoding: str | None = None) -> tuple[int, str, list
     try:
         start = read_start(path, MAX_BYTES, HEADER_SEARCH_BYTES, encoding)
     except PlacedError as error:
-        raise (BadHeader if error.line else NotAResultFile)(
-            path, error.cause, error.line
-        ) from error
-    best: tuple[int, int, str, list[str]] = (0, 0, ",", [])
-    for number, line in enumerate(islice(io.StringIO(start, newline=""), 100), 1):
-        for delimiter in _DELIMITERS:
-            cells = next(
-                csv.reader([line.replace("\0", "")], delimiter=delimiter, skipinitialspace=True), []
-            )
-            titles = [_simplified(cell) for cell in cells]
-            if (known := len(set(titles) & set(_TITLES))) > best[0]:
-                best = (known, number, delimiter, titles)
-    known, number, delimiter, titles = best
-    if known <= len(COLUMNS) // 2:
-        cause = (
-            f"it has no header with {COLUMNS[0]}, {COLUMNS[1]} and so on"
-            if start.strip()
-            else "it is empty"
-        )
-        kind = (
-            LostHeader
-            if HEADER.startswith(start.strip()) or _A_ROW.match(start)
-            else NotAResultFile
-        )
-        raise kind(path, f"not a result file: {cause}", 1, 1)
+        if error.line:
+            raise BadHeader(path, error.cause, error.line) from error
+        raise NotAResultFile(path, error.cause) from error
+    number, delimiter, titles = _likeliest_header(start)
+    if _count_known(titles) <= len(COLUMNS) // 2:
+        if not start.strip():
+            raise LostHeader(path, "not a result file: it is empty", 1, 1)
+        cause = f"not a result file: it has no header with {COLUMNS[0]}, {COLUMNS[1]} and so on"
+        if HEADER.startswith(start.strip()) or _A_ROW.match(start):
+            raise LostHeader(path, cause, 1, 1)
+        raise NotAResultFile(path, cause, 1, 1)
     for title, simple in zip(COLUMNS, _TITLES):
         if titles.count(simple) != 1:
             fault = "appears twice; remove one" if simple in titles else "is missing; restore it"
             raise BadHeader(path, f"the column {title!r} {fault}", number, 1)
     return number, delimiter, titles
+
+
+def _likeliest_header(start: str) -> tuple[int, str, list[str]]:
+    """The first line and delimiter that give the most of the layout's titles, and those titles."""
+    best: tuple[int, str, list[str]] = (0, ",", [])
+    most_known = 0
+    for number, line in enumerate(islice(io.StringIO(start, newline=""), 100), 1):
+        for delimiter in _DELIMITERS:
+            rows = csv.reader([line.replace("\0", "")], delimiter=delimiter, skipinitialspace=True)
+            titles = [_simplified(cell) for cell in next(rows, [])]
+            known = _count_known(titles)
+            if known > most_known:
+                most_known = known
+                best = (number, delimiter, titles)
+    return best
+
+
+def _count_known(titles: list[str]) -> int:
+    return len(set(titles) & set(_TITLES))
 
 
 def is_result_file(path: Path) -> bool:
@@ -114,40 +128,40 @@ def read_grid(path: Path, encoding: str | None, findings: Findings) -> Grid:
         raise CiResultsError(f"{path}: over the limit of {MAX_ROWS:,} rows; split the file")
     if "\0" in text:  # a power cut leaves these at the end, and csv refuses them before Python 3.11
         text = text.rstrip("\0").replace("\0", "\\x00")
-    grid = Grid(
-        delimiter, [titles.index(title) for title in _TITLES], ends_abruptly=text[-1] not in "\r\n"
-    )
-    unended_line = (
-        grid.ends_abruptly and text.count("\n") + text.count("\r") - text.count("\r\n") + 1
-    )
+    positions = [titles.index(title) for title in _TITLES]
+    grid = Grid(delimiter, positions, ends_abruptly=text[-1] not in "\r\n")
+    unended_line = None
+    if grid.ends_abruptly:
+        unended_line = text.count("\n") + text.count("\r") - text.count("\r\n") + 1
+    # A StringIO would take four bytes for each character.
     source = io.TextIOWrapper(io.BytesIO(text.encode()), encoding="utf-8", newline="")
     del text
     reader = csv.reader(islice(source, skipped, None), delimiter=delimiter, skipinitialspace=True)
-    width, rows, line = len(titles), [], skipped + 1
-    sequence, result = grid.positions[SEQUENCE], grid.positions[RESULT]
-    misshapen: tuple[int, int] | None = None
+    width = len(titles)
+    sequence = positions[SEQUENCE]
+    result = positions[RESULT]
+    rows = []
+    line = skipped + 1
+    # A row of the wrong width is reported once it is known whether it is the last, and so torn.
+    misshapen: _Misshapen | None = None
     try:
         for row in reader:
             if misshapen and any(row):
-                findings.add(
-                    "error", "cell-count", misshapen[0], 1, _wrong_width(misshapen[1], width)
-                )
+                _report_width(findings, misshapen, width)
                 misshapen = None
-            is_plainly_data = len(row) == width and row[sequence].isdigit() and row[result]
-            if is_plainly_data or not _is_decoration(row, titles, grid.positions):
-                # Some programs leave out an empty last cell. So does a kill, but then without a line end.
-                if (
-                    len(row) == grid.positions[LEVEL] == width - 1
-                    and skipped + reader.line_num != unended_line
-                ):
+            if len(row) == width and row[sequence].isdigit() and row[result]:
+                rows.append(row)
+                grid.lines.append(line)
+            elif not _is_decoration(row, titles, positions):
+                # Some programs leave out an empty last cell. So does a kill, but with no line end.
+                lacks_level = len(row) == positions[LEVEL] == width - 1
+                if lacks_level and skipped + reader.line_num != unended_line:
                     row.append("")
-                if is_plainly_data or (
-                    max(grid.positions) < len(row) and not any(map(str.strip, row[width:]))
-                ):
+                if max(positions) < len(row) and not any(map(str.strip, row[width:])):
                     rows.append(row)
                     grid.lines.append(line)
                 else:
-                    misshapen = (line, len(row))
+                    misshapen = _Misshapen(line, len(row))
             if len(rows) == _CHUNK:
                 _store(rows, grid)
             line = skipped + reader.line_num + 1
@@ -156,37 +170,35 @@ def read_grid(path: Path, encoding: str | None, findings: Findings) -> Grid:
             path, f"{error}; look for a quote that is never closed", line, 1
         ) from error
     _store(rows, grid)
-    if misshapen and grid.ends_abruptly and misshapen[1] < width:
-        report_torn(findings, misshapen[0])
+    if misshapen and grid.ends_abruptly and misshapen.cells < width:
+        report_torn(findings, misshapen.line)
         grid.ends_abruptly = False
     elif misshapen:
-        findings.add("error", "cell-count", misshapen[0], 1, _wrong_width(misshapen[1], width))
+        _report_width(findings, misshapen, width)
     return grid
 
 
 def report_torn(findings: Findings, line: int) -> None:
-    findings.add(
-        "error",
-        "torn",
-        line,
-        1,
-        "the last line is cut short, as by a kill; the rows before it are read",
+    message = "the last line is cut short, as by a kill; the rows before it are read"
+    findings.add("error", "torn", line, 1, message)
+
+
+def _report_width(findings: Findings, row: _Misshapen, width: int) -> None:
+    message = (
+        f"the row has {row.cells} cells, and the header {width}; check its delimiters and quotes"
     )
-
-
-def _wrong_width(count: int, width: int) -> str:
-    return f"the row has {count} cells, and the header {width}; check its delimiters and quotes"
+    findings.add("error", "cell-count", row.line, 1, message)
 
 
 def _is_decoration(row: list[str], titles: list[str], positions: list[int]) -> bool:
-    """An empty row, a line of prose, a row of totals, or the header again where files were joined."""
+    """An empty row, a line of prose, a row of totals, or the header of a file joined to this."""
     filled = [cell.strip() for cell in row if cell.strip(" \t\x1a")]
     if len(filled) == 1 and (filled[0].startswith(("#", "```")) or _is_prose(filled[0])):
         return True
-    if len(row) == len(titles) and not any(
-        row[positions[column]].strip() for column in (STEM, NAME, RESULT)
-    ):
-        return True
+    if len(row) == len(titles):
+        naming_cells = [row[positions[column]] for column in (STEM, NAME, RESULT)]
+        if not any(map(str.strip, naming_cells)):
+            return True
     return not filled or list(map(_simplified, row)) == titles
 
 

@@ -10,9 +10,18 @@ from functools import lru_cache
 from ..records import EPOCH, Case
 
 COLUMNS = (
-    "Environment IP", "Env Type", "Device ID", "Case Name", "Module", "Sequence",
-    "Result", "TimeCost", "Start Time", "End time", "Case Level",
-)  # fmt: skip
+    "Environment IP",
+    "Env Type",
+    "Device ID",
+    "Case Name",
+    "Module",
+    "Sequence",
+    "Result",
+    "TimeCost",
+    "Start Time",
+    "End time",
+    "Case Level",
+)
 HEADER = ",".join(COLUMNS) + "\n"
 IP, ENV_TYPE, DEVICES, STEM, NAME, SEQUENCE, RESULT, SECONDS, START, END, LEVEL = range(
     len(COLUMNS)
@@ -25,12 +34,15 @@ _NEEDS_QUOTES = re.compile(r'[,"\r\n]')
 
 def format_row(case: Case, sequence: int | None = None) -> str:
     """The case's line of the CSV, under its own Sequence or another."""
-    offset, sequence = case.utc_offset or 0, case.sequence if sequence is None else sequence
+    if sequence is None:
+        sequence = case.sequence
+    offset = case.utc_offset or 0
+    level = _text_cell(case.level) if case.level else ""
     devices = case.devices[:1] if case.lists_first_device else case.devices
     return (
         f"{_leading_cells(case.ip, case.env_type, devices, case.stem)},{_text_cell(case.name)},"
         f"{sequence},{case.result},{case.seconds:.3f},{_time_cell(int(case.start + offset))},"
-        f"{_time_cell(int(case.end + offset))},{case.level and _text_cell(case.level)}\n"
+        f"{_time_cell(int(case.end + offset))},{level}\n"
     )
 
 
@@ -50,7 +62,7 @@ def from_text(cell: str) -> str:
 
 
 def _quoted(cell: str) -> str:
-    # Not the csv module: before Python 3.13 it leaves a carriage return bare in a file with LF line ends.
+    # Before Python 3.13, the csv module leaves a carriage return bare in a file with LF line ends.
     return '"' + cell.replace('"', '""') + '"' if _NEEDS_QUOTES.search(cell) else cell
 
 

@@ -1,7 +1,7 @@
-"""The row that stands for a whole run, so that a CSV without its journal cannot pass for a good run's.
+"""The row that stands for a whole run, so that a bad run shows in a CSV without its journal.
 
-It is the file's last row from the run's first moment to its last write. It stays for good only where the run
-was bad and no other row shows that. Readers of this package never take it for a case.
+It is the file's last row from the run's first moment to its last write. It stays for good only
+where the run was bad and no other row shows that. Readers of this package never take it for a case.
 """
 
 from __future__ import annotations
@@ -40,7 +40,7 @@ def run_row_of(run: Run, sequence: int) -> str:
 
 
 def row_of_run_without_cases(run: Run, sequence: int) -> str:
-    """For one that ends beside an earlier run's rows, which must not pass for its own whatever its exit status."""
+    """For a run that ends beside an earlier run's rows, which must never pass for its own."""
     return _row(
         run, sequence, "error", f"had no case, and ended with exit status {run.exit_status}"
     )
@@ -48,10 +48,19 @@ def row_of_run_without_cases(run: Run, sequence: int) -> str:
 
 def _row(run: Run, sequence: int, result: Result, text: str) -> str:
     time = run.start + run.utc_offset
-    name = f"run {run.id} {text}"
-    return format_row(
-        Case(NOTHING, NOTHING, (NOTHING,), STEM, name, sequence, result, 0.0, time, time)
+    as_case = Case(
+        ip=NOTHING,
+        env_type=NOTHING,
+        devices=(NOTHING,),
+        stem=STEM,
+        name=f"run {run.id} {text}",
+        sequence=sequence,
+        result=result,
+        seconds=0.0,
+        start=time,
+        end=time,
     )
+    return format_row(as_case)
 
 
 def run_id_in(name: str) -> str:
@@ -66,7 +75,7 @@ def _is_row_of(run_id: str, line: bytes) -> bool:
 def replace_run_row(file: io.FileIO, run_id: str, rows: str) -> None:
     """Write ``rows`` over the run's row if the file ends in it, and else after the end.
 
-    It takes one write, so a kill finds the old rows or the new ones. If the disk is full, the old ones stay.
+    It takes one write, so a kill finds the old rows or the new. On a full disk, the old ones stay.
     """
     size = file.seek(0, os.SEEK_END)
     tail = os.pread(file.fileno(), _LONGEST_ROW, max(size - _LONGEST_ROW, 0))
@@ -89,7 +98,7 @@ def replace_run_row(file: io.FileIO, run_id: str, rows: str) -> None:
 def add_to_earlier_rows(
     csv_path: Path, run: Run, row_of: Callable[[Run, int], str] = run_row_of
 ) -> None:
-    """An earlier run's rows stay until ``run`` has a case, but they must not speak for it meanwhile.
+    """Add the run's row, so that an earlier run's rows do not speak for it until it has a case.
 
     A file of another layout is left as it is, since one of our rows would damage it.
     """

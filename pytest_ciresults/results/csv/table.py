@@ -50,14 +50,15 @@ class Spelling:
 
     def __post_init__(self) -> None:
         for name, kind in (("date_order", cells.DateOrder), ("decimal_mark", cells.DecimalMark)):
-            if (value := getattr(self, name)) not in (None, *get_args(kind)):
+            value = getattr(self, name)
+            if value not in (None, *get_args(kind)):
                 raise CiResultsError(f"{name}={value!r}: choose from {get_args(kind)}")
         check_encoding(self.encoding)
 
 
 @dataclass
 class Table:
-    """The rows that could be read. ``columns`` are in the order of the layout, and of ``Case``'s fields."""
+    """The rows that could be read. ``columns`` are in the order of the layout and of ``Case``."""
 
     columns: list[list[Any]]
     lines: list[int]
@@ -67,7 +68,7 @@ class Table:
     complete: bool
     """False if a row was left out as unreadable."""
     run_rows: dict[int, str]
-    """The Module cells of the rows that stand for whole runs, by line. They are not among the columns."""
+    """The Module cells of the rows that stand for runs, by line. They are not in ``columns``."""
 
     def cases(self) -> list[Case]:
         return list(map(Case, *self.columns))
@@ -86,22 +87,28 @@ def read_table(path: Path, spelling: Spelling, findings: Findings) -> Table:
             path, f"{COLUMNS[index]}: {doubt}", line, grid.positions[index] + 1
         ) from None
     on_intel = any("XPU" in cell.upper() for cell in distinct[ENV_TYPE])
-    parsers: list[Callable[[str], Any]] = [
-        cells.required_text, cells.required_text, cells.devices(distinct[DEVICES], on_intel), cells.required_text,
-        cells.text, cells.sequence(distinct[SEQUENCE]), cells.result, seconds, moments, moments, cells.text,
-    ]  # fmt: skip
+    parsers: dict[int, Callable[[str], Any]] = {
+        IP: cells.required_text,
+        ENV_TYPE: cells.required_text,
+        DEVICES: cells.devices(distinct[DEVICES], on_intel),
+        STEM: cells.required_text,
+        NAME: cells.text,
+        SEQUENCE: cells.sequence(distinct[SEQUENCE]),
+        RESULT: cells.result,
+        SECONDS: seconds,
+        START: moments,
+        END: moments,
+        LEVEL: cells.text,
+    }
     unreadable: set[int] = set()
     columns = [
-        _parsed(grid, index, parse, findings, unreadable) for index, parse in enumerate(parsers)
+        _parsed(grid, index, parsers[index], findings, unreadable) for index in range(len(COLUMNS))
     ]
-    last_column = grid.positions.index(max(grid.positions))
-    if (
-        grid.ends_abruptly
-        and grid.lines
-        and (columns[last_column][-1] is None or _ends_mid_level(grid))
-    ):
-        report_torn(findings, grid.lines[-1])
-        unreadable.add(len(grid.lines) - 1)
+    if grid.ends_abruptly and grid.lines:
+        last_column = grid.positions.index(max(grid.positions))
+        if columns[last_column][-1] is None or _ends_mid_level(grid):
+            report_torn(findings, grid.lines[-1])
+            unreadable.add(len(grid.lines) - 1)
     complete = not any(
         finding.is_damage and finding.kind != "torn" for finding in findings.folded()
     )
@@ -110,13 +117,10 @@ def read_table(path: Path, spelling: Spelling, findings: Findings) -> Table:
     run_rows = {lines[row]: columns[NAME][row] for row in of_runs}
     if left_out := unreadable.union(of_runs):
         keep = [row not in left_out for row in range(len(lines))]
-        columns, lines = (
-            [list(compress(column, keep)) for column in columns],
-            list(compress(lines, keep)),
-        )
-    table = Table(
-        columns, lines, grid.positions, 60 if moments.lack_seconds else 1, complete, run_rows
-    )
+        columns = [list(compress(column, keep)) for column in columns]
+        lines = list(compress(lines, keep))
+    resolution = 60 if moments.lack_seconds else 1
+    table = Table(columns, lines, grid.positions, resolution, complete, run_rows)
     if moments.lack_seconds and lines:
         message = "the times have lost their seconds, so wall times are only good to a minute"
         findings.add("warning", "no-seconds", lines[0], grid.positions[START] + 1, message)
@@ -136,37 +140,30 @@ _TYPED = (SEQUENCE, RESULT, SECONDS, START, END)
 def _parsed(
     grid: Grid, index: int, parse: Callable[[str], Any], findings: Findings, unreadable: set[int]
 ) -> list[Any]:
-    values, expected = {}, {}
+    """The values of a column. A bad cell is None, and its row is added to ``unreadable``."""
+    values = {}
+    expected = {}
     for cell in grid.distinct[index]:
+        # A Chinese keyboard types full-width digits and letters. Names stay as they are.
+        plain = cell if cell.isascii() or index not in _TYPED else normalize("NFKC", cell)
         try:
-            # A Chinese keyboard types full-width digits and letters. Names stay as they are.
-            values[cell] = parse(
-                cell if cell.isascii() or index not in _TYPED else normalize("NFKC", cell)
-            )
+            values[cell] = parse(plain)
         except ValueError as error:
             expected[cell] = error
     column = grid.columns[index]
-    if len(values) == len(
-        column
-    ):  # all differ, as names and numbers do, so they are in order already
+    if len(values) == len(column):  # all differ, as names do, so they are in order already
         return list(values.values())
     if expected:
-        may_be_torn = (
-            len(column) - 1
-            if grid.ends_abruptly and grid.positions[index] == max(grid.positions)
-            else None
-        )
-        for row in compress(range(len(column)), map(expected.__contains__, column)):
+        title = COLUMNS[index]
+        position = grid.positions[index]
+        may_end_torn = grid.ends_abruptly and position == max(grid.positions)
+        for row, cell in enumerate(column):
+            if cell not in expected:
+                continue
             unreadable.add(row)
-            if row != may_be_torn:
-                message = f"{COLUMNS[index]} is {reprlib.repr(column[row])}; expected {expected[column[row]]}"
-                findings.add(
-                    "error",
-                    f"bad {COLUMNS[index]}",
-                    grid.lines[row],
-                    grid.positions[index] + 1,
-                    message,
-                )
+            if not (may_end_torn and row == len(column) - 1):
+                message = f"{title} is {reprlib.repr(cell)}; expected {expected[cell]}"
+                findings.add("error", f"bad {title}", grid.lines[row], position + 1, message)
     return list(map(values.get, column))
 
 
@@ -176,7 +173,7 @@ def _ends_mid_level(grid: Grid) -> bool:
 
 
 def _mend_end_times(table: Table, findings: Findings) -> None:
-    """MindSpore's runner writes the start as the end. It shows where all of a host's long cases have it."""
+    """MindSpore's runner writes the start as the end. A host's long cases give that away."""
     ips, seconds, starts, ends = (table.columns[index] for index in (IP, SECONDS, START, END))
     long_enough = table.resolution + 1
     suspects = {
@@ -191,15 +188,13 @@ def _mend_end_times(table: Table, findings: Findings) -> None:
         rows[host].append(row)
     for (ip, _), own in rows.items():
         if ip in suspects and all(starts[row] == ends[row] for row in own):
-            message = "End time equals Start Time, even for long cases; the end is taken as start + TimeCost"
-            findings.add(
-                "warning",
-                "end-is-start",
-                table.lines[own[0]],
-                table.positions[END] + 1,
-                message,
-                len(own),
+            message = (
+                "End time equals Start Time, even for long cases; "
+                "the end is taken as start + TimeCost"
             )
+            line = table.lines[own[0]]
+            column = table.positions[END] + 1
+            findings.add("warning", "end-is-start", line, column, message, count=len(own))
             for row in own:
                 ends[row] = starts[row] + seconds[row]
             _doubt_costs(table, own, findings)
@@ -207,14 +202,18 @@ def _mend_end_times(table: Table, findings: Findings) -> None:
 
 def _doubt_costs(table: Table, rows: list[int], findings: Findings) -> None:
     """Without end times, only the starts can show that a spreadsheet took 56.060 for 56,060."""
-    seconds, starts = ([table.columns[index][row] for row in rows] for index in (SECONDS, START))
+    seconds = [table.columns[SECONDS][row] for row in rows]
+    starts = [table.columns[START][row] for row in rows]
     span = max(starts) - min(starts)
     if (
         span
         and all(cost.is_integer() for cost in seconds)
         and median(seconds) > 10 * (span + table.resolution)
     ):
-        message = "TimeCost is whole numbers far beyond the span of Start Time; was its decimal point lost?"
+        message = (
+            "TimeCost is whole numbers far beyond the span of Start Time; "
+            "was its decimal point lost?"
+        )
         findings.add(
             "warning", "lost-point", table.lines[rows[0]], table.positions[SECONDS] + 1, message
         )

@@ -15,7 +15,8 @@ from .devices import Accusation, failing_devices, slow_devices
 from .records import Broken, Flaky, History, Lapsed, LegRuns, SickDevice, Slower, Trends, Usage
 from .series import FAILED, PASSED, RETRIED, Archive, LegSeries, Point
 
-OUTAGE_SHARE, OUTAGE_CASES = 0.5, 10
+OUTAGE_SHARE = 0.5
+OUTAGE_CASES = 10
 MOST_HISTORIES = 2000  # of each leg; those of the longest cases fill what the named ones leave
 
 
@@ -29,62 +30,64 @@ def find_trends(
     """Read many runs, ours or bare CSVs, and tell what has changed over them."""
     archive = Archive(paths, Spelling(date_order, decimal_mark, encoding))
     places = list(archive.places)
-    legs, devices, histories = [], [], []
+    legs = []
+    devices = []
+    histories = []
     findings: list[Flaky | Broken | Slower | Lapsed] = []
     with collector_paused():
         for leg in archive.legs():
             legs.append(LegRuns(leg.name, tuple(leg.rounds)))
             outages = _outages(leg)
             accusations = [*failing_devices(leg, outages), *slow_devices(leg)]
-            devices += [
-                SickDevice(
-                    *places[each.place],
-                    each.symptom,
-                    len(each.tests),
-                    round(each.factor, 2),
-                    tuple(each.tests[:3]),
+            devices += [_sick_device(accusation, places) for accusation in accusations]
+            for number in outages:
+                archive.notes.append(
+                    f"{leg.name}: most cases failed on {leg.rounds[number].date}, "
+                    "so that run is held against no case"
                 )
-                for each in accusations
-            ]
-            archive.notes += (
-                f"{leg.name}: most cases failed on {leg.rounds[n].date}, so that run is held against no case"
-                for n in outages
-            )
             own = _findings(leg, accusations, outages)
             findings += own
-            histories += _histories(leg, {each.test for each in own})
-    by_file, by_level = (
-        tuple(Usage(name, round(x, 4)) for name, x in each.most_common())
-        for each in archive.device_hours()
-    )
-    flaky, slower = (
-        [each for each in findings if isinstance(each, Flaky)],
-        [x for x in findings if isinstance(x, Slower)],
-    )
+            histories += _histories(leg, {finding.test for finding in own})
+
+    flaky = [finding for finding in findings if isinstance(finding, Flaky)]
+    flaky.sort(key=lambda case: -(case.failures + case.passed_on_retry) / case.runs)
+    broken = [finding for finding in findings if isinstance(finding, Broken)]
+    broken.sort(key=lambda case: case.first_bad.date, reverse=True)
+    slower = [finding for finding in findings if isinstance(finding, Slower)]
+    slower.sort(key=lambda case: case.seconds_before - case.seconds_after)
+    hours_by_file, hours_by_level = archive.device_hours()
     return Trends(
         legs=tuple(legs),
-        flaky=tuple(
-            sorted(flaky, key=lambda each: -(each.failures + each.passed_on_retry) / each.runs)
-        ),
-        broken=tuple(
-            sorted(
-                (x for x in findings if isinstance(x, Broken)),
-                key=lambda x: x.first_bad.date,
-                reverse=True,
-            )
-        ),
-        slower=tuple(sorted(slower, key=lambda each: each.seconds_before - each.seconds_after)),
+        flaky=tuple(flaky),
+        broken=tuple(broken),
+        slower=tuple(slower),
         devices=tuple(devices),
-        lapsed=tuple(each for each in findings if isinstance(each, Lapsed)),
-        by_file=by_file,
-        by_level=by_level,
+        lapsed=tuple(finding for finding in findings if isinstance(finding, Lapsed)),
+        by_file=_usage(hours_by_file),
+        by_level=_usage(hours_by_level),
         histories=tuple(histories),
         notes=tuple(archive.notes),
     )
 
 
+def _sick_device(accusation: Accusation, places: Sequence[tuple[str, str]]) -> SickDevice:
+    host, device = places[accusation.place]
+    return SickDevice(
+        host=host,
+        device=device,
+        symptom=accusation.symptom,
+        cases=len(accusation.tests),
+        factor=round(accusation.factor, 2),
+        examples=tuple(accusation.tests[:3]),
+    )
+
+
+def _usage(hours_by_name: Counter[str]) -> tuple[Usage, ...]:
+    return tuple(Usage(name, round(hours, 4)) for name, hours in hours_by_name.most_common())
+
+
 def _outages(leg: LegSeries) -> list[int]:
-    """The rounds in which most cases failed, and after which they recovered: the machine or the build was down."""
+    """The rounds in which most cases failed and later recovered: a host or the build was down."""
     cases: Counter[int] = Counter()
     failures: Counter[int] = Counter()
     for points in leg.series.values():
@@ -103,35 +106,33 @@ def _findings(
     leg: LegSeries, accusations: Sequence[Accusation], outages: Collection[int]
 ) -> list[Flaky | Broken | Slower | Lapsed]:
     """What a sick device has done to a case is not held against the case."""
-    failing, slow = (
-        {each.place for each in accusations if each.symptom == kind} for kind in ("fails", "slower")
-    )
-
-    def as_evidence(point: Point) -> Point | None:
-        if point.outcome == FAILED and (
-            point.round in outages or failing.issuperset(point.failed_at)
-        ):
-            return None
-        return (
-            point._replace(outcome=PASSED)
-            if point.outcome == RETRIED and failing.issuperset(point.failed_at)
-            else point
-        )
-
+    failing = {accused.place for accused in accusations if accused.symptom == "fails"}
+    slow = {accused.place for accused in accusations if accused.symptom == "slower"}
     found: list[Flaky | Broken | Slower | Lapsed | None] = []
     for test, points in leg.series.items():
-        found.append(lapsed := lapse(test, leg, points))
-        if lapsed is None:
-            if any(point.failed_at for point in points):
-                found.append(stability(test, leg, list(filter(None, map(as_evidence, points)))))
-            found.append(
-                slowdown(
-                    test,
-                    leg,
-                    [point for point in points if point.place not in slow] if slow else points,
-                )
-            )
-    return list(filter(None, found))
+        if lapsed := lapse(test, leg, points):
+            found.append(lapsed)
+            continue
+        if any(point.failed_at for point in points):
+            found.append(stability(test, leg, _without_excused(points, failing, outages)))
+        timed = [point for point in points if point.place not in slow] if slow else points
+        found.append(slowdown(test, leg, timed))
+    return [finding for finding in found if finding]
+
+
+def _without_excused(
+    points: Sequence[Point], failing_places: set[int], outages: Collection[int]
+) -> list[Point]:
+    """Without the failures that a sick device or an outage explains."""
+    kept = []
+    for point in points:
+        is_by_device = failing_places.issuperset(point.failed_at)
+        if point.outcome == FAILED and (is_by_device or point.round in outages):
+            continue
+        if point.outcome == RETRIED and is_by_device:
+            point = point._replace(outcome=PASSED)
+        kept.append(point)
+    return kept
 
 
 def _histories(leg: LegSeries, named: Collection[str]) -> list[History]:
@@ -143,12 +144,6 @@ def _histories(leg: LegSeries, named: Collection[str]) -> list[History]:
         by_round = {point.round: point for point in leg.series[test]}
         points = [by_round.get(number) for number in range(len(leg.rounds))]
         results = "".join(chr(point.outcome) if point else "-" for point in points)
-        histories.append(
-            History(
-                test,
-                leg.name,
-                results,
-                tuple(point and round(point.seconds, 3) for point in points),
-            )
-        )
+        seconds = tuple(round(point.seconds, 3) if point else None for point in points)
+        histories.append(History(test, leg.name, results, seconds))
     return histories

@@ -12,7 +12,8 @@ from .series import FAILED, PASSED, RETRIED, SKIPPED, LegSeries, Point
 
 LASTING = 3  # runs in a row, for a change to count as one that has stayed
 BROKEN_THOUGH_FLAKY = 5  # failures in a row
-SLOWER_BY, SLOWER_BY_SECONDS = 1.4, 0.1
+SLOWER_BY = 1.4
+SLOWER_BY_SECONDS = 0.1
 SIGMAS = 5.0
 
 
@@ -21,9 +22,8 @@ def stability(test: str, leg: LegSeries, points: Sequence[Point]) -> Flaky | Bro
     verdicts = [point for point in points if point.outcome != SKIPPED]
     streak = sum(1 for _ in takewhile(lambda point: point.outcome == FAILED, reversed(verdicts)))
     before = verdicts[: len(verdicts) - streak]
-    retried, failures = (
-        sum(point.outcome == kind for point in before) for kind in (RETRIED, FAILED)
-    )
+    retried = sum(point.outcome == RETRIED for point in before)
+    failures = sum(point.outcome == FAILED for point in before)
     stretches = [
         len(list(same))
         for failed, same in groupby(before, lambda point: point.outcome == FAILED)
@@ -31,11 +31,9 @@ def stability(test: str, leg: LegSeries, points: Sequence[Point]) -> Flaky | Bro
     ]
     is_flaky = bool(retried) or sum(length < LASTING for length in stretches) > 1
     if failures and not is_flaky:
-        commits = [
-            {leg.rounds[x.round].commit for x in before if x.outcome == kind}
-            for kind in (PASSED, FAILED)
-        ]
-        is_flaky = bool(commits[0] & commits[1] - {None})
+        good = {leg.rounds[point.round].commit for point in before if point.outcome == PASSED}
+        bad = {leg.rounds[point.round].commit for point in before if point.outcome == FAILED}
+        is_flaky = any(commit is not None for commit in good & bad)
     if streak and points[-1].outcome == FAILED and (streak >= BROKEN_THOUGH_FLAKY or not is_flaky):
         last_good = leg.rounds[before[-1].round] if before else None
         first = verdicts[-streak].round
@@ -45,24 +43,27 @@ def stability(test: str, leg: LegSeries, points: Sequence[Point]) -> Flaky | Bro
 
 
 def slowdown(test: str, leg: LegSeries, points: Sequence[Point]) -> Slower | None:
-    """The one split that best divides its times, if what follows is slower well beyond the noise."""
+    """Split its times where they rise most. It is slower if the rise is well beyond the noise."""
     passes = [point for point in points if point.outcome == PASSED]
     seconds = [point.seconds for point in passes]
-    if (
-        len(seconds) < 2 * LASTING
-        or median(seconds[-LASTING:]) < SLOWER_BY * min(seconds) + SLOWER_BY_SECONDS / 2
-    ):
+    if len(seconds) < 2 * LASTING:
         return None
-    logs = [math.log(max(each, 0.001)) for each in seconds]
+    if median(seconds[-LASTING:]) < SLOWER_BY * min(seconds) + SLOWER_BY_SECONDS / 2:
+        return None
+    logs = [math.log(max(time, 0.001)) for time in seconds]
     split = _best_split(logs)
-    before, after = median(seconds[:split]), median(seconds[split:])
+    before = median(seconds[:split])
+    after = median(seconds[split:])
     if after < SLOWER_BY * before or after - before < SLOWER_BY_SECONDS:
         return None
     if min(seconds[-LASTING:]) < math.sqrt(before * after):  # it has not stayed so
         return None
-    levels = median(logs[:split]), median(logs[split:])
-    noise = 1.48 * median(abs(each - levels[index >= split]) for index, each in enumerate(logs))
-    if levels[1] - levels[0] < SIGMAS * noise * math.sqrt(1 / split + 1 / (len(logs) - split)):
+    log_before = median(logs[:split])
+    log_after = median(logs[split:])
+    deviations = [abs(log - log_before) for log in logs[:split]]
+    deviations += [abs(log - log_after) for log in logs[split:]]
+    noise = 1.48 * median(deviations)  # the standard deviation, if the noise is normal
+    if log_after - log_before < SIGMAS * noise * math.sqrt(1 / split + 1 / (len(logs) - split)):
         return None
     return Slower(
         test, leg.name, leg.rounds[passes[split].round], round(before, 3), round(after, 3)
@@ -72,9 +73,9 @@ def slowdown(test: str, leg: LegSeries, points: Sequence[Point]) -> Slower | Non
 def _best_split(values: Sequence[float]) -> int:
     count = len(values)
     # The median of three keeps a step where it is, and removes a lone outlier.
-    sums = list(
-        accumulate(median(values[max(min(i - 1, count - 3), 0) :][:3]) for i in range(count))
-    )
+    window_starts = (max(min(index - 1, count - 3), 0) for index in range(count))
+    smoothed = (median(values[start : start + 3]) for start in window_starts)
+    sums = list(accumulate(smoothed))
 
     def step(split: int) -> float:
         rise = (sums[-1] - sums[split - 1]) / (count - split) - sums[split - 1] / split

@@ -1,6 +1,7 @@
 """Finding the devices that fail, or are slow, on cases that are fine on the others.
 
-Each case is compared only with itself. So a device that merely gets the bad or the long cases is not accused.
+Each case is compared only with itself. So a device that merely gets the bad or the long cases is
+not accused.
 """
 
 from __future__ import annotations
@@ -15,7 +16,8 @@ from typing import Literal, NamedTuple
 from .series import FAILED, PASSED, RETRIED, SEVERAL, SKIPPED, LegSeries, Point
 
 CHANCE = 0.005  # that any sound device of a leg is accused of failing
-LEAST_CASES_FAILING, LEAST_CASES_SLOWER = 3, 8
+LEAST_CASES_FAILING = 3
+LEAST_CASES_SLOWER = 8
 SLOWER_BY = 1.25
 SHORTEST_SECONDS = 0.05
 RECENT = 7  # rounds; a card that has only just become slow is lost in a longer history
@@ -29,15 +31,16 @@ class Accusation(NamedTuple):
 
 
 def failing_devices(leg: LegSeries, outages: Collection[int]) -> Iterator[Accusation]:
-    """Sets the failures on a device against those that it would have got if each case's fell at random."""
-    failed = (
-        (test, points)
+    """The devices with far more failures than chance would give them.
+
+    Each failure of a case is shared out among the devices that ran the case, by how often they
+    did. That is what each device would expect if failures fell at random. A Poisson test then
+    sets this against the failures that the device has had.
+    """
+    series = {
+        test: _without_breaks([point for point in points if point.round not in outages])
         for test, points in leg.series.items()
         if any(point.failed_at for point in points)
-    )
-    series = {
-        test: _without_breaks([x for x in points if x.round not in outages])
-        for test, points in failed
     }
     # The cases of a file that fail together, as through a fixture, count as one failure.
     together = Counter(
@@ -75,9 +78,8 @@ def _places_tried(point: Point) -> tuple[int, ...]:
 def _without_breaks(points: Sequence[Point]) -> list[Point]:
     """A stretch of failures on several devices is the case's own."""
     kept = []
-    for failed, same in groupby(
-        (x for x in points if x.outcome != SKIPPED), lambda point: point.outcome == FAILED
-    ):
+    verdicts = (point for point in points if point.outcome != SKIPPED)
+    for failed, same in groupby(verdicts, lambda point: point.outcome == FAILED):
         stretch = list(same)
         if not (failed and len({place for point in stretch for place in point.failed_at}) > 1):
             kept += stretch
@@ -94,11 +96,11 @@ def _poisson_tail(count: int, mean: float) -> float:
 
 
 def slow_devices(leg: LegSeries) -> Iterator[Accusation]:
-    found = {
-        each.place: each
-        for since in (len(leg.rounds) - RECENT, 0)
-        for each in _slow_since(leg, since)
-    }
+    """Those that are slow lately or over all rounds. If both, the longer history speaks."""
+    found = {}
+    for since in (len(leg.rounds) - RECENT, 0):
+        for accusation in _slow_since(leg, since):
+            found[accusation.place] = accusation
     return iter(found.values())
 
 
@@ -107,25 +109,18 @@ def _slow_since(leg: LegSeries, since: int) -> Iterator[Accusation]:
     for test, points in leg.series.items():
         by_place = defaultdict(list)
         for point in points:
-            if (
-                point.round >= since
-                and point.outcome in (PASSED, RETRIED)
-                and point.seconds >= SHORTEST_SECONDS
-            ):
+            has_passed = point.outcome in (PASSED, RETRIED)
+            if has_passed and point.round >= since and point.seconds >= SHORTEST_SECONDS:
                 by_place[point.place].append(point.seconds)
         usual = {place: median(seconds) for place, seconds in by_place.items() if place != SEVERAL}
-        for place, seconds in usual.items() if len(usual) > 1 else ():
-            ratios[place][test] = seconds / median(
-                each for other, each in usual.items() if other != place
-            )
+        if len(usual) < 2:
+            continue
+        for place, seconds in usual.items():
+            elsewhere = median(usual[other] for other in usual if other != place)
+            ratios[place][test] = seconds / elsewhere
     for place, by_test in ratios.items():
-        slower = sorted(
-            (test for test, ratio in by_test.items() if ratio > 1.1),
-            key=by_test.__getitem__,
-            reverse=True,
-        )
-        if (
-            len(slower) >= max(LEAST_CASES_SLOWER, 0.8 * len(by_test))
-            and median(by_test.values()) >= SLOWER_BY
-        ):
-            yield Accusation(place, "slower", median(by_test.values()), slower)
+        slower = [test for test, ratio in by_test.items() if ratio > 1.1]
+        slower.sort(key=lambda test: -by_test[test])
+        factor = median(by_test.values())
+        if factor >= SLOWER_BY and len(slower) >= max(LEAST_CASES_SLOWER, 0.8 * len(by_test)):
+            yield Accusation(place, "slower", factor, slower)

@@ -78,7 +78,8 @@ class History:
     test: str
     leg: str
     results: str
-    """A letter for each run: p passed, r passed on a retry, f failed, s skipped or xfailed, and - did not run."""
+    """A letter for each run: p passed, r passed on a retry, f failed, s skipped or xfailed, and
+    - did not run."""
     seconds: tuple[float | None, ...]
 
 

@@ -1,6 +1,7 @@
 """From a folder of result files to a series of outcomes for each case of each leg.
 
-A year of nights does not fit in memory as records. So one file is read at a time, and only numbers are kept of it.
+A year of nights does not fit in memory as records. So one file is read at a time, and only numbers
+are kept of it.
 """
 
 from __future__ import annotations
@@ -11,6 +12,7 @@ from collections import Counter, defaultdict
 from collections.abc import Container, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import combinations
+from pathlib import Path
 from typing import NamedTuple
 
 from ...util.errors import CiResultsError
@@ -27,7 +29,8 @@ SEVERAL = 0
 
 _DATE = re.compile(
     r"[-_ ]?20\d\d[-_.]?[01]\d[-_.]?[0-3]\d"
-    r"([-_T ]?[0-2]\d([-:.]?[0-5]\d){1,2}|T?[0-2]\d)?(\.\d+)?(Z|\+\d\d:?\d\d)?(?!\d)"  # a time, or a build's number
+    r"([-_T ]?[0-2]\d([-:.]?[0-5]\d){1,2}|T?[0-2]\d)?"  # a time
+    r"(\.\d+)?(Z|\+\d\d:?\d\d)?(?!\d)"  # its fraction or a build's number, and a zone
     r"([-_+.]g?[0-9a-f]{7,40}\b)?"  # a commit
 )
 LONGEST_PAUSE = 12 * 3600  # seconds between the starts of two calls of one round
@@ -74,74 +77,87 @@ class LegSeries(NamedTuple):
 
 
 class Archive:
+    """The results of many runs, sorted into legs and rounds.
+
+    Each file is read into parts: the cases of one run, or of one bare CSV, that have one Env Type.
+    A part's leg is its label without any date, and that Env Type. Where the jobs of a matrix share
+    such a leg, it is split by what they differ in. ``legs`` then goes through a leg's parts by
+    time. A part begins a new round if it repeats much of the round so far, is of another commit,
+    or follows a long pause.
+
+    Attributes:
+        notes: What was wrong with the files.
+        places: A number for each device, by host and device. Points hold these numbers.
+        _tests: A number for each test's name. Parts hold these numbers.
+        _nodeids: The node ids for each short name, which is all that a bare CSV has.
+        _parts: By leg, and then by run id or a hash of the bare rows, so that a copy counts once.
+        _resumed: The ids of the runs that another has taken over. Their parts do not count.
+        _unfinished: A note for each run that did not finish, by its id.
+    """
+
     def __init__(self, paths: Paths, spelling: Spelling) -> None:
         self.notes: list[str] = []
         self.places: dict[tuple[str, str], int] = {("", ""): SEVERAL}
         self._tests: dict[str, int] = {}
         self._nodeids: defaultdict[str, set[str]] = defaultdict(set)
-        """By the short name that a bare CSV has for them."""
         self._parts: defaultdict[str, dict[Hashable, _Part]] = defaultdict(dict)
         self._resumed: set[str] = set()
-        unfinished = {}
+        self._unfinished: dict[str, str] = {}
         for path, named in find_csvs(paths):
-            try:
-                (file,) = read_files([path], spelling)
-            except CiResultsError as error:
-                if named or isinstance(error, AmbiguousFile):
-                    raise
-                self.notes.append(f"left out: {error}")
-                continue
-            self.notes += (
-                f"{each.path}:{each.line}: {each.message}"
-                for each in file.findings
-                if each.is_damage
-            )
-            is_cut_short = any(each.kind == "bad-run" for each in file.findings)
-            self._add(str(path), file.bare, None, is_whole=not is_cut_short)
-            for run in file.runs:
-                self._add(
-                    str(path),
-                    run.cases,
-                    run,
-                    is_whole=run.exit_status in (0, 1) and not run.unreached,
-                )
-                if run.exit_status is None:
-                    unfinished[run.id] = f"{path}: {describe_unfinished(run)}"
-        self.notes += (note for key, note in unfinished.items() if key not in self._resumed)
-        if len(self.notes) > MOST_NOTES:
-            self.notes[:-MOST_NOTES] = [
-                f"{len(self.notes) - MOST_NOTES} more notes on files are not shown"
-            ]
+            self._read(path, named, spelling)
+        for run_id, note in self._unfinished.items():
+            if run_id not in self._resumed:
+                self.notes.append(note)
+        hidden = len(self.notes) - MOST_NOTES
+        if hidden > 0:
+            self.notes[:hidden] = [f"{hidden} more notes on files are not shown"]
         if not self._parts:
             raise CiResultsError("there are no results to find trends in; check the paths")
         for leg in list(self._parts):
             self._split_matrix(leg)
 
+    def _read(self, path: Path, named: bool, spelling: Spelling) -> None:
+        try:
+            (file,) = read_files([path], spelling)
+        except CiResultsError as error:
+            if named or isinstance(error, AmbiguousFile):
+                raise
+            self.notes.append(f"left out: {error}")
+            return
+        for finding in file.findings:
+            if finding.is_damage:
+                self.notes.append(f"{finding.path}:{finding.line}: {finding.message}")
+        is_cut_short = any(finding.kind == "bad-run" for finding in file.findings)
+        self._add(str(path), file.bare, None, is_whole=not is_cut_short)
+        for run in file.runs:
+            self._resumed.update(run.resumes)
+            is_whole = run.exit_status in (0, 1) and not run.unreached
+            self._add(str(path), run.cases, run, is_whole)
+            if run.exit_status is None:
+                self._unfinished[run.id] = f"{path}: {describe_unfinished(run)}"
+
     def _add(self, source: str, cases: Sequence[Case], run: Run | None, is_whole: bool) -> None:
-        label = (
-            _DATE.sub("", run.label).strip("-_ ")
-            if run and run.label and not run.label.endswith(".csv")
-            else ""
-        )
-        self._resumed.update(run.resumes if run else ())
+        label = ""
+        if run and run.label and not run.label.endswith(".csv"):  # merging labels by file name
+            label = _DATE.sub("", run.label).strip("-_ ")
         by_leg = defaultdict(list)
         for case in cases:
             by_leg[f"{label}, {case.env_type}" if label else case.env_type].append(case)
         for leg, own in by_leg.items():
             first = min(own, key=lambda case: case.start)
-            moment = Moment(
-                first.start_time.isoformat(timespec="seconds"), source, run.commit if run else None
-            )
-            key = run.id if run else hash(frozenset(map(identity, own)))
+            date = first.start_time.isoformat(timespec="seconds")
             part = _Part(
-                key, first.start, moment, is_whole, CiJob.of(run).unnamed() if run else None
+                key=run.id if run else hash(frozenset(map(identity, own))),
+                start=first.start,
+                moment=Moment(date, source, run.commit if run else None),
+                is_whole=is_whole,
+                job=CiJob.of(run).unnamed() if run else None,
             )
             for case in own:
                 self._add_case(part, case)
-            if key not in self._parts[leg] or len(part.tests) > len(
-                self._parts[leg][key].tests
-            ):  # a later copy
-                self._parts[leg][key] = part
+            copy = self._parts[leg].get(part.key)
+            if copy is None or len(part.tests) > len(copy.tests):
+                self._parts[leg][part.key] = part
 
     def _add_case(self, part: _Part, case: Case) -> None:
         hours = case.seconds * len(case.devices) / 3600
@@ -151,40 +167,33 @@ class Archive:
             return
         if case.test not in self._tests:
             self._tests[case.test] = len(self._tests)
-            self._nodeids[case.short_name].update(filter(None, [case.nodeid]))
+            if case.nodeid:
+                self._nodeids[case.short_name].add(case.nodeid)
         place = self._place(case.ip, case.devices)
-        if case.failed or case.flaky:
+        outcome = _outcome_of(case)
+        if outcome in (FAILED, RETRIED):
             stays = [stay for attempt, stay in zip(case.attempts, case.stays) if attempt.is_broken]
-            part.failed_at[len(part.tests)] = tuple(
-                self._place(each.ip, each.devices) for each in stays
-            ) or (place,)
-        ran = case.result in ("pass", "xpass")
-        part.outcomes.append(
-            FAILED if case.failed else RETRIED if case.flaky else PASSED if ran else SKIPPED
-        )
+            failed_at = tuple(self._place(stay.ip, stay.devices) for stay in stays)
+            part.failed_at[len(part.tests)] = failed_at or (place,)
+        part.outcomes.append(outcome)
         part.tests.append(self._tests[case.test])
         part.seconds.append(case.own_seconds)
         part.places.append(place)
 
     def _place(self, ip: str, devices: tuple[str, ...]) -> int:
-        return (
-            self.places.setdefault((ip, devices[0]), len(self.places))
-            if len(devices) == 1
-            else SEVERAL
-        )
+        if len(devices) != 1:
+            return SEVERAL
+        return self.places.setdefault((ip, devices[0]), len(self.places))
 
     def _split_matrix(self, leg: str) -> None:
-        """Jobs that ran side by side are legs of their own. One that followed another is an upgrade."""
+        """Jobs that ran side by side are legs of their own. One after another is an upgrade."""
         parts = self._counted_parts(leg)
         options = _options_of_matrix([part.job for part in parts if part.job])
         variants = defaultdict(list)
         for part in parts:
             variants[_variant(part.job, options) if part.job else ""].append(part)
-        if any(
-            later[0].start < earlier[-1].start
-            or (later[0].moment.commit and later[0].moment.commit == earlier[-1].moment.commit)
-            for earlier, later in combinations([own for name, own in variants.items() if name], 2)
-        ):
+        named = [own for name, own in variants.items() if name]
+        if any(_ran_side_by_side(earlier, later) for earlier, later in combinations(named, 2)):
             del self._parts[leg]
             for name, own in variants.items():
                 self._parts[f"{leg}, {name}" if name else leg] = {part.key: part for part in own}
@@ -192,47 +201,29 @@ class Archive:
             del self._parts[leg]
 
     def _counted_parts(self, leg: str) -> list[_Part]:
-        return sorted(
-            (each for each in self._parts[leg].values() if each.key not in self._resumed),
-            key=lambda x: x.start,
-        )
+        parts = [part for part in self._parts[leg].values() if part.key not in self._resumed]
+        return sorted(parts, key=lambda part: part.start)
 
     def device_hours(self) -> tuple[Counter[str], Counter[str]]:
         """By file, and by level."""
         by_file: Counter[str] = Counter()
         by_level: Counter[str] = Counter()
-        for part in (part for leg in self._parts for part in self._counted_parts(leg)):
-            by_file.update(part.by_file)
-            by_level.update(part.by_level)
+        for leg in self._parts:
+            for part in self._counted_parts(leg):
+                by_file.update(part.by_file)
+                by_level.update(part.by_level)
         return by_file, by_level
 
     def legs(self) -> Iterator[LegSeries]:
-        """One at a time, as each is large. A bare CSV's name for a case becomes its node id where only one fits."""
-        names = [
-            next(iter(ids)) if len(ids := self._nodeids.get(name, ())) == 1 else name
-            for name in self._tests
-        ]
+        """One at a time, as each is large."""
+        test_names = [self._full_name(test) for test in self._tests]
         for name in sorted(self._parts):
-            leg, seen, cut_short = LegSeries(name, [], [], defaultdict(list)), set[str](), set()
-            previous = None
-            for part in self._counted_parts(name):
-                tests = [names[each] for each in part.tests]
-                repeats = 2 * len(seen.intersection(tests)) >= max(min(len(tests), len(seen)), 1)
-                if previous is None or repeats or _are_apart(previous, part):
-                    leg.rounds.append(part.moment)
-                    seen = set()
-                previous = part
-                seen.update(tests)
-                number = len(leg.rounds) - 1
-                cut_short.update([] if part.is_whole else [number])
-                for index, (test, *facts) in enumerate(
-                    zip(tests, part.outcomes, part.seconds, part.places)
-                ):
-                    leg.series[test].append(
-                        Point._make((number, *facts, part.failed_at.get(index, ())))
-                    )
-            leg.whole.extend(number for number in range(len(leg.rounds)) if number not in cut_short)
-            yield leg
+            yield _series_of(name, self._counted_parts(name), test_names)
+
+    def _full_name(self, test: str) -> str:
+        """A bare CSV's name for a case becomes its node id where only one fits."""
+        nodeids = self._nodeids.get(test, ())
+        return next(iter(nodeids)) if len(nodeids) == 1 else test
 
     def latest_tests(self) -> set[str]:
         """The suite as it is now: what each leg has run since the start of its last whole round."""
@@ -244,8 +235,50 @@ class Archive:
         }
 
 
+def _outcome_of(case: Case) -> int:
+    if case.failed:
+        return FAILED
+    if case.flaky:
+        return RETRIED
+    return PASSED if case.result in ("pass", "xpass") else SKIPPED
+
+
+def _series_of(name: str, parts: Sequence[_Part], test_names: Sequence[str]) -> LegSeries:
+    rounds = []
+    series = defaultdict(list)
+    cut_short = set()
+    in_round: set[str] = set()
+    previous = None
+    for part in parts:
+        tests = [test_names[test] for test in part.tests]
+        repeated = len(in_round.intersection(tests))
+        repeats_half = repeated > 0 and 2 * repeated >= min(len(tests), len(in_round))
+        if previous is None or repeats_half or _are_apart(previous, part):
+            rounds.append(part.moment)
+            in_round = set()
+        previous = part
+        in_round.update(tests)
+        number = len(rounds) - 1
+        if not part.is_whole:
+            cut_short.add(number)
+        cases = zip(tests, part.outcomes, part.seconds, part.places)
+        for index, (test, outcome, seconds, place) in enumerate(cases):
+            failed_at = part.failed_at.get(index, ())
+            series[test].append(Point(number, outcome, seconds, place, failed_at))
+    whole = [number for number in range(len(rounds)) if number not in cut_short]
+    return LegSeries(name, rounds, whole, series)
+
+
+def _ran_side_by_side(earlier: Sequence[_Part], later: Sequence[_Part]) -> bool:
+    """Whether one job began before another's last run, or on the same commit as that."""
+    last = earlier[-1]
+    first = later[0]
+    is_same_commit = bool(first.moment.commit) and first.moment.commit == last.moment.commit
+    return first.start < last.start or is_same_commit
+
+
 def _options_of_matrix(jobs: Sequence[CiJob]) -> set[str]:
-    """The options in which jobs differ. One that has a new value every night, such as a seed, names no leg."""
+    """The options in which jobs differ, but not one with a new value every night, as a seed has."""
     values: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for job in jobs:
         for name, value in job.options:
