@@ -73,7 +73,7 @@ def read_text(
         if encoding:
             cause = f"this line is not {encoding}; mend it, or name another encoding"
         else:
-            cause = f"this line is not UTF-8 or UTF-16, as in a Windows code page; {advice}"
+            cause = f"this line is not UTF-8 or UTF-16, and may be in a Windows code page; {advice}"
         raise PlacedError(path, cause, line) from error
 
 

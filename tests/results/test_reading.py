@@ -247,7 +247,8 @@ def test_a_line_torn_anywhere_is_reported_and_the_rest_is_read(tmp_path):
         path.write_bytes(content[:end])
         results = load_results(path)
         if not content[:end].endswith(b":02,"):  # that is a whole row, of a case without a level
-            assert ([each.kind for each in results.findings], len(results.cases)) == (["torn"], 1)
+            assert [finding.kind for finding in results.findings] == ["torn"]
+            assert len(results.cases) == 1
 
 
 def test_limits_are_stated_and_refused(clean, monkeypatch):

@@ -32,13 +32,15 @@ def journal_schema() -> dict[str, Any]:
 
 
 def _tidy(definition: dict[str, Any]) -> None:
-    """Remove what tells of the Python class, and not of the format."""
+    """Remove what tells of the Python class or of msgspec's release, and not of the format."""
     del definition["title"]
     if "description" in definition:
         definition["description"] = " ".join(definition["description"].split())
     for rule in definition["properties"].values():
         if rule.get("default") in (None, (), []):
             rule.pop("default", None)
+        if "anyOf" in rule:  # releases of msgspec differ in where they put null
+            rule["anyOf"].sort(key=lambda choice: choice.get("type") == "null")
 
 
 if __name__ == "__main__":
