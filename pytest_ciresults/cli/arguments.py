@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ..config.options import duration
 from ..util.errors import CiResultsError
 
 if TYPE_CHECKING:
@@ -142,6 +143,13 @@ def some_results(paths: Any, arguments: argparse.Namespace) -> Results:
 def tell(findings: Iterable[Finding]) -> None:
     for finding in findings:
         print(finding, file=sys.stderr)
+
+
+def seconds(text: str) -> float:
+    try:
+        return duration(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(f"{error}, not {text}") from None
 
 
 def non_negative(text: str) -> float:

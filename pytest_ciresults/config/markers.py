@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Callable, Literal, NamedTuple
@@ -11,11 +10,25 @@ import pytest
 
 from ..util.amounts import Amount, amount
 from ..util.text import storable
+from .options import duration
 
 _WHOLE_HOST = ("allcards", "env_single")
 _ONE_DEVICE = ("onecard", "env_onecard")
 _RELEVANT = frozenset({"ci_needs", "xdist_group", *_WHOLE_HOST, *_ONE_DEVICE})
 _LEVEL = re.compile(r"level[0-9]+")
+
+
+def _is_time(given: object) -> bool:
+    if not (isinstance(given, str) or type(given) in (int, float)):
+        return False
+    try:
+        duration(str(given))
+    except ValueError:
+        return False
+    return True
+
+
+# For each keyword of ``ci_needs``: whether a value is valid, and the advice if it is not.
 _KEYWORDS: dict[str, tuple[Callable[[Any], bool], str]] = {
     "devices": (
         lambda n: n == "all" or (type(n) is int and n >= 0),
@@ -28,10 +41,7 @@ _KEYWORDS: dict[str, tuple[Callable[[Any], bool], str]] = {
     "isolate": (lambda flag: type(flag) is bool, "give True or False"),
     "ranks": (lambda flag: type(flag) is bool, "give True or False"),
     "retries": (lambda n: type(n) is int and n >= 0, "give a whole number from 0"),
-    "timeout": (
-        lambda n: type(n) in (int, float) and 0 <= n < math.inf,
-        "give seconds, or 0 for no limit",
-    ),
+    "timeout": (_is_time, "give seconds or a time such as '90m', or 0 for no limit"),
 }
 
 
@@ -95,6 +105,8 @@ def _read(closest_first: list[pytest.Mark], from_hook: object) -> Needs:
                 mistake=f"{source.get(key, 'pytest_ciresults_needs')}({key}={value!r}): {advice}"
             )
     asked["memory"] = amount(asked.get("memory"))
+    if isinstance(asked.get("timeout"), str):
+        asked["timeout"] = duration(asked["timeout"])
     return Needs(**asked, group="_".join(sorted(groups)) or None)
 
 

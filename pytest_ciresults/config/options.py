@@ -7,9 +7,10 @@ import os
 import re
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Callable, Generic, Literal, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Callable, Generic, Literal, NamedTuple, TypeVar
 
-import pytest
+if TYPE_CHECKING:  # the command line uses the parsers here, and must not load pytest
+    import pytest
 
 PLATFORMS = ("auto", "cuda", "ascend", "ascend-id", "rocm", "xpu", "cpu")
 MAX_SHARDS = 10_000
@@ -148,7 +149,7 @@ def sizes(text: str) -> tuple[int, ...]:
 
 
 def duration(text: str) -> float:
-    """In seconds."""
+    """In seconds. The one parser of times, for options, markers and the command line."""
     with suppress(ValueError):
         return number(text)
     figure = r"([0-9]{1,9}(?:\.[0-9]+)?)"

@@ -11,7 +11,7 @@ from dataclasses import asdict
 from ...reports.gate import incompleteness_beside
 from ...results.difference import KINDS, CaseChange, diff_results
 from ...util.text import counted, inert, inert_json, one_line
-from ..arguments import add_format, add_spelling, non_negative, path, some_results
+from ..arguments import add_format, add_spelling, non_negative, path, seconds, some_results
 
 EXAMPLE = "ciresults diff last-night tonight --fail-on-slower"
 
@@ -31,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--slower-floor",
         metavar="SECONDS",
-        type=non_negative,
+        type=seconds,
         default=1.0,
         help="count a case as slower only if it takes this much longer (default: 1)",
     )
