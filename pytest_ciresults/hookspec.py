@@ -31,14 +31,20 @@ def pytest_ciresults_device_env(
 
 @pytest.hookspec(firstresult=True)
 def pytest_ciresults_device_healthy(config: pytest.Config, device: str, host: str) -> bool | None:
-    """Return False to retire ``device``. Asked on the controller after a failure or a crash on it."""
+    """Return False to retire ``device``.
+
+    Asked on the controller after a failure or a crash on it.
+    """
 
 
 @pytest.hookspec(firstresult=True)
 def pytest_ciresults_memory_used(
     config: pytest.Config, devices: Sequence[str], pids: Sequence[int]
 ) -> int | None:
-    """Return the bytes that the processes ``pids`` use now, on the fullest of ``devices``. Called from a thread."""
+    """Return the bytes that the processes ``pids`` use now, on the fullest of ``devices``.
+
+    Called from a thread.
+    """
 
 
 @pytest.hookspec(firstresult=True)
@@ -48,7 +54,10 @@ def pytest_ciresults_level(item: pytest.Item) -> str | None:
 
 @pytest.hookspec(firstresult=True)
 def pytest_ciresults_needs(item: pytest.Item) -> Mapping[str, Any] | None:
-    """Return what ``item`` needs, as a dict with the keywords of ``ci_needs``. A ``ci_needs`` on the case wins."""
+    """Return what ``item`` needs, as a dict with the keywords of ``ci_needs``.
+
+    A ``ci_needs`` on the case wins.
+    """
 
 
 @pytest.hookspec
@@ -58,4 +67,7 @@ def pytest_ciresults_case_finished(config: pytest.Config, case: Case) -> None:
 
 @pytest.hookspec(firstresult=True)
 def pytest_ciresults_normalize_hits(hits: list[Any], golden_path: Path) -> Sequence[Any] | None:
-    """Return the watchpoint hits to compare. Called for the golden's hits and for the actual ones."""
+    """Return the watchpoint hits to compare.
+
+    Called for the golden's hits and for the actual ones.
+    """

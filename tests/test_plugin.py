@@ -15,7 +15,8 @@ def test_without_options_nothing_heavy_loads_and_nothing_changes(project, mode):
         @pytest.mark.allcards
         @pytest.mark.ci_needs(devices=4)
         def test_plain():
-            ours = {name.partition(".")[2] for name in sys.modules if name.startswith("pytest_ciresults.")}
+            loaded = [name for name in sys.modules if name.startswith("pytest_ciresults.")]
+            ours = {name.partition(".")[2] for name in loaded}
             assert ours == {"plugin", "hookspec", "config", "config.options", "config.settings"}
             assert not {"jsonschema", "filelock", "psutil", "jinja2", "numpy"} & set(sys.modules)
             assert not [name for name in os.environ if "CIRESULTS" in name]
@@ -34,7 +35,8 @@ HOOKS = """
     def pytest_ciresults_device_env(config, devices): return {"TPU_VISIBLE": ",".join(devices)}
     def pytest_ciresults_level(item): return "smoke" if "smoke" in item.name else None
     def pytest_ciresults_case_finished(config, case):
-        note("finished", case=[case.name, case.result, case.devices], worker=hasattr(config, "workerinput"))
+        in_worker = hasattr(config, "workerinput")
+        note("finished", case=[case.name, case.result, case.devices], worker=in_worker)
 """
 
 

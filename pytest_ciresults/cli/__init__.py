@@ -1,7 +1,8 @@
 """The ``ciresults`` command: argument parsing and exit codes.
 
-Each module in ``commands`` is one command, and is listed in ``BY_TASK``. Its docstring is its help, and it has an
-``EXAMPLE``, ``add_arguments(parser)`` and ``run(arguments) -> bool``, which says whether all was good.
+Each module in ``commands`` is one command, and is listed in ``BY_TASK``. Its docstring is its help,
+and it has an ``EXAMPLE``, ``add_arguments(parser)`` and ``run(arguments) -> bool``, which says
+whether all was good.
 """
 
 from __future__ import annotations
@@ -20,7 +21,12 @@ from ..util.reading import collector_paused
 from ..util.text import inert, storable
 from . import commands
 
-GOOD, FINDING, UNUSABLE, INTERRUPTED = 0, 1, 2, 130
+# Exit statuses.
+GOOD = 0
+FINDING = 1
+UNUSABLE = 2
+INTERRUPTED = 130
+
 HELP_WIDTH = 79
 
 BY_TASK = {
@@ -36,7 +42,8 @@ def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="ciresults",
         usage="ciresults COMMAND [options]",
-        epilog="Exit status: 0 good, 1 a finding or a failed gate, 2 a wrong call or unusable input.\n"
+        epilog="Exit status: 0 good, 1 a finding or a failed gate, "
+        "2 a wrong call or unusable input.\n"
         "ciresults COMMAND --help has a command's options and an example.",
         formatter_class=layout,
     )
@@ -53,7 +60,7 @@ def build_parser() -> argparse.ArgumentParser:
             lines.append(f"  {name:<10}{paragraphs[0]}")
             subparser = subparsers.add_parser(
                 name,
-                description="\n\n".join(textwrap.fill(each, HELP_WIDTH) for each in paragraphs),
+                description="\n\n".join(textwrap.fill(text, HELP_WIDTH) for text in paragraphs),
                 epilog=f"example:\n  {command.EXAMPLE}",
                 formatter_class=layout,
                 allow_abbrev=False,

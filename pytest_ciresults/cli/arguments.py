@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import math
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -121,7 +121,7 @@ def summary_of(results: Results, arguments: argparse.Namespace) -> Summary:
     )
 
 
-def results_at(paths: Any, arguments: argparse.Namespace) -> Results:
+def results_at(paths: Sequence[Path], arguments: argparse.Namespace) -> Results:
     from ..results.load import load_results
     from ..results.repeats import only_last
 
@@ -129,13 +129,12 @@ def results_at(paths: Any, arguments: argparse.Namespace) -> Results:
     return only_last(results) if getattr(arguments, "only_last", False) else results
 
 
-def some_results(paths: Any, arguments: argparse.Namespace) -> Results:
+def some_results(paths: Sequence[Path], arguments: argparse.Namespace) -> Results:
     """For the commands that have nothing to say without a result file."""
     results = results_at(paths, arguments)
     if not results.legs:
-        raise CiResultsError(
-            f"there is no result file in {', '.join(map(str, paths))}; check the path"
-        )
+        listed = ", ".join(map(str, paths))
+        raise CiResultsError(f"there is no result file in {listed}; check the path")
     tell(results.findings)
     return results
 

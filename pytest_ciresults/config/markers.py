@@ -64,7 +64,8 @@ def needs_of(config: pytest.Config, items: Sequence[pytest.Item]) -> dict[pytest
     """The needs of the items that have any."""
     ask_hook = bool(config.hook.pytest_ciresults_needs.get_hookimpls())
     found = {}
-    for item in items if ask_hook else with_markers(items):
+    candidates = items if ask_hook else with_markers(items)
+    for item in candidates:
         marks = [
             mark
             for node in item.iter_parents()
@@ -72,38 +73,39 @@ def needs_of(config: pytest.Config, items: Sequence[pytest.Item]) -> dict[pytest
             if mark.name in _RELEVANT
         ]
         answer = item.ihook.pytest_ciresults_needs(item=item) if ask_hook else None
-        if (marks or answer is not None) and (needs := _read(marks, answer)) != Needs():
-            found[item] = needs
+        if marks or answer is not None:
+            needs = _read(marks, answer)
+            if needs != Needs():
+                found[item] = needs
     return found
 
 
 def _read(closest_first: list[pytest.Mark], from_hook: object) -> Needs:
-    """``ci_needs`` wins over the hook, keyword by keyword, and the hook over MindSpore's markers."""
+    """``ci_needs`` wins over the hook, keyword by keyword, and that over MindSpore's markers."""
     asked: dict[str, Any] = {}
-    source: dict[str, str] = {}
+    from_ci_needs: set[str] = set()
     groups = set()
     for mark in reversed(closest_first):
         if mark.name == "xdist_group":
             groups.add(str(mark.args[0] if mark.args else mark.kwargs.get("name", "default")))
         elif mark.name != "ci_needs":
             asked["devices"] = "all" if mark.name in _WHOLE_HOST else None
-            source.pop("devices", None)
+            from_ci_needs.discard("devices")
         elif mark.args or mark.kwargs.keys() - _KEYWORDS.keys():
             return Needs(mistake=f"ci_needs takes only the keywords {', '.join(_KEYWORDS)}")
         else:
             asked.update(mark.kwargs)
-            source.update(dict.fromkeys(mark.kwargs, "ci_needs"))
+            from_ci_needs.update(mark.kwargs)
     if from_hook is not None:
         if not isinstance(from_hook, Mapping) or from_hook.keys() - _KEYWORDS.keys():
             advice = f"return None, or a dict with any of the keys {', '.join(_KEYWORDS)}"
             return Needs(mistake=f"pytest_ciresults_needs returned {from_hook!r}; {advice}")
-        asked.update({key: value for key, value in from_hook.items() if key not in source})
+        asked.update({key: value for key, value in from_hook.items() if key not in from_ci_needs})
     for key, value in asked.items():
         is_valid, advice = _KEYWORDS[key]
         if value is not None and not is_valid(value):
-            return Needs(
-                mistake=f"{source.get(key, 'pytest_ciresults_needs')}({key}={value!r}): {advice}"
-            )
+            source = "ci_needs" if key in from_ci_needs else "pytest_ciresults_needs"
+            return Needs(mistake=f"{source}({key}={value!r}): {advice}")
     asked["memory"] = amount(asked.get("memory"))
     if isinstance(asked.get("timeout"), str):
         asked["timeout"] = duration(asked["timeout"])
@@ -114,7 +116,8 @@ def levels_of(config: pytest.Config, items: Sequence[pytest.Item]) -> dict[pytes
     """The Case Level of the items that have one."""
     ask_hook = bool(config.hook.pytest_ciresults_level.get_hookimpls())
     levels = {}
-    for item in items if ask_hook else with_markers(items):
+    candidates = items if ask_hook else with_markers(items)
+    for item in candidates:
         level = item.ihook.pytest_ciresults_level(item=item) if ask_hook else None
         if level is not None:
             levels[item] = storable(f"level{level}" if isinstance(level, int) else str(level))
@@ -141,8 +144,9 @@ def _closest(node: object, names: list[str]) -> str:
 
 
 def with_markers(items: Sequence[pytest.Item]) -> Iterator[pytest.Item]:
-    """The items that have a marker, or inherit one. Neighbours share a parent, so the parent is asked once."""
-    parent, inherits = None, False
+    """The items that have a marker, or inherit one. Neighbours' parent is asked only once."""
+    parent = None
+    inherits = False
     for item in items:
         if item.parent is not parent:
             parent = item.parent

@@ -78,17 +78,20 @@ class Option(Generic[T]):
                 action="store_false",
                 help=f"Switch {self.flag} off.",
             )
-        ini_type: Any = (
-            "bool" if self.is_switch else "linelist" if self.kind == "paths" else "string"
-        )
-        parser.addini(self.key, f"Default for {self.flag}.", ini_type, default=None)
+        parser.addini(self.key, f"Default for {self.flag}.", self._ini_type, default=None)
+
+    @property
+    def _ini_type(self) -> Literal["bool", "linelist", "string"]:
+        if self.is_switch:
+            return "bool"
+        return "linelist" if self.kind == "paths" else "string"
 
     def convert(self, given: Any, base: Path) -> object:
         """The value of the user's text. Relative paths start at ``base``. Raises ValueError."""
         if self.is_switch:
             return bool(given)
         if self.kind == "paths":
-            return tuple(dict.fromkeys(_path(each, base) for each in given))
+            return tuple(dict.fromkeys(_path(text, base) for text in given))
         if self.kind == "switch or path" and given.lower() in ("true", "false"):
             return bool(given.lower() == "true")
         if self.kind == "file" and given.endswith("/"):
@@ -96,8 +99,8 @@ class Option(Generic[T]):
         return self.parse(given) if self.kind == "value" else _path(given, base)
 
 
-def switch(help: str) -> Option[bool]:
-    return Option(False, None, help, "switch")
+def switch(help: str, passive: bool = False) -> Option[bool]:
+    return Option(False, None, help, "switch", passive=passive)
 
 
 def _path(text: str, base: Path) -> Path:
@@ -138,14 +141,19 @@ def workers(text: str) -> int:
 
 
 def sizes(text: str) -> tuple[int, ...]:
+    """In bytes. No device has less than a MiB, so such a size lacks its unit or is a share."""
     from ..util.amounts import amount
 
-    given = [amount(each) for each in text.split(",")]
-    if not all(each and each.bytes >= 2**20 for each in given):
-        raise ValueError(
-            "give a size with its unit, such as 24GiB, or one for each device, such as 24GiB,80GiB"
-        )
-    return tuple(each.bytes for each in given if each)
+    in_bytes = []
+    for entry in text.split(","):
+        size = amount(entry)
+        if size is None or size.bytes < 2**20:
+            raise ValueError(
+                "give a size with its unit, such as 24GiB, "
+                "or one for each device, such as 24GiB,80GiB"
+            )
+        in_bytes.append(size.bytes)
+    return tuple(in_bytes)
 
 
 def duration(text: str) -> float:
@@ -153,12 +161,12 @@ def duration(text: str) -> float:
     with suppress(ValueError):
         return number(text)
     figure = r"([0-9]{1,9}(?:\.[0-9]+)?)"
-    match = re.fullmatch(
-        rf"(?:{figure}h)?(?:{figure}m(?:in)?)?(?:{figure}s)?", text.replace(" ", "").lower()
-    )
+    pattern = rf"(?:{figure}h)?(?:{figure}m(?:in)?)?(?:{figure}s)?"
+    match = re.fullmatch(pattern, text.replace(" ", "").lower())
     if not (match and match[0]):
         raise ValueError("give a time such as 90m, 1h30m or 5400 (seconds)")
-    return sum(float(each or 0) * unit for each, unit in zip(match.groups(), (3600, 60, 1)))
+    hours, minutes, seconds = map(float, match.groups(default="0"))
+    return hours * 3600 + minutes * 60 + seconds
 
 
 def modules(text: str) -> tuple[str, ...]:

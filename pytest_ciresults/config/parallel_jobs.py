@@ -1,6 +1,7 @@
 """``--ci-shard=auto``: which of a CI's parallel jobs this is.
 
-GitLab and Azure number the legs of a matrix with the same variables as parallel jobs. A leg must run the whole suite.
+GitLab and Azure number the legs of a matrix with the same variables as parallel jobs. A leg must
+run the whole suite.
 """
 
 from __future__ import annotations
@@ -27,13 +28,17 @@ def own_part(environ: Mapping[str, str]) -> str:
         return _of_slurm_array(environ)
     if of_ci is None:
         raise ValueError(
-            "this is no parallel job of GitLab, Buildkite, Azure or CircleCI, nor a Slurm array; give PART/PARTS"
+            "this is no parallel job of GitLab, Buildkite, Azure or CircleCI, "
+            "nor a Slurm array; give PART/PARTS"
         )
     return of_ci
 
 
 def _of_gitlab(environ: Mapping[str, str]) -> str | None:
-    """``parallel: 2`` names its jobs ``test 1/2`` and so on, and a matrix names them like ``test: [cuda, 3.12]``."""
+    """Only a job's name tells the two apart.
+
+    ``parallel: 2`` names its jobs ``test 1/2`` and so on, and a matrix ``test: [cuda, 3.12]``.
+    """
     number = environ.get("CI_NODE_INDEX")
     total = environ.get("CI_NODE_TOTAL")
     if total == "1":
@@ -49,19 +54,18 @@ def _of_azure(environ: Mapping[str, str]) -> str | None:
     total = environ.get("SYSTEM_TOTALJOBSINPHASE")
     if not (number and total):
         return None
-    if (
-        total != "1"
-        and _sign_of_matrix(environ, "SYSTEM_PARALLELEXECUTIONTYPE").lower() == "multimachine"
-    ):
-        return f"{number}/{total}"
-    return _WHOLE_SUITE
+    if total == "1":
+        return _WHOLE_SUITE
+    strategy = _sign_of_matrix(environ, "SYSTEM_PARALLELEXECUTIONTYPE")
+    return f"{number}/{total}" if strategy.lower() == "multimachine" else _WHOLE_SUITE
 
 
 def _sign_of_matrix(environ: Mapping[str, str], name: str) -> str:
-    """A container has only the variables that it was given."""
+    """The variable that tells a parallel job from a leg. A container may not have been given it."""
     if not environ.get(name):
         raise ValueError(
-            f"without {name}, a parallel job looks like a leg of a matrix; pass it on, or give PART/PARTS"
+            f"without {name}, a parallel job looks like a leg of a matrix; "
+            "pass it on, or give PART/PARTS"
         )
     return environ[name]
 

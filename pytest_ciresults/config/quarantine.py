@@ -23,32 +23,25 @@ class Entry(NamedTuple):
 
     @property
     def name(self) -> str:
-        return (self.text[1:-1].removeprefix("./") if self.is_quoted else self.text).rstrip("/")
+        unquoted = self.text[1:-1].removeprefix("./") if self.is_quoted else self.text
+        return unquoted.rstrip("/")
 
 
 def read_quarantine(path: Path) -> tuple[Entry, ...]:
     lines = re.split(r"\r\n?|\n", read_text(path, MAX_BYTES))
-    return tuple(
-        Entry(number, text)
-        for number, line in enumerate(lines, 1)
-        if (text := _without_comment(line))
-    )
+    entries = (Entry(number, _without_comment(line)) for number, line in enumerate(lines, 1))
+    return tuple(entry for entry in entries if entry.text)
 
 
 def _without_comment(line: str) -> str:
     """A comment begins with a word that begins with #, but not within a parameter's brackets."""
     if quoted := re.match(r'\s*("[^\[]*?"|".*?\]")\s*(\s#.*)?$', line):
         return quoted[1]
-    starts = (match.start() for match in re.finditer(r"(^|\s)#", line))
-    end = next(
-        (
-            each
-            for each in starts
-            if "[" not in line[:each] or line[:each].rstrip().endswith(("]", "*"))
-        ),
-        None,
-    )
-    return line[:end].strip().removeprefix("./")
+    for match in re.finditer(r"(^|\s)#", line):
+        before = line[: match.start()].strip()
+        if "[" not in before or before.endswith(("]", "*")):
+            return before.removeprefix("./")
+    return line.strip().removeprefix("./")
 
 
 class Quarantine:
@@ -56,6 +49,10 @@ class Quarantine:
 
     ``*`` and ``?`` are wildcards. Brackets are not, since node ids are full of them.
     An entry in double quotes has no wildcards.
+
+    A node id is cut into its scopes: itself, its function without parameters, and each class,
+    file and folder above. It is covered if a scope is in ``_names``, or matches one of
+    ``_patterns``, which holds the entries with wildcards, compiled and keyed by name.
     """
 
     def __init__(self, entries: Sequence[Entry]) -> None:
@@ -79,13 +76,10 @@ class Quarantine:
 
     def _matches(self, nodeid: str) -> Iterator[str]:
         path, separator, name = nodeid.partition("::")
-        plain = path + separator + name.partition("[")[0]
-        scopes = [
-            nodeid,
-            plain,
-            *(plain[: border.start()] for border in re.finditer(r"/|::", plain)),
-        ]
+        function = path + separator + name.partition("[")[0]
+        parents = [function[: border.start()] for border in re.finditer(r"/|::", function)]
+        scopes = [nodeid, function, *parents]
         yield from self._names.intersection(scopes)
-        yield from (
-            name for name, pattern in self._patterns.items() if any(map(pattern.match, scopes))
-        )
+        for entry_name, pattern in self._patterns.items():
+            if any(map(pattern.match, scopes)):
+                yield entry_name

@@ -31,15 +31,17 @@ PARENT_VARIABLE = "PYTEST_CIRESULTS_PARENT"
 
 
 class Settings:
+    """The table of options. An instance holds the values that were given, over their defaults."""
+
     _recording = Heading("record results")
     ci_csv: Option[Path | None] = Option(
         None, "PATH", "Write one row per case to PATH, and a journal beside it.", "file"
     )
     ci_csv_append = switch("Add to the result file, which other pytest calls may share.")
-    ci_csv_first_device = Option(
-        False, None, "Write only the first device of a multi-device case, so that Device ID stays a number.", "switch",
+    ci_csv_first_device = switch(
+        "Write only the first device of a multi-device case, so that Device ID stays a number.",
         passive=True,
-    )  # fmt: skip
+    )
     ci_label: Option[str | None] = Option(
         None, "TEXT", "Name this run, such as the leg of a CI matrix."
     )
@@ -140,7 +142,8 @@ class Settings:
     ci_job_ignore: Option[tuple[str, ...]] = Option(
         (),
         "NAMES",
-        "Take runs for the same job although these options, variables or packages differ. * is a wildcard.",
+        "Take runs for the same job although these options, variables or packages differ. "
+        "* is a wildcard.",
         parse=names,
         passive=True,
     )
@@ -180,13 +183,19 @@ class Settings:
         "With --golden-update, write to golden/<Env Type>/ and keep the shared golden."
     )
     golden_rtol: Option[float | None] = Option(
-        None, "NUMBER", "Allow actual_value this relative error (default: 1e-6, and 1e-4 in a fingerprint).",
-        parse=number, passive=True,
-    )  # fmt: skip
+        None,
+        "NUMBER",
+        "Allow actual_value this relative error (default: 1e-6, and 1e-4 in a fingerprint).",
+        parse=number,
+        passive=True,
+    )
     golden_atol: Option[float | None] = Option(
-        None, "NUMBER", "Allow actual_value this absolute error (default: 0, and 1e-7 in a fingerprint).",
-        parse=number, passive=True,
-    )  # fmt: skip
+        None,
+        "NUMBER",
+        "Allow actual_value this absolute error (default: 0, and 1e-7 in a fingerprint).",
+        parse=number,
+        passive=True,
+    )
 
     def __init__(self) -> None:
         self.given: set[str] = set()
@@ -196,8 +205,9 @@ class Settings:
         self.mistake: str | None = None
         """What is wrong with the first bad value. It is raised once the run is on record."""
         self.parent: Mapping[str, Any] | None = None
-        """If a test of another run started this pytest: the files and locks that the other run holds."""
-        self.in_worker = self.in_fresh_process = False
+        """If a test of another run started this pytest: the files and locks of that run."""
+        self.in_worker = False
+        self.in_fresh_process = False
 
     @property
     def active(self) -> bool:
@@ -219,46 +229,45 @@ class Settings:
 
     def for_children(self) -> dict[str, str]:
         """The variable that tells a pytest started by a test what it must leave alone."""
-        above = self.parent or {}
-        told = {
-            "files": [
-                *above.get("files", ()),
-                *([os.path.realpath(self.ci_csv)] if self.ci_csv else ()),
-            ],
-            "locks": above.get("locks") or self.ci_lock_devices,
-        }
-        return {PARENT_VARIABLE: json.dumps(told)}
+        parent = self.parent or {}
+        files = list(parent.get("files", ()))
+        if self.ci_csv:
+            files.append(os.path.realpath(self.ci_csv))
+        locks = parent.get("locks") or self.ci_lock_devices
+        return {PARENT_VARIABLE: json.dumps({"files": files, "locks": locks})}
 
     def portable(self, rootdir: Path) -> dict[str, Any]:
-        """The values for a worker. It may be on another host, so paths start at the rootdir where they can."""
+        """The values for a worker.
+
+        It may be on another host, so paths start at the rootdir where they can.
+        """
 
         def relative(value: object) -> object:
             if isinstance(value, Path):
-                return _PortablePath(
-                    value.relative_to(rootdir) if value.is_relative_to(rootdir) else value
-                )
+                path = value.relative_to(rootdir) if value.is_relative_to(rootdir) else value
+                return _PortablePath(path)
             return tuple(map(relative, value)) if isinstance(value, tuple) else value
 
         return {key: relative(value) for key, value in vars(self).items()}
 
 
 class _PortablePath(str):
-    pass
+    """A path on its way to a worker, which joins it to its own rootdir."""
 
 
 OPTIONS: tuple[Option[Any], ...] = tuple(
-    each for each in vars(Settings).values() if isinstance(each, Option)
+    field for field in vars(Settings).values() if isinstance(field, Option)
 )
 _PASSIVE = frozenset(option.key for option in OPTIONS if option.passive)
 _KEY = pytest.StashKey[Settings]()
 
 
 def declare_options(parser: pytest.Parser) -> None:
-    for name, each in vars(Settings).items():
-        if isinstance(each, Heading):
-            group = parser.getgroup(f"ciresults{name}", f"ciresults: {each.task}")
-        elif isinstance(each, Option):
-            each.declare(parser, group)
+    for name, field in vars(Settings).items():
+        if isinstance(field, Heading):
+            group = parser.getgroup(f"ciresults{name}", f"ciresults: {field.task}")
+        elif isinstance(field, Option):
+            field.declare(parser, group)
 
 
 def settings_of(config: pytest.Config) -> Settings:
@@ -268,73 +277,106 @@ def settings_of(config: pytest.Config) -> Settings:
 
 
 def adopt_settings(config: pytest.Config, portable: Mapping[str, Any], is_fresh: bool) -> None:
-    """In a worker, the controller's settings count, and not the worker's own reading of the command line."""
+    """In a worker, the controller's settings count, not its own reading of the command line."""
 
     def absolute(value: object) -> object:
         if isinstance(value, _PortablePath):
             return config.rootpath / value
         return tuple(map(absolute, value)) if isinstance(value, tuple) else value
 
-    config.stash[_KEY] = settings = Settings()
+    settings = Settings()
     vars(settings).update({key: absolute(value) for key, value in portable.items()})
-    settings.in_worker, settings.in_fresh_process = True, is_fresh
+    settings.in_worker = True
+    settings.in_fresh_process = is_fresh
+    config.stash[_KEY] = settings
 
 
 def _read(config: pytest.Config) -> Settings:
-    """A pytest that a test started inherits only passive options, from PYTEST_ADDOPTS or from the ini file."""
+    """The command line wins over the ini file.
+
+    A pytest that a test started inherits only passive options, from PYTEST_ADDOPTS or from the
+    ini file. Any other option counts there only if its own command line has it.
+    """
     settings = Settings()
     nested = PARENT_VARIABLE in os.environ
-    everything = own = config.known_args_namespace
+    all_arguments = config.known_args_namespace
+    own_arguments = all_arguments
     if nested:
         from ..compat.pytest import own_command_line
 
-        own, settings.parent = own_command_line(config), json.loads(os.environ[PARENT_VARIABLE])
-    own_ini_keys = {entry.partition("=")[0] for entry in own.override_ini or ()}
+        own_arguments = own_command_line(config)
+        settings.parent = json.loads(os.environ[PARENT_VARIABLE])
+    own_ini_keys = {entry.partition("=")[0] for entry in own_arguments.override_ini or ()}
     for option in OPTIONS:
         may_inherit = not nested or option.passive
-        given = getattr(everything if may_inherit else own, option.key, None)
+        arguments = all_arguments if may_inherit else own_arguments
+        given = getattr(arguments, option.key, None)
         if given is None and not nested:  # a plugin named in conftest.py misses the early parse
             given = getattr(config.option, option.key, None)
-        name, value = option.flag, None
-        try:
-            if given is not None:
-                settings.from_command_line.add(option.key)
-                value = option.convert(given, config.invocation_params.dir)
-            elif may_inherit or option.key in own_ini_keys:
-                name = option.key
-                if (given := _ini_value(config, option)) not in (None, "", []):
-                    value = option.convert(
-                        given,
-                        config.inipath.parent if config.inipath else config.invocation_params.dir,
-                    )
-        except (TypeError, ValueError) as error:
-            settings.mistake = (
-                settings.mistake or f"{name}{'' if given is None else f'={given}'}: {error}"
-            )
-        if isinstance(value, Path) and _has_hidden_the_ini_file(config, option, value):
-            advice = f"pytest took the path for a test path, and so missed its ini file; write {option.flag}={given}"
-            settings.mistake = settings.mistake or f"{option.flag} {given}: {advice}"
-        if value is not None:
-            setattr(settings, option.key, value)
-        if value is not None and value is not False:
-            settings.given.add(option.key)
+        if given is not None:
+            settings.from_command_line.add(option.key)
+            base = config.invocation_params.dir
+            _take(settings, config, option, given, name=option.flag, base=base)
+        elif may_inherit or option.key in own_ini_keys:
+            _take_from_ini(settings, config, option)
     return settings
 
 
+def _take_from_ini(settings: Settings, config: pytest.Config, option: Option[Any]) -> None:
+    try:
+        given = _ini_value(config, option)
+    except (TypeError, ValueError) as error:
+        _note_mistake(settings, f"{option.key}: {error}")
+        return
+    if given not in (None, "", []):
+        base = config.inipath.parent if config.inipath else config.invocation_params.dir
+        _take(settings, config, option, given, name=option.key, base=base)
+
+
+def _take(
+    settings: Settings,
+    config: pytest.Config,
+    option: Option[Any],
+    given: object,
+    *,
+    name: str,
+    base: Path,
+) -> None:
+    """Set an option from what the user gave as ``name``. Relative paths start at ``base``."""
+    try:
+        value = option.convert(given, base)
+    except (TypeError, ValueError) as error:
+        _note_mistake(settings, f"{name}={given}: {error}")
+        return
+    if isinstance(value, Path) and _has_hidden_the_ini_file(config, option, value):
+        _note_mistake(
+            settings,
+            f"{option.flag} {given}: pytest took the path for a test path, "
+            f"and so missed its ini file; write {option.flag}={given}",
+        )
+    setattr(settings, option.key, value)
+    if value is not False:
+        settings.given.add(option.key)
+
+
+def _note_mistake(settings: Settings, mistake: str) -> None:
+    if settings.mistake is None:
+        settings.mistake = mistake
+
+
 def _has_hidden_the_ini_file(config: pytest.Config, option: Option[Any], path: Path) -> bool:
-    """pytest chooses its rootdir before it knows our options, by every argument that is an existing path."""
+    """Whether ``--flag PATH``, written with a space, has made pytest look in the wrong folder.
+
+    pytest chooses its rootdir before it knows our options, by every argument that is an existing
+    path.
+    """
     call = config.invocation_params
-    if (
-        config.inipath
-        or option.flag not in call.args
-        or not path.exists()
-        or path.is_relative_to(call.dir)
-    ):
+    if config.inipath or option.flag not in call.args:
         return False
-    return any(
-        (call.dir / name).exists()
-        for name in ("pytest.ini", "pytest.toml", "pyproject.toml", "tox.ini")
-    )
+    if not path.exists() or path.is_relative_to(call.dir):
+        return False
+    ini_names = ("pytest.ini", "pytest.toml", "pyproject.toml", "tox.ini")
+    return any((call.dir / name).exists() for name in ini_names)
 
 
 def _ini_value(config: pytest.Config, option: Option[Any]) -> Any:

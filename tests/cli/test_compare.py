@@ -4,7 +4,8 @@ from pathlib import Path
 
 from tests.harness import DUMPS
 
-SPECIAL, OTHER = DUMPS / "special_floats/golden.json", DUMPS / "max_gt_lt/golden.json"
+SPECIAL = DUMPS / "special_floats/golden.json"
+OTHER = DUMPS / "max_gt_lt/golden.json"
 
 
 def test_two_files(ciresults):
@@ -15,10 +16,8 @@ def test_two_files(ciresults):
 
 
 def test_order_and_tolerance_options(ciresults):
-    first, second = (
-        DUMPS / "order_variants/golden.json",
-        DUMPS / "order_variants/golden.timestamps_reversed.json",
-    )
+    first = DUMPS / "order_variants/golden.json"
+    second = DUMPS / "order_variants/golden.timestamps_reversed.json"
     assert [
         ciresults("compare", first, second, *flag).status
         for flag in ([], ["--ordered"], ["--rtol=-1"])

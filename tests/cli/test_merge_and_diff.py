@@ -80,9 +80,15 @@ def test_diff_lists_each_kind_of_change(ciresults, bare):
     }
     assert call.status == 1
     assert found == {
-        "newly_failing": ["breaks"], "fixed": ["mended"], "added": ["born"], "removed": ["gone"],
-        "newly_skipped": ["hides"], "slower": ["slows"], "slowdowns": [], "problems": [],
-    }  # fmt: skip
+        "newly_failing": ["breaks"],
+        "fixed": ["mended"],
+        "added": ["born"],
+        "removed": ["gone"],
+        "newly_skipped": ["hides"],
+        "slower": ["slows"],
+        "slowdowns": [],
+        "problems": [],
+    }
 
 
 def test_diff_fails_on_slowdowns_only_if_asked_and_always_on_an_unfinished_run(ciresults):

@@ -71,8 +71,8 @@ def test_faults_of_journals_goldens_and_summaries(ciresults):
         assert finding in output
     assert "x_expected.json:1:22: error: hit 1: the field 'name' is missing" in output
     assert (
-        "bad.journal.jsonl:6:1: error: Expected `float` >= 0.0 - at `$.seconds` (and 1 more like it)"
-        in output
+        "bad.journal.jsonl:6:1: error: "
+        "Expected `float` >= 0.0 - at `$.seconds` (and 1 more like it)" in output
     )
 
 

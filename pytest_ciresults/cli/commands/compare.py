@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import argparse
 import sys
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...util.errors import CiResultsError
 from ...util.text import inert_json, one_line
@@ -47,51 +47,58 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> bool:
-    rules = check_rules(
-        Rules(arguments.rtol, arguments.atol, arguments.ordered, arguments.ignore_op_ids)
-    )
+    rules = Rules(arguments.rtol, arguments.atol, arguments.ordered, arguments.ignore_op_ids)
+    rules = check_rules(rules)
     if not arguments.golden.exists():
         raise CiResultsError(
             f"{arguments.golden} does not exist; give a golden, or a folder of them"
         )
-    pairs = pair_files(
-        arguments.golden, arguments.actual, warn=lambda text: print(one_line(text), file=sys.stderr)
-    )
-    outcomes = [_judge(pair, rules, arguments.encoding) for pair in pairs]
-    for folder in sorted({each.parent for each in arguments.golden.glob(f"*/*{SUFFIX}")}):
-        print(one_line(f"{folder}: a subfolder, so its goldens are not compared"), file=sys.stderr)
-    entries = [entry for entry, _ in outcomes]
-    good = all(entry["status"] == "matched" for entry in entries)
+    pairs = pair_files(arguments.golden, arguments.actual, warn=_warn)
+    verdicts = [_judge(pair, rules, arguments.encoding) for pair in pairs]
+    for folder in sorted({golden.parent for golden in arguments.golden.glob(f"*/*{SUFFIX}")}):
+        _warn(f"{folder}: a subfolder, so its goldens are not compared")
+    good = all(verdict.status == "matched" for verdict in verdicts)
     if arguments.format == "json":
-        print(inert_json({"ok": good, "goldens": entries}))
+        print(inert_json({"ok": good, "goldens": list(map(_entry, pairs, verdicts))}))
     else:
-        for entry, words in outcomes:
-            if entry["status"] != "unusable":
-                print(f"{one_line(entry['golden'])}: {words}")
-    if unusable := [words for entry, words in outcomes if entry["status"] == "unusable"]:
-        raise CiResultsError("\n".join(unusable))
+        for pair, verdict in zip(pairs, verdicts):
+            if verdict.status != "unusable":
+                print(f"{one_line(str(pair.golden))}: {verdict.explanation}")
+    if errors := [verdict.explanation for verdict in verdicts if verdict.status == "unusable"]:
+        raise CiResultsError("\n".join(errors))
     return good
 
 
-def _judge(pair: Pair, rules: Rules, encoding: str | None) -> tuple[dict[str, Any], str]:
-    entry = {"golden": str(pair.golden), "actual": pair.output and str(pair.output)}
+def _warn(text: str) -> None:
+    print(one_line(text), file=sys.stderr)
+
+
+class _Verdict(NamedTuple):
+    status: str
+    explanation: str
+    details: dict[str, Any]
+    """What the JSON has besides the paths and the status."""
+
+
+def _judge(pair: Pair, rules: Rules, encoding: str | None) -> _Verdict:
     if pair.output is None:
-        return {**entry, "status": "no output"}, "there is no output for this golden"
+        return _Verdict("no output", "there is no output for this golden", {})
     if not pair.golden.exists():
-        return {
-            **entry,
-            "status": "no golden",
-        }, f"there is no golden for {one_line(str(pair.output))}"
+        return _Verdict("no golden", f"there is no golden for {one_line(str(pair.output))}", {})
     try:
-        comparison = compare(
-            load_hits(pair.golden, encoding=encoding),
-            load_hits(pair.output, encoding=encoding),
-            rules,
-        )
+        expected = load_hits(pair.golden, encoding=encoding)
+        actual = load_hits(pair.output, encoding=encoding)
+        comparison = compare(expected, actual, rules)
     except CiResultsError as error:
-        return {**entry, "status": "unusable", "error": str(error)}, str(error)
+        return _Verdict("unusable", str(error), {"error": str(error)})
+    status = "matched" if comparison else "differing"
+    return _Verdict(status, explain(comparison), as_json(comparison))
+
+
+def _entry(pair: Pair, verdict: _Verdict) -> dict[str, Any]:
     return {
-        **entry,
-        "status": "matched" if comparison else "differing",
-        **as_json(comparison),
-    }, explain(comparison)
+        "golden": str(pair.golden),
+        "actual": None if pair.output is None else str(pair.output),
+        "status": verdict.status,
+        **verdict.details,
+    }

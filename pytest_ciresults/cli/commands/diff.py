@@ -6,10 +6,11 @@ It fails on new failures, and if the new run is incomplete, as its missing cases
 from __future__ import annotations
 
 import argparse
+from collections.abc import Iterator
 from dataclasses import asdict
 
 from ...reports.gate import incompleteness_beside
-from ...results.difference import KINDS, CaseChange, diff_results
+from ...results.difference import KINDS, CaseChange, Difference, diff_results
 from ...util.text import counted, inert, inert_json, one_line
 from ..arguments import add_format, add_spelling, non_negative, path, seconds, some_results
 
@@ -48,44 +49,52 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> bool:
-    base, new = (some_results([each], arguments) for each in (arguments.base, arguments.new))
-    ratio, floor = arguments.slower_ratio, arguments.slower_floor
-    difference = diff_results(base, new, slower_ratio=ratio, slower_floor=floor)
+    base = some_results([arguments.base], arguments)
+    new = some_results([arguments.new], arguments)
+    difference = diff_results(
+        base, new, slower_ratio=arguments.slower_ratio, slower_floor=arguments.slower_floor
+    )
     problems = incompleteness_beside(base, new)
     if arguments.format == "json":
         print(inert_json({**asdict(difference), "problems": problems}))
     else:
-        lines = [f"the new run is incomplete: {one_line(problem)}" for problem in problems]
-        for each in difference.slowdowns:
-            whole = one_line("; ".join(each.legs)) or "the whole run"
-            lines.append(
-                f"{whole} was {each.ratio:g} times as slow, as on a busy host; "
-                f"that explains {counted(each.explains, 'slower case')}, not listed below"
-            )
-        for kind in KINDS:
-            changes = getattr(difference, kind)
-            rule = f" (over {ratio:g} times, and by over {floor:g} s)" if kind == "slower" else ""
-            lines += [
-                f"{len(changes)} {kind.replace('_', ' ')}{rule}",
-                *(_line(each, kind) for each in changes),
-            ]
-        print(inert("\n".join(lines)))
-    return not (
+        print(inert("\n".join(_lines(difference, problems, arguments))))
+    return not problems and not _fails(difference, arguments)
+
+
+def _fails(difference: Difference, arguments: argparse.Namespace) -> bool:
+    is_slower = difference.slower or any(slowdown.explains for slowdown in difference.slowdowns)
+    return bool(
         difference.newly_failing
-        or problems
-        or (
-            arguments.fail_on_slower
-            and (difference.slower or any(each.explains for each in difference.slowdowns))
-        )
+        or (arguments.fail_on_slower and is_slower)
         or (arguments.fail_on_skipped and difference.newly_skipped)
         or (arguments.fail_on_removed and difference.removed)
     )
+
+
+def _lines(
+    difference: Difference, problems: list[str], arguments: argparse.Namespace
+) -> Iterator[str]:
+    for problem in problems:
+        yield f"the new run is incomplete: {one_line(problem)}"
+    for slowdown in difference.slowdowns:
+        legs = one_line("; ".join(slowdown.legs)) or "the whole run"
+        yield (
+            f"{legs} was {slowdown.ratio:g} times as slow, as on a busy host; "
+            f"that explains {counted(slowdown.explains, 'slower case')}, not listed below"
+        )
+    slower_rule = f"over {arguments.slower_ratio:g} times, and by over {arguments.slower_floor:g} s"
+    for kind in KINDS:
+        changes = getattr(difference, kind)
+        heading = f"{len(changes)} {kind.replace('_', ' ')}"
+        yield f"{heading} ({slower_rule})" if kind == "slower" else heading
+        for change in changes:
+            yield _line(change, kind)
 
 
 def _line(change: CaseChange, kind: str) -> str:
     what = " -> ".join(filter(None, (change.before, change.after)))
     if kind == "slower":
         what = f"{change.seconds_before:.3f} s -> {change.seconds_after:.3f} s"
-    return "  " + one_line(
-        f"{change.test}: {what}" + (f" in {'; '.join(change.legs)}" if change.legs else "")
-    )
+    where = f" in {'; '.join(change.legs)}" if change.legs else ""
+    return "  " + one_line(f"{change.test}: {what}{where}")

@@ -1,6 +1,7 @@
 """Write results as JUnit XML or CTRF, with their devices.
 
-With any of the gate's options, whatever else fails the gate, such as a missing shard, becomes a failing entry too.
+With any of the gate's options, whatever else fails the gate, such as a missing shard, becomes
+a failing entry too.
 """
 
 from __future__ import annotations
@@ -27,10 +28,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> bool:
     results = some_results(arguments.paths, arguments)
-    is_gated = (
-        arguments.expect or arguments.min_passed is not None or arguments.max_skipped is not None
-    )
-    summary = summary_of(results, arguments) if is_gated else None
+    summary = None
+    if arguments.expect or arguments.min_passed is not None or arguments.max_skipped is not None:
+        summary = summary_of(results, arguments)
     export_results(
         results,
         arguments.output,

@@ -21,4 +21,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> bool:
     findings = merge_results(arguments.paths, arguments.output, **spelling(arguments))
     tell(findings)
-    return not any(each.is_damage for each in findings)
+    return not any(finding.is_damage for finding in findings)

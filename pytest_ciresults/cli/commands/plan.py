@@ -19,15 +19,15 @@ from ...util.text import counted, inert, inert_json
 from ..arguments import add_format, add_paths, some_results, spelling
 
 EXAMPLE = "ciresults plan nights --devices 4,8,16 --shards 1,2"
-MOST = 1024
+MAX_COUNT = 1024  # of devices, and of shards
 
 
 def _numbers(text: str) -> list[int]:
-    if not re.fullmatch(r"[0-9]{1,4}( ?, ?[0-9]{1,4})*", text) or not all(
-        1 <= int(n) <= MOST for n in text.split(",")
-    ):
-        raise argparse.ArgumentTypeError(f"give numbers from 1 to {MOST}, such as 4,8,16")
-    return list(dict.fromkeys(map(int, text.split(","))))
+    if re.fullmatch(r"[0-9]{1,4}( ?, ?[0-9]{1,4})*", text):
+        numbers = list(dict.fromkeys(map(int, text.split(","))))
+        if all(1 <= number <= MAX_COUNT for number in numbers):
+            return numbers
+    raise argparse.ArgumentTypeError(f"give numbers from 1 to {MAX_COUNT}, such as 4,8,16")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -47,39 +47,35 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> bool:
-    cases = some_results(arguments.paths, arguments).cases
-    suite = Suite(
-        cases,
-        Archive(arguments.paths, Spelling(**spelling(arguments))).latest_tests() if cases else (),
-    )
+    suite = _recorded_suite(arguments)
     if not suite.nodeids:
         raise CiResultsError("these results have no case to plan; check the paths")
     plans = [
         suite.on(devices, shards) for shards in arguments.shards for devices in arguments.devices
     ]
     if arguments.format == "json":
-        print(
-            inert_json({"cases": len(suite.nodeids), "plans": [each._asdict() for each in plans]})
-        )
+        entries = [plan._asdict() for plan in plans]
+        print(inert_json({"cases": len(suite.nodeids), "plans": entries}))
         return True
     rows = [
         (
-            str(x.devices),
-            str(x.shards),
-            duration(x.wall_seconds),
-            f"{x.idle_share:.0%}",
-            UsersText(f"{x.limiting_case} ({duration(x.limiting_seconds)})"),
+            str(plan.devices),
+            str(plan.shards),
+            duration(plan.wall_seconds),
+            f"{plan.idle_share:.0%}",
+            UsersText(f"{plan.limiting_case} ({duration(plan.limiting_seconds)})"),
         )
-        for x in plans
+        for plan in plans
     ]
-    shown = table(
-        counted(len(suite.nodeids), "case"),
-        "Devices|Shards|Wall time|Idle|Ends last",
-        rows,
-        0,
-        1,
-        2,
-        3,
-    )
+    title = counted(len(suite.nodeids), "case")
+    shown = table(title, "Devices|Shards|Wall time|Idle|Ends last", rows, numeric=(0, 1, 2, 3))
     print(inert("\n".join(table_lines(shown)).lstrip()))
     return True
+
+
+def _recorded_suite(arguments: argparse.Namespace) -> Suite:
+    cases = some_results(arguments.paths, arguments).cases
+    if not cases:
+        return Suite(cases, ())
+    archive = Archive(arguments.paths, Spelling(**spelling(arguments)))
+    return Suite(cases, archive.latest_tests())

@@ -1,13 +1,13 @@
 """Tell how far each run has got, and whether it is still alive.
 
-It reads only journals, so it works from another shell while pytest runs. It exits 1 if a run has died.
+It reads only journals, so it works from another shell while pytest runs. It exits 1 if a run has
+died.
 """
 
 from __future__ import annotations
 
 import argparse
 import time
-from collections.abc import Iterator
 
 from ...reports.formatting import duration
 from ...reports.progress import Progress, progress_lines
@@ -30,21 +30,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> bool:
-    now, states = time.time(), []
+    now = time.time()
+    states = []
     for csv_path, _ in find_csvs(arguments.paths):
-        for each in read_runs(journal_path(csv_path)):
-            states.append(state := state_of(each, now))
-            print(
-                one_line(
-                    f"{csv_path}{f' ({each.label})' if each.label else ''}: {_headline(each, state, now)}"
-                )
-            )
-            for line in _details(each, state, now, str(csv_path.parent)):
+        for recorded in read_runs(journal_path(csv_path)):
+            state = state_of(recorded, now)
+            states.append(state)
+            label = f" ({recorded.label})" if recorded.label else ""
+            print(one_line(f"{csv_path}{label}: {_headline(recorded, state, now)}"))
+            for line in _details(recorded, state, now, str(csv_path.parent)):
                 print(f"  {line}")
     if not states:
-        raise CiResultsError(
-            f"there is no journal in {', '.join(map(str, arguments.paths))}; check the path"
-        )
+        listed = ", ".join(map(str, arguments.paths))
+        raise CiResultsError(f"there is no journal in {listed}; check the path")
     return "dead" not in states
 
 
@@ -59,17 +57,20 @@ def _headline(run: Run, state: State, now: float) -> str:
     return f"not finished, last heard of {ago}; ask on the machine that runs it whether it is alive"
 
 
-def _details(run: Run, state: State, now: float, folder: str) -> Iterator[str]:
-    running = [start for start in run.running if not start.is_waiting]
-    left = None
+def _details(run: Run, state: State, now: float, folder: str) -> list[str]:
+    seconds_left = None
     if state == "running" and run.pulse and run.pulse.seconds_left is not None:
-        left = max(run.pulse.seconds_left - (now - run.pulse.time), 0.0)
-    done, failed = (
-        sum(bool(case.name) for case in run.cases),
-        sum(case.fails_gate for case in run.cases),
+        seconds_left = max(run.pulse.seconds_left - (now - run.pulse.time), 0.0)
+    total = run.selected
+    if total is None and state != "running":  # only a live run can still be collecting
+        total = 0
+    progress = Progress(
+        done=sum(1 for case in run.cases if case.name),
+        total=total,
+        failed=sum(case.fails_gate for case in run.cases),
+        seconds_left=seconds_left,
+        running=[start for start in run.running if not start.is_waiting],
+        is_dead=state == "dead",
     )
-    total = run.selected if run.selected is not None or state == "running" else 0
-    time = run.last_heard if state == "dead" else now
-    yield from progress_lines(
-        Progress(done, total, failed, left, running, is_dead=state == "dead"), time, folder
-    )
+    as_of = run.last_heard if progress.is_dead else now
+    return progress_lines(progress, as_of, folder)

@@ -1,6 +1,7 @@
 """Summarise results, and fail unless the whole run was good.
 
-It fails on a failing case, a run that did not finish, a missing shard or leg, too few passes or too many skips.
+It fails on a failing case, a run that did not finish, a missing shard or leg, too few passes or
+too many skips.
 """
 
 from __future__ import annotations
@@ -31,9 +32,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> bool:
-    log = (
-        sys.stdout if arguments.format == "text" else sys.stderr
-    )  # the runner reads both; stdout may be a file
+    # GitHub's runner reads annotations from both streams. They must stay out of Markdown or JSON.
+    log = sys.stdout if arguments.format == "text" else sys.stderr
     try:
         summary = summary_of(results_at(arguments.paths, arguments), arguments)
     except CiResultsError as error:

@@ -1,13 +1,14 @@
 """Check result CSVs, journals, goldens, summaries, watchpoint settings and timing caches.
 
-Each is held to its schema, and to what a schema cannot see: numbering, times, and whether the run finished.
+Each is held to its schema, and to what a schema cannot see: numbering, times, and whether the run
+finished.
 """
 
 from __future__ import annotations
 
 import argparse
 
-from ...results.validation import validate
+from ...results.validation import Validation, validate
 from ...util.text import counted, one_line
 from ..arguments import add_paths, spelling
 
@@ -21,20 +22,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> bool:
     validations = validate(arguments.paths, **spelling(arguments))
-    for each in validations:
-        for finding in each.findings:
+    for validation in validations:
+        for finding in validation.findings:
             print(finding)
-        severities = [finding.severity for finding in each.findings]
-        counts = [
-            counted(severities.count(word), word)
-            for word in ("error", "warning")
-            if word in severities
-        ]
-        print(
-            one_line(
-                ", ".join(
-                    [f"{each.path}: {'valid' if each.valid else 'invalid'} {each.kind}", *counts]
-                )
-            )
-        )
-    return all(not each.findings if arguments.strict else each.valid for each in validations)
+        print(one_line(_verdict(validation)))
+    if arguments.strict:
+        return not any(validation.findings for validation in validations)
+    return all(validation.valid for validation in validations)
+
+
+def _verdict(validation: Validation) -> str:
+    validity = "valid" if validation.valid else "invalid"
+    parts = [f"{validation.path}: {validity} {validation.kind}"]
+    severities = [finding.severity for finding in validation.findings]
+    for severity in ("error", "warning"):
+        if severity in severities:
+            parts.append(counted(severities.count(severity), severity))
+    return ", ".join(parts)
