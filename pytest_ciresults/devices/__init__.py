@@ -1,1 +1,1 @@
-"""Finding devices, and the variables that show a process a given set. Nothing here imports pytest."""
+"""Finding devices, and the variables that show a process a given set. Free of pytest."""

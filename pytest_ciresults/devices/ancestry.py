@@ -8,7 +8,8 @@ from contextlib import suppress
 from typing import NamedTuple
 
 CURRENT_TEST = "PYTEST_CURRENT_TEST"
-# pytest sets these for all that it starts, so they change wherever a pytest stands between two processes.
+# pytest sets these for all that it starts, so they change wherever a pytest stands between two
+# processes.
 _SET_BY_PYTEST = (CURRENT_TEST, "PYTEST_VERSION")
 _SHELLS = frozenset({"sh", "ash", "bash", "csh", "dash", "fish", "ksh", "tcsh", "zsh"})
 _SHELL_OPTIONS_WITH_VALUE = ("--init-file", "--rcfile", "-o", "-O")
@@ -23,7 +24,7 @@ class Process(NamedTuple):
     reads_terminal: bool
 
     def runs(self, programs: tuple[str, ...]) -> bool:
-        """Whether the name of its program, or of the script or module that Python runs, starts with one of these."""
+        """Whether its program, or the script or module that Python runs, has such a prefix."""
         return any(name.startswith(programs) for name in (self.name, self._program()))
 
     def _program(self) -> str:
@@ -51,14 +52,14 @@ class Origin(NamedTuple):
     heirs: Sequence[Process]
     """The processes that started with the variables: this one first, then its parent, and so on."""
     setter: Process | None
-    """The nearest that started without them. None if that one is out of sight, as it is from a container."""
+    """The nearest that started without them. None if it is out of sight, as from a container."""
 
     @property
     def is_behind_test_or_prompt(self) -> bool:
         """Whether a pytest or an interactive shell has passed the variables on."""
-        if any(each.is_pytest or each.is_interactive_shell for each in self.heirs[1:]):
+        if any(heir.is_pytest or heir.is_interactive_shell for heir in self.heirs[1:]):
             return True
-        return len({_pytest_variables(each) for each in self.heirs}) > 1
+        return len({_pytest_variables(heir) for heir in self.heirs}) > 1
 
     @property
     def is_test_or_prompt(self) -> bool:
@@ -71,10 +72,13 @@ class Origin(NamedTuple):
 
     @property
     def is_batch_script(self) -> bool:
-        """Whether Slurm has set them for a batch script, which gets the variables of the task that submitted it."""
-        return self.setter is not None and any(
-            word.rstrip().endswith(".batch]") for word in self.setter.command[:2]
-        )
+        """Whether Slurm has set them for a batch script.
+
+        Such a script gets the variables of the task that submitted it.
+        """
+        if self.setter is None:
+            return False
+        return any(word.rstrip().endswith(".batch]") for word in self.setter.command[:2])
 
 
 def _pytest_variables(process: Process) -> tuple[str | None, ...]:
@@ -98,14 +102,14 @@ def lineage() -> list[Process]:
         process: psutil.Process | None = psutil.Process()
         while process:
             facts = process.as_dict(["name", "cmdline", "environ", "create_time", "terminal"])
-            identity = f"{process.pid}@{facts['create_time'] or 0:.0f}"
-            reads_terminal = _reads_terminal(process.pid, has_terminal=bool(facts["terminal"]))
-            command = facts["cmdline"] or ()
-            processes.append(
-                Process(
-                    identity, facts["name"] or "", command, facts["environ"] or {}, reads_terminal
-                )
+            ancestor = Process(
+                identity=f"{process.pid}@{facts['create_time'] or 0:.0f}",
+                name=facts["name"] or "",
+                command=facts["cmdline"] or (),
+                environ=facts["environ"] or {},
+                reads_terminal=_reads_terminal(process.pid, has_terminal=bool(facts["terminal"])),
             )
+            processes.append(ancestor)
             process = process.parent()
     return processes
 
@@ -113,8 +117,7 @@ def lineage() -> list[Process]:
 def _reads_terminal(pid: int, has_terminal: bool) -> bool:
     """Only Linux tells what another process has as its input."""
     try:
-        return os.readlink(f"/proc/{pid}/fd/0").startswith(
-            ("/dev/pts/", "/dev/tty", "/dev/console")
-        )
+        stdin = os.readlink(f"/proc/{pid}/fd/0")
     except OSError:
         return has_terminal
+    return stdin.startswith(("/dev/pts/", "/dev/tty", "/dev/console"))

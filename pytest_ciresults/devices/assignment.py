@@ -11,7 +11,10 @@ class CiDevice:
     """The case's devices, as the Device ID column names them."""
     platform: str
     port: int
-    """A free TCP port that no other running case on this host has. Under ``ranks=True``, all ranks get the same."""
+    """A free TCP port that no other running case on this host has.
+
+    Under ``ranks=True``, all ranks get the same.
+    """
     rank: int = 0
     """This process's rank, under ``ranks=True`` or a launcher."""
 

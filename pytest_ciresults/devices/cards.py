@@ -20,9 +20,9 @@ class Card(NamedTuple):
 
     def answers_to(self, name: str) -> bool:
         """CUDA also takes the start of a UUID."""
-        return name == self.number or (
-            name.startswith(("GPU-", "MIG-")) and (self.uuid or "").startswith(name)
-        )
+        if name == self.number:
+            return True
+        return name.startswith(("GPU-", "MIG-")) and (self.uuid or "").startswith(name)
 
 
 def card_named(name: str, cards: Sequence[Card]) -> Card | None:

@@ -17,11 +17,12 @@ def without_slices(cards: Sequence[Card]) -> list[Card]:
 
 
 def mps_notices(environ: Mapping[str, str]) -> tuple[str, ...]:
-    """NVIDIA leaves the state of an MPS server undefined once a client has died with work under way."""
+    """An MPS server's state is undefined once a client has died with work under way."""
     folder = environ.get("CUDA_MPS_PIPE_DIRECTORY", "/tmp/nvidia-mps")
     if not os.path.exists(os.path.join(folder, "control")):
         return ()
     return (
-        "NVIDIA's MPS is on, so a case that crashes or is killed can make other cases fail or hang; "
+        "NVIDIA's MPS is on, so a case that crashes or is killed "
+        "can make other cases fail or hang; "
         "to run without it, set CUDA_MPS_PIPE_DIRECTORY to an empty folder",
     )

@@ -12,25 +12,27 @@ from .visibility import MASKS, inherited_list
 def likely_platforms(environ: Mapping[str, str], wanted: Sequence[str]) -> list[str]:
     """One platform, or several if nothing but their variables speaks for them.
 
-    Hardware outranks variables, because Slurm sets several vendors' masks whatever a node has. On a host with
-    several vendors' hardware, the variables choose among those.
+    Hardware outranks variables, because Slurm sets several vendors' masks whatever a node has.
+    On a host with several vendors' hardware, the variables choose among those.
     """
     lists = {name: inherited_list(name, environ) for name in VENDORS}
     installed = [name for name, vendor in VENDORS.items() if vendor.installed]
     with_driver = [name for name, vendor in VENDORS.items() if vendor.has_driver]
-    by_hardware = (
+    strongest_first = (
         [name for name in installed + with_driver if lists[name]],
         [name for name in installed if lists[name] is None],
         installed,
         [name for name in with_driver if lists[name] is None],
         with_driver,
     )
-    if strongest := next(filter(None, by_hardware), None):
-        return strongest[:1]
+    for candidates in strongest_first:
+        if candidates:
+            return candidates[:1]
     masked = [name for name in VENDORS if lists[name] is not None and _has_own_mask(name, environ)]
     if masked:
         return [name for name in masked if lists[name]] or masked[:1]
-    return ["cuda" if any(each.startswith(("GPU-", "MIG-")) for each in wanted) else "cpu"]
+    has_uuid = any(device.startswith(("GPU-", "MIG-")) for device in wanted)
+    return ["cuda" if has_uuid else "cpu"]
 
 
 def certain_platform(environ: Mapping[str, str], wanted: Sequence[str]) -> str:
@@ -39,14 +41,15 @@ def certain_platform(environ: Mapping[str, str], wanted: Sequence[str]) -> str:
     if len(platforms) > 1:
         options = " or ".join(f"--ci-platform={name}" for name in platforms)
         raise CiResultsError(
-            f"cannot tell the platform: the variables of {', '.join(platforms)} are set, as Slurm does by default, "
-            f"and no vendor's program or driver file is here; pass {options}"
+            f"cannot tell the platform: the variables of {', '.join(platforms)} are set, "
+            "as Slurm does by default, and no vendor's program or driver file is here; "
+            f"pass {options}"
         )
     return platforms[0]
 
 
 def _has_own_mask(platform: str, environ: Mapping[str, str]) -> bool:
-    """ROCm also obeys CUDA's variable. Beside HIP's, which Slurm never sets, it is taken as ROCm's."""
+    """ROCm also obeys CUDA's variable. Beside HIP's, which Slurm never sets, it is ROCm's."""
     if "HIP_VISIBLE_DEVICES" in environ and platform in ("cuda", "rocm"):
         return platform == "rocm"
     return MASKS[platform] in environ

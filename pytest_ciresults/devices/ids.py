@@ -21,6 +21,7 @@ def parse_device_list(text: str) -> tuple[str, ...]:
     ids: list[str] = []
     for entry in map(str.strip, text.split(",")):
         if span := _RANGE.fullmatch(entry):
+            # The digits are cut short because int() raises on thousands of them.
             first, last = (int(end.lstrip("0")[:12] or 0) for end in span.groups())
             if first > last:
                 raise refuse(f"the range {entry} runs backwards; write {last}-{first}")

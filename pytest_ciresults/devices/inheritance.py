@@ -10,7 +10,7 @@ from .tiles import tile_named
 
 
 def seen_by_runtime(platform: str, listed: Sequence[str], cards: Sequence[Card]) -> tuple[str, ...]:
-    """``listed`` without what the runtime would drop. An entry stays unless its device is surely absent."""
+    """``listed`` without what the runtime would drop. Only a surely absent device is dropped."""
 
     def may_exist(entry: str) -> bool:
         if not cards or any(card.answers_to(entry) for card in (*cards, *split_gpus(cards))):
@@ -19,11 +19,14 @@ def seen_by_runtime(platform: str, listed: Sequence[str], cards: Sequence[Card])
             return int(entry) < len(cards)
         if platform == "xpu":
             return tile_named(entry, cards) is not None
-        # amd-smi's UUIDs are not always ROCR's, and a slice has an older name that nvidia-smi may not print.
+        # amd-smi's UUIDs are not always ROCR's, and a slice has an older name that nvidia-smi
+        # may not print.
         return platform != "cuda" or entry.startswith("MIG-GPU-")
 
     # Level Zero skips an entry without a device. The others stop reading there.
-    return tuple(filter(may_exist, listed) if platform == "xpu" else takewhile(may_exist, listed))
+    if platform == "xpu":
+        return tuple(filter(may_exist, listed))
+    return tuple(takewhile(may_exist, listed))
 
 
 def order_is_unknown(platform: str, cards: Sequence[Card], environ: Mapping[str, str]) -> bool:
@@ -47,8 +50,10 @@ def model_behind(
     entries: Sequence[str], platform: str, cards: Sequence[Card], environ: Mapping[str, str]
 ) -> str:
     """Empty rather than the model of a card that the job may not have."""
-    found = [card for entry in entries if (card := card_behind(entry, platform, cards, environ))]
+    behind = (card_behind(entry, platform, cards, environ) for entry in entries)
+    found = [card for card in behind if card]
     if len(found) == len(entries):
         return models_of(found)
-    has_all, are_alike = len(entries) == len(cards), len({card.model for card in cards}) == 1
+    has_all = len(entries) == len(cards)
+    are_alike = len({card.model for card in cards}) == 1
     return models_of(cards) if has_all or are_alike else ""

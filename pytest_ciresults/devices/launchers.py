@@ -28,11 +28,11 @@ class _Launcher(NamedTuple):
 
 
 _TORCHRUN = _Launcher(
-    "torchrun",
-    "RANK",
-    "WORLD_SIZE",
-    "LOCAL_RANK",
-    "LOCAL_WORLD_SIZE",
+    name="torchrun",
+    rank="RANK",
+    size="WORLD_SIZE",
+    local_rank="LOCAL_RANK",
+    local_size="LOCAL_WORLD_SIZE",
     sign="TORCHELASTIC_RUN_ID",
     launch=("TORCHELASTIC_RUN_ID", "TORCHELASTIC_RESTART_COUNT", "MASTER_PORT"),
     programs=("torchrun", "torch.distributed.", "pt_elastic", "accelerate"),
@@ -40,69 +40,70 @@ _TORCHRUN = _Launcher(
 # Wrapper scripts and Kubernetes' training operators set torchrun's main variables too.
 _BARE_RANK = _TORCHRUN._replace(name="the launcher", sign="")
 _DEEPSPEED = _Launcher(
-    "deepspeed",
-    "RANK",
-    "WORLD_SIZE",
-    "LOCAL_RANK",
-    "LOCAL_SIZE",
+    name="deepspeed",
+    rank="RANK",
+    size="WORLD_SIZE",
+    local_rank="LOCAL_RANK",
+    local_size="LOCAL_SIZE",
     sign="CROSS_RANK",
     launch=("MASTER_PORT",),
     programs=("deepspeed",),
 )
 _MSRUN = _Launcher(
-    "msrun",
-    "MS_NODE_ID",
-    "MS_WORKER_NUM",
-    "DEVICE_ID",
+    name="msrun",
+    rank="MS_NODE_ID",
+    size="MS_WORKER_NUM",
+    local_rank="DEVICE_ID",
     launch=("MS_SCHED_PORT",),
     programs=("msrun", "mindspore.parallel."),
 )
 _OPEN_MPI = _Launcher(
-    "mpirun",
-    "OMPI_COMM_WORLD_RANK",
-    "OMPI_COMM_WORLD_SIZE",
-    "OMPI_COMM_WORLD_LOCAL_RANK",
+    name="mpirun",
+    rank="OMPI_COMM_WORLD_RANK",
+    size="OMPI_COMM_WORLD_SIZE",
+    local_rank="OMPI_COMM_WORLD_LOCAL_RANK",
     launch=("PMIX_NAMESPACE",),
     programs=("mpirun", "mpiexec", "orterun", "orted", "prte"),
 )
 _MPICH = _Launcher(
-    "mpiexec",
-    "PMI_RANK",
-    "PMI_SIZE",
-    "MPI_LOCALRANKID",
-    "MPI_LOCALNRANKS",
+    name="mpiexec",
+    rank="PMI_RANK",
+    size="PMI_SIZE",
+    local_rank="MPI_LOCALRANKID",
+    local_size="MPI_LOCALNRANKS",
     sign="MPI_LOCALRANKID",
     programs=("hydra_pmi_proxy",),
 )
 _SRUN = _Launcher(
-    "srun",
-    "SLURM_PROCID",
-    "SLURM_STEP_NUM_TASKS",
-    "SLURM_LOCALID",
+    name="srun",
+    rank="SLURM_PROCID",
+    size="SLURM_STEP_NUM_TASKS",
+    local_rank="SLURM_LOCALID",
     launch=("SLURM_JOB_ID", "SLURM_STEP_ID"),
     programs=("slurmstepd",),
 )
 # srun can set these as well, so this one comes after it.
-_ANY_PMI = _Launcher("mpiexec", "PMI_RANK", "PMI_SIZE", "PMI_LOCAL_RANK")
+_ANY_PMI = _Launcher(name="mpiexec", rank="PMI_RANK", size="PMI_SIZE", local_rank="PMI_LOCAL_RANK")
 # The usual nesting, innermost first. It decides where the process tree does not.
 _LAUNCHERS = (_TORCHRUN, _DEEPSPEED, _MSRUN, _OPEN_MPI, _MPICH, _SRUN, _ANY_PMI)
 
 
 class Rank(NamedTuple):
-    """What this process's variables say. They may be merely inherited, with no other rank beside it."""
+    """What this process's variables say. They may be merely inherited, with no other rank."""
 
     number: int
     size: int
     local: int
     launcher: str
     launch: str
-    """The same in all ranks of a launch. Not every launcher makes it differ from launch to launch."""
+    """The same in all ranks of a launch. Not every launcher makes it differ between launches."""
     has_launcher: bool
-    """False where only ``RANK`` and its kin are set, as Kubernetes' training operators do in every pod."""
+    """False where only ``RANK`` and its kin are set, as by Kubernetes' training operators."""
     is_certain: bool
-    """Whether a launcher has started this pytest, directly or through wrappers, and so has started one in every rank.
+    """Whether a launcher has started this pytest, directly or through wrappers.
 
-    False if a test or an interactive shell stands between the two.
+    If so, it has started one in every rank. False if a test or an interactive shell stands between
+    the two.
     """
 
     def command(self) -> list[str]:
@@ -144,7 +145,8 @@ class _Claim(NamedTuple):
             return False
         if self.is_from_launcher:
             return True
-        # The launcher may be out of sight: msrun exits at once by default, and a container hides its host.
+        # The launcher may be out of sight: msrun exits at once by default, and a container hides
+        # its host.
         return self.launcher is not _BARE_RANK and not self.origin.is_test_or_prompt
 
 
@@ -154,9 +156,10 @@ def is_scheduler(environ: Mapping[str, str]) -> bool:
 
 
 def check_rank_is_known(environ: Mapping[str, str]) -> None:
-    """Without ``--node_rank``, MindSpore numbers the ranks of several hosts only when a test calls ``init()``."""
+    """Without ``--node_rank``, the ranks of several hosts get numbers only in ``init()``."""
     is_worker = environ.get("MS_ROLE") == "MS_WORKER" and CURRENT_TEST not in environ
-    if is_worker and (_whole(environ.get(_MSRUN.size)) or 0) > 1 and _MSRUN.rank not in environ:
+    size = _whole(environ.get(_MSRUN.size)) or 1
+    if is_worker and size > 1 and _MSRUN.rank not in environ:
         raise CiResultsError(
             "msrun has not told this process its rank; pass --node_rank to msrun on each host"
         )
@@ -167,15 +170,8 @@ def rank_of(environ: Mapping[str, str], in_own_test: bool = False) -> Rank | Non
 
     ``in_own_test`` says that the test which is running belongs to the pytest that asks.
     """
-    if is_scheduler(
-        environ
-    ):  # it must run the same cases in the same way as the ranks, which connect to it
-        size = _whole(environ.get(_MSRUN.size)) or 1
-        return (
-            Rank(0, size, 0, _MSRUN.name, "", has_launcher=True, is_certain=True)
-            if size > 1
-            else None
-        )
+    if is_scheduler(environ):
+        return _rank_of_scheduler(environ)
     claims = _claims(environ)
     if not claims:
         return None
@@ -192,13 +188,29 @@ def rank_of(environ: Mapping[str, str], in_own_test: bool = False) -> Rank | Non
     own_start = deciding.origin.heirs[0].environ if deciding.origin.heirs else {}
     is_nested = not in_own_test and environ.get(CURRENT_TEST) != own_start.get(CURRENT_TEST)
     return Rank(
-        claim.number,
-        claim.size,
-        claim.number if local is None else local,
-        launcher.name,
-        " ".join([launcher.name, str(claim.size), *names]),
+        number=claim.number,
+        size=claim.size,
+        local=claim.number if local is None else local,
+        launcher=launcher.name,
+        launch=" ".join([launcher.name, str(claim.size), *names]),
         has_launcher=deciding.launcher is not _BARE_RANK,
         is_certain=deciding.is_certain and not is_nested,
+    )
+
+
+def _rank_of_scheduler(environ: Mapping[str, str]) -> Rank | None:
+    """The ranks connect to msrun's scheduler, so it must run the same cases in the same way."""
+    size = _whole(environ.get(_MSRUN.size)) or 1
+    if size == 1:
+        return None
+    return Rank(
+        number=0,
+        size=size,
+        local=0,
+        launcher=_MSRUN.name,
+        launch="",
+        has_launcher=True,
+        is_certain=True,
     )
 
 
@@ -220,20 +232,25 @@ def _claims(environ: Mapping[str, str]) -> list[_Claim]:
 def _innermost(claims: Sequence[_Claim]) -> tuple[_Claim, _Claim]:
     """The claim that numbers this rank, and the one that tells whether it is a rank at all.
 
-    They differ where a wrapper makes ``RANK`` and ``WORLD_SIZE`` from the variables of its launcher.
+    They differ where a wrapper makes ``RANK`` and ``WORLD_SIZE`` from its launcher's variables.
     """
-    bare = next((each for each in claims if each.launcher is _BARE_RANK), None)
-    others = [each for each in claims if each is not bare]
+    bare = next((claim for claim in claims if claim.launcher is _BARE_RANK), None)
+    others = [claim for claim in claims if claim is not bare]
     if not others:
         return claims[0], claims[0]
-    inner = min(others, key=lambda each: (each.depth, not each.is_from_launcher, each.size == 1))
+    inner = min(
+        others, key=lambda claim: (claim.depth, not claim.is_from_launcher, claim.size == 1)
+    )
     if bare is None or bare.depth > inner.depth or inner.launcher.rank == bare.launcher.rank:
         return inner, inner
     if inner.size == 1:
         return bare, bare
-    # At equal depth, a wrapper has replaced itself with pytest, or the launcher has forwarded stale variables.
+    # At equal depth, a wrapper has replaced itself with pytest, or the launcher has forwarded
+    # stale variables.
     agrees = (bare.number, bare.size) == (inner.number, inner.size)
-    return (bare if agrees or bare.depth < inner.depth else inner), inner
+    if agrees or bare.depth < inner.depth:
+        return bare, inner
+    return inner, inner
 
 
 def _whole(text: str | None) -> int | None:

@@ -21,10 +21,12 @@ def parse_nvidia_smi(output: str) -> list[Card]:
     for line in output.splitlines():
         if whole := re.match(r"GPU (\d+): (.*?) \(UUID: (\S+)\)", line):
             cards.append(Card(whole[1], whole[3], _gpu_model(whole[2]), identity=whole[3]))
-        elif cards and (piece := re.match(r"\s+MIG .*\(UUID: (\S+)\)", line)):
-            gpu = (
-                cards[-1].parent or cards.pop()
-            )  # a GPU that is split is used through its slices only
+        elif piece := re.match(r"\s+MIG .*\(UUID: (\S+)\)", line):
+            if not cards:
+                continue
+            gpu = cards[-1].parent
+            if gpu is None:  # a split GPU is used only through its slices, so they take its place
+                gpu = cards.pop()
             cards.append(Card(None, piece[1], gpu.model, identity=piece[1], parent=gpu))
         elif line.startswith("Unable to determine the device handle"):
             raise ValueError(line)
@@ -48,27 +50,22 @@ def parse_npu_smi(output: str) -> list[Card]:
         if "Chip Logic ID" in line:
             titles = _NPU_TITLE.findall(line)
         elif titles:
-            cells = line.split(
-                maxsplit=len(titles) - 1
-            )  # the name comes last, and may hold a space
+            # The name comes last, and may hold a space.
+            cells = line.split(maxsplit=len(titles) - 1)
             row = dict(zip(titles, cells))
             if len(cells) == len(titles) and row["Chip Logic ID"].isdigit():
-                model = re.search(r"\d{3}[A-Z]?", cells[-1])
-                cards.append(
-                    Card(
-                        row["Chip Logic ID"],
-                        model=model[0] if model else "",
-                        identity=_physical_chip(row),
-                    )
-                )
+                match = re.search(r"\d{3}[A-Z]?", cells[-1])
+                model = match[0] if match else ""
+                cards.append(Card(row["Chip Logic ID"], model=model, identity=_physical_chip(row)))
     return cards
 
 
 def _physical_chip(row: dict[str, str]) -> str | None:
-    """Logic ids start from 0 in every container, so they cannot tell two containers' chips apart."""
+    """Logic ids start from 0 in every container, so they cannot tell containers' chips apart."""
     if row.get("Chip Phy-ID", "").isdigit():
         return row["Chip Phy-ID"]
-    card, chip = row.get("NPU ID"), row.get("Chip ID", "0")
+    card = row.get("NPU ID")
+    chip = row.get("Chip ID", "0")
     return card if card is None or chip == "0" else f"{card}.{chip}"
 
 
@@ -77,40 +74,37 @@ def parse_amd_smi(output: str) -> list[Card]:
     for block in re.split(r"^GPU: *\d+", output, flags=re.MULTILINE)[1:]:
         fields = dict(re.findall(r"^[ \t]+(\w+): *(\S+)", block, re.MULTILINE))
         if fields.get("HIP_ID", "").isdigit():
-            uuid = (
-                fields["HIP_UUID"]
-                if re.fullmatch(r"GPU-[0-9a-fA-F-]+", fields.get("HIP_UUID", ""))
-                else None
-            )
-            partition = fields.get("PARTITION_ID", "")
-            is_further_partition = uuid and partition.isdigit() and int(partition) > 0
-            cards.append(
-                Card(
-                    fields["HIP_ID"],
-                    uuid,
-                    identity=f"{uuid}.{partition}" if is_further_partition else uuid,
-                )
-            )
+            cards.append(_amd_card(fields))
     # An identity that is still shared tells nothing apart, and the number then has to do.
     uses = Counter(card.identity for card in cards)
     cards = [card if uses[card.identity] == 1 else card._replace(identity=None) for card in cards]
-    # HIP_ID is the driver's number less the lowest, so it has gaps where a container lacks a GPU. A mask has none.
+    # HIP_ID is the driver's number less the lowest, so it has gaps where a container lacks a GPU.
+    # A mask's numbers have no gaps.
     cards.sort(key=lambda card: int(card.number or 0))
     return [card._replace(number=str(position)) for position, card in enumerate(cards)]
 
 
+def _amd_card(fields: dict[str, str]) -> Card:
+    uuid = fields.get("HIP_UUID", "")
+    if not re.fullmatch(r"GPU-[0-9a-fA-F-]+", uuid):
+        return Card(fields["HIP_ID"])
+    partition = fields.get("PARTITION_ID", "")
+    is_further_partition = partition.isdigit() and int(partition) > 0
+    identity = f"{uuid}.{partition}" if is_further_partition else uuid
+    return Card(fields["HIP_ID"], uuid, identity=identity)
+
+
 def parse_xpu_smi(output: str) -> list[Card]:
     """In the order of the PCI addresses."""
-    listed = sorted(
-        json.loads(output)["device_list"], key=lambda each: each.get("pci_bdf_address", "")
-    )
-    return [Card(str(each["device_id"]), identity=each.get("uuid")) for each in listed]
+    listed = json.loads(output)["device_list"]
+    in_order = sorted(listed, key=lambda device: device.get("pci_bdf_address", ""))
+    return [Card(str(device["device_id"]), identity=device.get("uuid")) for device in in_order]
 
 
 def parse_xpu_tiles(output: str) -> int:
-    """xpu-smi 2 says 1 of every card. Only the Max series has more, so there the model's name decides.
+    """How many tiles a card has. Raises LookupError for a model that is not known.
 
-    Raises LookupError for a model that is not known.
+    xpu-smi 2 says 1 of every card. Only the Max series has more, so there the model's name decides.
     """
     details = json.loads(output)
     tiles = max(1, int(details["number_of_tiles"]))

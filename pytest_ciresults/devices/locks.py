@@ -1,10 +1,11 @@
 """File locks on a host's devices.
 
 A device has two. The run that has its turn holds the first. Each of that run's workers shares the
-second with its watchdog, so the device stays closed even if the run is killed before they are. filelock
-has no shared mode, hence flock itself.
+second with its watchdog, so the device stays closed even if the run is killed before they are.
+filelock has no shared mode, hence flock itself.
 
-A run that has a tile of an Intel card also shares the first lock of that card, so no other run gets the whole card.
+A run that has a tile of an Intel card also shares the first lock of that card, so no other run gets
+the whole card.
 """
 
 from __future__ import annotations
@@ -17,7 +18,8 @@ from contextlib import suppress
 from ..util.errors import CiResultsError
 from ..util.text import one_line
 
-# The process that runs these for a remote controller has no other place for state.
+# The open lock files. They are global because a host agent, which runs these functions as remote
+# calls, has no other place to keep them.
 _held: dict[str, int] = {}
 
 
@@ -27,7 +29,8 @@ def lock_path(folder: str, identity: str) -> str:
 
 def try_acquire(path: str, who: str) -> str | None:
     """Returns who has the device, or None if it is now ours."""
-    turn, in_use = _open(f"{path}.lock"), _open(f"{path}.in-use")
+    turn = _open(f"{path}.lock")
+    in_use = _open(f"{path}.in-use")
     try:
         for fd in (turn, in_use):
             fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -83,7 +86,8 @@ os.register_at_fork(after_in_child=_let_go_in_fork)
 
 def _open(path: str) -> int:
     """Every user of the host must be able to take any lock."""
-    folder, flags = os.path.dirname(path), os.O_RDWR | os.O_NOFOLLOW
+    folder = os.path.dirname(path)
+    flags = os.O_RDWR | os.O_NOFOLLOW
     try:
         with suppress(FileExistsError):
             os.makedirs(folder)

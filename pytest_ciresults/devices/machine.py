@@ -15,11 +15,14 @@ _ACCELERATORS = {"cuda": "GPU"}
 _CPU_FAMILIES = {"x86_64": "X86", "amd64": "X86", "i686": "X86", "aarch64": "ARM", "arm64": "ARM"}
 # Bridges that have the same address on every host.
 _VIRTUAL = ("docker", "br-", "virbr", "veth", "cni", "flannel", "podman")
+_LOCAL_ONLY = re.compile(r"127\.|169\.254\.|fe80:|::1$")  # loopback and link-local addresses
+_LOOPBACK = "127.0.0.1"
 
 
 def env_type(pool: Pool) -> str:
     """Such as ``ASCEND_ARM_EULEROS_910B``."""
-    vendor, machine = vendor_of(pool.platform), platform.machine().lower()
+    vendor = vendor_of(pool.platform)
+    machine = platform.machine().lower()
     models = pool.model.split()
     parts = (
         _ACCELERATORS.get(vendor, vendor),
@@ -42,25 +45,22 @@ def address() -> str:
     """The address of the interface with the default route, else of the likeliest other one."""
     import psutil
 
-    routed = _default_route_interfaces()
-    found = []
-    with suppress(OSError):
+    try:
         down = {name for name, stats in psutil.net_if_stats().items() if not stats.isup}
-        found = [
-            (
-                each.family != socket.AF_INET,
-                name not in routed,
-                name.startswith(_VIRTUAL),
-                name,
-                each.address,
-            )
-            for name, addresses in psutil.net_if_addrs().items()
-            for each in addresses
-            if name not in down
-            and each.family in (socket.AF_INET, socket.AF_INET6)
-            and not re.match(r"127\.|169\.254\.|fe80:|::1$", each.address)
-        ]
-    return min(found)[-1] if found else "127.0.0.1"
+        interfaces = psutil.net_if_addrs()
+    except OSError:
+        return _LOOPBACK
+    routed = _default_route_interfaces()
+    candidates = []
+    for name, entries in interfaces.items():
+        for entry in entries:
+            is_ip = entry.family in (socket.AF_INET, socket.AF_INET6)
+            if name in down or not is_ip or _LOCAL_ONLY.match(entry.address):
+                continue
+            is_ipv6 = entry.family != socket.AF_INET
+            drawbacks = (is_ipv6, name not in routed, name.startswith(_VIRTUAL))
+            candidates.append((drawbacks, name, entry.address))
+    return min(candidates)[-1] if candidates else _LOOPBACK
 
 
 def _default_route_interfaces() -> set[str]:

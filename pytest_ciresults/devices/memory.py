@@ -14,9 +14,8 @@ from ..util.errors import CiResultsError
 from .pool import Pool
 
 FORKED_WITHOUT_EXEC = 0x40  # Linux's PF_FORKNOEXEC
-UNIFIED_MEMORY_MODELS = (
-    "GB10",
-)  # DGX Spark's GPU has no memory of its own, and NVML gives no size for it
+# DGX Spark's GPU has no memory of its own, and NVML gives no size for it.
+UNIFIED_MEMORY_MODELS = ("GB10",)
 
 
 class Capacity(NamedTuple):
@@ -26,19 +25,23 @@ class Capacity(NamedTuple):
 
 
 def capacities(pool: Pool, stated: Sequence[int]) -> dict[str, Capacity]:
-    """By device id, for the devices whose size is known. ``stated`` is one size for all, or one for each."""
+    """By device id, for the devices whose size is known.
+
+    ``stated`` is one size for all, or one for each.
+    """
     if len(stated) not in (0, 1, len(pool.ids)):
         raise CiResultsError(
-            f"--ci-device-memory has {len(stated)} sizes for {len(pool.ids)} devices; give one, or one each"
+            f"--ci-device-memory has {len(stated)} sizes for {len(pool.ids)} devices; "
+            "give one, or one each"
         )
     known = {}
     for number, device in enumerate(pool.ids):
-        told = NvidiaDevice(pool, device).capacity() if pool.platform == "cuda" else None
+        reported = NvidiaDevice(pool, device).capacity() if pool.platform == "cuda" else None
         if stated:
             size = stated[number % len(stated)]
-            known[device] = Capacity(size, min(size, told.free) if told else size)
-        elif told:
-            known[device] = told
+            known[device] = Capacity(size, min(size, reported.free) if reported else size)
+        elif reported:
+            known[device] = reported
     return known
 
 
@@ -58,12 +61,13 @@ class NvidiaDevice:
     """Each answer is None where the library is absent or the driver does not tell."""
 
     def __init__(self, pool: Pool, device: str) -> None:
-        self._nvml, self._handle = _nvml(), None
+        self._nvml = _nvml()
+        self._handle = None
         self._is_unified = pool.model in UNIFIED_MEMORY_MODELS
         own = pool.devices[pool.ids.index(device)]
-        names = (
-            (own.selector,) if own.is_slice else (own.identity.removeprefix("cuda-"), own.selector)
-        )
+        names = [own.selector]
+        if not own.is_slice:
+            names.insert(0, own.identity.removeprefix("cuda-"))
         uuid = next((name for name in names if name.startswith(("GPU-", "MIG-"))), None)
         if self._nvml:
             with suppress(self._nvml.NVMLError):
@@ -89,19 +93,20 @@ class NvidiaDevice:
         if self._handle is not None:
             with suppress(self._nvml.NVMLError):
                 listed = self._nvml.nvmlDeviceGetComputeRunningProcesses(self._handle)
-                used = sum(each.usedGpuMemory or 0 for each in listed if each.pid in pids)
-                return used if used or not any(map(_has_started_cuda, pids)) else None
+                used = sum(process.usedGpuMemory or 0 for process in listed if process.pid in pids)
+                is_hidden = not used and any(map(_has_started_cuda, pids))
+                return None if is_hidden else used
         return None
 
 
-# What follows runs in a thread beside the test, which may have mocked `open` or `os`. A partial is out of its reach.
-_open, _read, _write, _close = (
-    partial(os.open),
-    partial(os.read),
-    partial(os.write),
-    partial(os.close),
-)
-_list, _read_link = partial(os.listdir), partial(os.readlink)
+# What follows runs in a thread beside the test, which may have mocked `open` or `os`. A partial
+# keeps the real function where a mock does not replace it.
+_open = partial(os.open)
+_read = partial(os.read)
+_write = partial(os.write)
+_close = partial(os.close)
+_list = partial(os.listdir)
+_read_link = partial(os.readlink)
 
 
 def _contents(path: str) -> bytes:
@@ -130,7 +135,7 @@ def _has_started_cuda(pid: int) -> bool:
 
 
 def family_of(pid: int) -> list[int]:
-    """The process and its descendants. psutil would read the state of every process on the host to tell."""
+    """The process and its descendants. psutil would read every process on the host to tell."""
     family = [pid]
     for parent in family:
         for thread in _entries(f"/proc/{parent}/task"):
@@ -139,10 +144,12 @@ def family_of(pid: int) -> list[int]:
 
 
 def resident(pids: Sequence[int]) -> int:
-    """Of a family, parents first. Linux reports the pages that a fork shares with its parent for both of them.
+    """The resident bytes of a process tree. ``pids`` has parents before their children.
 
-    A fork gets a page of its own by a page fault. One fault can bring a huge page, which shows as growth instead.
-    smaps would be exact, but takes milliseconds for each GiB.
+    Linux reports the pages that a fork shares with its parent for both of them, so a fork counts
+    only with an estimate of its own pages. It gets each of those by a page fault. One fault can
+    bring a huge page, which shows as growth over the parent instead. smaps would be exact, but
+    takes milliseconds for each GiB.
     """
     if sys.platform != "linux":
         import psutil
@@ -151,12 +158,21 @@ def resident(pids: Sequence[int]) -> int:
     pages: dict[int, int] = {}
     total = 0
     for pid in pids:
-        fork = (
-            _as_fork(pid) if pages else None
-        )  # before its size, as an exec may come between the two
-        own = pages[pid] = sum(map(int, _contents(f"/proc/{pid}/statm").split()[1:2]))
-        total += min(own, max(fork.faults, own - pages.get(fork.parent, 0))) if fork else own
+        # The root counts in full. A fork is recognised before its size is read, as an exec may
+        # come between the two.
+        fork = _as_fork(pid) if pages else None
+        pages[pid] = _resident_pages(pid)
+        if fork is None:
+            total += pages[pid]
+        else:
+            growth = pages[pid] - pages.get(fork.parent, 0)
+            total += min(pages[pid], max(fork.faults, growth))
     return total * mmap.PAGESIZE
+
+
+def _resident_pages(pid: int) -> int:
+    fields = _contents(f"/proc/{pid}/statm").split()
+    return int(fields[1]) if len(fields) > 1 else 0
 
 
 class _Fork(NamedTuple):
@@ -167,16 +183,15 @@ class _Fork(NamedTuple):
 def _as_fork(pid: int) -> _Fork | None:
     """None for a process that has started another program, or is gone."""
     with suppress(ValueError):
-        _, parent, _, _, _, _, flags, faults = (
-            _contents(f"/proc/{pid}/stat").rpartition(b")")[2].split()[:8]
-        )
+        after_name = _contents(f"/proc/{pid}/stat").rpartition(b")")[2]
+        _, parent, _, _, _, _, flags, faults = after_name.split()[:8]
         if int(flags) & FORKED_WITHOUT_EXEC:
             return _Fork(int(parent), int(faults))
     return None
 
 
 def take_resident_peak() -> int:
-    """This process's highest resident memory since the last call, which Linux knows exactly. Elsewhere 0."""
+    """This process's highest resident memory since the last call. 0 anywhere but on Linux."""
     with suppress(OSError, IndexError):
         peak = int(_contents("/proc/self/status").split(b"VmHWM:")[1].split()[0]) * 1024
         fd = _open("/proc/self/clear_refs", os.O_WRONLY)

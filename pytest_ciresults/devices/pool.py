@@ -12,8 +12,8 @@ from .cuda_modes import mps_notices, without_slices
 from .detection import certain_platform, likely_platforms
 from .inheritance import card_behind, model_behind, order_is_unknown, seen_by_runtime
 from .vendors import (
-    PATIENCE,
-    QUIET_PATIENCE,
+    OPTIONAL_TOOL_TIMEOUT,
+    TOOL_TIMEOUT,
     VENDORS,
     list_cards,
     list_cards_quietly,
@@ -47,7 +47,7 @@ class Pool(NamedTuple):
     model: str = ""
     """The devices' models, with a space between them."""
     numbering: tuple[tuple[str, str], ...] = ()
-    """The variables that make the runtime number devices as we did. Empty under an inherited list."""
+    """Variables that make the runtime number devices as we did. Empty under an inherited list."""
     inherited_selectors: tuple[str, ...] = ()
     """The names of inherited variables that choose devices, and so must follow our mask."""
     notices: tuple[str, ...] = ()
@@ -59,21 +59,20 @@ class Pool(NamedTuple):
 
     @property
     def combinable_ids(self) -> tuple[str, ...]:
-        """The ids that one process can be given together. CUDA does not combine MIG slices freely."""
+        """The ids that one process can have together. CUDA does not combine MIG slices freely."""
         return tuple(device.id for device in self.devices if not device.is_slice)
 
     def variables(self, ids: Sequence[str]) -> dict[str, str]:
         if self.platform == "ascend-id" and len(ids) > 1:
             # A launcher gives its ranks the devices from 0 up, whatever DEVICE_ID says.
             return variables_for("ascend", ids, self.inherited_selectors)
-        selectors = {device.id: device.selector for device in self.devices}
-        variables = variables_for(
-            self.platform, [selectors[each] for each in ids], self.inherited_selectors
-        )
+        selector_of = {device.id: device.selector for device in self.devices}
+        selectors = [selector_of[device_id] for device_id in ids]
+        variables = variables_for(self.platform, selectors, self.inherited_selectors)
         return {**variables, **dict(self.numbering)}
 
     def variables_of_rank(self, ids: Sequence[str], rank: int) -> dict[str, str]:
-        """On top of ``variables``. Every rank sees all of ``ids``, and ``DEVICE_ID`` chooses its own among them."""
+        """On top of ``variables``. Every rank sees all ``ids``; ``DEVICE_ID`` chooses its own."""
         if len(ids) < 2 or "DEVICE_ID" not in self.variables(ids):
             return {}
         return {"DEVICE_ID": ids[rank] if self.platform == "cpu" else str(rank)}
@@ -93,9 +92,8 @@ def describe_unpinned(platform: str, environ: Mapping[str, str]) -> Pool:
         return Pool("cpu")
     if listed is None:
         return Pool(chosen, model=models_of(cards))
-    return Pool(
-        chosen, model=model_behind(seen_by_runtime(chosen, listed, cards), chosen, cards, environ)
-    )
+    visible = seen_by_runtime(chosen, listed, cards)
+    return Pool(chosen, model=model_behind(visible, chosen, cards, environ))
 
 
 def find_pool(wanted: Sequence[str] | None, platform: str, environ: Mapping[str, str]) -> Pool:
@@ -103,11 +101,10 @@ def find_pool(wanted: Sequence[str] | None, platform: str, environ: Mapping[str,
     if platform == "auto":
         platform = certain_platform(environ, wanted or ())
     listed = inherited_list(platform, environ)
-    pool = (
-        _discover(wanted, platform, environ)
-        if listed is None
-        else _inherit(wanted, platform, listed, environ)
-    )
+    if listed is None:
+        pool = _discover(wanted, platform, environ)
+    else:
+        pool = _inherit(wanted, platform, listed, environ)
     if platform == "cuda":
         pool = pool._replace(notices=(*pool.notices, *mps_notices(environ)))
     elif platform == "xpu":
@@ -122,7 +119,7 @@ def _usable(
     if not unusable:
         return tuple(ids), []
     problem = f"MIG is on for GPU {','.join(unusable)} and no slice exists, so CUDA cannot use it"
-    usable = tuple(each for each in ids if each not in unusable)
+    usable = tuple(name for name in ids if name not in unusable)
     if are_named or not usable:
         raise CiResultsError(f"{problem}; create slices, or switch MIG off")
     return usable, [f"{problem}; it is left out"]
@@ -131,6 +128,7 @@ def _usable(
 def _inherit(
     wanted: Sequence[str] | None, platform: str, listed: tuple[str, ...], environ: Mapping[str, str]
 ) -> Pool:
+    """Choose among the devices ``listed`` in an inherited mask."""
     source = describe_masks(platform, environ)
     if not listed:
         raise CiResultsError(f"{source} hides every device; unset it, or pass --ci-platform=cpu")
@@ -138,7 +136,7 @@ def _inherit(
     if platform == "xpu":
         names_tiles = any("." in entry for entry in listed)
         hierarchy = tiles.COMPOSITE if names_tiles else environ.get(tiles.HIERARCHY, tiles.FLAT)
-        cards = tiles.as_the_mask_numbers(with_tile_counts(cards, QUIET_PATIENCE), hierarchy)
+        cards = tiles.as_the_mask_numbers(with_tile_counts(cards, OPTIONAL_TOOL_TIMEOUT), hierarchy)
     visible = seen_by_runtime(platform, listed, cards)
     notices = []
     if visible != listed:
@@ -152,22 +150,21 @@ def _inherit(
             f"{mismatch}, so the runtime sees only {','.join(visible)}; correct the list"
         )
     empty = without_slices(cards) if platform == "cuda" else []
-    unusable = [
-        each for each in wanted or visible if card_behind(each, platform, cards, environ) in empty
-    ]
-    chosen, left_out = _usable(wanted or visible, unusable, are_named=bool(wanted))
+    asked = wanted or visible
+    unusable = [name for name in asked if card_behind(name, platform, cards, environ) in empty]
+    chosen, left_out = _usable(asked, unusable, are_named=bool(wanted))
     notices += left_out
     devices = []
-    for each in chosen:
-        if each not in visible:
+    for name in chosen:
+        if name not in visible:
             raise CiResultsError(
-                f"device {each} is outside this job's {source}; "
+                f"device {name} is outside this job's {source}; "
                 f"choose from {','.join(visible)}, or pass --ci-devices=auto"
             )
-        card = card_behind(each, platform, cards, environ)
-        selector = str(visible.index(each)) if platform == "ascend-id" else each
-        is_slice = each.startswith("MIG-") or card in split_gpus(cards)
-        devices.append(Device(each, selector, _identity(platform, each, card), is_slice))
+        card = card_behind(name, platform, cards, environ)
+        selector = str(visible.index(name)) if platform == "ascend-id" else name
+        is_slice = name.startswith("MIG-") or card in split_gpus(cards)
+        devices.append(Device(name, selector, _identity(platform, name, card), is_slice))
     model = model_behind(chosen, platform, cards, environ)
     if not model and order_is_unknown(platform, cards, environ):
         notices.append(
@@ -178,13 +175,14 @@ def _inherit(
 
 
 def _discover(wanted: Sequence[str] | None, platform: str, environ: Mapping[str, str]) -> Pool:
+    """Choose among all the host's devices, where no mask is inherited."""
     vendor = VENDORS.get(vendor_of(platform))
     cards = list_cards(vendor) if vendor and vendor.installed else []
-    numbering = (
-        {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"} if platform == "cuda" else {}
-    )  # CUDA's own is not nvidia-smi's
-    if platform == "xpu":
-        cards = with_tile_counts(cards, PATIENCE)
+    numbering = {}
+    if platform == "cuda":  # its default order is not nvidia-smi's
+        numbering = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
+    elif platform == "xpu":
+        cards = with_tile_counts(cards, TOOL_TIMEOUT)
         hierarchy = tiles.hierarchy_to_set(wanted or (), cards, environ)
         cards = tiles.as_the_mask_numbers(cards, hierarchy)
         numbering = {tiles.HIERARCHY: hierarchy, tiles.PCI_ORDER: "1"}
@@ -198,13 +196,13 @@ def _from_names(wanted: Sequence[str] | None, platform: str) -> Pool:
         raise CiResultsError(
             f"--ci-devices=auto {_why_none(platform)}; name the devices, such as --ci-devices=0-3"
         )
-    if vendor_of(platform) == "ascend" and not all(each.isdigit() for each in wanted):
+    if vendor_of(platform) == "ascend" and not all(name.isdigit() for name in wanted):
         raise CiResultsError(
             f"--ci-devices={','.join(wanted)}: Ascend devices are numbers, such as 0-7"
         )
     devices = (
-        Device(each, each, _identity(platform, each, None), each.startswith("MIG-"))
-        for each in wanted
+        Device(name, name, _identity(platform, name, None), name.startswith("MIG-"))
+        for name in wanted
     )
     return Pool(platform, tuple(devices))
 
@@ -212,11 +210,10 @@ def _from_names(wanted: Sequence[str] | None, platform: str) -> Pool:
 def _why_none(platform: str) -> str:
     vendor = VENDORS.get(vendor_of(platform))
     if vendor and vendor.installed:
-        lack = (
-            "how many tiles a card has"
-            if platform == "xpu"
-            else "HIP's numbers, as it does from ROCm 6.4"
-        )
+        if platform == "xpu":
+            lack = "how many tiles a card has"
+        else:
+            lack = "HIP's numbers, as it does from ROCm 6.4"
         return f"cannot number the devices, because this {vendor.command[0]} does not tell {lack}"
     names = [vendor_of(platform)] if vendor else list(VENDORS)
     tried = [MASKS[name] for name in names] + [VENDORS[name].command[0] for name in names]
@@ -226,36 +223,40 @@ def _why_none(platform: str) -> str:
 def _from_cards(wanted: Sequence[str] | None, platform: str, cards: list[Card]) -> Pool:
     names = [card.number or card.uuid or "" for card in cards]
     empty = without_slices(cards) if platform == "cuda" else []
-    unusable = [each for each in wanted or names if card_named(each, cards) in empty]
-    ids, notices = _usable(wanted or names, unusable, are_named=bool(wanted))
+    asked = wanted or names
+    unusable = [name for name in asked if card_named(name, cards) in empty]
+    ids, notices = _usable(asked, unusable, are_named=bool(wanted))
     has_mig = bool(empty or split_gpus(cards))  # it throws off CUDA's indices
     devices: dict[str, Device] = {}
     chosen = []
-    for each in ids:
-        is_tile = platform == "xpu" and "." in each
-        card = tiles.tile_named(each, cards) if is_tile else card_named(each, cards)
+    for name in ids:
+        is_tile = platform == "xpu" and "." in name
+        card = tiles.tile_named(name, cards) if is_tile else card_named(name, cards)
         if card is None:
-            is_ambiguous = any(card.answers_to(each) for card in cards)
+            is_ambiguous = any(card.answers_to(name) for card in cards)
             found = "more than one" if is_ambiguous else "no"
             raise CiResultsError(
-                f"this host has {found} {platform} device {each}; choose from {','.join(names)}"
+                f"this host has {found} {platform} device {name}; choose from {','.join(names)}"
             )
-        if is_tile and (whole := each.partition(".")[0]) in (wanted or ()):
-            raise CiResultsError(f"{each} is part of device {whole}; name the card or its tiles")
-        identity = _identity(platform, each, card)
+        whole = name.partition(".")[0]
+        if is_tile and wanted and whole in wanted:
+            raise CiResultsError(f"{name} is part of device {whole}; name the card or its tiles")
+        identity = _identity(platform, name, card)
         if identity in devices:
             raise CiResultsError(
-                f"{devices[identity].id} and {each} are the same device; name it once"
+                f"{devices[identity].id} and {name} are the same device; name it once"
             )
-        selector = each
+        selector = name
         if has_mig and card.uuid:
             selector = card.uuid
         elif platform == "rocm" and card.number:  # not every reader of HIP's mask takes a UUID
             selector = card.number
-        devices[identity] = Device(each, selector, identity, is_slice=card.parent is not None)
+        devices[identity] = Device(name, selector, identity, is_slice=card.parent is not None)
         chosen.append(card)
     return Pool(platform, tuple(devices.values()), models_of(chosen), notices=tuple(notices))
 
 
 def _identity(platform: str, name: str, card: Card | None) -> str:
-    return f"{vendor_of(platform)}-{(card.identity or card.number) if card else name}"
+    if card is None:
+        return f"{vendor_of(platform)}-{name}"
+    return f"{vendor_of(platform)}-{card.identity or card.number}"

@@ -1,7 +1,8 @@
 """TCP ports that no other running case on this host has.
 
-A port is reserved by holding the UDP port of the same number, which leaves the TCP port free for the test.
-The kernel makes that token unique across workers and runs, and takes it back if the process dies.
+A port is reserved by holding the UDP port of the same number, which leaves the TCP port free for
+the test. The kernel makes that token unique across workers and runs, and takes it back if the
+process dies.
 """
 
 from __future__ import annotations
@@ -12,7 +13,7 @@ from collections.abc import Iterable
 
 from ..util.errors import CiResultsError
 
-# Below the range that the kernel picks from for outgoing connections, and torchrun's default of 29500.
+# Below the kernel's range for outgoing connections, and below torchrun's default of 29500.
 _PORTS = range(20000, 29400)
 
 _tokens: dict[int, socket.socket] = {}
@@ -30,7 +31,8 @@ def release(ports: Iterable[int]) -> None:
 def _reserve_one() -> int:
     first = int.from_bytes(os.urandom(2), "big")  # not `random`, which tests seed
     for step in range(len(_PORTS)):
-        port, token = _PORTS[(first + step) % len(_PORTS)], socket.socket(type=socket.SOCK_DGRAM)
+        port = _PORTS[(first + step) % len(_PORTS)]
+        token = socket.socket(type=socket.SOCK_DGRAM)
         try:
             token.bind(("127.0.0.1", port))
             with socket.socket() as trial:

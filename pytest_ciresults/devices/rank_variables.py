@@ -6,7 +6,8 @@ import os
 import re
 from collections.abc import Collection
 
-# What places a process in a launch. The user's settings, such as OMPI_MCA_btl, and Slurm's job are not among them.
+# What places a process in a launch. The user's settings, such as OMPI_MCA_btl, and Slurm's job
+# are not among them.
 _OF_A_LAUNCH = re.compile(
     r"TORCHELASTIC_\w+|NODE_RANK"
     r"|CROSS_RANK|CROSS_SIZE|LOCAL_SIZE"
@@ -27,9 +28,10 @@ def names_in_environment() -> list[str]:
 def variables_of_rank(
     rank: int, size: int, port: int, inherited: Collection[str]
 ) -> dict[str, str | None]:
-    """As torchrun sets them on one host. ``inherited`` names the variables that the rank would start with.
+    """As torchrun sets them on one host.
 
-    Those of an outer launcher get None, which removes them.
+    ``inherited`` names the variables that the rank would start with. Those of an outer launcher
+    get None, which removes them.
     """
     defaults = {name: value for name, value in _DEFAULTS.items() if name not in inherited}
     if size == 1:  # it has no other rank to leave cores to

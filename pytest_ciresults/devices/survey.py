@@ -28,9 +28,14 @@ class SurveyRequest(NamedTuple):
 
 
 def survey(wanted: Sequence[str] | None, platform: str, pin: bool) -> Survey:
-    pool = (
-        find_pool(wanted, platform, os.environ) if pin else describe_unpinned(platform, os.environ)
-    )
+    if pin:
+        pool = find_pool(wanted, platform, os.environ)
+    else:
+        pool = describe_unpinned(platform, os.environ)
     return Survey(
-        socket.gethostname(), machine.address(), machine.env_type(pool), tempfile.gettempdir(), pool
+        name=socket.gethostname(),
+        ip=machine.address(),
+        env_type=machine.env_type(pool),
+        temp_dir=tempfile.gettempdir(),
+        pool=pool,
     )

@@ -1,7 +1,7 @@
 """How Level Zero numbers Intel's cards and their tiles.
 
-xpu-smi numbers cards. The mask numbers tiles, across all cards, unless the hierarchy is COMPOSITE. There it numbers
-cards, and ``1.0`` is the first tile of the second card.
+xpu-smi numbers cards. The mask numbers tiles, across all cards, unless the hierarchy is COMPOSITE.
+There it numbers cards, and ``1.0`` is the first tile of the second card.
 """
 
 from __future__ import annotations
@@ -14,7 +14,8 @@ from .cards import Card
 
 HIERARCHY = "ZE_FLAT_DEVICE_HIERARCHY"
 PCI_ORDER = "ZE_ENABLE_PCI_ID_DEVICE_ORDER"
-COMPOSITE, FLAT = "COMPOSITE", "FLAT"
+COMPOSITE = "COMPOSITE"
+FLAT = "FLAT"
 
 
 def hierarchy_to_set(
@@ -22,22 +23,28 @@ def hierarchy_to_set(
 ) -> str:
     """The user's own, else Level Zero's default wherever the devices can be numbered in it."""
     own = environ.get(HIERARCHY)
-    dotted = next((each for each in wanted if "." in each), None)
+    dotted = next((name for name in wanted if "." in name), None)
     if dotted and own and own != COMPOSITE:
         raise CiResultsError(
             f"device {dotted} names a tile of a card, which {HIERARCHY}={own} does not allow; "
             "unset that variable, or name the tiles as 0, 1, 2 and so on"
         )
-    return own or (COMPOSITE if dotted or any(card.tiles is None for card in cards) else FLAT)
+    if own:
+        return own
+    return COMPOSITE if dotted or any(card.tiles is None for card in cards) else FLAT
 
 
 def check_oneapi_selector(environ: Mapping[str, str], pool_size: int) -> None:
-    """Its numbers count what the mask has left, so they would hide a worker's device or some of a case's."""
+    """Refuse device numbers in ``ONEAPI_DEVICE_SELECTOR``.
+
+    They count what the mask has left, so they would hide a worker's device or some of a case's.
+    """
     selector = environ.get("ONEAPI_DEVICE_SELECTOR", "")
     numbers = set(re.findall(r"\d+", selector))
     if numbers and (pool_size > 1 or numbers != {"0"}):
         raise CiResultsError(
-            f"ONEAPI_DEVICE_SELECTOR={selector} has device numbers, which mean other devices under a worker's mask; "
+            f"ONEAPI_DEVICE_SELECTOR={selector} has device numbers, "
+            "which mean other devices under a worker's mask; "
             "use level_zero:*, and choose the devices with --ci-devices"
         )
 
@@ -62,8 +69,6 @@ def tile_named(name: str, cards: Sequence[Card]) -> Card | None:
 
 def _tile(card: Card, index: int) -> Card:
     """A card's only tile is the card."""
-    return (
-        card
-        if card.tiles == 1
-        else card._replace(identity=f"{card.identity or card.number}.{index}", tiles=1)
-    )
+    if card.tiles == 1:
+        return card
+    return card._replace(identity=f"{card.identity or card.number}.{index}", tiles=1)

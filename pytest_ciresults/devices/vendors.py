@@ -22,8 +22,8 @@ from .listings import (
 )
 from .visibility import MASKS, SECOND_FILTERS
 
-PATIENCE = 20.0
-QUIET_PATIENCE = 5.0  # where a run can do without the answer
+TOOL_TIMEOUT = 20.0  # seconds for a vendor's program to answer
+OPTIONAL_TOOL_TIMEOUT = 5.0  # where a run can do without the answer
 
 _UNUSABLE_ANSWER = (OSError, ValueError, LookupError, TypeError, AttributeError)
 
@@ -51,42 +51,46 @@ VENDORS = {
 }
 
 
-def list_cards(vendor: Vendor, patience: float = PATIENCE) -> list[Card]:
+def list_cards(vendor: Vendor, timeout: float = TOOL_TIMEOUT) -> list[Card]:
     """The cards, or an error that says what the program did instead.
 
     Empty only for a program that works, but is too old to number the cards as the runtime does.
     """
     try:
-        status, output, complaint = _run(vendor.command, patience)
+        status, output, complaint = _run(vendor.command, timeout)
         cards = vendor.parse(output) if status == 0 else []
-        if cards or _is_old_amd_smi(vendor, patience):
+        if cards or _is_old_amd_smi(vendor, timeout):
             return cards
         said = (complaint.strip() or output.strip()).partition("\n")[0][:200]
         outcome = f"exited with status {status}" if status else "listed no device"
-        outcome += f" ({said})" if said else ""
+        if said:
+            outcome += f" ({said})"
     except subprocess.TimeoutExpired:
-        outcome = f"gave no answer in {patience:g} s"
+        outcome = f"gave no answer in {timeout:g} s"
     except _UNUSABLE_ANSWER as error:
         outcome = f"failed ({error})"
     raise CiResultsError(
-        f"`{' '.join(vendor.command)}` {outcome}; repair it, or pass --ci-platform=cpu to run without devices"
+        f"`{' '.join(vendor.command)}` {outcome}; "
+        "repair it, or pass --ci-platform=cpu to run without devices"
     )
 
 
 def list_cards_quietly(vendor: Vendor | None) -> list[Card]:
     """Empty if the program is missing or fails."""
+    if vendor is None or not vendor.installed:
+        return []
     try:
-        return list_cards(vendor, QUIET_PATIENCE) if vendor and vendor.installed else []
+        return list_cards(vendor, OPTIONAL_TOOL_TIMEOUT)
     except CiResultsError:
         return []
 
 
-def with_tile_counts(cards: Sequence[Card], patience: float) -> list[Card]:
+def with_tile_counts(cards: Sequence[Card], timeout: float) -> list[Card]:
     """Intel's cards with their ``tiles``: all of them, or none if xpu-smi does not tell."""
     counted = []
     try:
         for card in cards:
-            _, output, _ = _run(("xpu-smi", "discovery", "-d", str(card.number), "-j"), patience)
+            _, output, _ = _run(("xpu-smi", "discovery", "-d", str(card.number), "-j"), timeout)
             counted.append(card._replace(tiles=parse_xpu_tiles(output)))
     except (subprocess.TimeoutExpired, *_UNUSABLE_ANSWER):
         return list(cards)
@@ -97,28 +101,29 @@ def gpus_in_mig_mode() -> list[str]:
     """Their UUIDs. Empty if nvidia-smi does not tell."""
     command = ("nvidia-smi", "--query-gpu=uuid,mig.mode.current", "--format=csv,noheader")
     try:
-        _, output, _ = _run(command, QUIET_PATIENCE)
+        _, output, _ = _run(command, OPTIONAL_TOOL_TIMEOUT)
     except (subprocess.TimeoutExpired, OSError):
         return []
     return parse_mig_modes(output)
 
 
-def _is_old_amd_smi(vendor: Vendor, patience: float) -> bool:
+def _is_old_amd_smi(vendor: Vendor, timeout: float) -> bool:
     """``list -e`` came with ROCm 6.4. The plain list tells an old program from a broken one."""
     if vendor.command[0] != "amd-smi":
         return False
-    status, output, _ = _run(("amd-smi", "list"), patience)
+    status, output, _ = _run(("amd-smi", "list"), timeout)
     return status == 0 and any(line.startswith("GPU:") for line in output.splitlines())
 
 
-def _run(command: tuple[str, ...], patience: float) -> tuple[int, str, str]:
+def _run(command: tuple[str, ...], timeout: float) -> tuple[int, str, str]:
     # A program that is built on the runtime would obey a mask, and number what is left from 0.
     unmasked = {
         name: value
         for name, value in os.environ.items()
         if name not in (*MASKS.values(), *SECOND_FILTERS)
     }
-    # Not subprocess.run: after its timeout it waits for a process that a wedged driver will not let die.
+    # Not subprocess.run: after its timeout it waits for a process that a wedged driver will not
+    # let die.
     process = subprocess.Popen(
         command,
         env=unmasked,
@@ -130,7 +135,7 @@ def _run(command: tuple[str, ...], patience: float) -> tuple[int, str, str]:
         start_new_session=True,
     )
     try:
-        output, complaint = process.communicate(timeout=patience)
+        output, complaint = process.communicate(timeout=timeout)
     except BaseException:
         with suppress(OSError, subprocess.TimeoutExpired):
             os.killpg(process.pid, signal.SIGKILL)

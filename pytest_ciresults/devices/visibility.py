@@ -29,19 +29,32 @@ def inherited_list(platform: str, environ: Mapping[str, str]) -> tuple[str, ...]
     mask = _entries(environ.get(MASKS.get(vendor_of(platform), "")))
     if platform == "xpu":
         return mask or None  # Level Zero takes an empty mask as no mask
-    if platform != "rocm":
-        return mask
+    if platform == "rocm":
+        return _after_second_filter(mask, environ)
+    return mask
+
+
+def _after_second_filter(
+    mask: tuple[str, ...] | None, environ: Mapping[str, str]
+) -> tuple[str, ...] | None:
+    """What ROCm's second filter leaves of ROCR's ``mask``, which it indexes."""
     second = _entries(next((environ[name] for name in SECOND_FILTERS if name in environ), None))
-    if mask is None or second is None:
-        return second if mask is None else mask
+    if mask is None:
+        return second
+    if second is None:
+        return mask
     if mask == second and _comes_from_slurm(mask, environ):
         return mask
-    by_index = {**{entry: entry for entry in mask if not entry.isdigit()}, **_numbered(mask)}
-    return tuple(by_index[entry] for entry in takewhile(by_index.__contains__, second))
+    by_uuid = {entry: entry for entry in mask if not entry.isdigit()}
+    devices = {**by_uuid, **_numbered(mask)}
+    return tuple(devices[entry] for entry in takewhile(lambda entry: entry in devices, second))
 
 
 def _comes_from_slurm(mask: tuple[str, ...], environ: Mapping[str, str]) -> bool:
-    """Slurm copies one list into every vendor's variable. Intel's gives that away where a container hides the job."""
+    """Slurm copies one list into every vendor's variable.
+
+    Intel's variable gives that away where a container hides the job's id.
+    """
     return "SLURM_JOB_ID" in environ or _entries(environ.get(MASKS["xpu"])) == mask
 
 
@@ -93,11 +106,14 @@ def device_of_rank(platform: str, environ: Mapping[str, str], local_rank: int) -
 
 
 def variables_that_hide(platform: str) -> dict[str, str]:
-    """What shows a process no device. Level Zero takes an empty mask as none, so it gets one that names no card."""
+    """What shows a process no device."""
     if platform == "cpu":
         return {"DEVICE_ID": "cpu"}
-    names = [MASKS[vendor_of(platform)], *(_HIP_FILTERS if platform == "rocm" else ())]
-    return dict.fromkeys(names, "9999" if platform == "xpu" else "")
+    if platform == "xpu":  # Level Zero takes an empty mask as none, so this one names no card
+        return {MASKS["xpu"]: "9999"}
+    if platform == "rocm":
+        return dict.fromkeys((MASKS["rocm"], *_HIP_FILTERS), "")
+    return {MASKS[vendor_of(platform)]: ""}
 
 
 def variables_for(
@@ -119,9 +135,10 @@ def variables_for(
 
 
 def _rocm_masks(selectors: Sequence[str], inherited: Sequence[str]) -> dict[str, str]:
-    """Narrows the masks that the run has inherited, and adds one only if HIP would obey none of them.
+    """Narrows the inherited masks, and adds one only if HIP would obey none of them.
 
-    Libraries are particular about the set: verl refuses ROCR's mask beside another, and Ray refuses it without HIP's.
+    Libraries are particular about the set: verl refuses ROCR's mask beside another, and Ray
+    refuses it without HIP's.
     """
     listed = ",".join(selectors)
     second = [name for name in SECOND_FILTERS if name in inherited]

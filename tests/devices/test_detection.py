@@ -104,7 +104,8 @@ def write_suite(project, driver=None):
         test_pair="""
         @pytest.mark.parametrize("n", range(2))
         def test_case(ci_device, n):
-            masks = {name: value for name, value in os.environ.items() if name.endswith(("_DEVICES", "_ORDINAL"))}
+            endings = ("_DEVICES", "_ORDINAL")
+            masks = {name: value for name, value in os.environ.items() if name.endswith(endings)}
             note("case", id=ci_device.id, masks=masks)
             wait_for("case", 2)
         """,

@@ -37,16 +37,18 @@ PARENT = """
 
 @pytest.fixture
 def parent_that(tmp_path):
-    """Starts a process that holds 200 MiB. Gives it, and a function for what its family has taken since."""
+    """Starts a process that holds 200 MiB.
+
+    Gives it, and a function for what its process tree has taken since.
+    """
     started = []
 
     def start(goes_on):
         command = [sys.executable, "-c", textwrap.dedent(PARENT) + goes_on]
-        started.append(
-            parent := subprocess.Popen(
-                command, cwd=tmp_path, stdin=subprocess.PIPE, stdout=subprocess.PIPE
-            )
+        parent = subprocess.Popen(
+            command, cwd=tmp_path, stdin=subprocess.PIPE, stdout=subprocess.PIPE
         )
+        started.append(parent)
         parent.stdout.readline()
         alone = resident([parent.pid])
         os.write(parent.stdin.fileno(), b"\n")

@@ -142,7 +142,7 @@ def test_a_failing_program_never_falls_back_to_labels(install, script, cause):
 def test_a_hanging_program_is_given_up(install):
     install("npu-smi", script="sleep 600")
     with pytest.raises(CiResultsError, match="no answer"):
-        vendors.list_cards(vendors.VENDORS["ascend"], patience=0.1)
+        vendors.list_cards(vendors.VENDORS["ascend"], timeout=0.1)
 
 
 def test_auto_without_a_device_says_what_it_tried(install):
@@ -261,8 +261,8 @@ def test_an_inherited_list_ends_at_the_first_device_that_the_host_lacks(
     pool = find_pool(None, "auto", {name: listed})
     assert ",".join(pool.ids) == seen
     assert pool.notices == (
-        f"{name}={listed} names a device that is not among this host's 2, so the runtime sees only {seen}; "
-        "correct the list",
+        f"{name}={listed} names a device that is not among this host's 2, "
+        f"so the runtime sees only {seen}; correct the list",
     )
 
 
@@ -424,7 +424,8 @@ def test_a_broken_amd_smi_is_not_taken_for_an_old_one(install):
 def test_the_mask_counts_amd_gpus_by_position_where_a_container_lacks_some(install):
     install(
         "amd-smi",
-        "GPU: 0\n    HIP_ID: 3\n    HIP_UUID: GPU-cd18\nGPU: 1\n    HIP_ID: 0\n    HIP_UUID: GPU-ab12",
+        "GPU: 0\n    HIP_ID: 3\n    HIP_UUID: GPU-cd18\n"
+        "GPU: 1\n    HIP_ID: 0\n    HIP_UUID: GPU-ab12",
     )
     pool = find_pool(None, "auto", {})
     assert (pool.ids, identities(pool)) == (("0", "1"), ["rocm-GPU-ab12", "rocm-GPU-cd18"])

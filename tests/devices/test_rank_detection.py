@@ -21,7 +21,9 @@ VARIABLES = {
     "torchrun": "RANK={0} LOCAL_RANK={0} WORLD_SIZE={1} TORCHELASTIC_RUN_ID=none",
     "deepspeed": "RANK={0} LOCAL_RANK={0} WORLD_SIZE={1} CROSS_RANK=0 LOCAL_SIZE={1}",
     "hydra_pmi_proxy": "PMI_RANK={0} MPI_LOCALRANKID={0} PMI_SIZE={1}",
-    "slurmstepd": "SLURM_PROCID={0} SLURM_LOCALID={0} SLURM_STEP_NUM_TASKS={1} SLURM_JOB_ID=7 SLURM_STEP_ID=0",
+    "slurmstepd": (
+        "SLURM_PROCID={0} SLURM_LOCALID={0} SLURM_STEP_NUM_TASKS={1} SLURM_JOB_ID=7 SLURM_STEP_ID=0"
+    ),
 }
 PYTEST = (sys.executable, "-m", "pytest")
 ON_DEVICES = (*PYTEST, "--ci-devices=0-1", "--ci-platform=cpu", "--ci-csv=out.csv")
@@ -103,7 +105,9 @@ def test_a_pytest_that_a_ranks_test_starts_is_an_ordinary_run(project, ciresults
     project.write(
         test_suite=SUITE,
         outer=f"""
-        without_pytests = {{name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}}
+        without_pytests = {{
+            name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")
+        }}
         def test_outer(): {start.format(command=list(ON_DEVICES))}
         """,
     )
