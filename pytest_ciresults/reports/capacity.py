@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import chain, count, repeat
+from itertools import chain
 from typing import TYPE_CHECKING
 
 from ..results.records import NO_DEVICE, Case
@@ -22,11 +22,16 @@ Place = tuple[str, str]
 
 @dataclass
 class Load:
-    """The cases of one device."""
+    """The cases of one device.
+
+    Overlaps and pauses are found from ``starts`` and ``ends``, each sorted on its own. If start
+    number n + 1 is before end number n, two cases ran at once. If it is after, the device was idle
+    in between.
+    """
 
     seconds: list[float] = field(default_factory=list)
     starts: list[float] = field(default_factory=list)
-    """Only a journal's times are fine enough to show that cases overlap, so a bare CSV leaves these empty."""
+    """Empty for a bare CSV, whose times are too coarse to show that cases overlap."""
     ends: list[float] = field(default_factory=list)
 
     @cached_property
@@ -39,11 +44,10 @@ class Load:
             return min(sum(self.seconds), wall + 1.0)
         if not self.has_overlaps:
             return sum(self.seconds)
-        starts, ends = sorted(self.starts), sorted(self.ends)
-        pauses = map(operator.sub, starts[1:], ends)
-        return min(
-            sum(self.seconds), ends[-1] - starts[0] - sum(each for each in pauses if each > 0)
-        )
+        starts = sorted(self.starts)
+        ends = sorted(self.ends)
+        idle = sum(start - end for start, end in zip(starts[1:], ends) if start > end)
+        return min(sum(self.seconds), ends[-1] - starts[0] - idle)
 
 
 def loads_of(cases: Iterable[Case]) -> dict[Place, Load]:
@@ -78,47 +82,67 @@ def sizes_of(leg: Leg) -> dict[Place, int]:
 
 def memory_of(case: Case, size: int) -> int:
     """What the case took of a device. One with several devices has them whole."""
-    return (
-        size
-        if len(case.devices) > 1
-        else min(max(case.declared_memory or 0, case.peak_memory or 0), size)
-    )
+    if len(case.devices) > 1:
+        return size
+    return min(max(case.declared_memory or 0, case.peak_memory or 0), size)
 
 
 def _most_at_once(loads: list[Load]) -> int:
     starts = sorted(chain.from_iterable(load.starts for load in loads))
     ends = sorted(chain.from_iterable(load.ends for load in loads))
-    return max(map(operator.sub, count(1), map(bisect_right, repeat(ends), starts)), default=0)
+    running = (begun - bisect_right(ends, start) for begun, start in enumerate(starts, 1))
+    return max(running, default=0)
 
 
 def lower_bound(leg: Leg, loads: Mapping[Place, Load], repeated: float) -> float:
-    """No schedule beats the longest case, nor the work over the places, nor memory times seconds over the memory.
+    """The seconds that no schedule could beat, which is the largest of these:
 
-    ``repeated`` is what shared fixtures cost beyond their first set-up. It counts as distance from the bound.
+    - the longest case;
+    - the work on devices, over the number of cases that can run on them at once;
+    - the work of the CPU workers, over their number;
+    - where cases share devices, memory times seconds, over all the memory.
+
+    ``repeated`` is what shared fixtures cost beyond their first set-up. A better schedule could
+    have saved it, so it is no part of the work.
     """
     hosts = {host.ip: host for run in leg.runs for host in run.hosts}
     cpu_workers = sum(host.cpu_workers for host in hosts.values())
-    on_cpu = [load for (_, device), load in loads.items() if cpu_workers and device == NO_DEVICE]
-    others = [
-        load for (_, device), load in loads.items() if not (cpu_workers and device == NO_DEVICE)
-    ]
-    work, cpu_work = (sum(sum(load.seconds) for load in group) for group in (others, on_cpu))
     share = max((host.share for host in hosts.values()), default=1)
+    on_cpu = []
+    on_devices = []
+    for (_, device), load in loads.items():
+        if cpu_workers and device == NO_DEVICE:
+            on_cpu.append(load)
+        else:
+            on_devices.append(load)
+    work = _work(on_devices)
+    if share > 1:  # a case with several devices fills every slot on them
+        wide_cases = (case for case in leg.cases if len(case.devices) > 1)
+        work += (share - 1) * sum(case.seconds * len(case.devices) for case in wide_cases)
+    slots = max(len(on_devices) * share, 1)
+    if any(load.has_overlaps for load in on_devices):
+        slots = max(slots, _most_at_once(on_devices))
+    bounds = [
+        (work - repeated) / slots,
+        (_work(on_cpu) - repeated) / max(cpu_workers, 1),
+        max(map(operator.attrgetter("seconds"), leg.cases), default=0.0),
+    ]
     if share > 1:
-        work += (share - 1) * sum(
-            case.seconds * len(case.devices) for case in leg.cases if len(case.devices) > 1
-        )
-    places = max(
-        len(others) * share,
-        _most_at_once(others) if any(load.has_overlaps for load in others) else 1,
+        bounds.append(_memory_bound(leg, repeated))
+    return max(bounds)
+
+
+def _work(loads: Iterable[Load]) -> float:
+    return sum(sum(load.seconds) for load in loads)
+
+
+def _memory_bound(leg: Leg, repeated: float) -> float:
+    sizes = sizes_of(leg)
+    if not sizes:
+        return 0.0
+    byte_seconds = sum(
+        memory_of(case, sizes.get(place, 0)) * seconds
+        for case in leg.cases
+        for place, seconds in case.seconds_by_device().items()
     )
-    bounds = [(work - repeated) / places, (cpu_work - repeated) / max(cpu_workers, 1)]
-    if share > 1 and (sizes := sizes_of(leg)):
-        uses = (
-            (case, sizes.get(place, 0), each)
-            for case in leg.cases
-            for place, each in case.seconds_by_device().items()
-        )
-        area = sum(memory_of(case, size) * each for case, size, each in uses)
-        bounds.append((area - repeated * max(sizes.values())) / sum(sizes.values()))
-    return max(*bounds, max(map(operator.attrgetter("seconds"), leg.cases), default=0.0))
+    return (byte_seconds - repeated * max(sizes.values())) / sum(sizes.values())

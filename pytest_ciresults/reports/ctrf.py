@@ -15,20 +15,26 @@ from ..results.timeline import Timeline
 from .formatting import in_three_words
 
 _ENVIRONMENT = {
-    "workflow": "buildName", "run_id": "buildId", "url": "buildUrl", "repository": "repositoryName",
-    "sha": "commit", "branch": "branchName",
-}  # fmt: skip
+    "workflow": "buildName",
+    "run_id": "buildId",
+    "url": "buildUrl",
+    "repository": "repositoryName",
+    "sha": "commit",
+    "branch": "branchName",
+}
+_STATUSES = ("passed", "failed", "skipped", "pending", "other")
 
 
 def as_ctrf(results: Results, problems: Sequence[str]) -> Iterator[str]:
-    runs, cases = [run for leg in results.legs for run in leg.runs], results.cases
+    """Each of ``problems`` is a failed test, or a dashboard would show a killed run as green."""
+    runs = [run for leg in results.legs for run in leg.runs]
+    cases = results.cases
     timeline = Timeline(runs)
-    counts = Counter(chain(map(_status, cases), ["failed"] * len(problems)))
+    counts = Counter(map(_status, cases))
+    counts["failed"] += len(problems)
     summary = {
         "tests": len(cases) + len(problems),
-        **{
-            status: counts[status] for status in ("passed", "failed", "skipped", "pending", "other")
-        },
+        **{status: counts[status] for status in _STATUSES},
         "flaky": sum(case.flaky for case in cases),
         "start": _milliseconds(min(map(timeline.start, cases), default=0)),
         "stop": _milliseconds(max(map(timeline.end, cases), default=0)),
@@ -37,33 +43,38 @@ def as_ctrf(results: Results, problems: Sequence[str]) -> Iterator[str]:
     environment = {theirs: ci[ours] for ours, theirs in _ENVIRONMENT.items() if ours in ci}
     if commit := next((run.commit for run in runs if run.commit), None):
         environment["commit"] = commit
-    yield f'{{"reportFormat": "CTRF", "specVersion": "0.0.0", "generatedBy": "pytest-ciresults {__version__}",\n'
+    yield '{"reportFormat": "CTRF", "specVersion": "0.0.0", '
+    yield f'"generatedBy": "pytest-ciresults {__version__}",\n'
     yield f'"results": {{"tool": {{"name": "pytest"}}, "summary": {json.dumps(summary)},\n'
     yield f'"environment": {json.dumps(environment)}, "tests": ['
-    tests = chain(
-        (_test(case, leg.name, timeline) for leg in results.legs for case in leg.cases),
-        # Or a dashboard would show a killed run as green.
-        (
-            {"name": "results are complete", "status": "failed", "duration": 0, "message": each}
-            for each in problems
-        ),
-    )
-    for number, test in enumerate(tests):
-        yield f"{',' if number else ''}\n{json.dumps(test)}"
+    tests = (_test(case, leg.name, timeline) for leg in results.legs for case in leg.cases)
+    separator = ""
+    for test in chain(tests, map(_problem_as_test, problems)):
+        yield f"{separator}\n{json.dumps(test)}"
+        separator = ","
     yield "\n]}}\n"
+
+
+def _problem_as_test(problem: str) -> dict[str, Any]:
+    return {"name": "results are complete", "status": "failed", "duration": 0, "message": problem}
 
 
 def _test(case: Case, leg: str, timeline: Timeline) -> dict[str, Any]:
     device = "+".join(case.devices)
+    tags = [case.level] if case.level else []
+    if case.quarantined:
+        tags.append("quarantined")
+    retries = [_retry(number, attempt) for number, attempt in enumerate(case.attempts[:-1], 1)]
+    extra: dict[str, Any] = {"host": case.ip, "envType": case.env_type}
+    if case.properties:
+        extra["properties"] = dict(case.properties)
     optional = {
         "message": case.message,
         "filePath": case.file,
         "line": case.line,
-        "tags": [*filter(None, [case.level]), *["quarantined"] * case.quarantined],
-        "retries": max(len(case.attempts) - 1, 0),
-        "retryAttempts": [
-            _retry(number, each) for number, each in enumerate(case.attempts[:-1], 1)
-        ],
+        "tags": tags,
+        "retries": len(retries),
+        "retryAttempts": retries,
         "flaky": case.flaky,
     }
     return {
@@ -76,11 +87,7 @@ def _test(case: Case, leg: str, timeline: Timeline) -> dict[str, Any]:
         "suite": [leg, case.stem],
         "device": device,
         "threadId": f"{case.ip}/{device}",
-        "extra": {
-            "host": case.ip,
-            "envType": case.env_type,
-            **({"properties": dict(case.properties)} if case.properties else {}),
-        },
+        "extra": extra,
         **{key: value for key, value in optional.items() if value},
     }
 

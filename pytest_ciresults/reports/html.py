@@ -1,4 +1,4 @@
-"""The run as one page that works offline. Its script draws the timeline and the table of cases."""
+"""The run as one page that works offline. Its script draws the timeline and the cases."""
 
 from __future__ import annotations
 

@@ -1,6 +1,7 @@
 """Results as JUnit XML. Each device is a testsuite, with its host and id as properties.
 
-GitLab and Jenkins key a test's history by the name of its suite, so by default all suites of a leg have the leg's name.
+GitLab and Jenkins key a test's history by the name of its suite, so by default all suites of a leg
+have the leg's name.
 """
 
 from __future__ import annotations
@@ -11,13 +12,18 @@ from datetime import timedelta, timezone
 from xml.sax.saxutils import escape, quoteattr
 
 from ..results.load import Results
-from ..results.records import Case
+from ..results.records import Attempt, Case
 from ..util.text import storable
 
 _ELEMENTS = {
-    "fail": "failure", "error": "error", "crash": "error", "timeout": "error", "interrupted": "error",
-    "skip": "skipped", "xfail": "skipped",
-}  # fmt: skip
+    "fail": "failure",
+    "error": "error",
+    "crash": "error",
+    "timeout": "error",
+    "interrupted": "error",
+    "skip": "skipped",
+    "xfail": "skipped",
+}
 
 
 def as_junit(results: Results, problems: Sequence[str], suite_per_device: bool) -> Iterator[str]:
@@ -36,16 +42,16 @@ def as_junit(results: Results, problems: Sequence[str], suite_per_device: bool) 
             "device": "+".join(devices),
         }
         name = f"{leg_name} on {ip} device {properties['device']}" if suite_per_device else leg_name
-        own = {"name": name, "hostname": ip, **_totals(cases)}
-        yield f"<testsuite{_attributes({**own, 'timestamp': _timestamp(cases[0])})}>\n"
+        suite = {"name": name, "hostname": ip, **_totals(cases), "timestamp": _timestamp(cases[0])}
+        yield f"<testsuite{_attributes(suite)}>\n"
         yield f"{_properties(properties.items())}\n"
         yield from map(_testcase, cases)
         yield "</testsuite>\n"
     if problems:  # or a dashboard would show a killed run as green
         yield f"<testsuite{_attributes({'name': 'ciresults', **_totals([], len(problems))})}>\n"
         for problem in problems:
-            error = f"<error message={_quoted(problem)}/>"
-            yield f'<testcase classname="ciresults" name="results are complete">{error}</testcase>\n'
+            yield '<testcase classname="ciresults" name="results are complete">'
+            yield f"<error message={_quoted(problem)}/></testcase>\n"
         yield "</testsuite>\n"
     yield "</testsuites>\n"
 
@@ -84,24 +90,33 @@ def _testcase(case: Case) -> str:
     module = path.removesuffix(".py").replace("/", ".") or case.stem
     function, bracket, parameters = case.name.partition("[")
     *classes, name = function.split("::")
-    names = f"classname={_quoted('.'.join([module, *classes]))} name={_quoted(name + bracket + parameters or module)}"
-    inner = ""
+    classname = ".".join([module, *classes])
+    name += bracket + parameters
+    attributes = f"classname={_quoted(classname)} name={_quoted(name or module)}"
+    if case.file:
+        attributes += f" file={_quoted(case.file)}"
+    inner = _outcome(case)
+    if case.properties:
+        inner = _properties(case.properties) + inner
+    return f'<testcase {attributes} time="{case.seconds:.3f}">{inner}</testcase>\n'
+
+
+def _outcome(case: Case) -> str:
+    """The elements that tell how the case went. A plain pass has none."""
     if element := _element(case):
-        message = "quarantined: " * (case.failed and case.quarantined) + (
-            case.message.partition("\n")[0] or case.result
-        )
-        fields = {"type": case.result, "message": message}
-        inner = f"<{element}{_attributes(fields)}>{escape(storable(case.message))}</{element}>"
-    elif case.flaky:
-        earlier = (
-            {"type": each.result, "message": each.message}
-            for each in case.attempts
-            if each.is_broken
-        )
-        inner = "".join(f"<flakyFailure{_attributes(fields)}/>" for fields in earlier)
-    names += f" file={_quoted(case.file)}" if case.file else ""
-    inner = _properties(case.properties) + inner if case.properties else inner
-    return f'<testcase {names} time="{case.seconds:.3f}">{inner}</testcase>\n'
+        message = case.message.partition("\n")[0] or case.result
+        if case.failed and case.quarantined:
+            message = f"quarantined: {message}"
+        attributes = _attributes({"type": case.result, "message": message})
+        return f"<{element}{attributes}>{escape(storable(case.message))}</{element}>"
+    if case.flaky:
+        return "".join(_flaky_failure(attempt) for attempt in case.attempts if attempt.is_broken)
+    return ""
+
+
+def _flaky_failure(attempt: Attempt) -> str:
+    attributes = _attributes({"type": attempt.result, "message": attempt.message})
+    return f"<flakyFailure{attributes}/>"
 
 
 def _attributes(values: Mapping[str, object]) -> str:

@@ -20,36 +20,53 @@ from .tables import (
 )
 
 STEP_SUMMARY_BYTES = 1_048_576
-MESSAGES = 50
+MOST_MESSAGES = 50
 MOST_PROBLEMS = 50
+
+_PUNCTUATION = re.compile(r"[!-/:-@\[-`{-~]")  # all of ASCII's
 
 
 def as_markdown(summary: Summary, limit: int = STEP_SUMMARY_BYTES) -> str:
-    """At most ``limit`` bytes. Room goes to the verdict, the names of failures, the legs, and then the rest."""
-    room = _Room(limit - 120)  # for the lines that say what was cut
-    head = room.take(_head(summary))
+    """At most ``limit`` bytes.
+
+    They go first to the verdict, then to the problems, the names of failures, the legs, and the
+    rest. That is not the order in which the parts are shown.
+    """
+    budget = _Budget(limit - 120)  # for the lines that say what was cut
+    head = budget.take(_head(summary))
     if not head:
         return ""
     problems = [
-        room.take(f"- {literally(problem)}\n") for problem in summary.problems[:MOST_PROBLEMS]
+        budget.take(f"- {literally(problem)}\n") for problem in summary.problems[:MOST_PROBLEMS]
     ]
-    names = [room.take(_failure(failure, summary)) for failure in summary.failures]
-    legs = room.take(as_table(legs_table(summary))) if summary.legs else ""
-    for index, failure in enumerate(summary.failures[:MESSAGES]):
-        if names[index]:
-            names[index] += room.take(_message(failure.message)) if failure.message else ""
-            names[index] += room.take(_next_steps(failure))
-    details = [room.take(as_table(table)) for table in detail_tables(summary)]
-    notes = [room.take(f"\nNote: {literally(note)}\n") for note in summary.notes]
+    failures = [budget.take(_failure(failure, summary)) for failure in summary.failures]
+    legs = budget.take(as_table(legs_table(summary))) if summary.legs else ""
+    for index, failure in enumerate(summary.failures[:MOST_MESSAGES]):
+        if failures[index]:
+            if failure.message:
+                failures[index] += budget.take(_message(failure.message))
+            failures[index] += budget.take(_next_steps(failure))
+    details = [budget.take(as_table(table)) for table in detail_tables(summary)]
+    notes = [budget.take(f"\nNote: {literally(note)}\n") for note in summary.notes]
     parts = [
         head,
         *_listed("Problems", problems, len(summary.problems)),
-        *_listed("Failures", names, len(names)),
+        *_listed("Failures", failures, len(failures)),
+        legs,
+        *details,
+        *notes,
     ]
-    return "".join([*parts, legs, *details, *notes, "\n_Cut to fit._\n" * room.ran_out])
+    if budget.ran_out:
+        parts.append("\n_Cut to fit._\n")
+    return "".join(parts)
 
 
-class _Room:
+class _Budget:
+    """The bytes that are left. ``take`` gives a text back if it fits whole, and else nothing.
+
+    A shorter text may still fit afterwards. ``ran_out`` tells whether any text was dropped.
+    """
+
     def __init__(self, size: int) -> None:
         self._left = size
         self.ran_out = False
@@ -64,8 +81,14 @@ class _Room:
 
 
 def _listed(title: str, entries: list[str], total: int) -> list[str]:
-    cut = total - sum(map(bool, entries))
-    return [f"\n### {title}\n\n", *entries, f"- ... and {cut} more\n" * bool(cut)] if total else []
+    """An entry that did not fit is empty."""
+    if not total:
+        return []
+    shown = [entry for entry in entries if entry]
+    lines = [f"\n### {title}\n\n", *shown]
+    if len(shown) < total:
+        lines.append(f"- ... and {total - len(shown)} more\n")
+    return lines
 
 
 def _head(summary: Summary) -> str:
@@ -79,8 +102,10 @@ def _head(summary: Summary) -> str:
 
 
 def _failure(failure: Incident, summary: Summary) -> str:
-    legs = where(failure, summary)
-    return f"- **{failure.result}** {literally(failure.test)}{legs and f' {literally(legs)}'}\n"
+    line = f"- **{failure.result}** {literally(failure.test)}"
+    if legs := where(failure, summary):
+        line += f" {literally(legs)}"
+    return line + "\n"
 
 
 def _message(message: str) -> str:
@@ -96,20 +121,22 @@ def _next_steps(failure: Incident) -> str:
 
 def as_table(table: Table) -> str:
     rule = ["--:" if column in table.numeric else "---" for column in range(len(table.header))]
-    rows = [
-        table.header,
-        rule,
-        *([literally(c) if isinstance(c, UsersText) else c for c in row] for row in table.rows),
-    ]
+    rows = [table.header, rule]
+    for row in table.rows:
+        rows.append([literally(cell) if isinstance(cell, UsersText) else cell for cell in row])
     more = f"\n... and {table.left_out} more\n" if table.left_out else ""
     return f"\n### {table.title}\n\n" + "".join(f"| {' | '.join(row)} |\n" for row in rows) + more
 
 
 def literally(text: str) -> str:
-    """Shown letter for letter. A code span does that, unless the text could close it or look like a tag."""
+    """Shown letter for letter.
+
+    A code span does that, unless the text could close it or look like a tag.
+    """
     text = one_line(shorten(text, 1000))
+    if not text:
+        return ""
     if not re.search(r"[`|]|<[A-Za-z/!?]", text):
-        return text and f"`{text}`"
-    return (
-        "<code>" + re.sub(r"[!-/:-@\[-`{-~]", lambda match: f"&#{ord(match[0])};", text) + "</code>"
-    )
+        return f"`{text}`"
+    escaped = _PUNCTUATION.sub(lambda match: f"&#{ord(match[0])};", text)
+    return f"<code>{escaped}</code>"

@@ -29,19 +29,20 @@ from .trends import (
 
 
 def render_summary(summary: Summary, format: Literal["text", "markdown", "json"] = "text") -> str:
-    if format not in ("text", "markdown", "json"):
-        raise CiResultsError(f"format={format!r}: choose text, markdown or json")
-    return (
-        as_text(summary)
-        if format == "text"
-        else as_json(summary)
-        if format == "json"
-        else as_markdown(summary)
-    )
+    if format == "text":
+        return as_text(summary)
+    if format == "markdown":
+        return as_markdown(summary)
+    if format == "json":
+        return as_json(summary)
+    raise CiResultsError(f"format={format!r}: choose text, markdown or json")
 
 
 def write_report(results: Results, output: AnyPath, summary: Summary | None = None) -> None:
-    """Write the HTML page. Pass a ``summary`` of the same results to show artifacts or a stricter gate."""
+    """Write the HTML page.
+
+    Pass a ``summary`` of the same results to show artifacts or a stricter gate.
+    """
     _write(output, [as_html(results, summary or summarize(results), Path(output).parent)])
 
 
@@ -68,16 +69,14 @@ def export_results(
     *,
     suite_per_device: bool = False,
 ) -> None:
-    """With a ``summary`` of the same results, each of the gate's problems becomes a failing entry."""
+    """With a ``summary`` of the same results, each of its problems becomes a failing entry."""
     problems = incompleteness(results) if summary is None else summary.problems
-    if to not in ("junit", "ctrf"):
+    if to == "junit":
+        _write(output, as_junit(results, problems, suite_per_device))
+    elif to == "ctrf":
+        _write(output, as_ctrf(results, problems))
+    else:
         raise CiResultsError(f"to={to!r}: choose junit or ctrf")
-    _write(
-        output,
-        as_junit(results, problems, suite_per_device)
-        if to == "junit"
-        else as_ctrf(results, problems),
-    )
 
 
 def _write(output: AnyPath, parts: Iterable[str]) -> None:

@@ -1,4 +1,7 @@
-"""What the report page's script draws. Cases are arrays, which data.js names, to keep a large page small."""
+"""What the report page's script draws.
+
+Cases are arrays, whose fields data.js names, to keep a large page small.
+"""
 
 from __future__ import annotations
 
@@ -31,31 +34,37 @@ _STILL_RUNNING = "It was still running when the run was last heard of."
 
 def page_data(results: Results, summary: Summary, folder: Path) -> dict[str, Any]:
     """Failing legs come first."""
-    timeline, logs = Timeline(run for leg in results.legs for run in leg.runs), _Logs(folder)
+    timeline = Timeline(run for leg in results.legs for run in leg.runs)
+    logs = _Logs(folder)
     pairs = sorted(zip(results.legs, summary.legs), key=lambda pair: pair[1].status == "success")
-    legs = [_LegData(leg, told, timeline, logs).whole() for leg, told in pairs]
+    legs = [_LegData(leg, leg_summary, timeline, logs).whole() for leg, leg_summary in pairs]
     return {"results": RESULTS, "failing": sorted(FAILING), "legs": legs}
 
 
 def origin(legs: Sequence[Leg]) -> str:
     """When, where and on which commit."""
-    runs, bare = (
-        [run for leg in legs for run in leg.runs],
-        [case for leg in legs for case in leg.bare],
-    )
-    if runs:
-        first = min(runs, key=lambda run: run.start)
-        when = f"{datetime.fromtimestamp(first.start, timezone(timedelta(seconds=first.utc_offset))):%Y-%m-%d %H:%M %Z}"
-    else:
-        when = f"{min(bare, key=lambda case: case.start).start_time:%Y-%m-%d %H:%M}" if bare else ""
+    runs = [run for leg in legs for run in leg.runs]
     hosts = {f"{host.name} ({host.env_type})" for run in runs for host in run.hosts}
-    hosts = hosts or {f"{case.ip} ({case.env_type})" for leg in legs for case in leg.cases}
-    commits = {
-        run.commit[:12] + " with changes" * bool(run.code and run.code.changes)
-        for run in runs
-        if run.commit
-    }
-    return ", ".join(filter(None, [when, _few("on", hosts), _few("commit", commits)]))
+    if not hosts:
+        hosts = {f"{case.ip} ({case.env_type})" for leg in legs for case in leg.cases}
+    commits = set()
+    for run in runs:
+        if run.commit:
+            changes = " with changes" if run.code and run.code.changes else ""
+            commits.add(run.commit[:12] + changes)
+    parts = [_first_start(runs, legs), _few("on", hosts), _few("commit", commits)]
+    return ", ".join(filter(None, parts))
+
+
+def _first_start(runs: Sequence[Run], legs: Sequence[Leg]) -> str:
+    if runs:
+        first_run = min(runs, key=lambda run: run.start)
+        zone = timezone(timedelta(seconds=first_run.utc_offset))
+        return f"{datetime.fromtimestamp(first_run.start, zone):%Y-%m-%d %H:%M %Z}"
+    if bare := [case for leg in legs for case in leg.bare]:
+        first_case = min(bare, key=lambda case: case.start)
+        return f"{first_case.start_time:%Y-%m-%d %H:%M}"
+    return ""
 
 
 def _few(word: str, names: Iterable[str]) -> str:
@@ -65,7 +74,12 @@ def _few(word: str, names: Iterable[str]) -> str:
 
 
 class _LegClock:
-    """Seconds of a leg's wall time, which leaves out the pauses between its pytest calls."""
+    """Turns a time into seconds of a leg's wall time, without the pauses between pytest calls.
+
+    The stretches in which cases ran are laid end to end. ``_starts`` has the time at which each
+    began, and ``_before`` the length of all those before it. A time within a pause maps to the end
+    of the stretch before the pause.
+    """
 
     def __init__(self, stretches: Sequence[Stretch]) -> None:
         self._starts = [start for start, _ in stretches]
@@ -73,19 +87,20 @@ class _LegClock:
 
     def __call__(self, time: float) -> float:
         index = max(bisect_right(self._starts, time) - 1, 0)
-        return round(
-            min(
-                self._before[index] + max(time - self._starts[index], 0.0), self._before[index + 1]
-            ),
-            3,
-        )
+        into_stretch = max(time - self._starts[index], 0.0)
+        end_of_stretch = self._before[index + 1]
+        return round(min(self._before[index] + into_stretch, end_of_stretch), 3)
 
 
 class _Logs:
-    """The ends of failures' logs go into the page, so that it can be sent on alone."""
+    """The ends of failures' logs go into the page, so that it can be sent on alone.
+
+    ``_folder`` is where the page will lie. Once ``_bytes_left`` are spent, logs are only linked.
+    """
 
     def __init__(self, folder: Path) -> None:
-        self._folder, self._room = folder, ALL_LOGS
+        self._folder = folder
+        self._bytes_left = ALL_LOGS
 
     def of(self, attempt: Attempt, run: Run) -> list[dict[str, str]]:
         return [
@@ -103,38 +118,50 @@ class _Logs:
         is_near = any(
             real.is_relative_to(os.path.realpath(folder)) for folder in (results, self._folder)
         )
-        if self._room > 0 and is_near and real.suffix == ".log" and os.path.isfile(real):
+        if self._bytes_left > 0 and is_near and real.suffix == ".log" and os.path.isfile(real):
             with suppress(OSError), open(path, "rb") as file:
-                skipped = file.seek(max(file.seek(0, os.SEEK_END) - LOG_TAIL, 0))
+                size = file.seek(0, os.SEEK_END)
+                file.seek(max(size - LOG_TAIL, 0))
                 tail = file.read(LOG_TAIL)
-                self._room -= len(tail)
-                return "[...]\n" * bool(skipped) + tail.decode(errors="replace")
+                self._bytes_left -= len(tail)
+                text = tail.decode(errors="replace")
+                return f"[...]\n{text}" if size > LOG_TAIL else text
         return ""
 
 
 class _LegData:
-    def __init__(self, leg: Leg, told: LegSummary, timeline: Timeline, logs: _Logs) -> None:
-        self._leg, self._told, self._timeline, self._logs = leg, told, timeline, logs
+    """One leg's part of the page.
+
+    ``_runs`` are the leg's runs, with the cases that never ended added as cut short. ``_clock``
+    gives the position of a time on the timeline. ``_lanes`` numbers the timeline's rows by host
+    and device: first the summary's devices, then any other that a case turns out to have used.
+    So the lanes are complete only after all cases have been converted.
+    """
+
+    def __init__(self, leg: Leg, summary: LegSummary, timeline: Timeline, logs: _Logs) -> None:
+        self._leg = leg
+        self._summary = summary
+        self._timeline = timeline
+        self._logs = logs
         self._runs = [replace(run, cases=(*run.cases, *_unended(run))) for run in leg.runs]
         self._clock = _LegClock(timeline.stretches(self._runs, leg.bare))
-        self._lanes = {(use.host, use.device): index for index, use in enumerate(told.devices)}
+        self._lanes = {(use.host, use.device): index for index, use in enumerate(summary.devices)}
 
     def whole(self) -> dict[str, Any]:
-        leg, told = self._leg, self._told
+        leg = self._leg
+        summary = self._summary
         cases = [self._case(case, None) for case in leg.bare]
         cases += [self._case(case, run) for run in self._runs for case in run.cases]
-        busy, sizes = (
-            {(use.host, use.device): use.busy_seconds for use in told.devices},
-            sizes_of(leg),
-        )
+        busy = {(use.host, use.device): use.busy_seconds for use in summary.devices}
+        sizes = sizes_of(leg)
         is_unfinished = any(run.exit_status is None or run.unreached for run in leg.runs)
         return {
             "name": storable(leg.name),
-            "status": "unfinished" if is_unfinished else told.status,
-            "tally": "; ".join([tally(told.counts), *leg_problems(leg)]),
+            "status": "unfinished" if is_unfinished else summary.status,
+            "tally": "; ".join([tally(summary.counts), *leg_problems(leg)]),
             "origin": origin([leg]),
-            "wall": told.wall_seconds,
-            "bound": told.lower_bound_seconds,
+            "wall": summary.wall_seconds,
+            "bound": summary.lower_bound_seconds,
             "coarse": bool(leg.bare),
             "lanes": [[*place, busy.get(place, 0), sizes.get(place, 0)] for place in self._lanes],
             "cases": cases,
@@ -144,16 +171,18 @@ class _LegData:
         return [self._lanes.setdefault((ip, device), len(self._lanes)) for device in devices]
 
     def _case(self, case: Case, run: Run | None) -> list[Any]:
-        start, end = self._clock(self._timeline.start(case)), self._clock(self._timeline.end(case))
-        known = [
+        fields: list[Any] = [
             case.test,
             RESULTS.index(case.result),
             self._lanes_of(case.ip, case.devices),
-            start,
-            end,
+            self._clock(self._timeline.start(case)),
+            self._clock(self._timeline.end(case)),
+            case.seconds,
+            case.level,
         ]
-        details = self._details(case, run)
-        return [*known, case.seconds, case.level, *([details] if details else [])]
+        if details := self._details(case, run):
+            fields.append(details)
+        return fields
 
     def _details(self, case: Case, run: Run | None) -> dict[str, Any]:
         """Nothing for a plain pass."""
@@ -165,11 +194,12 @@ class _LegData:
         }
         if case.failed or case.flaky:
             line = case.failure_line or case.line
-            details["file"] = case.file and case.file + (f":{line}" if line else "")
+            details["file"] = f"{case.file}:{line}" if case.file and line else case.file
             details["command"] = rerun_command(case, run, run.rootdir if run else "")
-            details.update(flaky=case.flaky, unfinished=case.message == _STILL_RUNNING)
+            details["flaky"] = case.flaky
+            details["unfinished"] = case.message == _STILL_RUNNING
         if run and (case.failed or len(case.attempts) > 1 or case.attempts[0].logs):
-            details["attempts"] = [self._attempt(each, case, run) for each in case.attempts]
+            details["attempts"] = [self._attempt(attempt, case, run) for attempt in case.attempts]
         return {key: value for key, value in details.items() if value}
 
     def _attempt(self, attempt: Attempt, case: Case, run: Run) -> dict[str, Any]:

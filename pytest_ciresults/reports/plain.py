@@ -7,7 +7,7 @@ from dataclasses import asdict
 
 from ..util.text import counted, inert, inert_json, one_line
 from .formatting import duration
-from .summary import Summary
+from .summary import Incident, Summary
 from .tables import (
     MOST_ROWS,
     Table,
@@ -23,6 +23,7 @@ JSON_VERSION = 1
 MESSAGE_LINES = 4
 WIDEST_CELL = 90
 WIDEST_NAME = 400
+WIDEST_COMMAND = 4000
 
 
 def as_json(summary: Summary) -> str:
@@ -36,7 +37,8 @@ def as_text(summary: Summary) -> str:
 def _lines(summary: Summary) -> Iterator[str]:
     if summary.ci:
         yield one_line(run_title(summary.ci))
-    yield f"{summary.status.capitalize()}: {headline(summary)}; total duration {duration(summary.duration_seconds)}"
+    total = duration(summary.duration_seconds)
+    yield f"{summary.status.capitalize()}: {headline(summary)}; total duration {total}"
     yield f"{counted(summary.device_count, 'device')}, {against_bound(summary)}"
     if summary.problems:
         yield "\nProblems"
@@ -44,33 +46,45 @@ def _lines(summary: Summary) -> Iterator[str]:
     if summary.failures:
         yield "\nFailures"
     for failure in summary.failures[:MOST_ROWS]:
-        yield one_line(
-            f"  {failure.result}  {_fitted(failure.test, WIDEST_NAME)}  {where(failure, summary)}"
-        ).rstrip()
-        lines = [line for line in failure.message.splitlines() if line.strip()]
-        if len(lines) > MESSAGE_LINES:
-            lines[MESSAGE_LINES - lines[MESSAGE_LINES - 1].endswith(":") :] = [
-                "..."
-            ]  # no heading without its text
-        yield from (f"      {one_line(line)[:200]}" for line in lines)
-        yield from (one_line(f"      log: {path}") for path in failure.logs)
-        yield from [one_line(f"      rerun: {failure.command}")] * (
-            len(failure.command) < 10 * WIDEST_NAME
-        )
+        yield from _failure_lines(failure, summary)
     if len(summary.failures) > MOST_ROWS:
         yield f"  ... and {len(summary.failures) - MOST_ROWS} more"
     for table in (legs_table(summary), *detail_tables(summary)):
-        yield from table_lines(table) if table.rows else ()
+        if table.rows:
+            yield from table_lines(table)
     if summary.notes:
         yield "\nNotes"
         yield from (f"  {note}" for note in summary.notes)
 
 
+def _failure_lines(failure: Incident, summary: Summary) -> Iterator[str]:
+    name = _fitted(failure.test, WIDEST_NAME)
+    yield one_line(f"  {failure.result}  {name}  {where(failure, summary)}").rstrip()
+    for line in _first_lines(failure.message):
+        yield f"      {one_line(line)[:200]}"
+    for path in failure.logs:
+        yield one_line(f"      log: {path}")
+    if len(failure.command) < WIDEST_COMMAND:
+        yield one_line(f"      rerun: {failure.command}")
+
+
+def _first_lines(message: str) -> list[str]:
+    lines = [line for line in message.splitlines() if line.strip()]
+    if len(lines) <= MESSAGE_LINES:
+        return lines
+    shown = lines[:MESSAGE_LINES]
+    if shown[-1].endswith(":"):  # a heading whose text would be cut off
+        shown.pop()
+    return [*shown, "..."]
+
+
 def _fitted(text: str, width: int = WIDEST_CELL) -> str:
     """The end of a name, with its parameters, says more than its middle."""
-    return (
-        text if len(text) <= width else f"{text[: width // 3]}...{text[width // 3 + 3 - width :]}"
-    )
+    if len(text) <= width:
+        return text
+    head = width // 3
+    tail = width - head - len("...")
+    return f"{text[:head]}...{text[-tail:]}"
 
 
 def table_lines(table: Table) -> Iterator[str]:
@@ -79,8 +93,8 @@ def table_lines(table: Table) -> Iterator[str]:
     yield f"\n{table.title}"
     for row in rows:
         cells = (
-            c.rjust(width) if n in table.numeric else c.ljust(width)
-            for n, (c, width) in enumerate(zip(row, widths))
+            cell.rjust(width) if column in table.numeric else cell.ljust(width)
+            for column, (cell, width) in enumerate(zip(row, widths))
         )
         yield f"  {'  '.join(cells)}".rstrip()
     if table.left_out:

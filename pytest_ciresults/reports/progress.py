@@ -22,7 +22,7 @@ class Progress(NamedTuple):
     seconds_left: float | None
     running: Sequence[Start]
     is_dead: bool = False
-    """Nothing records when a run died, so its cases may have gone on for longer than the journal tells."""
+    """Nothing records when a run died, so its cases may have run longer than the journal tells."""
 
 
 def age_of(start: Start, time: float) -> float:
@@ -30,21 +30,40 @@ def age_of(start: Start, time: float) -> float:
 
 
 def progress_lines(progress: Progress, time: float, folder: str | None = None) -> list[str]:
-    """A headline, and a line for each running case. With the ``folder`` of the results, also its logs."""
-    done, total, failed, seconds_left, running, is_dead = progress
-    parts = ["collecting" if total is None else f"{done} of {total} done"]
-    parts += [f"{failed} failed"] * bool(failed)
-    parts += [] if (seconds_left or 0.0) < 1 else [f"about {duration(seconds_left or 0.0)} left"]
-    several_hosts = len({start.ip for start in running}) > 1
-    lines = []
-    for start in running:
-        age, usual = age_of(start, time), start.usual
-        is_slow = usual is not None and age >= max(SLOW * usual, usual + LEAST_DELAY)
-        remark = f" (slow: usually {duration(usual or 0.0)})" if is_slow else ""
-        place = f"{start.ip} " * several_hosts + f"device {'+'.join(start.devices)}"
-        logs = [] if folder is None else [f"  log: {path}" for path in paths_of(start.logs, folder)]
-        lines.append(
-            [f"{place}: {'at least ' * is_dead}{duration(age)}{remark} {start.nodeid}", *logs]
-        )
-    in_order = sorted(lines, key=lambda own: natural_order(own[0]))
-    return [", ".join(parts), *(one_line(f"  {line}") for own in in_order for line in own)]
+    """A headline, and a line for each running case.
+
+    With the ``folder`` of the results, each case's logs follow its line.
+    """
+    several_hosts = len({start.ip for start in progress.running}) > 1
+    blocks = []
+    for start in progress.running:
+        place = f"device {'+'.join(start.devices)}"
+        if several_hosts:
+            place = f"{start.ip} {place}"
+        block = [f"{place}: {_age_in_words(start, time, progress.is_dead)} {start.nodeid}"]
+        if folder is not None:
+            block += [f"  log: {path}" for path in paths_of(start.logs, folder)]
+        blocks.append(block)
+    blocks.sort(key=lambda block: natural_order(block[0]))
+    return [_headline(progress), *(one_line(f"  {line}") for block in blocks for line in block)]
+
+
+def _headline(progress: Progress) -> str:
+    if progress.total is None:
+        parts = ["collecting"]
+    else:
+        parts = [f"{progress.done} of {progress.total} done"]
+    if progress.failed:
+        parts.append(f"{progress.failed} failed")
+    if progress.seconds_left is not None and progress.seconds_left >= 1:
+        parts.append(f"about {duration(progress.seconds_left)} left")
+    return ", ".join(parts)
+
+
+def _age_in_words(start: Start, time: float, is_dead: bool) -> str:
+    age = age_of(start, time)
+    text = f"at least {duration(age)}" if is_dead else duration(age)
+    usual = start.usual
+    if usual is not None and age >= max(SLOW * usual, usual + LEAST_DELAY):
+        text += f" (slow: usually {duration(usual)})"
+    return text

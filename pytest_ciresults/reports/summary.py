@@ -6,9 +6,11 @@ import hashlib
 import heapq
 import posixpath
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
 from operator import attrgetter
+from pathlib import Path
 from typing import Callable, Literal
 
 from ..results.load import Leg, Paths, Results, as_paths
@@ -21,8 +23,8 @@ from . import gate
 from .capacity import Load, loads_of, lower_bound
 from .rerun import logs_of, rerun_command
 
-SLOWEST = 10
-NOTABLE = 0.1  # seconds that a fixture must have wasted to be named
+TOP = 10  # entries in each ranking: the slowest cases, the highest peaks, the costliest fixtures
+LEAST_WASTE = 0.1  # seconds that a fixture must have wasted to be named
 
 Status = Literal["success", "failure"]
 _CasesByLeg = Mapping[str, Sequence[Case]]
@@ -158,16 +160,14 @@ def summarize(
 ) -> Summary:
     """Tell the run, and judge it.
 
-    ``expect`` names legs that must be there. ``max_skipped`` is a number of cases or a text such as ``"10%"``,
-    and holds for each leg.
+    ``expect`` names legs that must be there. ``max_skipped`` is a number of cases or a text such
+    as ``"10%"``, and holds for each leg.
     """
     passed = sum(case.result == "pass" for leg in results.legs for case in leg.cases)
-    problems = [
-        *gate.matrix_problems(
-            results, passed, min_passed, [expect] if isinstance(expect, str) else expect
-        )
-    ]
-    problems += () if max_skipped is None else gate.too_many_skips(results, max_skipped)
+    labels = [expect] if isinstance(expect, str) else expect
+    problems = list(gate.matrix_problems(results, passed, min_passed, labels))
+    if max_skipped is not None:
+        problems += gate.too_many_skips(results, max_skipped)
     return summarize_part(results, tuple(problems), tuple(_artifacts(artifacts)))
 
 
@@ -189,13 +189,17 @@ def summarize_part(
     )
     problems = (*gate.incompleteness(results), *problems)
     failures = _incidents(results, notable, lambda case: case.fails_gate)
-    repeated = (
-        each for own in fixtures.values() for each in own if each.repeated_seconds >= NOTABLE
-    )
+    wasteful = [
+        fixture
+        for fixture in chain.from_iterable(fixtures.values())
+        if fixture.repeated_seconds >= LEAST_WASTE
+    ]
+    places = {(use.host, use.device) for leg in legs for use in leg.devices}
+    notable_cases = chain.from_iterable(notable.values())
     slowest = (
         SlowCase(case.test, case.seconds, leg.name)
         for leg in results.legs
-        for case in heapq.nlargest(SLOWEST, leg.cases, key=attrgetter("seconds"))
+        for case in heapq.nlargest(TOP, leg.cases, key=attrgetter("seconds"))
     )
     warned = (str(finding) for finding in results.findings if finding.severity == "warning")
     return Summary(
@@ -203,15 +207,8 @@ def summarize_part(
         counts={result: sum(leg.counts[result] for leg in legs) for result in RESULTS},
         wall_seconds=max((leg.wall_seconds for leg in legs), default=0.0),
         lower_bound_seconds=max((leg.lower_bound_seconds for leg in legs), default=0.0),
-        duration_seconds=_duration([each for own in stretches.values() for each in own], runs),
-        device_count=len(
-            {
-                (use.host, use.device)
-                for leg in legs
-                for use in leg.devices
-                if use.device != NO_DEVICE
-            }
-        ),
+        duration_seconds=_duration(chain.from_iterable(stretches.values()), runs),
+        device_count=sum(device != NO_DEVICE for _, device in places),
         # A re-run keeps the files of the legs that had passed, so the latest run speaks for all.
         ci=next((run.ci for run in sorted(runs, key=lambda run: -run.start) if run.ci), {}),
         problems=tuple(map(storable, problems)),
@@ -219,14 +216,14 @@ def summarize_part(
         legs=legs,
         failures=failures,
         flaky=_incidents(results, notable, lambda case: case.flaky),
-        slowest=tuple(heapq.nlargest(SLOWEST, slowest, key=attrgetter("seconds"))),
+        slowest=tuple(heapq.nlargest(TOP, slowest, key=attrgetter("seconds"))),
         warnings=_warnings(results),
         artifacts=artifacts,
         skips=_skip_reasons(notable),
-        fixtures=tuple(heapq.nlargest(SLOWEST, repeated, key=lambda each: each.repeated_seconds)),
+        fixtures=tuple(heapq.nlargest(TOP, wasteful, key=attrgetter("repeated_seconds"))),
         quarantined=_incidents(results, notable, lambda case: case.quarantined),
-        excused=sum(case.quarantined and case.failed for own in notable.values() for case in own),
-        hungriest=_memory_uses(notable, lambda case: True)[:SLOWEST],
+        excused=sum(case.quarantined and case.failed for case in notable_cases),
+        hungriest=_memory_uses(notable, lambda case: True)[:TOP],
         over_declared=_memory_uses(notable, lambda case: case.is_over_declared),
     )
 
@@ -243,11 +240,11 @@ def _notable_cases(leg: Leg) -> list[Case]:
     ]
 
 
-def _duration(stretches: Sequence[Stretch], runs: Sequence[Run]) -> float:
+def _duration(stretches: Iterable[Stretch], runs: Sequence[Run]) -> float:
     spans = [*stretches, *((run.start, run.end or run.start) for run in runs)]
-    return (
-        round(max(end for _, end in spans) - min(start for start, _ in spans), 3) if spans else 0.0
-    )
+    if not spans:
+        return 0.0
+    return round(max(end for _, end in spans) - min(start for start, _ in spans), 3)
 
 
 def _leg_summary(
@@ -268,15 +265,20 @@ def _leg_summary(
         DeviceUse(*place, len(loads[place].seconds), round(loads[place].busy_seconds(wall), 3))
         for place in sorted(loads, key=lambda place: natural_order(" ".join(place)))
     )
-    bound = lower_bound(leg, loads, sum(each.repeated_seconds for each in fixtures))
+    bound = lower_bound(leg, loads, sum(fixture.repeated_seconds for fixture in fixtures))
     counts = Counter(map(attrgetter("result"), leg.cases))
     failed = (
         leg.is_damaged or any(case.fails_gate for case in notable) or any(gate.leg_problems(leg))
     )
     return LegSummary(
-        leg.name, "failure" if failed else "success", {result: counts[result] for result in RESULTS}, wall,
-        round(bound, 3), _duration(stretches, leg.runs), devices,
-    )  # fmt: skip
+        name=leg.name,
+        status="failure" if failed else "success",
+        counts={result: counts[result] for result in RESULTS},
+        wall_seconds=wall,
+        lower_bound_seconds=round(bound, 3),
+        duration_seconds=_duration(stretches, leg.runs),
+        devices=devices,
+    )
 
 
 def _repeated_fixtures(leg: str, cases: Sequence[Case]) -> Iterator[RepeatedFixture]:
@@ -285,9 +287,17 @@ def _repeated_fixtures(leg: str, cases: Sequence[Case]) -> Iterator[RepeatedFixt
         for key, phase, seconds in case.fixtures:
             uses[key][phase].append(seconds)
     for key, phases in uses.items():
-        if (setups := len(phases.get("setup", ()))) > 1:
-            total, once = sum(map(sum, phases.values())), sum(map(min, phases.values()))
-            yield RepeatedFixture(key, leg, setups, round(total, 3), round(total - once, 3))
+        setups = len(phases.get("setup", ()))
+        if setups > 1:
+            total = sum(map(sum, phases.values()))
+            once = sum(map(min, phases.values()))
+            yield RepeatedFixture(
+                fixture=key,
+                leg=leg,
+                setups=setups,
+                seconds=round(total, 3),
+                repeated_seconds=round(total - once, 3),
+            )
 
 
 def _skip_reasons(notable: _CasesByLeg) -> tuple[SkipReason, ...]:
@@ -301,7 +311,7 @@ def _skip_reasons(notable: _CasesByLeg) -> tuple[SkipReason, ...]:
         SkipReason(reason, sum(legs.values()), tuple(legs))
         for reason, legs in legs_by_reason.items()
     )
-    return tuple(sorted(reasons, key=lambda each: -each.cases))
+    return tuple(sorted(reasons, key=lambda reason: -reason.cases))
 
 
 def _memory_uses(
@@ -321,26 +331,26 @@ def _incidents(
     results: Results, notable: _CasesByLeg, is_chosen: Callable[[Case], bool]
 ) -> tuple[Incident, ...]:
     """One for each test, by its first case that fails, or else by its first."""
-    found: dict[str, tuple[Case, Run | None, dict[str, None]]] = {}
+    examples: dict[str, tuple[Case, Run | None]] = {}
+    legs: defaultdict[str, list[str]] = defaultdict(list)
     for leg in results.legs:
         chosen = list(filter(is_chosen, notable[leg.name]))
-        runs = (
-            {id(case): run for run in leg.runs for case in filter(is_chosen, run.cases)}
-            if chosen
-            else {}
-        )
+        if not chosen:
+            continue
+        run_of = {id(case): run for run in leg.runs for case in filter(is_chosen, run.cases)}
         for case in chosen:
-            first, _, legs = found.setdefault(case.test, (case, runs.get(id(case)), {}))
-            legs[leg.name] = None
-            if case.failed and not first.failed:
-                found[case.test] = case, runs.get(id(case)), legs
-    ran_in = (
-        Counter(test for leg in results.legs for test in found.keys() & {c.test for c in leg.cases})
-        if found
-        else {}
-    )
+            legs[case.test].append(leg.name)
+            example = examples.get(case.test)
+            if example is None or (case.failed and not example[0].failed):
+                examples[case.test] = (case, run_of.get(id(case)))
+    if not examples:
+        return ()
+    ran_in_legs: Counter[str] = Counter()
+    for leg in results.legs:
+        ran_in_legs.update(examples.keys() & {case.test for case in leg.cases})
     return tuple(
-        _incident(case, run, tuple(legs), ran_in[test]) for test, (case, run, legs) in found.items()
+        _incident(case, run, tuple(dict.fromkeys(legs[test])), ran_in_legs[test])
+        for test, (case, run) in examples.items()
     )
 
 
@@ -360,36 +370,49 @@ def _incident(case: Case, run: Run | None, legs: tuple[str, ...], ran_in_legs: i
 
 
 def _in_repository(rootdir: str, file: str | None) -> str | None:
-    path = posixpath.normpath(posixpath.join(rootdir, file)) if file else ".."
+    if not file:
+        return None
+    path = posixpath.normpath(posixpath.join(rootdir, file))
     return None if path.startswith(("..", "/")) else path
 
 
 def _warnings(results: Results) -> tuple[FoldedWarning, ...]:
-    found: dict[tuple[str, str], tuple[dict[str, None], str | None, int | None]] = {}
+    """One for each category and message, at the place where it first came up."""
+    folded: dict[tuple[str, str], FoldedWarning] = {}
     for leg in results.legs:
         for run in leg.runs:
-            for each in run.warnings:
-                file = _in_repository(run.rootdir, each.file)
-                found.setdefault((each.category, each.message), ({}, file, each.line))[0][
-                    leg.name
-                ] = None
-    return tuple(
-        FoldedWarning(*key, tuple(legs), file, line) for key, (legs, file, line) in found.items()
-    )
+            for warning in run.warnings:
+                key = (warning.category, warning.message)
+                known = folded.get(key)
+                if known is None:
+                    file = _in_repository(run.rootdir, warning.file)
+                    folded[key] = FoldedWarning(*key, (leg.name,), file, warning.line)
+                elif leg.name not in known.legs:
+                    folded[key] = replace(known, legs=(*known.legs, leg.name))
+    return tuple(folded.values())
 
 
 def _artifacts(paths: Paths) -> Iterator[Artifact]:
+    """Named from the last part of the given path, or by all of it where two paths end alike."""
     given = dict.fromkeys(as_paths(paths))
-    times = Counter(path.name for path in given)
+    times_named = Counter(path.name for path in given)
     for path in given:
-        if not (path.is_file() or path.is_dir()):
-            raise CiResultsError(f"the artifact {path} is no file or folder; check the path")
-        for file in (
-            sorted(each for each in path.rglob("*") if each.is_file()) if path.is_dir() else [path]
-        ):
-            digest = hashlib.sha256()
-            with file.open("rb") as content:
-                while chunk := content.read(2**20):
-                    digest.update(chunk)
-            name = (file if times[path.name] > 1 else file.relative_to(path.parent)).as_posix()
-            yield Artifact(storable(name), file.stat().st_size, f"sha256:{digest.hexdigest()}")
+        for file in _files_at(path):
+            name = file if times_named[path.name] > 1 else file.relative_to(path.parent)
+            yield Artifact(storable(name.as_posix()), file.stat().st_size, _digest(file))
+
+
+def _files_at(path: Path) -> list[Path]:
+    if path.is_dir():
+        return sorted(entry for entry in path.rglob("*") if entry.is_file())
+    if path.is_file():
+        return [path]
+    raise CiResultsError(f"the artifact {path} is no file or folder; check the path")
+
+
+def _digest(file: Path) -> str:
+    digest = hashlib.sha256()
+    with file.open("rb") as content:
+        while chunk := content.read(2**20):
+            digest.update(chunk)
+    return f"sha256:{digest.hexdigest()}"

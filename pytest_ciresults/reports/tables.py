@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from ..results.records import NO_DEVICE
@@ -15,32 +15,26 @@ MOST_ROWS = 200
 
 
 def headline(summary: Summary) -> str:
-    excused = summary.excused
-    return tally(summary.counts) + (
-        f" ({counted(excused, 'failure')} in quarantine)" if excused else ""
-    )
+    text = tally(summary.counts)
+    if summary.excused:
+        text += f" ({counted(summary.excused, 'failure')} in quarantine)"
+    return text
 
 
-def against_bound(of: Summary) -> str:
-    ratio = (
-        f" ({of.wall_seconds / of.lower_bound_seconds:.2f}x)"
-        if of.lower_bound_seconds >= 0.1
-        else ""
-    )
-    which = " of the longest leg" * (len(of.legs) > 1)
-    return f"wall time{which} {of.wall_seconds:.3f} s, lower bound {of.lower_bound_seconds:.3f} s{ratio}"
+def against_bound(summary: Summary) -> str:
+    wall = summary.wall_seconds
+    bound = summary.lower_bound_seconds
+    which = " of the longest leg" if len(summary.legs) > 1 else ""
+    ratio = f" ({wall / bound:.2f}x)" if bound >= 0.1 else ""
+    return f"wall time{which} {wall:.3f} s, lower bound {bound:.3f} s{ratio}"
 
 
 def run_title(ci: Mapping[str, str]) -> str:
     """Such as ``Tests #176, attempt 2, on push, branch main``. Empty outside CI."""
-    name = " ".join(
-        filter(None, [ci.get("workflow"), ci.get("run_number") and f"#{ci['run_number']}"])
-    )
-    details = (
-        f"{word} {ci[key]}"
-        for word, key in [("attempt", "attempt"), ("on", "trigger"), ("branch", "branch")]
-        if key in ci
-    )
+    number = f"#{ci['run_number']}" if ci.get("run_number") else ""
+    name = " ".join(filter(None, [ci.get("workflow"), number]))
+    words = {"attempt": "attempt", "trigger": "on", "branch": "branch"}
+    details = [f"{word} {ci[key]}" for key, word in words.items() if key in ci]
     return ", ".join(filter(None, [name, *details]))
 
 
@@ -63,104 +57,136 @@ class Table(NamedTuple):
     numeric: frozenset[int]
 
 
-def table(title: str, header: str, rows: Sequence[Sequence[str]], *numeric: int) -> Table:
+def table(
+    title: str, header: str, rows: Sequence[Sequence[str]], *, numeric: Sequence[int] = ()
+) -> Table:
+    """``header`` has a ``|`` between its titles. The ``numeric`` columns are aligned right."""
     return Table(
-        title,
-        header.split("|"),
-        rows[:MOST_ROWS],
-        max(len(rows) - MOST_ROWS, 0),
-        frozenset(numeric),
+        title=title,
+        header=header.split("|"),
+        rows=rows[:MOST_ROWS],
+        left_out=max(len(rows) - MOST_ROWS, 0),
+        numeric=frozenset(numeric),
     )
 
 
 def legs_table(summary: Summary) -> Table:
     rows = [
-        (UsersText(leg.name), leg.status, tally(leg.counts), str(_devices(leg)), duration(leg.duration_seconds),
-         f"{leg.wall_seconds:.1f} s", f"{leg.lower_bound_seconds:.1f} s")
-        for leg in summary.legs
-    ]  # fmt: skip
-    return table(
-        "Legs", "Leg|Status|Cases|Devices|Duration|Wall time|Lower bound", rows, 3, 4, 5, 6
-    )
-
-
-def detail_tables(summary: Summary) -> Iterator[Table]:
-    """Those that have rows. The Leg column is left out where there is only one."""
-    flaky = [
-        (UsersText("; ".join(each.legs)), UsersText(each.test), first_line(each.message))
-        for each in summary.flaky
-    ]
-    quarantined = [
         (
-            UsersText("; ".join(each.legs)),
-            UsersText(each.test),
-            each.result,
-            first_line(each.message),
+            UsersText(leg.name),
+            leg.status,
+            tally(leg.counts),
+            str(_device_count(leg)),
+            duration(leg.duration_seconds),
+            f"{leg.wall_seconds:.1f} s",
+            f"{leg.lower_bound_seconds:.1f} s",
         )
-        for each in summary.quarantined
+        for leg in summary.legs
     ]
-    slowest = [
-        (UsersText(each.leg), UsersText(each.test), f"{each.seconds:.3f} s")
-        for each in summary.slowest
+    header = "Leg|Status|Cases|Devices|Duration|Wall time|Lower bound"
+    return table("Legs", header, rows, numeric=(3, 4, 5, 6))
+
+
+def detail_tables(summary: Summary) -> list[Table]:
+    """Those that have rows. The Leg column is left out where there is only one leg."""
+    by_leg = [
+        _flaky_table(summary),
+        _quarantined_table(summary),
+        _skipped_table(summary),
+        _slowest_table(summary),
+        _memory_table("Most memory", summary.hungriest),
+        _memory_table("More memory than declared", summary.over_declared),
+        _fixtures_table(summary),
+        _devices_table(summary),
     ]
-    devices = [
-        (UsersText(leg.name), UsersText(use.host), UsersText(use.device), str(use.cases), f"{use.busy_seconds:.3f} s",
-         f"{min(use.busy_seconds / leg.wall_seconds, 1):.0%}" if leg.wall_seconds else "")
+    if len(summary.legs) < 2:
+        by_leg = list(map(_without_first_column, by_leg))
+    tables = [*by_leg, _warnings_table(summary), _artifacts_table(summary)]
+    return [table for table in tables if table.rows]
+
+
+def _flaky_table(summary: Summary) -> Table:
+    rows = [
+        (_legs_cell(case.legs), UsersText(case.test), first_line(case.message))
+        for case in summary.flaky
+    ]
+    return table("Flaky", "Leg|Test|First attempt", rows)
+
+
+def _quarantined_table(summary: Summary) -> Table:
+    rows = [
+        (_legs_cell(case.legs), UsersText(case.test), case.result, first_line(case.message))
+        for case in summary.quarantined
+    ]
+    return table("Quarantined", "Leg|Test|Result|Message", rows)
+
+
+def _skipped_table(summary: Summary) -> Table:
+    rows = [
+        (_legs_cell(skip.legs), str(skip.cases), first_line(skip.reason or "(no reason given)"))
+        for skip in summary.skips
+    ]
+    return table("Skipped", "Leg|Cases|Reason", rows, numeric=(1,))
+
+
+def _slowest_table(summary: Summary) -> Table:
+    rows = [
+        (UsersText(case.leg), UsersText(case.test), f"{case.seconds:.3f} s")
+        for case in summary.slowest
+    ]
+    return table("Slowest", "Leg|Test|Time", rows, numeric=(2,))
+
+
+def _memory_table(title: str, uses: Sequence[MemoryUse]) -> Table:
+    rows = []
+    for use in uses:
+        declared = "" if use.declared is None else in_binary_units(use.declared)
+        rows.append((UsersText(use.leg), UsersText(use.test), in_binary_units(use.peak), declared))
+    return table(title, "Leg|Test|Peak|Declared", rows, numeric=(2, 3))
+
+
+def _fixtures_table(summary: Summary) -> Table:
+    rows = [
+        (UsersText(use.leg), UsersText(use.fixture), str(use.setups), f"{use.seconds:.1f} s")
+        for use in summary.fixtures
+    ]
+    return table("Fixtures set up more than once", "Leg|Fixture|Set-ups|Time", rows, numeric=(2, 3))
+
+
+def _devices_table(summary: Summary) -> Table:
+    rows = [
+        (
+            UsersText(leg.name),
+            UsersText(use.host),
+            UsersText(use.device),
+            str(use.cases),
+            f"{use.busy_seconds:.3f} s",
+            f"{min(use.busy_seconds / leg.wall_seconds, 1):.0%}" if leg.wall_seconds else "",
+        )
         for leg in summary.legs
         for use in leg.devices
-    ]  # fmt: skip
-    skips = [
-        (
-            UsersText("; ".join(each.legs)),
-            str(each.cases),
-            first_line(each.reason or "(no reason given)"),
-        )
-        for each in summary.skips
     ]
-    fixtures = [
-        (UsersText(each.leg), UsersText(each.fixture), str(each.setups), f"{each.seconds:.1f} s")
-        for each in summary.fixtures
-    ]
-    for each_table in (
-        table("Flaky", "Leg|Test|First attempt", flaky),
-        table("Quarantined", "Leg|Test|Result|Message", quarantined),
-        table("Skipped", "Leg|Cases|Reason", skips, 1),
-        table("Slowest", "Leg|Test|Time", slowest, 2),
-        table("Most memory", "Leg|Test|Peak|Declared", _memory_rows(summary.hungriest), 2, 3),
-        table(
-            "More memory than declared",
-            "Leg|Test|Peak|Declared",
-            _memory_rows(summary.over_declared),
-            2,
-            3,
-        ),
-        table("Fixtures set up more than once", "Leg|Fixture|Set-ups|Time", fixtures, 2, 3),
-        table("Devices", "Leg|Host|Device|Cases|Busy|Of wall time", devices, 3, 4, 5),
-    ):
-        if each_table.rows:
-            yield each_table if len(summary.legs) > 1 else _without_first_column(each_table)
-    if warnings := [
-        (first_line(f"{w.category}: {w.message}"), UsersText("; ".join(w.legs)))
-        for w in summary.warnings
-    ]:
-        yield table("Warnings", "Warning|Legs", warnings)
-    if artifacts := [
-        (UsersText(each.name), size(each.size), UsersText(each.digest))
-        for each in summary.artifacts
-    ]:
-        yield table("Artifacts", "Name|Size|Digest", artifacts, 1)
+    return table("Devices", "Leg|Host|Device|Cases|Busy|Of wall time", rows, numeric=(3, 4, 5))
 
 
-def _memory_rows(uses: Sequence[MemoryUse]) -> list[Sequence[str]]:
-    return [
-        (
-            UsersText(use.leg),
-            UsersText(use.test),
-            in_binary_units(use.peak),
-            "" if use.declared is None else in_binary_units(use.declared),
-        )
-        for use in uses
+def _warnings_table(summary: Summary) -> Table:
+    rows = [
+        (first_line(f"{warning.category}: {warning.message}"), _legs_cell(warning.legs))
+        for warning in summary.warnings
     ]
+    return table("Warnings", "Warning|Legs", rows)
+
+
+def _artifacts_table(summary: Summary) -> Table:
+    rows = [
+        (UsersText(artifact.name), size(artifact.size), UsersText(artifact.digest))
+        for artifact in summary.artifacts
+    ]
+    return table("Artifacts", "Name|Size|Digest", rows, numeric=(1,))
+
+
+def _legs_cell(legs: Sequence[str]) -> UsersText:
+    return UsersText("; ".join(legs))
 
 
 def _without_first_column(table: Table) -> Table:
@@ -170,7 +196,7 @@ def _without_first_column(table: Table) -> Table:
     )
 
 
-def _devices(leg: LegSummary) -> int:
+def _device_count(leg: LegSummary) -> int:
     return sum(use.device != NO_DEVICE for use in leg.devices)
 
 

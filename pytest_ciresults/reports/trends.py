@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict
 
 from ..results.trends.records import History, Moment, SickDevice, Trends, Usage
@@ -18,71 +18,109 @@ MOST_USAGE_ROWS = 15
 
 def _headline(trends: Trends) -> str:
     dates = sorted(run.date[:10] for leg in trends.legs for run in leg.runs)
-    return f"{counted(len(dates), 'run')} of {counted(len(trends.legs), 'leg')}, from {dates[0]} to {dates[-1]}"
+    runs = counted(len(dates), "run")
+    legs = counted(len(trends.legs), "leg")
+    return f"{runs} of {legs}, from {dates[0]} to {dates[-1]}"
 
 
 def _when(moment: Moment | None) -> UsersText:
-    return UsersText(
-        f"{moment.date[:10]} {(moment.commit or '')[:10]}".strip() if moment else "never"
-    )
+    if moment is None:
+        return UsersText("never")
+    commit = moment.commit or ""
+    return UsersText(f"{moment.date[:10]} {commit[:10]}".strip())
 
 
 def _symptom(device: SickDevice) -> str:
-    return (
-        f"{device.factor:.1f} times {'the failures' if device.symptom == 'fails' else 'the time'}"
-    )
+    what = "the failures" if device.symptom == "fails" else "the time"
+    return f"{device.factor:.1f} times {what}"
 
 
-def _tables(trends: Trends) -> Iterator[Table]:
-    text = UsersText
-    devices = [
-        (text(x.host), text(x.device), _symptom(x), str(x.cases), text(x.examples[0]))
-        for x in trends.devices
-    ]
-    broken = [
-        (
-            text(x.leg),
-            text(x.test),
-            str(x.runs),
-            _when(x.last_good),
-            _when(x.first_bad),
-            text(x.first_bad.source),
-        )
-        for x in trends.broken
-    ]
-    flaky = [
-        (text(x.leg), text(x.test), str(x.runs), str(x.failures), str(x.passed_on_retry))
-        for x in trends.flaky
-    ]
-    slower = [
-        (
-            text(x.leg),
-            text(x.test),
-            _when(x.since),
-            f"{x.seconds_before:.2f} s",
-            f"{x.seconds_after:.2f} s",
-        )
-        for x in trends.slower
-    ]
-    lapsed = [(text(x.leg), text(x.test), x.how, _when(x.last_ran)) for x in trends.lapsed]
+def _tables(trends: Trends) -> list[Table]:
+    """Those that have rows."""
     tables = (
-        table("Sick devices", "Host|Device|Has|Cases|Such as", devices, 3),
-        table("Broken", "Leg|Test|Failed runs|Last good|First bad|In", broken, 2),
-        table("Flaky", "Leg|Test|Runs|Failed|Passed on a retry", flaky, 2, 3, 4),
-        table("Slower", "Leg|Test|Since|Before|After", slower, 3, 4),
-        table("No longer run", "Leg|Test|What|Last ran", lapsed),
-        _usage("Device-hours by file", "File", trends.by_file),
-        _usage("Device-hours by level", "Level", trends.by_level),
+        _devices_table(trends),
+        _broken_table(trends),
+        _flaky_table(trends),
+        _slower_table(trends),
+        _lapsed_table(trends),
+        _usage_table("Device-hours by file", "File", trends.by_file),
+        _usage_table("Device-hours by level", "Level", trends.by_level),
     )
-    return (each for each in tables if each.rows)
+    return [table for table in tables if table.rows]
 
 
-def _usage(title: str, name: str, usage: Sequence[Usage]) -> Table:
+def _devices_table(trends: Trends) -> Table:
     rows = [
-        (UsersText(each.name or "(none)"), f"{each.device_hours:.2f}")
-        for each in usage[:MOST_USAGE_ROWS]
+        (
+            UsersText(sick.host),
+            UsersText(sick.device),
+            _symptom(sick),
+            str(sick.cases),
+            UsersText(sick.examples[0]),
+        )
+        for sick in trends.devices
     ]
-    return table(title, f"{name}|Hours", rows, 1)._replace(left_out=len(usage) - len(rows))
+    return table("Sick devices", "Host|Device|Has|Cases|Such as", rows, numeric=(3,))
+
+
+def _broken_table(trends: Trends) -> Table:
+    rows = [
+        (
+            UsersText(case.leg),
+            UsersText(case.test),
+            str(case.runs),
+            _when(case.last_good),
+            _when(case.first_bad),
+            UsersText(case.first_bad.source),
+        )
+        for case in trends.broken
+    ]
+    return table("Broken", "Leg|Test|Failed runs|Last good|First bad|In", rows, numeric=(2,))
+
+
+def _flaky_table(trends: Trends) -> Table:
+    rows = [
+        (
+            UsersText(case.leg),
+            UsersText(case.test),
+            str(case.runs),
+            str(case.failures),
+            str(case.passed_on_retry),
+        )
+        for case in trends.flaky
+    ]
+    return table("Flaky", "Leg|Test|Runs|Failed|Passed on a retry", rows, numeric=(2, 3, 4))
+
+
+def _slower_table(trends: Trends) -> Table:
+    rows = [
+        (
+            UsersText(case.leg),
+            UsersText(case.test),
+            _when(case.since),
+            f"{case.seconds_before:.2f} s",
+            f"{case.seconds_after:.2f} s",
+        )
+        for case in trends.slower
+    ]
+    return table("Slower", "Leg|Test|Since|Before|After", rows, numeric=(3, 4))
+
+
+def _lapsed_table(trends: Trends) -> Table:
+    rows = [
+        (UsersText(case.leg), UsersText(case.test), case.how, _when(case.last_ran))
+        for case in trends.lapsed
+    ]
+    return table("No longer run", "Leg|Test|What|Last ran", rows)
+
+
+def _usage_table(title: str, name: str, usages: Sequence[Usage]) -> Table:
+    rows = [
+        (UsersText(usage.name or "(none)"), f"{usage.device_hours:.2f}")
+        for usage in usages[:MOST_USAGE_ROWS]
+    ]
+    shown = table(title, f"{name}|Hours", rows, numeric=(1,))
+    return shown._replace(left_out=len(usages) - len(rows))
 
 
 def _verdict(trends: Trends) -> list[str]:
@@ -91,27 +129,25 @@ def _verdict(trends: Trends) -> list[str]:
 
 
 def trends_as_text(trends: Trends) -> str:
-    lines = [
-        _headline(trends),
-        *_verdict(trends),
-        *(line for each in _tables(trends) for line in plain.table_lines(each)),
-    ]
-    return inert("\n".join([*lines, *(f"\n{one_line(note)}" for note in trends.notes)]))
+    lines = [_headline(trends), *_verdict(trends)]
+    for shown in _tables(trends):
+        lines += plain.table_lines(shown)
+    lines += [f"\n{one_line(note)}" for note in trends.notes]
+    return inert("\n".join(lines))
 
 
 def trends_as_markdown(trends: Trends) -> str:
-    parts = [f"## Trends: {_headline(trends)}\n", *(f"\n{each}\n" for each in _verdict(trends))]
+    parts = [f"## Trends: {_headline(trends)}\n"]
+    parts += [f"\n{sentence}\n" for sentence in _verdict(trends)]
     parts += map(markdown.as_table, _tables(trends))
-    return "".join([*parts, *(f"\nNote: {markdown.literally(note)}\n" for note in trends.notes)])
+    parts += [f"\nNote: {markdown.literally(note)}\n" for note in trends.notes]
+    return "".join(parts)
 
 
 def trends_as_json(trends: Trends) -> str:
-    return inert_json(
-        {
-            "version": JSON_VERSION,
-            **{key: value for key, value in asdict(trends).items() if key != "histories"},
-        }
-    )
+    fields = asdict(trends)
+    del fields["histories"]
+    return inert_json({"version": JSON_VERSION, **fields})
 
 
 def trends_as_html(trends: Trends) -> str:
@@ -120,7 +156,7 @@ def trends_as_html(trends: Trends) -> str:
     facts = {
         "headline": _headline(trends),
         "notes": [*_verdict(trends), *trends.notes],
-        "tables": list(_tables(trends)),
+        "tables": _tables(trends),
     }
     return render_page("trends", ("trends",), data=data, **facts)
 
@@ -130,18 +166,20 @@ def _compact(history: History) -> list[object]:
 
 
 def as_quarantine(trends: Trends) -> str:
-    lines = {
-        entry: f"failed first in {each.failures + each.passed_on_retry} of {each.runs} runs"
-        for each in reversed(trends.flaky)
-        for entry in _quarantine_entries(one_line(each.test))
-    }
-    return f"# Flaky in {_headline(trends)}\n" + "".join(
-        f"{entry}  # {why}\n" for entry, why in sorted(lines.items())
-    )
+    reasons: dict[str, str] = {}
+    for case in trends.flaky:
+        reason = f"failed first in {case.failures + case.passed_on_retry} of {case.runs} runs"
+        for entry in _quarantine_entries(one_line(case.test)):
+            reasons.setdefault(entry, reason)
+    lines = [f"{entry}  # {reason}\n" for entry, reason in sorted(reasons.items())]
+    return "".join([f"# Flaky in {_headline(trends)}\n", *lines])
 
 
 def _quarantine_entries(test: str) -> list[str]:
-    """No entry may excuse another case. A bare CSV has only the stem of a case's file, which may lie in any folder."""
+    """No entry may excuse another case.
+
+    A bare CSV has only the stem of a case's file, which may lie in any folder.
+    """
     file, separator, name = test.partition("::")
     if not separator:
         return []  # a file that could not be collected; its name would excuse all its cases

@@ -100,7 +100,8 @@ def test_with_the_gates_options_a_missing_shard_is_a_failing_entry(ciresults, op
 def test_recorded_properties_reach_both_exports_without_secrets(project, ciresults):
     project.env = {"HUB_TOKEN": "hf_verysecret"}
     project.write(
-        test_a="def test_it(record_property): record_property('url', 'x?' + os.environ['HUB_TOKEN'])"
+        test_a="def test_it(record_property): "
+        "record_property('url', 'x?' + os.environ['HUB_TOKEN'])"
     )
     project.record("-n1")
     for kind in ("junit", "ctrf"):

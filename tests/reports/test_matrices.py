@@ -26,10 +26,14 @@ def test_five_legs_with_a_gate_and_five_artifacts(project, ciresults, monkeypatc
     labels.append("integration")
     project.write(test_one="def test_one(): pass")
     project.env = {
-        "GITHUB_WORKFLOW": "all_tests_cuda.yml", "GITHUB_RUN_NUMBER": "176", "GITHUB_EVENT_NAME": "push",
-        "GITHUB_REF": "refs/heads/main", "PYTEST_ADDOPTS": "--ci-csv-append",
-    }  # fmt: skip
-    run_legs(project, labels), run_legs(project, labels[:1])
+        "GITHUB_WORKFLOW": "all_tests_cuda.yml",
+        "GITHUB_RUN_NUMBER": "176",
+        "GITHUB_EVENT_NAME": "push",
+        "GITHUB_REF": "refs/heads/main",
+        "PYTEST_ADDOPTS": "--ci-csv-append",
+    }
+    run_legs(project, labels)
+    run_legs(project, labels[:1])
     for number in range(5):
         project.write_file(f"coverage/{number}.json", str(number) * 175_000)
     monkeypatch.setenv("GITHUB_STEP_SUMMARY", "step.md")
@@ -57,12 +61,14 @@ def test_five_legs_with_a_gate_and_five_artifacts(project, ciresults, monkeypatc
 
 def test_eight_legs_whose_eight_warnings_fold_into_two(project, ciresults):
     labels = [
-        f'test ({kind} {version}, linux.g5.12xlarge.nvidia.gpu, torch=={version} "numpy<2" , cuda, 12.1)'
+        f"test ({kind} {version}, linux.g5.12xlarge.nvidia.gpu, "
+        f'torch=={version} "numpy<2" , cuda, 12.1)'
         for kind in ("CUDA", "CPU")
         for version in ("2.2.2", "2.3", "2.4", "nightly")
     ]
     project.write(
-        test_one="import warnings\ndef test_one(): warnings.warn(f'kind {int(os.environ[\"LEG\"]) // 4}')"
+        test_one="import warnings\n"
+        "def test_one(): warnings.warn(f'kind {int(os.environ[\"LEG\"]) // 4}')"
     )
     project.env = {
         "GITHUB_RUN_NUMBER": "3740",
@@ -83,7 +89,8 @@ def test_eight_legs_whose_eight_warnings_fold_into_two(project, ciresults):
 
 def test_a_killed_leg_fails_the_gate(project, ciresults):
     project.write(
-        test_two="def test_a(): pass\ndef test_b():\n if os.environ['LEG'] == 'x': note('here'); time.sleep(600)"
+        test_two="def test_a(): pass\ndef test_b():\n"
+        " if os.environ['LEG'] == 'x': note('here'); time.sleep(600)"
     )
     run_legs(project, ["good"])
     project.env["LEG"] = "x"
@@ -100,8 +107,8 @@ def test_a_single_job_annotates_the_failing_line_without_a_csv(project):
     outcome = project.run("--ci-github")
     assert outcome.status == 1
     assert (
-        f"\n::error file={project.path.name}/deep/test_bad.py,line=4,title=deep/test_bad.py%3A%3Atest_bad::"
-        in outcome.output
+        f"\n::error file={project.path.name}/deep/test_bad.py,line=4,"
+        "title=deep/test_bad.py%3A%3Atest_bad::" in outcome.output
     )
     assert (project.path / "outputs").read_text().startswith("status=failure\npassed=0\nfailed=1\n")
     assert not list(project.path.glob("tmp/ciresults-*"))

@@ -42,7 +42,8 @@ def browser(request):
 
 @pytest.fixture
 def open_report(browser, tmp_path):
-    page, surprises = browser.new_context().new_page(), []
+    page = browser.new_context().new_page()
+    surprises = []
     page.on("pageerror", lambda error: surprises.append(error))
     page.on("dialog", lambda dialog: surprises.append(dialog))
     page.on(
@@ -64,7 +65,8 @@ def shown(page):
 
 
 def is_on_screen(locator):
-    box, screen = locator.bounding_box(), locator.page.viewport_size
+    box = locator.bounding_box()
+    screen = locator.page.viewport_size
     return (
         0 <= box["x"] <= screen["width"] - box["width"]
         and 0 <= box["y"] <= screen["height"] - box["height"]
@@ -175,8 +177,11 @@ def test_bad_legs_come_first_and_one_filter_finds_all_that_fails(open_report, tm
     page = open_report()
     legs = page.locator("#legs tbody tr").all()
     assert [leg.inner_text().split()[:3] for leg in legs[:4]] == [
-        ["✕", "failure", "leg5"], ["✕", "failure", "leg6"], ["✕", "unfinished", "leg7"], ["✓", "success", "leg0"],
-    ]  # fmt: skip
+        ["✕", "failure", "leg5"],
+        ["✕", "failure", "leg6"],
+        ["✕", "unfinished", "leg7"],
+        ["✓", "success", "leg0"],
+    ]
     assert is_on_screen(legs[2])
     assert page.inner_text("#origin").startswith(
         "2025-01-07 12:00 UTC, on 10_0_0_1 (CPU_X86), commit c0ffee"
@@ -219,7 +224,9 @@ def test_the_timeline_zooms_at_the_pointer_and_pans_by_drag(open_report, tmp_pat
     write_run(tmp_path / "out.csv", *(case(f"t{n}", seconds=12) for n in range(10)))
     page = open_report()
     before = bar_of(page, "t7").bounding_box()
-    page.mouse.move(x := before["x"] + 1, y := before["y"] + 5)
+    x = before["x"] + 1
+    y = before["y"] + 5
+    page.mouse.move(x, y)
     page.keyboard.down("Control")
     page.mouse.wheel(0, -100)
     page.wait_for_selector("#zoom-reset:enabled")
@@ -257,7 +264,8 @@ def test_the_device_is_always_readable(open_report, tmp_path, width):
 def test_a_page_of_50000_cases_stays_small_and_its_blocks_show_what_they_hold(
     open_report, tmp_path
 ):
-    results = ["fail" if n == 31337 else "skip" if n < 3999 else "pass" for n in range(50_000)]
+    results = ["skip" if n < 3999 else "pass" for n in range(50_000)]
+    results[31337] = "fail"
     write_run(
         tmp_path / "out.csv",
         *(case(f"t{n}", each, 0.01, str(n % 8)) for n, each in enumerate(results)),

@@ -239,7 +239,8 @@ def test_wall_time_leaves_out_the_pauses_between_legs_and_calls(ciresults):
 def test_a_job_that_was_run_again_can_count_once(ciresults, how, again):
     write_run(Path("1/out.csv"), case("good"), case("bad", "fail"), **how)
     write_run(Path("2/out.csv"), *map(case, again), at=100, **how)
-    both, last = ciresults("summary", "."), ciresults("summary", ".", "--only-last")
+    both = ciresults("summary", ".")
+    last = ciresults("summary", ".", "--only-last")
     assert (both.status, last.status) == (1, 0)
     assert re.search(f"{len(again)} cases? ran more than once .* pass --only-last", both.output)
     assert last.output.startswith("Success: 2 passed;")
