@@ -1,4 +1,4 @@
-"""`validate` beside a plain jsonschema loop, and how every command grows from 100,000 to 1,000,000 rows."""
+"""`validate` beside a plain jsonschema loop, and each command from 100,000 to 1,000,000 rows."""
 
 import argparse
 import csv
@@ -33,10 +33,12 @@ DAMAGE = {
 
 
 def write_run(path, rows):
-    chance, free = random.Random(0), [1736251200.0] * 8
+    chance = random.Random(0)
+    free = [1736251200.0] * 8
     files = ResultWriter(path, Run("bench", free[0], 0))
     for number in range(rows):
-        device, seconds = free.index(min(free)), round(chance.lognormvariate(0, 1), 3)
+        device = free.index(min(free))
+        seconds = round(chance.lognormvariate(0, 1), 3)
         setup, teardown = (chance.randint(1, 9) / 10_000 for _ in range(2))
         file = f"tests/test_{number // 100}.py"
         place = ("10_0_0_1", "GPU_X86_UBUNTU", (str(device),), "gw0")
@@ -52,7 +54,8 @@ def write_run(path, rows):
 
 def by_jsonschema(path):
     """For each column with faults: the line of the first, and their number."""
-    validator, faults = Draft202012Validator(load_schema("results")), {}
+    validator = Draft202012Validator(load_schema("results"))
+    faults = {}
     with open(path, newline="") as file:
         for line, row in enumerate(csv.DictReader(file), 2):
             for error in validator.iter_errors(row):
@@ -81,7 +84,8 @@ def against_jsonschema(folder, rows):
     }
     if ours != by_jsonschema(path):
         sys.exit(f"the verdicts differ: {ours}")
-    fast, plain = timed(validate, path, repeat=3), timed(by_jsonschema, path)
+    fast = timed(validate, path, repeat=3)
+    plain = timed(by_jsonschema, path)
     show(
         f"validate: {rows / fast:,.0f} rows/s, jsonschema {rows / plain:,.0f}",
         f"{plain / fast:.1f} times",
@@ -94,10 +98,8 @@ def beside_a_release(source, rows):
         write_apart(folder, rows)
         for command in ("summary", "validate"):
             call = (sys.executable, "-m", "pytest_ciresults", command, "out.csv")
-            theirs, ours = (
-                measure("env", f"PYTHONPATH={source}", *call, cwd=folder),
-                measure(*call, cwd=folder),
-            )
+            theirs = measure("env", f"PYTHONPATH={source}", *call, cwd=folder)
+            ours = measure(*call, cwd=folder)
             show(
                 f"{command}: {ours.wall:.1f} s over {theirs.wall:.1f}",
                 f"{ours.wall / theirs.wall:.2f}",

@@ -9,7 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-# Installed plugins that are not under test would add the same seconds to every run, and flatter each ratio.
+# Installed plugins that are not under test would add the same seconds to every run, and flatter
+# each ratio.
 BYSTANDERS = (
     "hypothesispytest",
     "pytest_cov",
@@ -80,4 +81,5 @@ def timed(function, *arguments, repeat=1, **keywords):
 
 
 def show(what, figure, goal=""):
-    print(f"{what:<62}{figure:>14}   {goal and 'goal: '}{goal}", flush=True)
+    remark = f"goal: {goal}" if goal else ""
+    print(f"{what:<62}{figure:>14}   {remark}", flush=True)

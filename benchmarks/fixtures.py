@@ -1,7 +1,7 @@
-"""Suites with costly fixtures, on a first and a second run, beside xdist's load, loadscope and worksteal.
+"""Costly fixtures, on a first and a second run, beside xdist's load, loadscope and worksteal.
 
-Two small suites really run. Made-up ones are collected by pytest, and then played in a simulation: ours against the
-real planner, and the rivals against xdist's own scheduler classes.
+Two small suites really run. Made-up ones are collected by pytest, and then played in a simulation:
+ours against the real planner, and the rivals against xdist's own scheduler classes.
 """
 
 import argparse
@@ -33,12 +33,15 @@ RIVALS = {
 
 REAL = {
     "a session fixture with 3 parameters": (
-        "import pytest, time\n@pytest.fixture(scope='session', params='abc')\ndef model(): time.sleep(1)\n"
-        "@pytest.mark.parametrize('n', range(12))\ndef test_case(model, n): time.sleep(0.2 + 0.02 * n)\n"
+        "import pytest, time\n@pytest.fixture(scope='session', params='abc')\n"
+        "def model(): time.sleep(1)\n"
+        "@pytest.mark.parametrize('n', range(12))\n"
+        "def test_case(model, n): time.sleep(0.2 + 0.02 * n)\n"
     ),
     "4 classes with setUpClass": "import time, unittest\n"
     + "".join(
-        f"class Test{name}(unittest.TestCase):\n    @classmethod\n    def setUpClass(cls): time.sleep(0.5)\n"
+        f"class Test{name}(unittest.TestCase):\n"
+        "    @classmethod\n    def setUpClass(cls): time.sleep(0.5)\n"
         + "".join(f"    def test_{n}(self): time.sleep({0.5 + 0.1 * n})\n" for n in range(6))
         for name in "ABCD"
     ),
@@ -46,7 +49,8 @@ REAL = {
 
 
 def really(what, source, rounds):
-    firsts, seconds = [], []
+    firsts = []
+    seconds = []
     with suite({"test_real.py": source}) as folder:
         for _ in range(rounds):
             best = min(common.pytest(folder, "-n2", f"--dist={rival}").wall for rival in RIVALS)
@@ -73,20 +77,20 @@ def made_up_files(chance, seed):
         "net": "class",
     }
     conftest = "import pytest\n" + "".join(
-        f"@pytest.fixture(scope={scope!r}, params={list(range(chance.randint(2, 4))) if name == 'model' else None})\n"
+        f"@pytest.fixture(scope={scope!r}, "
+        f"params={list(range(chance.randint(2, 4))) if name == 'model' else None})\n"
         f"def {name}(): pass\n"
         for name, scope in scopes.items()
     )
-    files, shares = (
-        {"conftest.py": conftest},
-        {"runtime": 1, "weights": 0.2, "model": 0.15, "data": 0.5, "net": 0.6},
-    )
+    files = {"conftest.py": conftest}
+    shares = {"runtime": 1, "weights": 0.2, "model": 0.15, "data": 0.5, "net": 0.6}
     for number in range(chance.randint(8, 30)):
         used = [name for name, share in shares.items() if chance.random() < share]
         classes = "".join(
             f"class Test{group}:\n"
             + "".join(
-                f"    def test_{n}(self, {', '.join(name for name in used if chance.random() < 0.85)}): pass\n"
+                f"    def test_{n}(self, "
+                f"{', '.join(name for name in used if chance.random() < 0.85)}): pass\n"
                 for n in range(chance.randint(1, 10))
             )
             for group in range(chance.randint(1, 3))
@@ -130,7 +134,8 @@ def made_up(seed):
 
 
 def ours(made, with_history):
-    jobs, fixtures = made.jobs, made.fixtures
+    jobs = made.jobs
+    fixtures = made.fixtures
     if with_history:
         jobs = [
             job._replace(seconds=own * noise)
@@ -143,12 +148,15 @@ def ours(made, with_history):
 
 
 class XdistWorker:
-    """Like the real one, it begins a case only once it holds the next, or has been told to shut down."""
+    """Like the real one, it begins a case only once it holds the next, or is told to shut down."""
 
     def __init__(self, number, made):
         self.gateway = SimpleNamespace(id=f"gw{number}")
         self.fixtures = Fixtures(made.jobs, made.fixtures, made.costs)
-        self.queue, self.stolen, self.shutting_down, self.is_busy = deque(), None, False, False
+        self.queue = deque()
+        self.stolen = None
+        self.shutting_down = False
+        self.is_busy = False
 
     def send_runtest_some(self, indices):
         self.queue += indices
@@ -166,22 +174,27 @@ def rival(made, kind):
     config = SimpleNamespace(
         getvalue=lambda _: [f"{made.devices}*popen"], getoption=vars(options).get, option=options
     )
-    scheduler, workers = kind(config), [XdistWorker(number, made) for number in range(made.devices)]
+    scheduler = kind(config)
+    workers = [XdistWorker(number, made) for number in range(made.devices)]
     scheduler.log = lambda *_: None
     for worker in workers:
         scheduler.add_node(worker)
     for worker in workers:
         scheduler.add_node_collection(worker, made.nodeids)
     scheduler.schedule()
-    now, agenda, order = 0.0, [], itertools.count()
+    now = 0.0
+    agenda = []
+    order = itertools.count()
     while True:
         while robbed := next((each for each in workers if each.stolen is not None), None):
-            stolen, robbed.stolen = robbed.stolen, None
+            stolen = robbed.stolen
+            robbed.stolen = None
             scheduler.remove_pending_tests_from_node(robbed, stolen)
         for worker in workers:
             worker.shutting_down |= scheduler.tests_finished
             if not worker.is_busy and len(worker.queue) > (not worker.shutting_down):
-                case, worker.is_busy = worker.queue.popleft(), True
+                case = worker.queue.popleft()
+                worker.is_busy = True
                 seconds = made.seconds[case] + sum(
                     cost for _, cost in worker.fixtures.set_up_for(case)
                 )
@@ -194,12 +207,12 @@ def rival(made, kind):
 
 
 def simulated(count):
-    firsts, seconds, over_bound = [], [], []
+    firsts = []
+    seconds = []
+    over_bound = []
     for made in map(made_up, range(count)):
-        best, second = (
-            min(rival(made, kind) for kind in RIVALS.values()),
-            ours(made, with_history=True),
-        )
+        best = min(rival(made, kind) for kind in RIVALS.values())
+        second = ours(made, with_history=True)
         firsts.append(ours(made, with_history=False) / best)
         seconds.append(second / best)
         over_bound.append(second / ((sum(made.seconds) + sum(made.costs.values())) / made.devices))
@@ -221,8 +234,9 @@ def main():
     parser.add_argument("--suites", type=int, default=20, help="to make up")
     arguments = parser.parse_args()
     simulated(arguments.suites)
-    for what, source in REAL.items() if arguments.rounds else ():
-        really(what, source, arguments.rounds)
+    if arguments.rounds:
+        for what, source in REAL.items():
+            really(what, source, arguments.rounds)
 
 
 if __name__ == "__main__":

@@ -77,7 +77,8 @@ def one_more_case(rounds):
 
 
 def mixed_widths(rounds):
-    bound, ratios = 8 * 0.5 / 2 + 10 * 0.5, []
+    bound = 8 * 0.5 / 2 + 10 * 0.5
+    ratios = []
     with suite({"test_mixed.py": MIXED}) as folder:
         for _ in range(rounds):
             start_up = pytest(folder, "-k", "nothing").wall
@@ -138,10 +139,12 @@ def main():
     )
     parser.add_argument("--rounds", type=int, default=3, help="0 for the replay alone")
     arguments = parser.parse_args()
-    for part in (one_more_case, mixed_widths, all_reduce) if arguments.rounds else ():
-        part(arguments.rounds)
-    for scale in arguments.scale if arguments.csv else ():
-        replay_with_whole_host_cases(arguments.csv, scale)
+    if arguments.rounds:
+        for part in (one_more_case, mixed_widths, all_reduce):
+            part(arguments.rounds)
+    if arguments.csv:
+        for scale in arguments.scale:
+            replay_with_whole_host_cases(arguments.csv, scale)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,8 @@ from pytest_ciresults import compare_hits
 
 
 def hits(count, *, one_key=False, parameters=1, spread=1.0, noise=0.0, changed=0):
-    values, errors = random.Random(0), random.Random(1)
+    values = random.Random(0)
+    errors = random.Random(1)
 
     def parameter(index, is_changed):
         value = (1 + values.random() * spread) * (1 + errors.uniform(-noise, noise)) + is_changed
@@ -23,12 +24,17 @@ def hits(count, *, one_key=False, parameters=1, spread=1.0, noise=0.0, changed=0
 
     return [
         {
-            "name": "Default/Conv2D" if one_key else f"Default/Conv2D-op{n}", "slot": 0, "condition": 15,
-            "watchpoint_id": 1, "parameter": [parameter(index, n < changed) for index in range(parameters)],
-            "error_code": 0, "rank_id": 0, "root_graph_id": 0,
+            "name": "Default/Conv2D" if one_key else f"Default/Conv2D-op{n}",
+            "slot": 0,
+            "condition": 15,
+            "watchpoint_id": 1,
+            "parameter": [parameter(index, n < changed) for index in range(parameters)],
+            "error_code": 0,
+            "rank_id": 0,
+            "root_graph_id": 0,
         }
         for n in range(count)
-    ]  # fmt: skip
+    ]
 
 
 def shuffled(items):
@@ -36,7 +42,8 @@ def shuffled(items):
 
 
 def main():
-    golden, actual = hits(2000), shuffled(hits(2000))
+    golden = hits(2000)
+    actual = shuffled(hits(2000))
     ours = timed(compare_hits, golden, actual, repeat=20)
     theirs = timed(DeepDiff, golden, actual, ignore_order=True, repeat=5)
     show(

@@ -20,7 +20,8 @@ ROUNDS = 15
 def main():
     warnings.filterwarnings("ignore", "Anomaly Detection")
     torch.set_num_threads(1)
-    model, tokens = Transformer(words=1000, width=256, depth=4), torch.randint(1000, (8, 129))
+    model = Transformer(words=1000, width=256, depth=4)
+    tokens = torch.randint(1000, (8, 129))
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
 
     def step(watch):
@@ -45,7 +46,8 @@ def main():
     show("an unwatched step", f"{median(plain):.3f} s")
     for name, own in seconds.items():
         ratio = median(each / base for each, base in zip(own, plain))
-        show(f"{name}, over unwatched", f"{ratio:.2f}", "1.2" * ("overflow" in name))
+        goal = "1.2" if "overflow" in name else ""
+        show(f"{name}, over unwatched", f"{ratio:.2f}", goal)
 
 
 if __name__ == "__main__":

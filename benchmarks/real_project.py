@@ -1,4 +1,4 @@
-"""Compares verdicts and times of a project's own tests: plain pytest, -n2, and two runs on two devices."""
+"""Verdicts and times of a project's own tests: plain pytest, -n2, and two runs on two devices."""
 
 import argparse
 import statistics
@@ -31,7 +31,8 @@ def compare(project, arguments, rounds):
     with tempfile.TemporaryDirectory() as cache:
         wall, plain = run(project, arguments, cache)
     show(f"plain pytest, {sum(plain.values())} cases", f"{wall:.1f} s")
-    ratios, differing = {"first": [], "second": []}, set()
+    ratios = {"first": [], "second": []}
+    differing = set()
     for _ in range(rounds):
         with tempfile.TemporaryDirectory() as cache:
             rival, _ = run(project, [*arguments, "-n2"], cache)

@@ -1,4 +1,4 @@
-"""Runs installed packages' own tests on two devices, and holds each row to --junitxml of the same run."""
+"""Runs installed packages' own tests on two devices, and holds each row to the run's --junitxml."""
 
 import argparse
 import csv
@@ -16,7 +16,9 @@ def junit_result(testcase):
     tags = {child.tag: child for child in testcase}
     if "skipped" in tags:
         return "xfail" if tags["skipped"].get("type") == "pytest.xfail" else "skip"
-    return "fail" if "failure" in tags else "error" if "error" in tags else "pass"
+    if "failure" in tags:
+        return "fail"
+    return "error" if "error" in tags else "pass"
 
 
 def compare(package):

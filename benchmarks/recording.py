@@ -1,6 +1,7 @@
 """What recording costs beside other reporters, on empty tests, as ratios to a plain run.
 
-Each round runs every variant once, in a shuffled order. A figure is the median of the rounds' ratios.
+Each round runs every variant once, in a shuffled order. A figure is the median of the rounds'
+ratios.
 """
 
 import argparse

@@ -30,7 +30,8 @@ def pytest_addoption(parser):
     parser.addoption("--together", type=int)
 
 def pytest_collection_finish(session):
-    if calls := session.config.option.together:  # separate pytest calls start together, as xdist's workers do
+    # Separate pytest calls start together, as xdist's workers do.
+    if calls := session.config.option.together:
         open(f"ready{os.getpid()}", "w").close()
         while sum(name.startswith("ready") for name in os.listdir()) < calls:
             time.sleep(0.002)
@@ -45,7 +46,8 @@ def nap(seconds):
 
 def as_tests(cases, scale):
     """The files of the replay, and its cases under names that are valid and distinct."""
-    files, renamed = defaultdict(lambda: "from conftest import nap\n"), {}
+    files = defaultdict(lambda: "from conftest import nap\n")
+    renamed = {}
     for case in sorted(
         cases, key=lambda each: (each.stem, each.name)
     ):  # not in the order that they ran in
@@ -162,7 +164,7 @@ def against_load(what, files, rounds):
     with suite(files) as folder:
         pytest(folder, "--collect-only")
         for history in ("no history", "with the cache"):
-            flags = ["-pno:cacheprovider"] * (history == "no history")
+            flags = ["-pno:cacheprovider"] if history == "no history" else []
             pytest(folder, "--ci-devices=0-1", "--ci-platform=cpu", *flags)
             ratios = []
             for turn in range(rounds):  # each goes first in turn, against drift
@@ -215,7 +217,10 @@ def main():
     if arguments.csv:
         replay(arguments.csv, arguments.devices, arguments.scale, arguments.rounds)
         return
-    fixture = "import pytest, time\n@pytest.fixture(scope='module', autouse=True)\ndef costly(): time.sleep(0.3)\n"
+    fixture = (
+        "import pytest, time\n@pytest.fixture(scope='module', autouse=True)\n"
+        "def costly(): time.sleep(0.3)\n"
+    )
     modules = {name: fixture + body for name, body in empty_tests(1000, per_file=25).items()}
     against_load("20,000 empty tests", empty_tests(20_000), arguments.rounds)
     against_load("40 modules with a 0.3 s fixture", modules, arguments.rounds)

@@ -1,6 +1,7 @@
-"""Sharing two devices by memory: 240 cases, of which 70% need 1 to 2 GiB, 20% need 6 to 10, and 10% need 20, of 24.
+"""Sharing two devices of 24 GiB by memory.
 
-A figure is first start to last end, over the bound: memory times seconds, places, or the longest case.
+Of 240 cases, 70% need 1 to 2 GiB, 20% need 6 to 10, and 10% need 20. A figure is first start to
+last end, over the bound: memory times seconds, places, or the longest case.
 """
 
 import argparse
@@ -11,7 +12,9 @@ from common import pytest, show, suite
 
 from pytest_ciresults import load_results
 
-SIZE, DEVICES, PLACES = 24, 2, 8
+SIZE = 24
+DEVICES = 2
+PLACES = 8
 MIB = 2**20
 ON_DEVICES = ("--ci-platform=cpu", "--ci-devices=0-1", "--ci-csv=out.csv")
 
@@ -47,10 +50,11 @@ def made_up(seed, scale):
 
 
 def judged(folder, cases):
-    """The time over the bound, and the share of cases that began on a device with too little left."""
+    """The time over the bound, and the share of cases that began with too little memory left."""
     rows = load_results(folder / "out.csv").cases
     need = {row: cases[int(row.name[10:-1])][0] for row in rows}
-    area, work = sum(need[row] * row.seconds for row in rows), sum(row.seconds for row in rows)
+    area = sum(need[row] * row.seconds for row in rows)
+    work = sum(row.seconds for row in rows)
     bound = max(area / SIZE / DEVICES, work / PLACES / DEVICES, *(row.seconds for row in rows))
     beside = (
         [x for x in rows if x.devices == row.devices and x.start <= row.start < x.end - 0.01]
@@ -108,7 +112,10 @@ def learnt(scale, mib):
 
 def measuring(rounds):
     """Cases that keep the processor busy, so that sampling cannot hide in a sleep."""
-    source = "import pytest\n@pytest.mark.parametrize('n', range(100))\ndef test_case(n): sum(range(5_000_000))\n"
+    source = (
+        "import pytest\n@pytest.mark.parametrize('n', range(100))\n"
+        "def test_case(n): sum(range(5_000_000))\n"
+    )
     with suite({"test_a.py": source}) as folder:
         one = ("--ci-platform=cpu", "--ci-devices=0")
         ratios = [

@@ -1,4 +1,4 @@
-"""The time and peak memory of `ciresults trends` over 100 runs of 10,000 cases, with their journals."""
+"""The time and peak memory of `ciresults trends` over 100 runs of 10,000 cases, with journals."""
 
 import random
 import sys
@@ -11,16 +11,16 @@ from pytest_ciresults import Attempt, Run
 from pytest_ciresults.results.appending import replace_run
 from pytest_ciresults.results.records import Start
 
-RUNS, CASES = 100, 10_000
+RUNS = 100
+CASES = 10_000
 
 
 def night(number, chance):
-    start, cases = 1736251200.0 + number * 86400, []
+    start = 1736251200.0 + number * 86400
+    cases = []
     for case in range(CASES):
-        file, seconds = (
-            f"tests/test_{case // 50}.py",
-            round((1 + case % 7) * chance.lognormvariate(0, 0.1), 3),
-        )
+        file = f"tests/test_{case // 50}.py"
+        seconds = round((1 + case % 7) * chance.lognormvariate(0, 0.1), 3)
         place = ("level0", "10_0_0_1", "CPU", (str(chance.randrange(8)),), "gw0")
         began = Start(case, start + case, f"{file}::test_{case}", file, 3, *place)
         attempt = Attempt("fail" if chance.random() < 0.001 else "pass", call=seconds)

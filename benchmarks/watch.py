@@ -1,4 +1,4 @@
-"""Six conditions over 1 GiB of float32, beside MindSpore's debugger if it is installed, else plain NumPy."""
+"""Six conditions over 1 GiB of float32, beside MindSpore's debugger if installed, else NumPy."""
 
 import sys
 import tracemalloc
@@ -9,7 +9,8 @@ from common import show, suite, timed
 
 from pytest_ciresults import Watchpoint, compare_hits, evaluate_dump
 
-TENSORS, ELEMENTS = 64, 2**22
+TENSORS = 64
+ELEMENTS = 2**22
 NODES = [f"Default/Conv2D-op{number}" for number in range(TENSORS)]
 WATCHPOINTS = [
     Watchpoint("has_nan", NODES),
@@ -22,7 +23,8 @@ WATCHPOINTS = [
 
 
 def write_dump(root):
-    folder, random = root / "rank_0/Net/0/1", np.random.default_rng(0)
+    folder = root / "rank_0/Net/0/1"
+    random = np.random.default_rng(0)
     folder.mkdir(parents=True)
     (root / "rank_0/execution_order").mkdir()
     (root / "rank_0/execution_order/ms_global_execution_order_graph_0.csv").write_text("1\n")
@@ -65,9 +67,12 @@ def main():
     with suite({}) as root:
         write_dump(root)
         theirs = rival(root)  # also loads it, and the files into the page cache
-        if rival is real_debugger and not (result := compare_hits(theirs, ours(root), rtol=1e-9)):
-            sys.exit(str(result))
-        fast, slow = timed(ours, root, repeat=5), timed(rival, root, repeat=2)
+        if rival is real_debugger:
+            result = compare_hits(theirs, ours(root), rtol=1e-9)
+            if not result:
+                sys.exit(str(result))
+        fast = timed(ours, root, repeat=5)
+        slow = timed(rival, root, repeat=2)
         tracemalloc.start()
         ours(root)
         peak = tracemalloc.get_traced_memory()[1] / 2**20

@@ -32,7 +32,8 @@ FILES = 10  # of 20 skips each
 
 def main(rounds):
     os.environ.update(CUDA_VISIBLE_DEVICES="0,1", OMP_NUM_THREADS="1")
-    alone, with_collection = [], []
+    alone = []
+    with_collection = []
     with common.suite({f"test_{n}.py": CASES for n in range(FILES)}) as folder:
         common.pytest(folder, "--ci-devices=auto")  # it leaves bytecode and timings
         for _ in range(rounds):

@@ -1,4 +1,7 @@
-"""A golden that catches a layer that has stopped learning. See it fail with `FREEZE=hidden pytest`."""
+"""A golden that catches a layer that has stopped learning.
+
+See it fail with `FREEZE=hidden pytest`.
+"""
 
 import os
 
@@ -21,7 +24,7 @@ def train_step(weights, inputs, targets, frozen):
         "output.weight": hidden.T @ error,
     }
     return {
-        name: value - 0.1 * gradients[name] * (name != f"{frozen}.weight")
+        name: value if name == f"{frozen}.weight" else value - 0.1 * gradients[name]
         for name, value in weights.items()
     }
 
@@ -36,9 +39,7 @@ def test_every_layer_learns(golden_watchpoints):
     }
     hits = []
     for _ in range(3):
-        previous, weights = (
-            weights,
-            train_step(weights, inputs, targets, frozen=os.environ.get("FREEZE")),
-        )
+        previous = weights
+        weights = train_step(weights, inputs, targets, frozen=os.environ.get("FREEZE"))
         hits += evaluate_watchpoints(WATCHPOINTS, weights, previous)
     golden_watchpoints.check(hits)

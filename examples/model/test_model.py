@@ -1,4 +1,7 @@
-"""A golden of a model's numbers. See it fail with `FAULT=overflow pytest` or `FAULT=frozen pytest`."""
+"""A golden of a model's numbers.
+
+See it fail with `FAULT=overflow pytest` or `FAULT=frozen pytest`.
+"""
 
 import os
 

@@ -1,4 +1,4 @@
-"""A night in small: many quick operators, models that are slow to load, and long trainings at the end.
+"""A night in small: many quick operators, models that are slow to load, and long trainings last.
 
 Sleeping stands in for the work, so that it runs without an accelerator.
 """

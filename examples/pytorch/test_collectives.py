@@ -1,4 +1,7 @@
-"""Cases with a process for each device. They also run under `torchrun --nproc-per-node=2 -m pytest`."""
+"""Cases with a process for each device.
+
+They also run under `torchrun --nproc-per-node=2 -m pytest`.
+"""
 
 import pytest
 import torch
