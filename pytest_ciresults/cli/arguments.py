@@ -5,10 +5,11 @@ from __future__ import annotations
 import argparse
 import math
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ..config.options import duration
 from ..util.errors import CiResultsError
 
 if TYPE_CHECKING:
@@ -120,7 +121,7 @@ def summary_of(results: Results, arguments: argparse.Namespace) -> Summary:
     )
 
 
-def results_at(paths: Any, arguments: argparse.Namespace) -> Results:
+def results_at(paths: Sequence[Path], arguments: argparse.Namespace) -> Results:
     from ..results.load import load_results
     from ..results.repeats import only_last
 
@@ -128,13 +129,12 @@ def results_at(paths: Any, arguments: argparse.Namespace) -> Results:
     return only_last(results) if getattr(arguments, "only_last", False) else results
 
 
-def some_results(paths: Any, arguments: argparse.Namespace) -> Results:
+def some_results(paths: Sequence[Path], arguments: argparse.Namespace) -> Results:
     """For the commands that have nothing to say without a result file."""
     results = results_at(paths, arguments)
     if not results.legs:
-        raise CiResultsError(
-            f"there is no result file in {', '.join(map(str, paths))}; check the path"
-        )
+        listed = ", ".join(map(str, paths))
+        raise CiResultsError(f"there is no result file in {listed}; check the path")
     tell(results.findings)
     return results
 
@@ -142,6 +142,13 @@ def some_results(paths: Any, arguments: argparse.Namespace) -> Results:
 def tell(findings: Iterable[Finding]) -> None:
     for finding in findings:
         print(finding, file=sys.stderr)
+
+
+def seconds(text: str) -> float:
+    try:
+        return duration(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(f"{error}, not {text}") from None
 
 
 def non_negative(text: str) -> float:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Callable, Literal, NamedTuple
@@ -11,11 +10,25 @@ import pytest
 
 from ..util.amounts import Amount, amount
 from ..util.text import storable
+from .options import duration
 
 _WHOLE_HOST = ("allcards", "env_single")
 _ONE_DEVICE = ("onecard", "env_onecard")
 _RELEVANT = frozenset({"ci_needs", "xdist_group", *_WHOLE_HOST, *_ONE_DEVICE})
 _LEVEL = re.compile(r"level[0-9]+")
+
+
+def _is_time(given: object) -> bool:
+    if not (isinstance(given, str) or type(given) in (int, float)):
+        return False
+    try:
+        duration(str(given))
+    except ValueError:
+        return False
+    return True
+
+
+# For each keyword of ``ci_needs``: whether a value is valid, and the advice if it is not.
 _KEYWORDS: dict[str, tuple[Callable[[Any], bool], str]] = {
     "devices": (
         lambda n: n == "all" or (type(n) is int and n >= 0),
@@ -28,10 +41,7 @@ _KEYWORDS: dict[str, tuple[Callable[[Any], bool], str]] = {
     "isolate": (lambda flag: type(flag) is bool, "give True or False"),
     "ranks": (lambda flag: type(flag) is bool, "give True or False"),
     "retries": (lambda n: type(n) is int and n >= 0, "give a whole number from 0"),
-    "timeout": (
-        lambda n: type(n) in (int, float) and 0 <= n < math.inf,
-        "give seconds, or 0 for no limit",
-    ),
+    "timeout": (_is_time, "give seconds or a time such as '90m', or 0 for no limit"),
 }
 
 
@@ -54,7 +64,8 @@ def needs_of(config: pytest.Config, items: Sequence[pytest.Item]) -> dict[pytest
     """The needs of the items that have any."""
     ask_hook = bool(config.hook.pytest_ciresults_needs.get_hookimpls())
     found = {}
-    for item in items if ask_hook else with_markers(items):
+    candidates = items if ask_hook else with_markers(items)
+    for item in candidates:
         marks = [
             mark
             for node in item.iter_parents()
@@ -62,39 +73,42 @@ def needs_of(config: pytest.Config, items: Sequence[pytest.Item]) -> dict[pytest
             if mark.name in _RELEVANT
         ]
         answer = item.ihook.pytest_ciresults_needs(item=item) if ask_hook else None
-        if (marks or answer is not None) and (needs := _read(marks, answer)) != Needs():
-            found[item] = needs
+        if marks or answer is not None:
+            needs = _read(marks, answer)
+            if needs != Needs():
+                found[item] = needs
     return found
 
 
 def _read(closest_first: list[pytest.Mark], from_hook: object) -> Needs:
-    """``ci_needs`` wins over the hook, keyword by keyword, and the hook over MindSpore's markers."""
+    """``ci_needs`` wins over the hook, keyword by keyword, and that over MindSpore's markers."""
     asked: dict[str, Any] = {}
-    source: dict[str, str] = {}
+    from_ci_needs: set[str] = set()
     groups = set()
     for mark in reversed(closest_first):
         if mark.name == "xdist_group":
             groups.add(str(mark.args[0] if mark.args else mark.kwargs.get("name", "default")))
         elif mark.name != "ci_needs":
             asked["devices"] = "all" if mark.name in _WHOLE_HOST else None
-            source.pop("devices", None)
+            from_ci_needs.discard("devices")
         elif mark.args or mark.kwargs.keys() - _KEYWORDS.keys():
             return Needs(mistake=f"ci_needs takes only the keywords {', '.join(_KEYWORDS)}")
         else:
             asked.update(mark.kwargs)
-            source.update(dict.fromkeys(mark.kwargs, "ci_needs"))
+            from_ci_needs.update(mark.kwargs)
     if from_hook is not None:
         if not isinstance(from_hook, Mapping) or from_hook.keys() - _KEYWORDS.keys():
             advice = f"return None, or a dict with any of the keys {', '.join(_KEYWORDS)}"
             return Needs(mistake=f"pytest_ciresults_needs returned {from_hook!r}; {advice}")
-        asked.update({key: value for key, value in from_hook.items() if key not in source})
+        asked.update({key: value for key, value in from_hook.items() if key not in from_ci_needs})
     for key, value in asked.items():
         is_valid, advice = _KEYWORDS[key]
         if value is not None and not is_valid(value):
-            return Needs(
-                mistake=f"{source.get(key, 'pytest_ciresults_needs')}({key}={value!r}): {advice}"
-            )
+            source = "ci_needs" if key in from_ci_needs else "pytest_ciresults_needs"
+            return Needs(mistake=f"{source}({key}={value!r}): {advice}")
     asked["memory"] = amount(asked.get("memory"))
+    if isinstance(asked.get("timeout"), str):
+        asked["timeout"] = duration(asked["timeout"])
     return Needs(**asked, group="_".join(sorted(groups)) or None)
 
 
@@ -102,7 +116,8 @@ def levels_of(config: pytest.Config, items: Sequence[pytest.Item]) -> dict[pytes
     """The Case Level of the items that have one."""
     ask_hook = bool(config.hook.pytest_ciresults_level.get_hookimpls())
     levels = {}
-    for item in items if ask_hook else with_markers(items):
+    candidates = items if ask_hook else with_markers(items)
+    for item in candidates:
         level = item.ihook.pytest_ciresults_level(item=item) if ask_hook else None
         if level is not None:
             levels[item] = storable(f"level{level}" if isinstance(level, int) else str(level))
@@ -129,8 +144,9 @@ def _closest(node: object, names: list[str]) -> str:
 
 
 def with_markers(items: Sequence[pytest.Item]) -> Iterator[pytest.Item]:
-    """The items that have a marker, or inherit one. Neighbours share a parent, so the parent is asked once."""
-    parent, inherits = None, False
+    """The items that have a marker, or inherit one. Neighbours' parent is asked only once."""
+    parent = None
+    inherits = False
     for item in items:
         if item.parent is not parent:
             parent = item.parent
