@@ -1,289 +1,365 @@
-"""Plays the dispatcher and its workers against the real planner, in no time."""
+"""Faults for the planner's simulator, and an observer that checks the planner's invariants.
+
+A test describes a run as a ``Scenario``, and ``play`` returns the ``Checker`` that watched it.
+"""
 
 from __future__ import annotations
 
-import heapq
-import itertools
 import random
-from collections import Counter, deque
-from typing import NamedTuple
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from pytest_ciresults.planning import events
-from pytest_ciresults.planning.jobs import NextAttempt, Slot
+from pytest_ciresults.planning.allocation import devices_of
+from pytest_ciresults.planning.costs import Costs
+from pytest_ciresults.planning.jobs import Device, Fixture, Job, NextAttempt, Slot
 from pytest_ciresults.planning.planner import Planner
 from pytest_ciresults.planning.sharing import SharingPlanner
-from pytest_ciresults.results.records import NO_DEVICE
+from pytest_ciresults.planning.simulate import Observer, Simulator
+from pytest_ciresults.planning.workers import is_cpu
 
 
-class Ran(NamedTuple):
-    case: int
-    devices: tuple
+@dataclass
+class Scenario:
+    """A suite, the hardware, and what goes wrong."""
+
+    jobs: list[Job]
+    seconds: list[float]
+    """How long each case really takes, whatever its job says."""
+    hosts: Sequence[Sequence[str]]
+    slots: Sequence[Slot]
+    fixtures: Sequence[Fixture] = ()
+    fixture_seconds: Mapping[str, float] = field(default_factory=dict)
+    """How long each fixture really takes, by its key."""
+    startup: float = 0.0
+    deadline: float | None = None
+
+    seed: float = 0
+    mishaps: float = 0.0
+    """The chance of a crash in each case. It also brings delays, locks and retired devices."""
+    locking: bool = False
+    bad_devices: Collection[Device] = ()
+    """Every case fails on these, and gets one retry."""
+    broken_cases: Collection[int] = ()
+    """These fail everywhere, and get one retry."""
+
+    collection_seconds: float | None = None
+    """How long the all-devices collection takes, if one runs beside the workers."""
+    held: Collection[int] = ()
+    revised: Mapping[int, Job | None] = field(default_factory=dict)
+
+    places: int | None = None
+    """How many cases a device runs at once, if devices are shared."""
+    sizes: Mapping[Device, int] = field(default_factory=dict)
+    footprint: int = 0
+    """The bytes that each worker holds at first."""
+    leaks: Mapping[int, int] = field(default_factory=dict)
+    """By case, the bytes that it leaves behind."""
+
+    def new_planner(self, locking):
+        collector = None
+        if self.collection_seconds is not None:
+            collector = events.Reservation((), 0, tuple(self.hosts[0]))
+        if self.places is None:
+            return Planner(self.hosts, self.slots, locking, collector)
+        return SharingPlanner(self.hosts, self.slots, locking, collector, self.sizes, self.places)
+
+    def play(self):
+        kind = FaultySimulator if self.places is None else SharedSimulator
+        return kind(self).play()
+
+
+@dataclass
+class Lifetime:
+    """When a worker was on its device."""
+
+    device: Device
     start: float
-    end: float
-    worker: int | None
-    """None for a fresh process."""
+    end: float | None = None
+
+
+class Checker(Observer):
+    """Asserts what must hold at every moment, and keeps what the tests look at afterwards.
+
+    Attributes:
+        now: The time of the latest event. After the run, that is its length.
+        workers: The lifetime of each, by its number.
+        retried: By case, how often it had to run again.
+        retired: By device, when that happened.
+        locked: The devices whose locks the run holds.
+        setups: By the fixture's key, how often it was set up.
+    """
+
+    def __init__(self, scenario, planner, locking):
+        super().__init__()
+        self.scenario = scenario
+        self.planner = planner
+        self.now = 0.0
+        self.workers = []
+        self.retried = Counter()
+        self.retired = {}
+        self.locked = set()
+        self.setups = Counter()
+        self._locking = locking
+        self._worker_in = {}
+
+    def planner_answered(self, event, commands, now):
+        self.now = now
+        self._note_event(event)
+        for command in commands:
+            self._check_command(command)
+        if isinstance(self.planner, SharingPlanner):
+            self._check_memory()
+
+    def _note_event(self, event):
+        if isinstance(event, events.WorkerGone):
+            self._worker_in.pop(event.slot).end = self.now
+        elif isinstance(event, events.Locked) and event.granted:
+            self.locked.update(event.devices)
+        elif isinstance(event, events.DeviceFailed):
+            self.retired.setdefault(event.device, self.now)
+        elif isinstance(event, events.FixtureUsed):
+            self.setups[event.key] += 1
+        elif isinstance(event, events.Retry):
+            self.retried[event.attempt.case] += 1
+        if isinstance(event, (events.WorkerGone, events.FreshGone)) and event.retry:
+            self.retried[event.retry.case] += 1
+
+    def _check_command(self, command):
+        if isinstance(command, events.StartWorker):
+            self._check_new_worker(command.slot)
+        elif isinstance(command, events.StartFresh) and command.reservation.cases:
+            assert len(command.reservation.cases) == 1, "no scenario has cases share a process"
+            assert not self._locking or self.locked.issuperset(devices_of(command.reservation))
+        elif isinstance(command, events.Unlock):
+            self.locked.difference_update(command.devices)
+        elif isinstance(command, events.RetireDevice):
+            self.retired[command.device] = self.now
+
+    def _check_new_worker(self, slot):
+        device = self.scenario.slots[slot].device
+        assert slot not in self._worker_in
+        assert not self._locking or device in self.locked or is_cpu(device)
+        self._worker_in[slot] = Lifetime(device, self.now)
+        self.workers.append(self._worker_in[slot])
+        most_workers = 100 + 20 * len(self.scenario.jobs)
+        assert len(self.workers) < most_workers, "workers come and go for ever"
+
+    def _check_memory(self):
+        for memory in self.planner.memory.values():
+            busy = [usage for usage in memory.usages.values() if usage.is_busy]
+            assert len(busy) <= memory.places
+            reserved = sum(max(usage.reserved_bytes, usage.teardown_bytes) for usage in busy)
+            assert reserved <= memory.capacity
+
+    def assert_each_case_ran_once_besides_retries(self):
+        once_each = Counter(range(len(self.scenario.jobs)))
+        assert Counter(run.case for run in self.runs) == once_each + self.retried
 
 
 class Fixtures:
-    """What pytest does in one worker: a fixture stays until its scope ends or another parameter is needed."""
+    """The fixtures of one worker, as pytest keeps them.
+
+    A fixture stays until its scope ends or another parameter is needed.
+    """
 
     def __init__(self, jobs, fixtures, seconds):
-        self.jobs, self.fixtures, self.seconds, self.held = jobs, fixtures, seconds, {}
+        self.jobs = jobs
+        self.fixtures = fixtures
+        self.seconds = seconds
+        self.held = {}
 
     def set_up_for(self, case):
         """Yields the key and the cost of each fixture that the case must set up."""
-        module = self.jobs[case].module
-        needed = [self.fixtures[each] for each in self.jobs[case].fixtures]
+        job = self.jobs[case]
         self.held = {
             name: key
             for name, key in self.held.items()
-            if "::" not in key or key.startswith(f"{module}::")
+            if "::" not in key or key.startswith(f"{job.module}::")
         }
-        for fixture in needed:
+        for number in job.fixtures:
+            fixture = self.fixtures[number]
             if self.held.get(fixture.name) != fixture.key:
                 self.held[fixture.name] = fixture.key
                 yield fixture.key, self.seconds[fixture.key]
 
 
-class Simulation:
-    """``mishaps`` is the chance of a crash in each case. It also brings delays, locks and retired devices.
+class FaultySimulator(Simulator):
+    """Processes that take the scenario's real times, and have its faults.
 
-    Every case fails on a device in ``bad``, and a case in ``broken`` fails everywhere. Both get one retry.
+    Attributes:
+        retries: By case, how many it has been given.
+        fixtures_in: By slot, those of its worker.
+        in_teardown: By slot, while its worker tears a case down: whether that case has failed.
     """
 
-    bad = broken = frozenset()
-    deadline = None
-    held = frozenset()
-    startup = 0.0
-
-    def __init__(
-        self, jobs, seconds, hosts, slots, *, fixtures=(), fixture_seconds=None, seed=0, mishaps=0.0
-    ):
-        self.jobs, self.seconds, self.slots, self.mishaps = jobs, seconds, slots, mishaps
-        self.fixtures, self.fixture_seconds = fixtures, fixture_seconds or {}
-        self.chance = random.Random(seed)
-        self.locking = bool(mishaps) and self.chance.random() < 0.5
-        self.planner = Planner(hosts, slots, self.locking)
-        self.now, self.agenda, self.order = 0.0, [], itertools.count()
-        self.batches = [deque() for _ in slots]
-        self.worker_in, self.asking, self.leaving = {}, set(), set()
-        self.runs, self.workers, self.retried, self.retired, self.locked = (
-            [],
-            [],
-            Counter(),
-            {},
-            set(),
-        )
-        self.setups = Counter()
-
-    def after(self, seconds, *call):
-        heapq.heappush(self.agenda, (self.now + seconds, next(self.order), call))
-
-    def delay(self):
-        return self.chance.random() * self.mishaps
+    def __init__(self, scenario):
+        self.scenario = scenario
+        self.chance = random.Random(scenario.seed)
+        locking = scenario.locking
+        if scenario.mishaps and self.chance.random() < 0.5:
+            locking = True
+        planner = scenario.new_planner(locking)
+        costs = Costs(scenario.jobs, scenario.fixtures)
+        super().__init__(planner, scenario.slots, costs, Checker(scenario, planner, locking))
+        self.retries = Counter()
+        self.fixtures_in = {}
+        self.in_teardown = {}
 
     def play(self):
+        scenario = self.scenario
+        plan = events.Planned(
+            jobs=scenario.jobs,
+            fixtures=scenario.fixtures,
+            startup=scenario.startup,
+            deadline=scenario.deadline,
+            held=scenario.held,
+        )
+        # As in a real run, workers start before the cases are known.
         self.tell(events.Tick())
-        self.after(
-            0,
-            self.tell,
-            events.Planned(self.jobs, self.fixtures, self.startup, self.deadline, self.held),
-        )
-        while self.agenda or not self.planner.is_over:
-            if not self.agenda:
-                self.after(0.1, self.tell, events.Tick())
-            self.now, _, (function, *arguments) = heapq.heappop(self.agenda)
-            function(*arguments)
-            assert len(self.workers) < 100 + 20 * len(self.jobs), "workers come and go for ever"
-        return self
+        self.after(0, self.tell, plan)
+        self.run()
+        while not self.planner.is_over:
+            self.after(0.1, self.tell, events.Tick())
+            self.run()
+        return self.observer
 
-    def tell(self, event):
-        for command in self.planner.handle(event, self.now):
-            getattr(self, f"on_{type(command).__name__.lower()}")(*command)
+    def delay(self):
+        return self.chance.random() * self.scenario.mishaps
 
-    # ---- Commands ----
+    def crashes(self):
+        return self.chance.random() < self.scenario.mishaps
 
-    def on_lock(self, devices):
-        granted = self.chance.random() < 0.7
-        self.locked.update(devices if granted else ())
-        self.tell(events.Locked(devices, granted))
+    def is_lock_granted(self):
+        return self.chance.random() < 0.7
 
-    def on_condemn(self, device, cases):
-        self.retired[device] = self.now
+    # ---- Workers ----
 
-    def on_unlock(self, devices):
-        self.locked.difference_update(devices)
+    def start_worker(self, worker):
+        scenario = self.scenario
+        fixtures = Fixtures(scenario.jobs, scenario.fixtures, scenario.fixture_seconds)
+        self.fixtures_in[worker.slot] = fixtures
+        self.after(scenario.startup + self.delay(), self.step, worker)
 
-    def on_startworker(self, slot):
-        assert slot not in self.worker_in
-        assert not self.locking or self.slots[slot].device in {*self.locked, (0, NO_DEVICE)}
-        self.worker_in[slot] = (
-            len(self.workers),
-            Fixtures(self.jobs, self.fixtures, self.fixture_seconds),
-        )
-        self.workers.append([self.slots[slot].device, self.now, None])
-        self.after(self.startup + self.delay(), self.go_on, slot)
+    def ask(self, worker):
+        failed = self.in_teardown.get(worker.slot, False)
+        self.tell(events.Asked(worker.slot, after_failure=failed, can_wait=True))
 
-    def on_give(self, slot, cases, stealable, alone):
-        self.asking.remove(slot)
-        self.batches[slot] += cases
-        self.after(0, self.go_on, slot)
+    def begin_case(self, worker, case):
+        elapsed = 0.0
+        for key, seconds in self.fixtures_in[worker.slot].set_up_for(case):
+            elapsed += seconds
+            self.after(elapsed, self.tell, events.FixtureUsed(worker.slot, key, seconds))
+        return elapsed + self.scenario.seconds[case]
 
-    def on_sendaway(self, slot):
-        self.leaving.add(slot)
-        if slot in self.asking:
-            self.asking.remove(slot)
-            self.after(0, self.go_on, slot)
+    def schedule_case_end(self, worker, case, seconds):
+        if self.crashes():
+            self.after(seconds, self.crash, worker, case)
+        else:
+            self.after(seconds, self.end_case, worker, case)
 
-    def on_recall(self, slot, number, all_or_none):
-        batch = self.batches[slot]
-        number = 0 if all_or_none and len(batch) < number else min(number, len(batch))
-        self.tell(events.Stolen(slot, len([batch.pop() for _ in range(number)])))
+    def end_case(self, worker, case):
+        scenario = self.scenario
+        failed = worker.device in scenario.bad_devices or case in scenario.broken_cases
+        if failed and not worker.is_leaving:
+            worker.cases.clear()
+        # As in a real worker, the question for more cases comes before the result of the case.
+        self.in_teardown[worker.slot] = failed
+        self.step(worker)
+        del self.in_teardown[worker.slot]
+        process = str(worker.number)
+        if failed and not self.retries[case]:
+            self.tell(events.Tried(case, worker.device, process, "will be retried"))
+            self.tell(events.Retry(self.next_attempt(case, worker.device)))
+        elif scenario.bad_devices or scenario.broken_cases:
+            self.tell(events.Tried(case, worker.device, process, "other" if failed else "passed"))
 
-    def on_startfresh(self, reservation):
-        if not reservation.cases:
-            self.after(self.collection_seconds, self.collection_ends, reservation)
-            return
-        devices = tuple((reservation.host, name) for name in reservation.devices)
-        assert not self.locking or self.locked.issuperset(devices)
-        (case,) = reservation.cases
-        self.runs.append(Ran(case, devices, self.now, self.now + self.seconds[case], None))
-        self.after(self.seconds[case], self.fresh_ends, reservation, devices)
+    def crash(self, worker, case):
+        self.exit(worker, retry=self.after_crash(case, worker.device))
 
-    # ---- Processes ----
+    def leave(self, worker):
+        self.after(self.delay(), self.exit, worker)
 
-    def collect_beside(self, hosts, seconds, revised):
-        """An all-devices collection that takes ``seconds``, and then changes the jobs in ``revised``."""
-        self.collection_seconds, self.revised = seconds, revised
-        self.planner = Planner(
-            hosts, self.slots, self.locking, events.Reservation((), 0, tuple(hosts[0]))
-        )
+    # ---- Fresh processes ----
 
-    def collection_ends(self, reservation):
-        self.tell(events.Revised(self.revised))
+    def start_fresh(self, reservation):
+        if reservation.cases:
+            super().start_fresh(reservation)
+        else:
+            self.after(self.scenario.collection_seconds, self.end_collection, reservation)
+
+    def fresh_seconds(self, cases):
+        return [self.scenario.seconds[case] for case in cases]
+
+    def end_fresh(self, reservation):
+        retry = None
+        if self.crashes():
+            retry = self.after_crash(reservation.cases[0], devices_of(reservation)[0])
+        self.tell(events.FreshGone(reservation, retry=retry))
+
+    def end_collection(self, reservation):
+        self.tell(events.Revised(self.scenario.revised))
         self.after(self.delay(), self.tell, events.FreshGone(reservation))
 
-    def fresh_ends(self, reservation, devices):
-        retry = (
-            self.recover(reservation.cases[0], devices[0])
-            if self.chance.random() < self.mishaps
-            else None
-        )
-        self.tell(events.FreshGone(reservation, (), retry))
+    # ---- Retries ----
 
-    def go_on(self, slot, after_failure=False):
-        if slot in self.leaving:
-            self.after(self.delay(), self.leave, slot, None)
-        elif not self.batches[slot]:
-            self.asking.add(slot)
-            self.ask(slot, after_failure)
-        else:
-            self.run(slot, self.batches[slot].popleft())
-
-    def ask(self, slot, after_failure):
-        self.tell(events.Asked(slot, after_failure=after_failure, can_wait=True))
-
-    def run(self, slot, case):
-        worker, fixtures = self.worker_in[slot]
-        self.tell(events.CaseBegan(slot))
-        spent = 0.0
-        for key, seconds in fixtures.set_up_for(case):
-            spent += seconds
-            self.setups[key] += 1
-            self.after(spent, self.tell, events.FixtureUsed(slot, key, seconds))
-        spent += self.seconds[case]
-        self.runs.append(Ran(case, (self.slots[slot].device,), self.now, self.now + spent, worker))
-        self.after(
-            spent, self.crash if self.chance.random() < self.mishaps else self.end, slot, case
-        )
-
-    def end(self, slot, case):
-        """As in a real worker, the question for more cases comes before the end of the case."""
-        device, process = self.slots[slot].device, str(self.worker_in[slot][0])
-        failed = device in self.bad or case in self.broken
-        if failed and slot not in self.leaving:
-            self.batches[slot].clear()
-        self.go_on(slot, failed)
-        if failed and not self.retried[case]:
-            self.retried[case] += 1
-            self.tell(events.Tried(case, device, process, "will be retried"))
-            self.tell(events.Retry(NextAttempt(case, 2, frozenset([device]))))
-        elif self.bad or self.broken:
-            self.tell(events.Tried(case, device, process, "other" if failed else "passed"))
-
-    def crash(self, slot, case):
-        self.leave(slot, self.recover(case, self.slots[slot].device))
-
-    def recover(self, case, device):
-        if self.chance.random() < 0.2 and device != self.slots[0].device:
-            self.retired.setdefault(device, self.now)
+    def after_crash(self, case, device):
+        """The device may turn out bad, unless it is the first. Returns the case's retry, if any."""
+        if self.chance.random() < 0.2 and device != self.scenario.slots[0].device:
             self.tell(events.DeviceFailed(device))
         if self.chance.random() < 0.5:
-            self.retried[case] += 1
-            return NextAttempt(case, self.retried[case] + 1, frozenset([device]))
+            return self.next_attempt(case, device)
         return None
 
-    def leave(self, slot, retry):
-        self.workers[self.worker_in.pop(slot)[0]][2] = self.now
-        self.batches[slot].clear()
-        self.leaving.discard(slot)
-        self.tell(events.WorkerGone(slot, retry=retry))
+    def next_attempt(self, case, failed_on):
+        self.retries[case] += 1
+        return NextAttempt(case, self.retries[case] + 1, avoid=frozenset([failed_on]))
 
 
-class SharedSimulation(Simulation):
-    """Each worker holds ``footprint`` at first, and a case in ``leaks`` leaves that many bytes behind."""
+class SharedSimulator(FaultySimulator):
+    """Workers that also report their memory, and that cannot wait in a teardown."""
 
-    footprint = 0
-    leaks = {}  # noqa: RUF012
+    def __init__(self, scenario):
+        super().__init__(scenario)
+        self.leaked_by = Counter()
 
-    def share(self, hosts, sizes, places):
-        self.planner = SharingPlanner(hosts, self.slots, self.locking, None, sizes, places)
-        self.in_teardown, self.leaked = set(), {}
-        return self
+    def ask(self, worker):
+        if worker.slot in self.in_teardown:
+            failed = self.in_teardown[worker.slot]
+            self.tell(events.Asked(worker.slot, after_failure=failed, can_wait=False))
+        else:
+            self.report_memory(worker)
+            super().ask(worker)
 
-    def tell(self, event):
-        super().tell(event)
-        for room in self.planner.rooms.values():
-            busy = [tenant for tenant in room.tenants.values() if tenant.is_busy]
-            assert len(busy) <= room.places
-            assert sum(max(tenant.promise, tenant.ending) for tenant in busy) <= room.capacity
+    def end_case(self, worker, case):
+        super().end_case(worker, case)
+        self.leaked_by[worker.number] += self.scenario.leaks.get(case, 0)
+        self.report_memory(worker)
+        if case in self.scenario.leaks:
+            # A worker that has grown drops the cases that it was given, and asks again.
+            worker.cases.clear()
 
-    def on_startworker(self, slot):
-        super().on_startworker(slot)
-        self.leaked[slot] = 0
-
-    def end(self, slot, case):
-        self.in_teardown.add(slot)
-        super().end(slot, case)
-        self.in_teardown.discard(slot)
-        self.leaked[slot] += self.leaks.get(case, 0)
-        self.hold(slot)
-        if case in self.leaks:  # the worker asks again
-            self.batches[slot].clear()
-
-    def hold(self, slot):
-        leaked = self.leaked[slot]
-        self.tell(events.Holds(slot, self.footprint + leaked, {"": leaked} if leaked else {}))
-
-    def ask(self, slot, after_failure):
-        if slot not in self.in_teardown:
-            self.hold(slot)
-        self.tell(
-            events.Asked(slot, after_failure=after_failure, can_wait=slot not in self.in_teardown)
-        )
+    def report_memory(self, worker):
+        leaked = self.leaked_by[worker.number]
+        kept = {"": leaked} if leaked else {}
+        self.tell(events.Holds(worker.slot, self.scenario.footprint + leaked, kept))
 
 
-def one_host(jobs, devices, seconds=None, kind=Simulation, **options):
-    ids = [str(number) for number in range(devices)]
-    slots = [Slot((0, each)) for each in ids]
-    return kind(jobs, seconds or [job.seconds for job in jobs], [ids], slots, **options).play()
+def one_host_scenario(jobs, devices, seconds=None, **options):
+    """One slot on each device. Without ``seconds``, each case takes what its job says."""
+    names = [str(number) for number in range(devices)]
+    slots = [Slot((0, name)) for name in names]
+    return Scenario(jobs, seconds or [job.seconds for job in jobs], [names], slots, **options)
+
+
+def one_host(jobs, devices, seconds=None, **options):
+    return one_host_scenario(jobs, devices, seconds, **options).play()
 
 
 def planned(jobs, devices=2, fixtures=()):
     """A planner whose workers have been started, for a test that tells it the events itself."""
-    planner = Planner(
-        [[str(n) for n in range(devices)]], [Slot((0, str(n))) for n in range(devices)]
-    )
+    planner = one_host_scenario(jobs, devices).new_planner(locking=False)
     planner.handle(events.Tick(), 0)
     planner.handle(events.Planned(jobs, fixtures), 0)
     return planner

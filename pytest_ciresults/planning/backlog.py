@@ -13,13 +13,20 @@ from .costs import Costs
 from .jobs import Device, NextAttempt
 from .workload import Workload
 
-LEAST_GAIN = (
-    0.0005  # seconds; without it, a rounding error could send cases back and forth for ever
-)
+# In seconds. Without it, a rounding error could send cases back and forth for ever.
+LEAST_GAIN = 0.0005
+
+# The queue is priced again when the number of timed fixtures has grown by this factor. That
+# happens ever more rarely, which matters in a suite with thousands of fixtures.
+REPRICE_GROWTH = 1.25
+
+# Urgency, expected seconds, a number that falls with each arrival, and the batch. The greatest
+# entry goes first. It is a plain tuple because those sort much faster than named ones.
+_Entry = tuple[int, float, int, Batch]
 
 
-class Share(NamedTuple):
-    """The last ``number`` cases of the worker in ``slot``, which another worker should take over."""
+class StealPlan(NamedTuple):
+    """The last ``number`` cases of the worker in ``slot``, which another worker should take."""
 
     slot: int
     number: int
@@ -30,70 +37,98 @@ class Share(NamedTuple):
 class Backlog:
     """The longest batch goes to the first worker that is free, so the run ends on short ones.
 
-    A batch keeps cases with their fixtures, and may be longer than an even share of the run. So a free
-    worker also looks at what the others hold. If one of them would finish after the rest, the free worker
-    takes over the end of that batch, and sets up the fixtures a second time. It does so only if those cases
-    then end sooner, and it cuts the batch where both workers end at about the same time. While other batches
-    wait, the second set-up delays them. It must then cost less than the time by which the batch exceeds an even share.
+    A lower rank goes before a longer batch, and a single worker keeps pytest's order. A worker that
+    gets through short cases quickly is given several batches of them at once.
+
+    A batch keeps cases with their fixtures, and may be longer than an even share of the run. So a
+    free worker (the thief) also looks at what the others hold. If one of them (the victim) would
+    finish after the rest, the thief steals the end of that batch, and sets up the fixtures a second
+    time. It does so only if those cases then end sooner, and it cuts the batch where both workers
+    end at about the same time. While other batches wait, the second set-up delays them. It must
+    then cost less than the time by which the batch exceeds an even share.
+
+    Attributes:
+        urgent: How many waiting batches are longer than an even share of all work. They decide
+            the run's length, so devices are left free for them.
+        _front: The batches that go before the queue: retries, and cases stolen for an idle worker.
+        _queue: All other batches, sorted. The last goes first.
+        _queued_seconds, _queued_cases: The totals of ``_queue``.
+        _priced_at: The revision of the costs by which ``_queue`` is sorted.
+        _withdrawn: The cases that are dropped if a worker gives them back.
     """
 
     def __init__(
-        self, costs: Costs, workers: int, may_take: Callable[[Device, Batch], bool]
+        self, costs: Costs, workers: int, may_take_retry: Callable[[Device, Batch], bool]
     ) -> None:
-        """``may_take`` says whether a retry may start on a device now."""
-        self._may_take = may_take
+        """``may_take_retry`` says whether a retry may start on a device at this moment."""
+        self._may_take_retry = may_take_retry
         self._costs = costs
         self._workers = workers
-        self._order = count(0, -1)
+        self._arrivals = count(0, -1)
         self._withdrawn: Collection[int] = ()
-        self._first: list[Batch] = []
-        """Batches that go before the queue: retries, and what was taken back for an idle worker."""
+        self._front: list[Batch] = []
         self._fill_queue(batches_of(costs, workers) if workers > 1 else in_pytest_order(costs))
-        # A case longer than an even share of all work decides the run's length, and so cannot wait.
-        share = sum((job.seconds or 0.0) * max(job.devices, 1) for job in costs.jobs) / workers
-        self.urgent = sum(entry[-1].seconds > share for entry in self._queue)
+        work = sum((job.seconds or 0.0) * max(job.devices, 1) for job in costs.jobs)
+        even_share = work / workers
+        self.urgent = sum(1 for _, _, _, batch in self._queue if batch.seconds > even_share)
+
+    def __bool__(self) -> bool:
+        return bool(self._front or self._queue)
+
+    # ---- The queue ----
 
     def _fill_queue(self, batches: Iterable[Batch]) -> None:
         self._queue = sorted(map(self._entry, batches))
-        """The last goes first."""
-        self._seconds = sum([entry[-1].seconds for entry in self._queue])
-        self._cases = sum([len(entry[-1].cases) for entry in self._queue])
+        queued = [batch for _, _, _, batch in self._queue]
+        self._queued_seconds = sum([batch.seconds for batch in queued])
+        self._queued_cases = sum([len(batch.cases) for batch in queued])
         self._priced_at = self._costs.revision
 
-    def _entry(self, batch: Batch) -> tuple[int, float, int, Batch]:
-        costs, first = self._costs, batch.cases[0]
+    def _entry(self, batch: Batch) -> _Entry:
+        first_case = batch.cases[0]
         if self._workers == 1:
-            return -first, 0.0, next(self._order), batch
-        job = costs.jobs[first]
-        # Without history, a count of cases says little. It only puts first what is costly or impossible to split.
-        guess = len(batch.cases) * costs.typical if job.fixtures or batch.tied else 0.0
-        return -job.rank, batch.seconds + guess, next(self._order), batch
+            return -first_case, 0.0, next(self._arrivals), batch
+        job = self._costs.jobs[first_case]
+        seconds = batch.seconds
+        # Without history, a count of cases says little. It only puts first the batches that are
+        # costly or impossible to split.
+        if job.fixtures or batch.tied:
+            seconds += len(batch.cases) * self._costs.typical
+        return -job.rank, seconds, next(self._arrivals), batch
+
+    def _in_order_of_arrival(self) -> list[Batch]:
+        by_arrival = {-arrival: batch for _, _, arrival, batch in self._queue}
+        return [by_arrival[number] for number in sorted(by_arrival)]
 
     def _reprice(self) -> None:
         """Fixtures that the run has timed change what the waiting batches cost."""
-        self._fill_queue(
-            batch_of(batch.cases, self._costs, batch.tied) for batch in self._in_order_of_arrival()
-        )
+        batches = self._in_order_of_arrival()
+        self._fill_queue(batch_of(batch.cases, self._costs, batch.tied) for batch in batches)
 
-    def _in_order_of_arrival(self) -> list[Batch]:
-        return [entry[-1] for entry in sorted(self._queue, key=lambda entry: -entry[2])]
+    def _pop(self) -> Batch:
+        _, _, _, batch = self._queue.pop()
+        self._queued_seconds -= batch.seconds
+        self._queued_cases -= len(batch.cases)
+        return batch
 
-    def __bool__(self) -> bool:
-        return bool(self._first or self._queue)
+    # ---- What waits ----
 
     def workers_wanted(self) -> int:
         """How many workers would find something to do."""
-        waiting = [*self._first, *(entry[-1] for entry in self._queue[-self._workers :])]
-        return sum(1 if batch.tied else len(batch.cases) for batch in waiting)
+        queued = [batch for _, _, _, batch in self._queue[-self._workers :]]
+        return sum(1 if batch.tied else len(batch.cases) for batch in self._front + queued)
 
     def has_work_for(self, device: Device) -> bool:
-        return bool(self._queue) or any(
-            not batch.avoid or self._may_take(device, batch) for batch in self._first
-        )
+        return bool(self._queue) or any(self._may_take(device, batch) for batch in self._front)
+
+    def _may_take(self, device: Device, batch: Batch) -> bool:
+        return not batch.avoid or self._may_take_retry(device, batch)
 
     @property
     def retries(self) -> list[Batch]:
-        return [batch for batch in self._first if batch.avoid]
+        return [batch for batch in self._front if batch.avoid]
+
+    # ---- Adding and removing cases ----
 
     def put_back(self, cases: list[int], *, tied: bool = False, first: bool = False) -> None:
         if self._withdrawn:
@@ -102,133 +137,161 @@ class Backlog:
             return
         batch = batch_of(cases, self._costs, tied)
         if first:
-            self._first.append(batch)
+            self._front.append(batch)
         else:
             insort(self._queue, self._entry(batch))
-            self._seconds += batch.seconds
-            self._cases += len(cases)
+            self._queued_seconds += batch.seconds
+            self._queued_cases += len(cases)
 
     def withdraw(self, cases: Collection[int]) -> None:
-        """Until the next call, a worker that holds one of them cannot give it back either."""
+        """Remove the cases. Until the next call, they are also dropped when they are put back."""
         self._withdrawn = cases
+        self._front = list(self._without_withdrawn(self._front))
+        self._fill_queue(self._without_withdrawn(self._in_order_of_arrival()))
 
-        def without_them(batches: Iterable[Batch]) -> Iterator[Batch]:
-            for batch in batches:
-                if rest := [case for case in batch.cases if case not in cases]:
-                    yield batch_of(rest, self._costs, batch.tied)
-
-        self._first = list(without_them(self._first))
-        self._fill_queue(without_them(self._in_order_of_arrival()))
+    def _without_withdrawn(self, batches: Iterable[Batch]) -> Iterator[Batch]:
+        for batch in batches:
+            if rest := [case for case in batch.cases if case not in self._withdrawn]:
+                yield batch_of(rest, self._costs, batch.tied)
 
     def admit(self, cases: Collection[int]) -> None:
-        """For cases that had been withdrawn before any worker got them."""
+        """Add cases that had been withdrawn before any worker got them."""
         for batch in batches_of(self._costs, self._workers):
             self.put_back([case for case in batch.cases if case in cases], tied=batch.tied)
 
-    def promise(self, retry: Batch, device: Device) -> None:
-        """Keep a retry that ``next_for`` has chosen for the next worker on ``device``."""
-        self._first.insert(0, retry._replace(promised_to=device))
-
     def retry(self, attempt: NextAttempt) -> None:
-        """A case of a group takes what is left of its group along."""
-        jobs, cases = self._costs.jobs, [attempt.case]
-        if (group := jobs[attempt.case].group) is not None:
-            waiting = self._in_order_of_arrival()
-            rest = [
-                batch for batch in waiting if batch.tied and jobs[batch.cases[0]].group == group
-            ]
-            cases += (case for batch in rest for case in batch.cases)
-            self._fill_queue(batch for batch in waiting if batch not in rest)
-        self._first.insert(
-            len(self.retries),
-            batch_of(cases, self._costs, group is not None)._replace(avoid=attempt.avoid),
-        )
+        """Add a retry behind the others. A case of a group takes what is left of it along."""
+        group = self._costs.jobs[attempt.case].group
+        cases = [attempt.case]
+        if group is not None:
+            cases += self._take_group(group)
+        batch = batch_of(cases, self._costs, tied=group is not None)
+        self._front.insert(len(self.retries), batch._replace(avoid=attempt.avoid))
+
+    def _take_group(self, group: str) -> list[int]:
+        cases = []
+        others = []
+        for batch in self._in_order_of_arrival():
+            if batch.tied and self._costs.jobs[batch.cases[0]].group == group:
+                cases += batch.cases
+            else:
+                others.append(batch)
+        self._fill_queue(others)
+        return cases
+
+    def keep_retry(self, retry: Batch, device: Device) -> None:
+        """Keep a retry that ``next_for`` has chosen for the next worker on ``device``."""
+        self._front.insert(0, retry._replace(kept_for=device))
+
+    # ---- Choosing for a worker ----
 
     def next_for(
-        self, device: Device, own: Workload, busy: Mapping[int, Workload], now: float
-    ) -> Batch | Share | None:
-        """``busy`` has the workers that hold cases which they have not begun."""
-        for index, batch in enumerate(self._first):
-            if not batch.avoid or self._may_take(device, batch):
-                return self._first.pop(index)
+        self, device: Device, own: Workload, victims: Mapping[int, Workload], now: float
+    ) -> Batch | StealPlan | None:
+        """What the worker with the load ``own`` should run. A batch is removed from the backlog.
+
+        ``victims`` has, by slot, the workers that hold cases which they have not begun.
+        """
+        for index, batch in enumerate(self._front):
+            if self._may_take(device, batch):
+                return self._front.pop(index)
         if own.stage:
-            busy = {slot: load for slot, load in busy.items() if not own.is_past(load.cases)}
+            victims = {slot: load for slot, load in victims.items() if not own.is_past(load.cases)}
         if not self._queue:
-            return self.share_for(own.held, busy, now)
-        if (
-            self._costs.revision > self._priced_at * 1.25
-        ):  # ever rarer, as there may be thousands of fixtures
+            return self.best_steal(own.held, victims, now)
+        if self._costs.revision > self._priced_at * REPRICE_GROWTH:
             self._reprice()
-        if busy and (share := self.share_for(own.held, busy, now)):
-            urgency, *_, head = self._queue[-1]
-            is_longer = share.seconds > head.seconds + len(head.cases) * self._costs.typical
-            if is_longer and -self._costs.jobs[busy[share.slot].cases[-1]].rank >= urgency:
-                return share
+        if victims:
+            plan = self.best_steal(own.held, victims, now)
+            if plan is not None and self._goes_before_queue(plan, victims[plan.slot]):
+                return plan
         if self.urgent:
             self.urgent -= 1
         batch = self._pop()
-        return self._topped_up(batch, own.appetite(now)) if batch.is_short else batch
-
-    def _pop(self) -> Batch:
-        batch = self._queue.pop()[-1]
-        self._seconds -= batch.seconds
-        self._cases -= len(batch.cases)
+        if batch.is_short:
+            return self._topped_up(batch, min(own.next_batch_size(now), LARGEST_BATCH))
         return batch
 
-    def _topped_up(self, batch: Batch, size: int) -> Batch:
-        cases, seconds, size = batch.cases, batch.seconds, min(size, LARGEST_BATCH)
-        while (
-            self._queue
-            and (more := self._queue[-1][-1]).is_short
-            and len(cases) + len(more.cases) <= size
-        ):
-            cases, seconds = cases + self._pop().cases, seconds + more.seconds
+    def _goes_before_queue(self, plan: StealPlan, victim: Workload) -> bool:
+        head_urgency, _, _, head = self._queue[-1]
+        head_seconds = head.seconds + len(head.cases) * self._costs.typical
+        urgency = -self._costs.jobs[victim.cases[-1]].rank
+        return plan.seconds > head_seconds and urgency >= head_urgency
+
+    def _topped_up(self, batch: Batch, most_cases: int) -> Batch:
+        """The batch, joined with as many of the next short ones as fit."""
+        cases = batch.cases
+        seconds = batch.seconds
+        while self._queue:
+            _, _, _, head = self._queue[-1]
+            if not head.is_short or len(cases) + len(head.cases) > most_cases:
+                break
+            self._pop()
+            cases = cases + head.cases
+            seconds += head.seconds
         return Batch(cases, seconds)
 
-    def share_for(
-        self, held: Collection[int], busy: Mapping[int, Workload], now: float, delay: float = 0.0
-    ) -> Share | None:
-        """The best share for a worker that holds the fixtures ``held``, and can begin after ``delay``."""
-        left = {slot: load.left(now) for slot, load in busy.items()}
-        waiting = self._seconds + self._cases * self._costs.typical if self._queue else 0.0
-        even = (waiting + sum(left.values())) / self._workers
+    def best_steal(
+        self, held: Collection[int], victims: Mapping[int, Workload], now: float, delay: float = 0.0
+    ) -> StealPlan | None:
+        """For a thief that holds the fixtures ``held``, and can begin after ``delay`` seconds.
+
+        The victim with most work left is tried first.
+        """
+        left = {slot: load.left(now) for slot, load in victims.items()}
+        queued = 0.0
+        if self._queue:
+            queued = self._queued_seconds + self._queued_cases * self._costs.typical
+        even_share = (queued + sum(left.values())) / self._workers
         for slot in sorted(left, key=left.__getitem__, reverse=True):
-            if self._queue and left[slot] <= even:
+            if self._queue and left[slot] <= even_share:
                 break
-            if busy[slot].stealable and (
-                share := self._cut(slot, busy[slot], held, now, delay, even)
-            ):
-                return share
+            victim = victims[slot]
+            if not victim.stealable:
+                continue
+            if cut := self._best_cut(victim, held, now, delay=delay, even_share=even_share):
+                number, seconds = cut
+                return StealPlan(slot, number, seconds)
         return None
 
-    def _cut(
+    def _best_cut(
         self,
-        slot: int,
-        load: Workload,
+        victim: Workload,
         held: Collection[int],
         now: float,
+        *,
         delay: float,
-        even: float,
-    ) -> Share | None:
-        costs, cases, excess = self._costs, load.cases, load.excess(now)
-        # Only a worker that has nothing else to do risks a fixture that has not been timed.
-        untimed = inf if self._queue else load.setting_up_for(now)
-        theirs = costs.in_sequence(cases, load.held)
-        kept = list(accumulate((each + excess for each in theirs), initial=load.running_left(now)))
-        taken = accumulate(
-            each + excess for each in costs.in_sequence(reversed(cases), held, untimed)
-        )
-        # A batch of many shares will be cut again, by the workers that come free next.
-        sharers = max(round(kept[-1] / even) - 1, 1) if even else 1
-        best: tuple[float, Share] | None = None
-        for number, seconds in enumerate(taken, 1):
-            if delay + seconds > kept[-1] - LEAST_GAIN:
+        even_share: float,
+    ) -> tuple[int, float] | None:
+        """How many cases to steal, and how long they take the thief. None if no cut gains."""
+        cases = victim.cases
+        excess = victim.excess(now)
+
+        # victim_ends[n] is how long the victim needs if it keeps n cases.
+        victim_costs = (cost + excess for cost in self._costs.in_sequence(cases, victim.held))
+        victim_ends = list(accumulate(victim_costs, initial=victim.running_left(now)))
+        uncut = victim_ends[-1]
+
+        # Only a thief that has nothing else to do risks a fixture that has not been timed.
+        untimed = inf if self._queue else victim.setting_up_for(now)
+        thief_costs = self._costs.in_sequence(reversed(cases), held, untimed)
+        thief_ends = accumulate(cost + excess for cost in thief_costs)
+
+        # If the batch is several even shares long, the workers that come free next will cut what
+        # the victim keeps again, into about this many parts.
+        parts = max(round(uncut / even_share) - 1, 1) if even_share else 1
+
+        best = None
+        best_score = inf
+        for number, stolen in enumerate(thief_ends, 1):
+            if delay + stolen > uncut - LEAST_GAIN:
                 break
-            rest = kept[len(cases) - number]
-            repeated = seconds + rest - kept[-1]
-            if self._queue and repeated >= kept[-1] - even:
+            kept = victim_ends[len(cases) - number]
+            repeated_setups = stolen + kept - uncut
+            if self._queue and repeated_setups >= uncut - even_share:
                 continue
-            score = max(delay + seconds, rest / sharers) + repeated / self._workers
-            if best is None or score < best[0]:
-                best = score, Share(slot, number, seconds)
-        return best and best[1]
+            score = max(delay + stolen, kept / parts) + repeated_setups / self._workers
+            if score < best_score:
+                best = (number, stolen)
+                best_score = score
+        return best

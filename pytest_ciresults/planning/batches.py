@@ -20,21 +20,25 @@ class Batch(NamedTuple):
     seconds: float
     """By history, with its fixtures."""
     tied: bool = False
-    """A group, which is never split."""
+    """Whether it is a group, which is never split."""
     avoid: frozenset[Device] = frozenset()
     """Set for a retry: the devices on which its first case has failed."""
-    promised_to: Device | None = None
+    kept_for: Device | None = None
     """The device whose worker has left so that a new one can run the retry there."""
 
     @property
     def is_short(self) -> bool:
-        """Whether its cases are short even with their fixtures, so that it may travel with other batches."""
+        """Whether its cases are short even with their fixtures, so that it may join others."""
         return not self.tied and self.seconds < SHORT * len(self.cases)
 
 
 def batch_of(cases: list[int], costs: Costs, tied: bool = False) -> Batch:
+    """Lasting fixtures do not count in its seconds, since a worker pays for them only once."""
     lasting = {
-        each for case in cases for each in costs.jobs[case].fixtures if costs.fixtures[each].lasting
+        fixture
+        for case in cases
+        for fixture in costs.jobs[case].fixtures
+        if costs.fixtures[fixture].lasting
     }
     return Batch(cases, sum(costs.in_sequence(cases, lasting)), tied)
 
@@ -42,18 +46,22 @@ def batch_of(cases: list[int], costs: Costs, tied: bool = False) -> Batch:
 def batches_of(costs: Costs, workers: int) -> Iterator[Batch]:
     """Every case that a warm worker can run, in one of four kinds of batch.
 
-    A group is one batch. Cases that are linked by costly fixtures are one batch, in pytest's order, since
-    that order needs the fewest set-ups. Of the rest, short cases travel by module, and a long one alone.
+    1. A group is one batch.
+    2. Cases that are linked by costly fixtures are one batch. They keep pytest's order, since that
+       needs the fewest set-ups.
+    3. Any other long case is a batch by itself.
+    4. The other short cases of a module are one batch.
     """
-    jobs, families = costs.jobs, _Families(costs, workers)
+    jobs = costs.jobs
+    cluster_of = _FixtureClusters(costs, workers).by_case()
     together: defaultdict[Hashable, list[int]] = defaultdict(list)
     for case, job in enumerate(jobs):
         if job.devices:
             continue
         if job.group is not None:
             together["group", job.group].append(case)
-        elif job.fixtures and (family := families.of(case)) is not None:
-            together["family", family, job.rank].append(case)
+        elif case in cluster_of:
+            together["cluster", cluster_of[case], job.rank].append(case)
         elif job.seconds and job.seconds >= SHORT:
             yield batch_of([case], costs) if job.fixtures else Batch([case], job.seconds)
         else:
@@ -61,56 +69,69 @@ def batches_of(costs: Costs, workers: int) -> Iterator[Batch]:
     for cases in together.values():
         if jobs[cases[0]].group is not None:
             yield batch_of(cases, costs, tied=True)
-            continue
-        ordered = list(_longest_first_among_equals(cases, costs))
-        for start in range(0, len(ordered), LARGEST_BATCH):
-            yield batch_of(ordered[start : start + LARGEST_BATCH], costs)
+        else:
+            yield from _cut_to_size(_longest_first_among_equals(cases, costs), costs)
 
 
 def in_pytest_order(costs: Costs) -> Iterator[Batch]:
-    """For a single worker, where no other order could gain anything."""
-    cases = [case for case, job in enumerate(costs.jobs) if not job.devices]
+    """The batches for a single worker, where no other order could gain anything."""
+    return _cut_to_size([case for case, job in enumerate(costs.jobs) if not job.devices], costs)
+
+
+def _cut_to_size(cases: list[int], costs: Costs) -> Iterator[Batch]:
     for start in range(0, len(cases), LARGEST_BATCH):
         yield batch_of(cases[start : start + LARGEST_BATCH], costs)
 
 
-def _longest_first_among_equals(cases: Sequence[int], costs: Costs) -> Iterator[int]:
-    """Neighbours with the same fixtures can change places for free. Short ones keep pytest's order."""
+def _longest_first_among_equals(cases: Sequence[int], costs: Costs) -> list[int]:
+    """Neighbours with the same fixtures can change places for free. Short ones keep their order."""
     jobs = costs.jobs
+    ordered = []
     for _, neighbours in groupby(cases, key=lambda case: jobs[case].fixtures):
-        yield from sorted(neighbours, key=lambda case: -max(jobs[case].seconds or 0.0, SHORT))
+        ordered += sorted(neighbours, key=lambda case: -max(jobs[case].seconds or 0.0, SHORT))
+    return ordered
 
 
-class _Families:
-    """Two cases are of one family if a chain of shared, costly fixtures links them."""
+class _FixtureClusters:
+    """Two cases are in one cluster if they share a costly fixture, directly or through others.
+
+    This is a union-find over the fixtures: each case unites its costly fixtures, and a cluster is
+    named by the fixture at its root.
+
+    Attributes:
+        _parent: By fixture. A root is its own parent.
+        _ignored: The fixtures that every worker needs anyway.
+        _first_fixture: By case, one of its costly fixtures, if it has any.
+    """
 
     def __init__(self, costs: Costs, workers: int) -> None:
         self._costs = costs
         self._parent = list(range(len(costs.fixtures)))
         self._ignored = needed_everywhere(costs, workers)
-        self._first_tie: dict[int, int] = {}
+        self._first_fixture: dict[int, int] = {}
         for case, job in enumerate(costs.jobs):
-            if (
-                job.fixtures
-                and not job.devices
-                and job.group is None
-                and (ties := self._ties(case))
-            ):
-                self._first_tie[case] = ties[0]
-                for other in ties[1:]:
-                    self._parent[self._root(other)] = self._root(ties[0])
+            if not job.fixtures or job.devices or job.group is not None:
+                continue
+            if costly := self._costly_fixtures(case):
+                self._first_fixture[case] = costly[0]
+                for other in costly[1:]:
+                    self._parent[self._root(other)] = self._root(costly[0])
 
-    def of(self, case: int) -> int | None:
-        return self._root(self._first_tie[case]) if case in self._first_tie else None
+    def by_case(self) -> dict[int, int]:
+        return {case: self._root(fixture) for case, fixture in self._first_fixture.items()}
 
-    def _ties(self, case: int) -> list[int]:
-        """A fixture that has never been timed may be costly, so it ties its cases too."""
+    def _costly_fixtures(self, case: int) -> list[int]:
+        """A fixture that has never been timed may be costly, so it counts too."""
         job = self._costs.jobs[case]
-        least = NEGLIGIBLE * max(job.seconds or 0.0, SHORT)
-        priced = (
-            (each, self._costs.known(each)) for each in job.fixtures if each not in self._ignored
-        )
-        return [each for each, seconds in priced if seconds is None or seconds > least]
+        negligible = NEGLIGIBLE * max(job.seconds or 0.0, SHORT)
+        costly = []
+        for fixture in job.fixtures:
+            if fixture in self._ignored:
+                continue
+            seconds = self._costs.known(fixture)
+            if seconds is None or seconds > negligible:
+                costly.append(fixture)
+        return costly
 
     def _root(self, fixture: int) -> int:
         parent = self._parent
@@ -121,13 +142,16 @@ class _Families:
 
 
 def needed_everywhere(costs: Costs, workers: int) -> set[int]:
-    """The lasting fixtures whose cases are so much of the run that every worker must set them up anyway."""
-    lasting = {number for number, each in enumerate(costs.fixtures) if each.lasting}
+    """The lasting fixtures whose cases are so much of the run that every worker will need them."""
+    lasting = {number for number, fixture in enumerate(costs.fixtures) if fixture.lasting}
+    if not lasting:
+        return set()
     work: defaultdict[int, float] = defaultdict(float)
     total = 0.0
-    for job in costs.jobs if lasting else ():
+    for job in costs.jobs:
         seconds = (job.seconds or 0.0) + costs.typical
         total += seconds
         for fixture in lasting.intersection(job.fixtures):
             work[fixture] += seconds
-    return {each for each, seconds in work.items() if seconds >= total * (workers - 1) / workers}
+    all_but_one_worker = total * (workers - 1) / workers
+    return {fixture for fixture, seconds in work.items() if seconds >= all_but_one_worker}

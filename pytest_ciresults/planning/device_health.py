@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from .jobs import Device
 
-WAITS_AFTER = 2
-GUILTY_AFTER = 3
+FAILURES_TO_PAUSE = 2
+FAILURES_TO_RETIRE = 3
 
 
 @dataclass
@@ -16,53 +16,64 @@ class _Failure:
     passed_elsewhere: bool = False
 
 
-class Suspicion:
-    """Keeps, for each device, the cases that have failed on it since one last passed there.
+class DeviceHealth:
+    """Finds the devices on which cases fail that pass elsewhere.
 
-    A case that never passes is its own explanation, and is struck off. A bad card fails at once and would
-    drain the queue, so a device with two failures waits until their retries have ended. With three that
-    passed elsewhere it is guilty, unless one process had them all: a failed kernel can spoil a process on a good card.
+    Each device has a streak: the cases that have failed on it since a case last passed there. A
+    pass on the device ends its streak. A case that never passes says nothing about any device, and
+    is taken out of every streak.
+
+    A bad card fails each case at once, and would drain the queue. So a device with a streak of two
+    is paused until the retries of those cases have ended. A device is bad once three cases of its
+    streak have passed elsewhere. They must have failed in more than one process, since a failed
+    kernel can spoil a process on a good card.
+
+    Attributes:
+        _streaks: By device, then by case. No streak is empty.
     """
 
     def __init__(self) -> None:
         self._streaks: dict[Device, dict[int, _Failure]] = {}
 
-    def __bool__(self) -> bool:
+    @property
+    def has_failures(self) -> bool:
         return bool(self._streaks)
+
+    def has_failures_on(self, device: Device) -> bool:
+        return device in self._streaks
 
     def failed(self, case: int, device: Device, process: str) -> None:
         self._streaks.setdefault(device, {})[case] = _Failure(process)
 
     def passed(self, case: int, device: Device) -> None:
-        self.acquit(device)
+        self.forget_device(device)
         for streak in self._streaks.values():
             if case in streak:
                 streak[case].passed_elsewhere = True
 
-    def strike_off(self, case: int) -> None:
+    def forget_case(self, case: int) -> None:
         for device, streak in list(self._streaks.items()):
-            if streak.pop(case, None) and not streak:
-                self.acquit(device)
+            streak.pop(case, None)
+            if not streak:
+                self.forget_device(device)
 
-    def acquit(self, device: Device) -> None:
+    def forget_device(self, device: Device) -> None:
         self._streaks.pop(device, None)
 
-    def doubts(self, device: Device) -> bool:
-        return device in self._streaks
+    def devices_to_pause(self) -> set[Device]:
+        devices = set()
+        for device, streak in self._streaks.items():
+            awaits_retry = any(not failure.passed_elsewhere for failure in streak.values())
+            if len(streak) >= FAILURES_TO_PAUSE and awaits_retry:
+                devices.add(device)
+        return devices
 
-    def waiting(self) -> set[Device]:
-        return {
-            device
-            for device, streak in self._streaks.items()
-            if len(streak) >= WAITS_AFTER
-            and not all(each.passed_elsewhere for each in streak.values())
-        }
-
-    def guilty(self) -> dict[Device, list[int]]:
-        """With the cases that are the evidence."""
-        found = {}
+    def bad_devices(self) -> dict[Device, list[int]]:
+        """Each with the cases that failed on it and passed elsewhere."""
+        bad = {}
         for device, streak in self._streaks.items():
             cases = [case for case, failure in streak.items() if failure.passed_elsewhere]
-            if len(cases) >= GUILTY_AFTER and len({streak[case].process for case in cases}) > 1:
-                found[device] = cases
-        return found
+            processes = {streak[case].process for case in cases}
+            if len(cases) >= FAILURES_TO_RETIRE and len(processes) > 1:
+                bad[device] = cases
+        return bad

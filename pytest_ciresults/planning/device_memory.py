@@ -15,106 +15,135 @@ class Demand(NamedTuple):
     """What the next cases of a worker ask of a device."""
 
     need: int
+    """In bytes."""
     seconds: float
     """Infinite where they have never been timed."""
     fixtures: Collection[str] = ()
-    apart: bool = False
-    """Whether they run in a fresh process beside the worker, and so can use nothing that it holds."""
-    strict: bool = False
-    """Whether even their own worker must hold nothing, as for a retry that needs the whole device."""
+    """The keys of the fixtures that they use, whose memory is part of ``need``."""
+    in_fresh_process: bool = False
+    """Whether they run in a process beside the worker, and so can use nothing that it holds."""
+    needs_new_worker: bool = False
+    """Whether even their own worker must hold nothing, as for a retry that needs the device."""
 
 
 @dataclass
-class Tenant:
-    """A worker on the device."""
+class Usage:
+    """What one worker takes of the device's memory."""
 
-    held: int = 0
+    held_bytes: int = 0
+    """What it was last measured to hold between two cases."""
     kept: Mapping[str, int] = field(default_factory=dict)
-    """The part of ``held`` that its cases have left, by the key of the fixture, or under ""."""
+    """The part of ``held_bytes`` that its cases have left, by the fixture's key, or under ""."""
     is_new: bool = True
-    promise: int = 0
-    """For the cases that it has been given."""
-    ending: int = 0
-    """The promise of its last case, until that has been torn down."""
-    until: float = 0.0
+    """Whether it has never been given a case."""
+    reserved_bytes: int = 0
+    """For the worker and the cases that it has been given. It is 0 only while it has none."""
+    teardown_bytes: int = 0
+    """What was reserved for its last case, until that has been torn down."""
+    busy_until: float = 0.0
     has_shared: bool = False
     """Whether other cases, running or past, had memory on the device while its latest case ran."""
 
     @property
     def is_busy(self) -> bool:
-        return bool(self.promise or self.ending)
+        return bool(self.reserved_bytes or self.teardown_bytes)
 
     @property
-    def used(self) -> int:
-        return max(self.held, self.promise, self.ending, not self.is_new)
+    def used_bytes(self) -> int:
+        # A device is not empty beside a worker that has run a case, even if nothing was measured.
+        least = 0 if self.is_new else 1
+        return max(self.held_bytes, self.reserved_bytes, self.teardown_bytes, least)
 
-    def promise_for(self, demand: Demand) -> int:
-        if demand.apart:
-            return max(self.held + demand.need, 1)
-        foreign = sum(size for key, size in self.kept.items() if key not in demand.fixtures)
-        return max(demand.need + foreign, self.held, 1)
+    def bytes_for(self, demand: Demand) -> int:
+        """What to reserve if this worker is to run the demand."""
+        if demand.in_fresh_process:
+            return max(self.held_bytes + demand.need, 1)
+        leftovers = sum(size for key, size in self.kept.items() if key not in demand.fixtures)
+        return max(demand.need + leftovers, self.held_bytes, 1)
 
 
 class Opening(NamedTuple):
     """When a waiting case is expected to fit, and what it will leave to others then."""
 
     time: float
-    memory: int
-    places: int
+    spare_bytes: int
+    spare_places: int
+
+    def is_delayed_by(self, size: int, seconds: float, now: float) -> bool:
+        """Whether a case of ``size`` bytes that begins now would be in the waiting case's way."""
+        is_over_by_then = now + seconds <= self.time < math.inf
+        fits_beside = size <= self.spare_bytes and self.spare_places > 0
+        return not (is_over_by_then or fits_beside)
 
 
-class Room:
-    """No more is promised than the device has, but a case that has it to itself may always try."""
+class DeviceMemory:
+    """Says whether a case fits on a shared device, and when one will that does not.
+
+    A case fits if a place is free, and if what must be reserved for it is no more than the other
+    workers leave. An idle worker counts with what it holds, and a busy one with its reservation.
+    No more is reserved than the device has. But a case that has the device to itself may always
+    try, however much it needs.
+
+    Attributes:
+        size: In bytes.
+        capacity: What other programs have left of the size.
+        places: How many cases may run at once.
+        usages: By slot, for each worker on the device.
+    """
 
     def __init__(self, size: int, places: int) -> None:
-        self.size = self.capacity = size
-        """The capacity is what other programs have left of the size."""
+        self.size = size
+        self.capacity = size
         self.places = places
-        """How many cases may run at once."""
-        self.tenants: dict[int, Tenant] = {}
+        self.usages: dict[int, Usage] = {}
 
-    def others(self, tenant: Tenant) -> list[Tenant]:
-        return [each for each in self.tenants.values() if each is not tenant]
+    def others(self, usage: Usage) -> list[Usage]:
+        return [other for other in self.usages.values() if other is not usage]
 
-    def free_beside(self, others: Iterable[Tenant]) -> int:
-        return self.capacity - sum(each.used for each in others)
+    def free_beside(self, others: Iterable[Usage]) -> int:
+        return self.capacity - sum(other.used_bytes for other in others)
 
-    def fits(self, tenant: Tenant, demand: Demand, others: Collection[Tenant]) -> bool:
-        if sum(each.is_busy for each in others) >= self.places or (
-            demand.strict and not tenant.is_new
-        ):
+    def has_place_beside(self, others: Iterable[Usage]) -> bool:
+        return sum(1 for other in others if other.is_busy) < self.places
+
+    def fits(self, usage: Usage, demand: Demand, others: Collection[Usage]) -> bool:
+        if not self.has_place_beside(others):
+            return False
+        if demand.needs_new_worker and not usage.is_new:
             return False
         free = self.free_beside(others)
-        if tenant.promise_for(demand) <= free:
+        if usage.bytes_for(demand) <= free:
             return True
+        is_alone = free == self.capacity
         # Where the worker's own leftovers are what is too much, a new worker does better.
-        return free == self.capacity and (demand.need == ALL or not tenant.kept)
+        return is_alone and (demand.need == ALL or not usage.kept)
 
-    def admit(self, tenant: Tenant, demand: Demand, now: float) -> None:
-        tenant.promise = min(tenant.promise_for(demand), max(self.capacity, 1))
-        tenant.is_new, tenant.until = False, now + demand.seconds
-        for other in self.others(tenant):
-            other.has_shared |= other.is_busy
+    def reserve(self, usage: Usage, demand: Demand, now: float) -> None:
+        usage.reserved_bytes = min(usage.bytes_for(demand), max(self.capacity, 1))
+        usage.is_new = False
+        usage.busy_until = now + demand.seconds
+        for other in self.others(usage):
+            if other.is_busy:
+                other.has_shared = True
 
-    def begin(self, tenant: Tenant) -> None:
-        tenant.has_shared = bool(tenant.kept) or any(each.used for each in self.others(tenant))
+    def begin_case(self, usage: Usage) -> None:
+        others_use_memory = any(other.used_bytes for other in self.others(usage))
+        usage.has_shared = bool(usage.kept) or others_use_memory
 
-    def opening_for(self, need: int, now: float, without: Tenant | None = None) -> Opening:
-        """Idle tenants do not count, since they can be sent away."""
-        busy = [each for each in self.tenants.values() if each.promise and each is not without]
-        busy.sort(key=lambda each: -each.until)
-        time, free, need = (
-            now,
-            self.capacity - sum(each.promise for each in busy),
-            min(need, self.capacity),
-        )
+    def opening_for(self, need: int, now: float, without: Usage | None = None) -> Opening:
+        """Let the running cases end, in their expected order, until ``need`` bytes fit.
+
+        Idle workers do not count, since they can be shut down.
+        """
+        need = min(need, self.capacity)
+        busy = [
+            usage for usage in self.usages.values() if usage.reserved_bytes and usage is not without
+        ]
+        busy.sort(key=lambda usage: -usage.busy_until)
+        time = now
+        free = self.capacity - sum(usage.reserved_bytes for usage in busy)
         while busy and (free < need or len(busy) >= self.places):
-            leaver = busy.pop()
-            time, free = max(time, leaver.until), free + leaver.promise
+            first_to_end = busy.pop()
+            time = max(time, first_to_end.busy_until)
+            free += first_to_end.reserved_bytes
         return Opening(time, free - need, self.places - len(busy) - 1)
-
-
-def delays(opening: Opening, promise: int, seconds: float, now: float) -> bool:
-    """Whether a case that begins now would be in the way of the one that waits for ``opening``."""
-    is_over_by_then = now + seconds <= opening.time < math.inf
-    return not (is_over_by_then or (promise <= opening.memory and opening.places > 0))

@@ -9,19 +9,20 @@ from typing import NamedTuple
 from ..results.records import Case, stem_and_name
 from .jobs import Fixture, Job
 
-# The others say nothing of how long a case takes. A failure says little, so it counts only on its own.
+# The results of a case that has run to its end.
 _COMPLETE = frozenset({"pass", "xpass", "xfail"})
 
-RISE, SINKING = 1.25, 0.9
+PEAK_RISE = 1.25  # the factor on a peak that has proved too low
+PEAK_DECAY = 0.9  # the least that one run leaves of an earlier peak
 
 
 class Timings(NamedTuple):
-    """Of one Env Type."""
+    """What history says about one Env Type."""
 
     cases: dict[str, float]
     """By node id, and by ``stem::name``, which is all that a bare CSV knows."""
     modules: dict[str, float]
-    """By file: what its shared fixtures cost together, from files that do not time them one by one."""
+    """By file: what its shared fixtures cost together, where they were not timed one by one."""
     fixtures: dict[str, float]
     """By ``Fixture.key``."""
     peaks: dict[str, float]
@@ -37,7 +38,17 @@ def median(values: Sequence[float]) -> float:
 
 
 class Samples:
-    """The timings that the results of one Env Type show."""
+    """Gathers the results of one Env Type, and turns them into ``Timings``.
+
+    A case's timing is the median of its complete runs. A failure may have ended early, so it counts
+    only for a case that has no other timing. Other results say nothing of how long a case takes.
+
+    Attributes:
+        _complete, _failed: The seconds of each run, by the names of the case.
+        _fixtures: The seconds of each use, by the fixture's key and the phase.
+        _modules, _peaks: The greatest figures so far, keyed as in ``Timings``.
+        _crowded_out: The cases that failed beside others on a device, and then ran to their end.
+    """
 
     def __init__(self) -> None:
         self._complete: defaultdict[str, list[float]] = defaultdict(list)
@@ -54,7 +65,8 @@ class Samples:
                 samples[name].append(case.own_seconds)
         if case.peak_memory is not None and case.result in _COMPLETE:
             self._peaks[case.test] = max(self._peaks.get(case.test, 0), case.peak_memory)
-            self._crowded_out.update(case.test for attempt in case.attempts if attempt.crowded_out)
+            if any(attempt.crowded_out for attempt in case.attempts):
+                self._crowded_out.add(case.test)
         for key, phase, seconds in case.fixtures:
             self._fixtures[key, phase].append(seconds)
         if case.module_fixture_seconds and case.nodeid and not case.fixtures:
@@ -63,22 +75,26 @@ class Samples:
 
     def timings(self, earlier: Timings | None = None) -> Timings:
         """These samples win over ``earlier`` timings, except for those of failures."""
-        cases, modules, fixtures, peaks = earlier or Timings({}, {}, {}, {})
-        timed: defaultdict[str, float] = defaultdict(float)
+        if earlier is None:
+            earlier = Timings({}, {}, {}, {})
+        fixtures: defaultdict[str, float] = defaultdict(float)
         for (key, _), seconds in self._fixtures.items():
-            timed[key] += median(seconds)
-        cases = {**_medians(self._failed), **cases, **_medians(self._complete)}
-        peaks = {
-            **peaks,
-            **{test: self._peak_to_plan_for(test, peaks.get(test, 0.0)) for test in self._peaks},
-        }
-        return Timings(cases, {**modules, **self._modules}, {**fixtures, **timed}, peaks)
+            fixtures[key] += median(seconds)
+        peaks = dict(earlier.peaks)
+        for test in self._peaks:
+            peaks[test] = self._peak_to_plan_for(test, earlier.peaks.get(test, 0.0))
+        return Timings(
+            cases={**_medians(self._failed), **earlier.cases, **_medians(self._complete)},
+            modules={**earlier.modules, **self._modules},
+            fixtures={**earlier.fixtures, **fixtures},
+            peaks=peaks,
+        )
 
     def _peak_to_plan_for(self, test: str, earlier: float) -> float:
-        """Sampling can miss a short peak, so a figure sinks only slowly. It rises if it has proved too low."""
         if test in self._crowded_out:
-            return round(RISE * max(self._peaks[test], earlier))
-        return round(max(self._peaks[test], SINKING * earlier))
+            return round(PEAK_RISE * max(self._peaks[test], earlier))
+        # Sampling can miss a short peak, so a figure falls only slowly.
+        return round(max(self._peaks[test], PEAK_DECAY * earlier))
 
 
 def _medians(samples: Mapping[str, list[float]]) -> dict[str, float]:
@@ -94,34 +110,34 @@ def timings_from(cases: Iterable[Case]) -> dict[str, Timings]:
 
 
 def for_env_type(timings: Mapping[str, Timings], env_type: str | None) -> Timings:
-    """That Env Type's own timings, or else the best known one's.
+    """That Env Type's own timings, or else those of the one with most cases.
 
-    Another's fill gaps, scaled by how the two compare on the cases that both have.
+    The other Env Types fill gaps, scaled by how they compare on the cases that both have. Peaks of
+    memory are never taken from another.
     """
-    ranked = sorted(
-        timings,
-        key=lambda name: (
-            name != env_type or not timings[name].cases,
-            -len(timings[name].cases),
-            name,
-        ),
-    )
-    if not ranked:
+    if not timings:
         return Timings({}, {}, {}, {})
-    base = timings[ranked[0]]
-    cases = dict(base.cases)
-    for other in (timings[name].cases for name in ranked[1:]):
-        ratios = [
-            base.cases[key] / seconds
-            for key, seconds in other.items()
-            if seconds and key in base.cases
-        ]
-        if ratios:
-            scale = median(ratios)
-            cases = {**{key: seconds * scale for key, seconds in other.items()}, **cases}
-    return base._replace(
-        cases=cases, peaks=timings[env_type].peaks if env_type and env_type in timings else {}
-    )
+
+    def preference(name: str) -> tuple[bool, int, str]:
+        count = len(timings[name].cases)
+        is_own = name == env_type and count > 0
+        return not is_own, -count, name
+
+    best, *others = (timings[name] for name in sorted(timings, key=preference))
+    cases = dict(best.cases)
+    for other in others:
+        cases = {**_scaled(other.cases, to=best.cases), **cases}
+    peaks = timings[env_type].peaks if env_type and env_type in timings else {}
+    return best._replace(cases=cases, peaks=peaks)
+
+
+def _scaled(cases: Mapping[str, float], to: Mapping[str, float]) -> dict[str, float]:
+    """Empty if the two have no case in common."""
+    ratios = [to[name] / seconds for name, seconds in cases.items() if seconds and name in to]
+    if not ratios:
+        return {}
+    scale = median(ratios)
+    return {name: seconds * scale for name, seconds in cases.items()}
 
 
 def module_of(nodeid: str) -> str:
@@ -131,54 +147,64 @@ def module_of(nodeid: str) -> str:
 def with_timings(
     nodeids: Sequence[str], jobs: Sequence[Job], fixtures: Sequence[Fixture], timings: Timings
 ) -> tuple[list[Job], list[Fixture]]:
-    timed = list(jobs)
+    """The jobs and the fixtures, with their ``seconds`` filled in."""
+    timed_jobs = list(jobs)
     if timings.cases:
-        timed = [
-            Job._make((job[0], seconds, *job[2:]))
+        # This is ``job._replace(seconds=seconds)``, which is too slow for a large suite.
+        timed_jobs = [
+            Job._make((job.module, seconds, *job[2:]))
             for job, seconds in zip(jobs, estimate(nodeids, timings))
         ]
-    return timed, [
-        each._replace(
-            seconds=timings.fixtures.get(each.key, timings.modules.get(module_of(each.key)))
-        )
-        for each in fixtures
-    ]
+    timed_fixtures = []
+    for fixture in fixtures:
+        of_module = timings.modules.get(module_of(fixture.key))
+        seconds = timings.fixtures.get(fixture.key, of_module)
+        timed_fixtures.append(fixture._replace(seconds=seconds))
+    return timed_jobs, timed_fixtures
 
 
 def estimate(nodeids: Sequence[str], timings: Timings) -> list[float | None]:
-    """An unknown case gets the median of its nearest known neighbours. All None if none is known."""
+    """The seconds of each case. All are None if none is known.
+
+    An unknown case gets the median of the known cases in the narrowest scope that has any.
+    """
     known = timings.cases
     if not known:
         return [None] * len(nodeids)
-    costs = [known[each] if each in known else by_other_name(each, known) for each in nodeids]
-    if None not in costs:
-        return costs
-    samples = defaultdict(list)
-    for nodeid, cost in zip(nodeids, costs):
-        if cost is not None:
-            for circle in _circles(nodeid):
-                samples[circle].append(cost)
-    typical = {circle: median(values) for circle, values in samples.items()}
-    return [
-        next((typical[circle] for circle in _circles(nodeid) if circle in typical), None)
-        if cost is None
-        else cost
-        for nodeid, cost in zip(nodeids, costs)
+    estimates = [
+        known[nodeid] if nodeid in known else by_other_name(nodeid, known) for nodeid in nodeids
     ]
+    if None not in estimates:
+        return estimates
+    samples = defaultdict(list)
+    for nodeid, seconds in zip(nodeids, estimates):
+        if seconds is not None:
+            for scope in _scopes(nodeid):
+                samples[scope].append(seconds)
+    typical = _medians(samples)
+    for case, nodeid in enumerate(nodeids):
+        if estimates[case] is None:
+            medians = (typical[scope] for scope in _scopes(nodeid) if scope in typical)
+            estimates[case] = next(medians, None)
+    return estimates
 
 
 def by_other_name(nodeid: str, known: Mapping[str, float]) -> float | None:
     """A case's timing under the name that a bare CSV has for it, or JUnit XML."""
-    if (short := "::".join(stem_and_name(nodeid))) in known:
-        return known[short]
+    csv_name = "::".join(stem_and_name(nodeid))
+    if csv_name in known:
+        return known[csv_name]
     plain, bracket, parameters = nodeid.partition("[")
-    path, *classes, function = plain.split("::") if "::" in plain else (plain, "")
-    dotted = ".".join([path.removesuffix(".py").replace("/", "."), *classes])
-    return known.get(f"{dotted}::{function}{bracket}{parameters}")
+    path, *classes = plain.split("::")
+    function = classes.pop() if classes else ""
+    junit_class = ".".join([path.removesuffix(".py").replace("/", "."), *classes])
+    return known.get(f"{junit_class}::{function}{bracket}{parameters}")
 
 
-def _circles(nodeid: str) -> tuple[str, ...]:
-    """The function, its class, its file, its folder, and the whole suite."""
+def _scopes(nodeid: str) -> tuple[str, ...]:
+    """Names for the case's function, its class, its file, its folder, and the whole suite."""
     module, _, name = nodeid.partition("::")
     function = f"{module}::{name.partition('[')[0]}"
-    return function, function.rpartition("::")[0], module, module.rpartition("/")[0] + "/", ""
+    owner = function.rpartition("::")[0]
+    folder = module.rpartition("/")[0] + "/"
+    return function, owner, module, folder, ""

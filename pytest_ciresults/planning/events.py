@@ -1,4 +1,4 @@
-"""What the planner is told, and what it answers. A slot is named by its position, and so is a case."""
+"""What the planner is told, and what it answers. Slots and cases are named by their positions."""
 
 from __future__ import annotations
 
@@ -9,9 +9,10 @@ from .jobs import Device, Fixture, Job, NextAttempt
 
 
 class Reservation(NamedTuple):
-    """Devices of one host that are set aside for a fresh process, and the cases that it will run."""
+    """Devices of one host that are set aside for a fresh process, and the cases it will run."""
 
     cases: tuple[int, ...]
+    """Empty for the process of the all-devices collection."""
     host: int
     devices: tuple[str, ...]
     sees_all: bool = False
@@ -38,10 +39,13 @@ class Planned(NamedTuple):
 
 
 class Revised(NamedTuple):
-    """The all-devices collection has come after the plan was made. No warm worker is to run these cases."""
+    """The all-devices collection has ended after ``Planned``. No warm worker may run these."""
 
     jobs: Mapping[int, Job | None]
-    """What each case turns out to need, or None if it does not exist. New cases have the next positions."""
+    """What each case turns out to need, or None if it does not exist.
+
+    New cases have the next positions.
+    """
 
 
 class Asked(NamedTuple):
@@ -62,17 +66,20 @@ class CaseBegan(NamedTuple):
 
 
 class FixtureUsed(NamedTuple):
+    """A worker has spent this long on a shared fixture."""
+
     slot: int
     key: str
     seconds: float
 
 
 class Holds(NamedTuple):
-    """What a worker on a shared device holds of its memory, before its first case and after each."""
+    """The bytes that a worker holds on a shared device, before its first case and after each."""
 
     slot: int
     total: int
     kept: Mapping[str, int]
+    """The part that its cases have left, by the fixture's key, or under ""."""
 
 
 class Measured(NamedTuple):
@@ -112,6 +119,8 @@ class WorkerGone(NamedTuple):
 
 
 class FreshGone(NamedTuple):
+    """A fresh process has ended. The cases in ``unbegun`` need another."""
+
     reservation: Reservation
     unbegun: tuple[int, ...] = ()
     retry: NextAttempt | None = None
@@ -140,12 +149,14 @@ class Widen(NamedTuple):
 
 
 class MoveToDevice(NamedTuple):
-    """The case has skipped itself in a worker without a device, and must run again in one that has one."""
+    """The case has skipped itself in a worker without a device, and must run again on a device."""
 
     case: int
 
 
 class DeviceFailed(NamedTuple):
+    """The device is known to be bad, and must be retired."""
+
     device: Device
 
 
@@ -183,6 +194,8 @@ class StartWorker(NamedTuple):
 
 
 class Give(NamedTuple):
+    """The answer to ``Asked``, unless that is ``Shutdown``."""
+
     slot: int
     cases: Sequence[int]
     """Empty if the worker must end its teardown, and then ask again."""
@@ -192,6 +205,8 @@ class Give(NamedTuple):
 
 
 class Shutdown(NamedTuple):
+    """Have the worker exit, after its running case if it has one."""
+
     slot: int
 
 
@@ -200,7 +215,10 @@ class StartFresh(NamedTuple):
 
 
 class Steal(NamedTuple):
-    """Take up to ``number`` cases back from the end of a worker's batch. Must be answered before any other event."""
+    """Take up to ``number`` cases back from the end of a worker's batch.
+
+    The next event must be its answer, ``Stolen``.
+    """
 
     slot: int
     number: int
@@ -209,7 +227,10 @@ class Steal(NamedTuple):
 
 
 class Lock(NamedTuple):
-    """Take these devices from other runs, all or none. Must be answered before any other event."""
+    """Lock these devices against other runs, all or none.
+
+    The next event must be its answer, ``Locked``.
+    """
 
     devices: tuple[Device, ...]
 
@@ -219,7 +240,7 @@ class Unlock(NamedTuple):
 
 
 class RetireDevice(NamedTuple):
-    """The planner has retired a device, on which these cases failed in a row before they passed elsewhere."""
+    """The planner has retired a device. These cases failed on it in a row, and passed elsewhere."""
 
     device: Device
     cases: Sequence[int]

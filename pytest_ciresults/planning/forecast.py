@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from .estimates import Timings, by_other_name
 from .jobs import Fixture, Job
@@ -18,39 +18,40 @@ class Forecast:
         devices: int,
     ) -> None:
         """``devices`` is how many a case gets that asks for all."""
-        self._nodeids, self._jobs, self._fixtures, self._known = (
-            nodeids,
-            jobs,
-            fixtures,
-            timings.cases,
-        )
+        self._nodeids = nodeids
+        self._jobs = jobs
+        self._fixtures = fixtures
+        self._timed_cases = timings.cases
         self._devices = devices
         self._begun: set[int] = set()
 
     def begin(self, case: int) -> float | None:
-        """Returns the case's usual seconds, if it has been timed itself. It may have to set up all its fixtures."""
+        """Note that the case has begun. Returns its usual seconds, if it has been timed itself."""
         self._begun.add(case)
-        job, nodeid = self._jobs[case], self._nodeids[case]
-        if job.seconds is None or (
-            nodeid not in self._known and by_other_name(nodeid, self._known) is None
-        ):
+        if self._jobs[case].seconds is None:
             return None
-        return self.expected(case)
+        nodeid = self._nodeids[case]
+        if nodeid in self._timed_cases or by_other_name(nodeid, self._timed_cases) is not None:
+            return self.expected(case)
+        return None
 
     def expected(self, case: int) -> float:
+        """The seconds of the case, if it has to set up all its fixtures."""
         job = self._jobs[case]
-        return (job.seconds or 0.0) + sum(
-            [self._fixtures[each].seconds or 0.0 for each in job.fixtures]
-        )
+        return (job.seconds or 0.0) + self._seconds_of(job.fixtures)
 
     def unbegun(self) -> tuple[float, float] | None:
-        """The device-seconds of all cases that have not begun, and the seconds of the longest. None without timings."""
+        """The device-seconds of all cases that have not begun, and the seconds of the longest.
+
+        None without timings.
+        """
         if not self._jobs or self._jobs[0].seconds is None:
             return None
         left = [job for case, job in enumerate(self._jobs) if case not in self._begun]
         work = sum((job.seconds or 0.0) * job.width(self._devices) for job in left)
-        work += sum(
-            self._fixtures[each].seconds or 0.0
-            for each in {each for job in left for each in job.fixtures}
-        )
-        return work, max((job.seconds or 0.0 for job in left), default=0.0)
+        work += self._seconds_of({fixture for job in left for fixture in job.fixtures})
+        longest = max((job.seconds or 0.0 for job in left), default=0.0)
+        return work, longest
+
+    def _seconds_of(self, fixtures: Iterable[int]) -> float:
+        return sum([self._fixtures[fixture].seconds or 0.0 for fixture in fixtures])

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from ..util.amounts import Amount
 
-ALL_DEVICES = -1
+# What ``Job.devices`` can be besides a number.
+ALL_DEVICES = -1  # all devices that a host began with
 ALL_LEFT = -2  # all devices of a host that have not been retired
 WORKERS_DEVICE = -3  # one of the devices that have a slot, even if it is a MIG slice
 
@@ -15,6 +16,8 @@ Device = tuple[int, str]
 
 
 class Job(NamedTuple):
+    """What one case needs, and what it is expected to cost."""
+
     module: str
     seconds: float | None = None
     """Without its shared fixtures. None where there is no history at all."""
@@ -27,7 +30,7 @@ class Job(NamedTuple):
     rank: int = 0
     """A lower rank starts first, whatever the timings say, as under ``--ff``."""
     shares_process: bool = False
-    """Whether the cases of its group that need a fresh process get one together, and not one each."""
+    """Whether the cases of its group that need a fresh process get one together, not one each."""
     is_widened: bool = False
     """Whether no warm worker can run it, as it exists or runs only with more devices in view."""
     needs_device: bool = True
@@ -37,14 +40,17 @@ class Job(NamedTuple):
     peak: int | None = None
     """The bytes that it was measured to take."""
     stage: int | None = None
-    """A process that has run a case of a later stage runs none of an earlier one. None fits anywhere."""
+    """After a case of a later stage, a process runs none of an earlier one. None fits anywhere."""
 
     def width(self, whole_host: int) -> int:
         """How many devices it keeps busy, on a host that has ``whole_host`` of them."""
         return whole_host if self.devices in (ALL_DEVICES, ALL_LEFT) else max(self.devices, 1)
 
     def widened(self, isolated: bool, keep_devices: bool = False) -> Job:
-        """The job for a process that sees all devices or, with ``keep_devices``, the several that it asks for."""
+        """The job for a process that sees all devices.
+
+        With ``keep_devices``, a case that asks for several devices gets just those.
+        """
         if keep_devices and self.devices not in (0, 1):
             return self._replace(is_widened=True)
         shares = self.shares_process or not isolated
@@ -54,10 +60,10 @@ class Job(NamedTuple):
 
 
 class Fixture(NamedTuple):
-    """One set-up of a fixture of class, module, package or session scope, in a serial run of the suite."""
+    """One set-up of a fixture of class, module, package or session scope, in a serial run."""
 
     key: str
-    """The same for all set-ups of one fixture with one scope and parameter. Timings are kept under it."""
+    """The same for all set-ups of one fixture with one scope and parameter. Timings use it."""
     name: str
     """The same for all set-ups of one fixture, which are likely to cost alike."""
     lasting: bool = False

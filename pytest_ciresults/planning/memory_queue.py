@@ -1,4 +1,4 @@
-"""The cases that wait for room on a shared device, in the order in which they should get it."""
+"""The cases that wait for memory on a shared device, in the order in which they should get it."""
 
 from __future__ import annotations
 
@@ -16,235 +16,306 @@ from .device_memory import ALL, Demand
 from .jobs import Device, Job, NextAttempt
 
 MARGIN = 1.1  # on a measured peak
-DEPTH = 48  # how many lines of about one need are looked at for a gap
-
-Key = tuple[bool, int, bool, float, int]
+SEARCH_DEPTH = 48  # how many entries of one bucket are tried for a gap
+BUCKETS_PER_DOUBLING = 4  # so the needs in one bucket are within a fifth of each other
 
 
 def need_of(job: Job, size: int) -> int:
-    """A declared figure stands until the case is seen to pass it. A case could not be retried out of its group."""
+    """The bytes to reserve for a case on a device of ``size`` bytes."""
     if job.group is not None and job.needs_device:
+        # If it ran out of memory beside others, it could not run again without its group.
         return ALL
     if job.memory is None:
         if not job.needs_device:
             return 0
         return ALL if job.peak is None else int(job.peak * MARGIN)
     declared = job.memory.of(size)
-    return int(job.peak * MARGIN) if job.peak and job.peak > declared else declared
+    # A declared figure stands until the case is seen to pass it.
+    if job.peak and job.peak > declared:
+        return int(job.peak * MARGIN)
+    return declared
+
+
+def _bucket_scale(need: int) -> float:
+    return BUCKETS_PER_DOUBLING * math.log2(need + 1)
 
 
 @dataclass(eq=False)
-class Line:
-    """Cases that one worker should run in turn: a single case, a group, or cases that share costly fixtures."""
+class QueueEntry:
+    """Cases for one worker to run in turn: one case, a group, or cases with the same fixtures."""
 
     cases: list[int]
     """The last goes first."""
     tied: bool
+    """Whether they are a group, which is handed out whole."""
     for_cpu: bool
+    """Whether they go to a worker without a device."""
     avoid: frozenset[Device] = frozenset()
-    strict: bool = False
-    key: Key = (False, 0, False, 0.0, 0)
+    """Set for a retry: the devices on which the case has failed."""
+    alone: bool = False
+    """Whether the case has failed beside others, and needs an empty device."""
+    sort_key: tuple[bool, int, bool, float, int] = (False, 0, False, 0.0, 0)
     """The lowest goes first."""
     demands: dict[int, Demand] = field(default_factory=dict)
-    """Of its next cases, by the size of the device."""
+    """A cache: the demand of ``next_cases``, by the size of the device."""
 
     @property
     def next_cases(self) -> list[int]:
+        """What a worker gets at once."""
         return self.cases[::-1] if self.tied else self.cases[-1:]
 
-    def __lt__(self, other: Line) -> bool:
-        return self.key < other.key
+    @property
+    def is_retry(self) -> bool:
+        return bool(self.avoid) or self.alone
+
+    def __lt__(self, other: QueueEntry) -> bool:
+        return self.sort_key < other.sort_key
 
 
-class Lines:
-    """Retries go first, then cases whose need is unknown, and then whatever takes most memory times seconds.
+class MemoryQueue:
+    """The waiting cases of a run that shares devices. It takes the place of ``Backlog``.
 
-    The unknown ones each need an empty device, which is cheapest before more workers have started on it.
-    It offers the planner what ``Backlog`` does, apart from the choice of a batch.
+    Retries go first. Within one rank, the cases whose need is unknown come next: each needs an
+    empty device, which is cheapest before more workers have started on it. The rest follow by
+    memory times seconds, largest first. With a single worker, pytest's order stays.
+
+    The planner looks for the first entry that fits a gap. So that it need not try them all, the
+    entries are kept in buckets of about equal need. The buckets that are too large are skipped,
+    and of the others only the ends are tried.
+
+    A worker that takes a case from an entry owns the rest, since it has their fixtures. An owned
+    entry is in no bucket. It returns to one when its worker cannot go on with it, and an idle
+    worker can split off half of it.
+
+    Attributes:
+        owned: By slot, the entry that its worker has begun.
+        case_count: How many cases wait, those of owned entries included.
+        urgent: Always 0, since no device is left free for a long case.
+        _buckets: By whether they are for workers without a device, and by need. Each is sorted.
+        _needed_everywhere: The fixtures that are no reason to keep cases together.
+        _retries: By case, its latest attempt.
+        _moved_to_devices: The cases that need no device, but that a worker without one cannot run.
     """
 
     urgent = 0
 
     def __init__(
-        self, costs: Costs, workers: int, size: int, places: int, has_cpu_workers: bool
+        self, costs: Costs, *, workers: int, largest_size: int, places: int, has_cpu_workers: bool
     ) -> None:
-        """``size`` is that of the largest device, and ``places`` how many cases it may run at once."""
-        self._costs, self._size, self._places = costs, size, places
-        self._keeps_order, self._has_cpu_workers = workers == 1, has_cpu_workers
-        self._order = count()
-        self._everywhere = needed_everywhere(costs, workers)
-        self._by_need: defaultdict[tuple[bool, int], list[Line]] = defaultdict(list)
-        """Sorted. The needs in one list are within a fifth of each other."""
-        self.owned: dict[int, Line] = {}
-        """By slot: the line whose fixtures its worker holds."""
+        """``largest_size`` is in bytes, and ``places`` is how many cases a device runs at once."""
+        self._costs = costs
+        self._largest_size = largest_size
+        self._places = places
+        self._keeps_order = workers == 1
+        self._has_cpu_workers = has_cpu_workers
+        self._arrivals = count()
+        self._needed_everywhere = needed_everywhere(costs, workers)
+        self._buckets: defaultdict[tuple[bool, int], list[QueueEntry]] = defaultdict(list)
+        self.owned: dict[int, QueueEntry] = {}
         self._retries: dict[int, NextAttempt] = {}
-        self._stranded: set[int] = set()
-        """The cases that need no device, but that a worker without one does not collect."""
-        self.cases = 0
+        self._moved_to_devices: set[int] = set()
+        self.case_count = 0
         for batch in sorted(batches_of(costs, workers), key=lambda batch: min(batch.cases)):
             self.put_back(batch.cases, tied=batch.tied)
 
     def __bool__(self) -> bool:
-        return bool(self.cases)
+        return bool(self.case_count)
+
+    # ---- Adding cases ----
 
     def put_back(self, cases: list[int], *, tied: bool = False, first: bool = False) -> None:
-        jobs = self._costs.jobs
-        if tied:
-            parts: Iterable[list[int]] = [cases] if cases else []
-        elif not (
-            self._keeps_order
-            or all(self._everywhere.issuperset(jobs[case].fixtures) for case in cases)
-        ):
-            parts = (
-                list(same) for _, same in groupby(sorted(cases, key=self._kind), key=self._kind)
-            )
-        else:
-            parts = ([case] for case in cases)
+        """``first`` has no effect, since nothing is stolen for an idle worker here."""
+        if not cases:
+            return
+        parts = [cases] if tied else self._parts_of(cases)
         for part in parts:
-            line = Line(part[::-1], tied, all(map(self._is_for_cpu, part)))
-            if len(part) == 1 and (attempt := self._retries.get(part[0])):
-                line.avoid, line.strict = attempt.avoid, attempt.alone
-            self._add(line)
+            entry = QueueEntry(part[::-1], tied, for_cpu=all(map(self._is_for_cpu, part)))
+            if len(part) == 1 and part[0] in self._retries:
+                attempt = self._retries[part[0]]
+                entry.avoid = attempt.avoid
+                entry.alone = attempt.alone
+            self._add(entry)
 
     def retry(self, attempt: NextAttempt) -> None:
         self._retries[attempt.case] = attempt
         self.put_back([attempt.case])
 
+    def _parts_of(self, cases: list[int]) -> list[list[int]]:
+        """Cases stay together only for their fixtures, and only with others of their kind."""
+        jobs = self._costs.jobs
+        everywhere = self._needed_everywhere
+        if self._keeps_order or all(everywhere.issuperset(jobs[case].fixtures) for case in cases):
+            return [[case] for case in cases]
+        by_kind = groupby(sorted(cases, key=self._kind), key=self._kind)
+        return [list(part) for _, part in by_kind]
+
     def _kind(self, case: int) -> tuple[bool, bool]:
-        """A large case in a line of small ones would hold them all up."""
-        return self._is_for_cpu(case), need_of(self._costs.jobs[case], self._size) > self._size / 2
+        # A large case in an entry of small ones would hold them all up.
+        is_large = need_of(self._costs.jobs[case], self._largest_size) > self._largest_size / 2
+        return self._is_for_cpu(case), is_large
 
     def _is_for_cpu(self, case: int) -> bool:
         return (
             self._has_cpu_workers
             and not self._costs.jobs[case].needs_device
-            and case not in self._stranded
+            and case not in self._moved_to_devices
         )
 
-    def _add(self, line: Line) -> None:
-        jobs = [self._costs.jobs[case] for case in line.cases]
-        needs = [min(need_of(job, self._size), self._size) for job in jobs]
-        # A case takes a place as well as memory, so even the smallest weighs something.
-        weight = sum(
-            (job.seconds or 1.0) * max(need / self._size, 1 / self._places)
-            for job, need in zip(jobs, needs)
-        )
-        is_retry, is_known = (
-            bool(line.avoid or line.strict),
-            self.demand(line, self._size).need < ALL,
-        )
+    def _add(self, entry: QueueEntry) -> None:
+        arrival = next(self._arrivals)
         if self._keeps_order:
-            line.key = (not is_retry, min(line.cases), False, 0.0, next(self._order))
+            entry.sort_key = (not entry.is_retry, min(entry.cases), False, 0.0, arrival)
         else:
-            line.key = (not is_retry, jobs[-1].rank, is_known, -weight, next(self._order))
-        self.cases += len(line.cases)
-        insort(self._shelf(line), line)
+            rank = self._costs.jobs[entry.cases[-1]].rank
+            is_known = self.demand(entry, self._largest_size).need < ALL
+            weight = sum(map(self._weight, entry.cases))
+            entry.sort_key = (not entry.is_retry, rank, is_known, -weight, arrival)
+        self.case_count += len(entry.cases)
+        insort(self._bucket_of(entry), entry)
 
-    def _shelf(self, line: Line) -> list[Line]:
-        return self._by_need[
-            line.for_cpu, int(4 * math.log2(self.demand(line, self._size).need + 1))
+    def _weight(self, case: int) -> float:
+        """Its seconds, times the part of a device that it takes."""
+        job = self._costs.jobs[case]
+        size = self._largest_size
+        part_of_memory = min(need_of(job, size), size) / size
+        # A case takes a place as well as memory, so even the smallest weighs something.
+        return (job.seconds or 1.0) * max(part_of_memory, 1 / self._places)
+
+    def _bucket_of(self, entry: QueueEntry) -> list[QueueEntry]:
+        need = self.demand(entry, self._largest_size).need
+        return self._buckets[entry.for_cpu, int(_bucket_scale(need))]
+
+    def _remove_from_bucket(self, entry: QueueEntry) -> None:
+        bucket = self._bucket_of(entry)
+        del bucket[bisect_left(bucket, entry)]
+
+    # ---- What waits ----
+
+    def demand(self, entry: QueueEntry, size: int) -> Demand:
+        """What the entry's next cases ask of a device of ``size`` bytes."""
+        if size not in entry.demands:
+            entry.demands[size] = self._new_demand(entry, size)
+        return entry.demands[size]
+
+    def _new_demand(self, entry: QueueEntry, size: int) -> Demand:
+        costs = self._costs
+        cases = entry.next_cases
+        jobs = [costs.jobs[case] for case in cases]
+        if entry.for_cpu:
+            need = 0
+        elif entry.alone:
+            need = ALL
+        else:
+            need = max(need_of(job, size) for job in jobs)
+        return Demand(
+            need=need,
+            seconds=sum(costs.in_sequence(cases, ())) if costs.has_history else math.inf,
+            fixtures={costs.fixtures[fixture].key for job in jobs for fixture in job.fixtures},
+            in_fresh_process=bool(entry.avoid) or any(job.is_isolated for job in jobs),
+            needs_new_worker=entry.alone or (bool(entry.avoid) and need == ALL),
+        )
+
+    def declared_bytes(self, entry: QueueEntry) -> int:
+        """The least size of a device that can run the entry's next cases."""
+        amounts = (self._costs.jobs[case].memory for case in entry.next_cases)
+        return max((amount.bytes for amount in amounts if amount), default=0)
+
+    def unowned(self, for_cpu: bool, most_bytes: int = ALL) -> Iterator[QueueEntry]:
+        """In order: the first few, and the last, of each bucket up to about ``most_bytes``."""
+        last_number = _bucket_scale(max(most_bytes, 0)) + 1
+        candidates = [
+            _ends_of(bucket)
+            for (is_for_cpu, number), bucket in self._buckets.items()
+            if bucket and is_for_cpu == for_cpu and number <= last_number
         ]
+        return heapq.merge(*candidates)
 
-    def demand(self, line: Line, size: int) -> Demand:
-        if size not in line.demands:
-            costs, cases = self._costs, line.next_cases
-            jobs = [costs.jobs[case] for case in cases]
-            need = (
-                0
-                if line.for_cpu
-                else ALL
-                if line.strict
-                else max(need_of(job, size) for job in jobs)
-            )
-            line.demands[size] = Demand(
-                need,
-                sum(costs.in_sequence(cases, ())) if costs.has_history else math.inf,
-                {costs.fixtures[each].key for job in jobs for each in job.fixtures},
-                bool(line.avoid) or any(job.is_isolated for job in jobs),
-                line.strict or (bool(line.avoid) and need == ALL),
-            )
-        return line.demands[size]
+    def has_unowned(self, for_cpu: bool) -> bool:
+        return next(self.unowned(for_cpu), None) is not None
 
-    def declared(self, line: Line) -> int:
-        """The least size of a device that can run its next cases."""
-        return max(
-            (memory.bytes for case in line.next_cases if (memory := self._costs.jobs[case].memory)),
-            default=0,
-        )
-
-    def in_order(self, for_cpu: bool, most: int = ALL) -> Iterator[Line]:
-        """The first few, and the last, of each need up to about ``most``. No worker has begun them."""
-        limit = 4 * math.log2(max(most, 0) + 1) + 1
-        shelves = (
-            lines
-            for (kind, need), lines in self._by_need.items()
-            if kind == for_cpu and need <= limit
-        )
-        return heapq.merge(*(_ends_of(lines) for lines in shelves if lines))
+    def owned_entries(self, for_cpu: bool) -> list[QueueEntry]:
+        return [entry for entry in self.owned.values() if entry.for_cpu == for_cpu]
 
     def smallest_need(self) -> int:
-        waiting = (
-            lines[0] for (for_cpu, _), lines in self._by_need.items() if lines and not for_cpu
-        )
-        return min(
-            (self.demand(line, self._size).need for line in (*waiting, *self.owned.values())),
-            default=ALL,
-        )
+        """Roughly, since only the first entry of each bucket is looked at."""
+        entries = list(self.owned.values())
+        for (for_cpu, _), bucket in self._buckets.items():
+            if bucket and not for_cpu:
+                entries.append(bucket[0])
+        return min((self.demand(entry, self._largest_size).need for entry in entries), default=ALL)
 
-    def take(self, line: Line, slot: int) -> Batch:
-        """The worker keeps the line while it has cases."""
-        if self.owned.get(slot) is not line:
-            self.let_go(slot)
-            self._remove(line)
-        cases = line.next_cases
-        del line.cases[-len(cases) :]
-        line.demands.clear()
-        self.cases -= len(cases)
-        self.owned.pop(slot, None)
-        self.owned.update({slot: line} if line.cases else {})
-        return Batch(cases, 0.0, line.tied, line.avoid)
+    # ---- Handing cases out ----
 
-    def _remove(self, line: Line) -> None:
-        shelf = self._shelf(line)
-        del shelf[bisect_left(shelf, line)]
+    def take(self, entry: QueueEntry, slot: int) -> Batch:
+        """Remove the entry's next cases. The worker in ``slot`` owns what is left of it."""
+        if self.owned.get(slot) is entry:
+            del self.owned[slot]
+        else:
+            self.disown(slot)
+            self._remove_from_bucket(entry)
+        cases = entry.next_cases
+        del entry.cases[-len(cases) :]
+        entry.demands.clear()
+        self.case_count -= len(cases)
+        if entry.cases:
+            self.owned[slot] = entry
+        return Batch(cases, 0.0, entry.tied, entry.avoid)
 
-    def let_go(self, slot: int) -> None:
-        if line := self.owned.pop(slot, None):
-            insort(self._shelf(line), line)
+    def disown(self, slot: int) -> None:
+        """Let any worker have the entry that the worker in ``slot`` owns."""
+        if entry := self.owned.pop(slot, None):
+            insort(self._bucket_of(entry), entry)
 
-    def split(self, for_cpu: bool, held: Sequence[int] = ()) -> bool:
-        """Cut the end off the longest line that a worker has, if another worker would be done with it sooner."""
-        costs, best = self._costs, None
-        for line in (each for each in self.owned.values() if each.for_cpu == for_cpu):
-            half = line.cases[: (len(line.cases) + 1) // 2]
-            whole = sum((costs.jobs[case].seconds or 0.0) + costs.typical for case in line.cases)
-            gain = whole - sum(costs.in_sequence(reversed(half), held)) - len(half) * costs.typical
-            if gain >= 0 and (best is None or gain > best[0]):
-                best = gain, line, half
-        if best:
-            _, line, half = best
-            del line.cases[: len(half)]
-            self.cases -= len(half)
-            self.owned = {slot: each for slot, each in self.owned.items() if each.cases}
-            self._add(Line(half, False, for_cpu))
-        return bool(best)
+    def split_owned(self, for_cpu: bool, held: Sequence[int]) -> bool:
+        """Make the later half of an owned entry an entry of its own. Returns whether it did.
 
-    def need_devices(self, cases: Iterable[int] | None) -> None:
+        It is for an idle worker that holds the fixtures ``held``. The entry is the one that gains
+        most, and none is split if that worker would end later than the owner.
+        """
+        gains = {entry: self._gain_of_split(entry, held) for entry in self.owned_entries(for_cpu)}
+        best = max(gains, key=gains.__getitem__, default=None)
+        if best is None or gains[best] < 0:
+            return False
+        half = _later_half(best)
+        del best.cases[: len(half)]
+        self.case_count -= len(half)
+        self.owned = {slot: entry for slot, entry in self.owned.items() if entry.cases}
+        self._add(QueueEntry(half, tied=False, for_cpu=for_cpu))
+        return True
+
+    def _gain_of_split(self, entry: QueueEntry, held: Sequence[int]) -> float:
+        costs = self._costs
+        half = _later_half(entry)
+        whole = sum((costs.jobs[case].seconds or 0.0) + costs.typical for case in entry.cases)
+        return whole - sum(costs.in_sequence(reversed(half), held)) - len(half) * costs.typical
+
+    def move_to_devices(self, cases: Iterable[int] | None) -> None:
         """The workers without a device cannot run these cases, or with None any."""
-        moved = None if cases is None else set(cases)
-        self._stranded.update(moved or ())
-        for slot in [slot for slot, line in self.owned.items() if line.for_cpu]:
-            self.let_go(slot)
-        for line in [
-            line for (for_cpu, _), lines in self._by_need.items() if for_cpu for line in lines
-        ]:
-            if moved is None or not moved.isdisjoint(line.cases):
-                self._remove(line)
-                self.cases -= len(line.cases)
-                self._add(Line(line.cases, line.tied, False, line.avoid))
-        self._has_cpu_workers &= moved is not None
+        for slot, entry in list(self.owned.items()):
+            if entry.for_cpu:
+                self.disown(slot)
+        entries = []
+        for (for_cpu, _), bucket in self._buckets.items():
+            if for_cpu:
+                entries += bucket
+        if cases is None:
+            self._has_cpu_workers = False
+        else:
+            moved = set(cases)
+            self._moved_to_devices.update(moved)
+            entries = [entry for entry in entries if not moved.isdisjoint(entry.cases)]
+        for entry in entries:
+            self._remove_from_bucket(entry)
+            self.case_count -= len(entry.cases)
+            self._add(QueueEntry(entry.cases, entry.tied, for_cpu=False, avoid=entry.avoid))
 
 
-def _ends_of(lines: list[Line]) -> Iterator[Line]:
-    yield from islice(lines, DEPTH)
-    yield from lines[-1:] if len(lines) > DEPTH else ()
+def _later_half(entry: QueueEntry) -> list[int]:
+    return entry.cases[: (len(entry.cases) + 1) // 2]
+
+
+def _ends_of(bucket: list[QueueEntry]) -> Iterator[QueueEntry]:
+    """The last entry is the lightest, so it is the likeliest to be over before an opening."""
+    yield from islice(bucket, SEARCH_DEPTH)
+    if len(bucket) > SEARCH_DEPTH:
+        yield bucket[-1]

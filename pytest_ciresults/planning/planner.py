@@ -4,36 +4,30 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from enum import IntEnum, auto
 from typing import Any, Callable, Protocol
 
-from ..results.records import NO_DEVICE
-from . import events as to
+from . import events
 from .allocation import Allocation, devices_of
-from .backlog import Backlog, Share
+from .backlog import Backlog, StealPlan
 from .batches import Batch
 from .costs import Costs
 from .deadline import Deadline
-from .device_health import Suspicion
+from .device_health import DeviceHealth
 from .events import Command, Event
 from .jobs import WORKERS_DEVICE, Device, Job, NextAttempt, Slot
+from .retry_placement import RetryPlacement
+from .workers import SlotState, Workers, is_cpu
 from .workload import Workload
 
-
-class SlotState(IntEnum):
-    VACANT = auto()
-    STARTING = auto()
-    ASKING = auto()
-    WORKING = auto()
-    LEAVING = auto()
-    CLOSED = auto()
-    """No worker can be started there any more."""
+# These events come often, and change no decision at once.
+_ONLY_NOTED = frozenset({events.CaseBegan, events.FixtureUsed, events.Measured})
 
 
-class Waiting(Protocol):
+class CaseQueue(Protocol):
     """The cases that wait for a warm worker. It is false when there are none."""
 
     urgent: int
+    """How many of its batches are too long to wait behind the cases that reserve devices."""
 
     def put_back(self, cases: list[int], *, tied: bool = False, first: bool = False) -> None: ...
 
@@ -43,80 +37,93 @@ class Waiting(Protocol):
 class Planner:
     """Decides which process runs on which device, and which cases it gets.
 
-    An event only changes what the planner knows. After each, ``_advance`` compares that with what should
-    be, and returns the commands that close the gap:
+    There are two kinds of process. A warm worker lives in a slot, and asks for one batch of cases
+    after another. A fresh process runs the cases of one reservation, on devices that it has to
+    itself.
 
-    1. A device on which cases fail that pass elsewhere is closed, for a while or for good.
-    2. Cases that need devices to themselves get reservations. Workers on those devices give their cases back.
-    3. Each worker that asks gets a batch, or a share of another's batch, or is sent away.
+    An event only changes what the planner knows. After each, ``_advance`` compares that with what
+    should be, and returns the commands that close the gap:
+
+    1. A device on which cases fail that pass elsewhere is paused or retired.
+    2. Cases that need devices to themselves get reservations. The workers on those devices give
+       their cases back.
+    3. Each worker that asks gets a batch, steals from another worker, or is shut down.
     4. A reservation whose devices are empty gets its fresh process.
     5. A vacant slot gets a worker if there is work for it.
     6. The locks of empty devices go back.
 
-    A framework may keep its device's memory until its process exits. So a retry goes only to a worker that has run
-    nothing. A used worker whose turn it is leaves, and the retry is kept for the worker that takes its place.
+    ``Steal`` and ``Lock`` are questions. ``handle`` stops at a question, and the answer is the next
+    event, after which ``_advance`` starts over.
 
-    ``Steal`` and ``Lock`` are questions. ``_advance`` stops at a question, and goes on from the answer.
+    A framework may keep its device's memory until its process exits. So a retry goes only to a
+    worker that has run nothing. If it is the turn of a used worker, that worker is shut down, and
+    the retry is kept for the one that takes its place.
+
+    Attributes:
+        withheld: The cases that would not have ended before the deadline.
+        _queue: The cases that wait for a warm worker. None until the cases are known.
+        _backlog: The same object as ``_queue``, for the methods that hand out batches.
+            ``SharingPlanner`` has another kind of queue, and replaces those methods.
+        _held: The cases that no warm worker may get until ``Revised`` comes.
+        _startup: The seconds that a new worker needs before it can run a case.
+        _last_steal: The question that the next ``Stolen`` answers.
+        _is_collecting: Whether the all-devices collection runs. It may yet change what a case
+            needs, so no other fresh process starts meanwhile.
+        _waits_for_lock: Whether something would start if another run gave up a device.
+        _is_steady: Whether every slot works and every device is open. A worker that asks then
+            needs only its answer, and ``_advance`` is skipped.
     """
+
+    _backlog: Backlog
 
     def __init__(
         self,
         hosts: Sequence[Sequence[str]],
         slots: Sequence[Slot],
         locking: bool = False,
-        collector: to.Reservation | None = None,
+        collector: events.Reservation | None = None,
     ) -> None:
         """``hosts`` has, for each host, the devices that a fresh process can be given.
 
-        ``collector`` is a process that only collects. It starts first and takes no lock, and workers work beside it.
+        ``collector`` is the process of the all-devices collection. It starts first and takes no
+        lock, and workers work beside it.
         """
         self._slots = slots
-        self._allocation = Allocation(
-            hosts, [slot.device for slot in slots if slot.can_be_cleared], locking
-        )
-        self._allocation.pending += filter(None, [collector])
-        self._is_collecting = collector is not None
-        """While the all-devices collection runs, it may yet change what a case needs."""
-        self._in_state: dict[SlotState, set[int]] = {state: set() for state in SlotState}
-        self._in_state[SlotState.VACANT].update(range(len(slots)))
-        self._states = [SlotState.VACANT] * len(slots)
+        workers_devices = [slot.device for slot in slots if slot.can_be_cleared]
+        self._allocation = Allocation(hosts, workers_devices, locking)
+        if collector is not None:
+            self._allocation.pending.append(collector)
+        self._workers = Workers(slots, self._allocation)
+        self._health = DeviceHealth()
+        self._retry_placement = RetryPlacement(self._workers, self._allocation, self._health)
         self._costs = Costs((), ())
-        self._backlog: Waiting | None = None
-        """None until the cases are known."""
-        self._loads: dict[int, Workload] = {}
-        self._busy: dict[int, Workload] = {}
-        """The loads that have cases which their worker has not begun."""
-        self._startup = 0.0
-        self._now = 0.0
-        self._stopped = False
-        self._must_leave: set[int] = set()
-        self._can_wait: set[int] = set()
-        """The workers that have asked outside a teardown."""
-        self._held: Collection[int] = ()
-        self._waits_for_lock = False
-        self._recall = to.Steal(0, 0)
-        self._suspicion = Suspicion()
+        self._queue: CaseQueue | None = None
         self._deadline: Deadline | None = None
         self.withheld: list[int] = []
-        """The cases that would not have ended before the deadline."""
+        self._held: Collection[int] = ()
+        self._startup = 0.0
+        self._now = 0.0
+        self._last_steal = events.Steal(0, 0)
+        self._is_stopped = False
+        self._is_collecting = collector is not None
+        self._waits_for_lock = False
         self._is_steady = False
-        """True while every slot works and no device is closed. An answer is then all that a worker's question needs."""
         self._handlers: dict[type, Callable[[Any], None]] = {
-            to.Tick: self._on_tick,
-            to.Planned: self._on_planned,
-            to.Revised: self._on_revised,
-            to.Asked: self._on_asked,
-            to.CaseBegan: self._on_case_began,
-            to.FixtureUsed: self._on_fixture_used,
-            to.Stolen: self._on_recalled,
-            to.Locked: self._on_locked,
-            to.WorkerGone: self._on_worker_gone,
-            to.FreshGone: self._on_fresh_gone,
-            to.Retry: self._on_retry,
-            to.Tried: self._on_tried,
-            to.Widen: self._on_widen,
-            to.DeviceFailed: self._on_retire,
-            to.Stop: self._on_stop,
+            events.Tick: self._on_tick,
+            events.Planned: self._on_planned,
+            events.Revised: self._on_revised,
+            events.Asked: self._on_asked,
+            events.CaseBegan: self._on_case_began,
+            events.FixtureUsed: self._on_fixture_used,
+            events.Stolen: self._on_stolen,
+            events.Locked: self._on_locked,
+            events.WorkerGone: self._on_worker_gone,
+            events.FreshGone: self._on_fresh_gone,
+            events.Retry: self._on_retry,
+            events.Tried: self._on_tried,
+            events.Widen: self._on_widen,
+            events.DeviceFailed: self._on_device_failed,
+            events.Stop: self._on_stop,
         }
 
     @property
@@ -125,473 +132,504 @@ class Planner:
         return not (self._allocation.has_processes or self._waits_for_lock)
 
     def handle(self, event: Event, now: float) -> list[Command]:
-        self._now, kind = now, type(event)
+        self._now = now
+        kind = type(event)
         self._handlers[kind](event)
-        if (
-            kind is to.CaseBegan or kind is to.FixtureUsed or kind is to.Measured
-        ):  # they change no decision at once
+        if kind in _ONLY_NOTED:
             return []
-        if kind is to.Tried and not (self._suspicion or self._allocation.suspects):
+        if kind is events.Tried and not self._has_health_to_check():
             return []
         if (
-            isinstance(event, to.Asked)
+            isinstance(event, events.Asked)
             and self._is_steady
-            and self._states[event.slot] is SlotState.ASKING
+            and self._workers.states[event.slot] is SlotState.ASKING
         ):
             answer = self._answer(event.slot)
-            self._is_steady = type(answer) is to.Give
-            return [answer] if answer else []
+            self._is_steady = type(answer) is events.Give
+            return [] if answer is None else [answer]
         commands = []
         for command in self._advance():
             commands.append(command)
-            if type(command) in (to.Steal, to.Lock):
+            if type(command) in (events.Steal, events.Lock):
                 break
-        self._is_steady = not self._stopped and self._has_only_working_workers()
+        self._is_steady = not self._is_stopped and self._needs_only_answers()
         return commands
 
-    def _has_only_working_workers(self) -> bool:
-        allocation, all_work = (
-            self._allocation,
-            len(self._in_state[SlotState.WORKING]) == len(self._slots),
-        )
-        return all_work and not (allocation.has_requests or allocation.is_constrained)
+    def _needs_only_answers(self) -> bool:
+        if len(self._workers.in_state[SlotState.WORKING]) < len(self._slots):
+            return False
+        return not (self._allocation.has_requests or self._allocation.has_closed_devices)
 
     # ---- Events ----
 
-    def _on_tick(self, _: to.Tick) -> None:
+    def _on_tick(self, _: events.Tick) -> None:
         self._allocation.refused.clear()
 
-    def _on_planned(self, event: to.Planned) -> None:
-        self._costs = Costs(list(map(self._placed, event.jobs)), event.fixtures)
-        self._backlog = self._new_backlog()
+    def _on_planned(self, event: events.Planned) -> None:
+        self._costs = Costs(list(map(self._with_isolation, event.jobs)), event.fixtures)
+        self._queue = self._new_queue()
         self._startup = event.startup
         self._deadline = None if event.deadline is None else Deadline(event.deadline, self._costs)
         self._allocation.plan(self._costs.jobs, event.startup)
-        self._held = {
-            case for case in event.held if not self._costs.jobs[case].devices
-        }  # others wait anyway
+        # A case that needs a fresh process waits for the end of the collection anyway.
+        self._held = {case for case in event.held if not self._costs.jobs[case].devices}
         if self._held:
-            self._batches.withdraw(self._held)
+            self._backlog.withdraw(self._held)
 
-    def _placed(self, job: Job) -> Job:
-        """An isolated case gets a reservation. One of a group stays with its worker, which keeps the group's state."""
-        if (
-            job.is_isolated
-            and not job.devices
-            and job.group is None
-            and self._isolates_by_reservation(job)
-        ):
+    def _with_isolation(self, job: Job) -> Job:
+        """Have an isolated case reserve a worker's device.
+
+        A case of a group stays with its worker instead, since that worker has the group's state.
+        """
+        if not job.is_isolated or job.devices or job.group is not None:
+            return job
+        if self._isolates_by_reservation(job):
             return job._replace(devices=WORKERS_DEVICE)
         return job
 
     def _isolates_by_reservation(self, job: Job) -> bool:
         return any(slot.can_be_cleared for slot in self._slots)
 
-    def _on_revised(self, event: to.Revised) -> None:
-        """A worker may hold some of the cases already. It runs them all the same, and nobody hears of that."""
-        jobs, allocation = self._costs.jobs, self._allocation
-        self._batches.withdraw(event.jobs)
-        allocation.cancel(lambda reservation: any(case in event.jobs for case in reservation.cases))
-        allocation.withdraw(event.jobs.__contains__)
-        self.withheld = [case for case in self.withheld if case not in event.jobs]
-        for case, job in sorted(event.jobs.items()):
+    def _new_queue(self) -> CaseQueue:
+        self._backlog = Backlog(self._costs, len(self._slots), self._may_take_retry)
+        return self._backlog
+
+    def _on_revised(self, event: events.Revised) -> None:
+        """Move the revised cases to fresh processes, and release the held ones.
+
+        A worker may have been given a revised case already. It runs the case all the same, and the
+        controller drops that attempt.
+        """
+        revised = event.jobs
+        self._backlog.withdraw(revised)
+        self._allocation.withdraw(lambda case: case in revised)
+        self.withheld = [case for case in self.withheld if case not in revised]
+        jobs = self._costs.jobs
+        for case, job in sorted(revised.items()):
             if job is None:
                 continue
             if case == len(jobs):
                 jobs.append(job)
-            else:  # a worker's load still counts on the fixtures
+            else:
+                # The load of a worker that has the case still counts on its fixtures.
                 jobs[case] = job._replace(fixtures=jobs[case].fixtures)
-            allocation.request([case])
-        held, self._held = self._held, ()
-        if held:
-            self._batches.admit(held)
+            self._allocation.request([case])
+        if self._held:
+            self._backlog.admit(self._held)
+        self._held = ()
 
-    def _new_backlog(self) -> Waiting:
-        self._batches = Backlog(self._costs, len(self._slots), self._may_take)
-        return self._batches
-
-    def _on_asked(self, event: to.Asked) -> None:
-        slot, load = event.slot, self._busy.get(event.slot)
-        device, is_leaving = self._slots[slot].device, self._states[slot] is SlotState.LEAVING
-        if (
-            load and load.tied and event.may_stay and not is_leaving
-        ):  # a failure does not split a group
+    def _on_asked(self, event: events.Asked) -> None:
+        workers = self._workers
+        slot = event.slot
+        load = workers.pending_loads.get(slot)
+        is_leaving = workers.states[slot] is SlotState.LEAVING
+        if load is not None and load.tied and event.may_stay and not is_leaving:
+            # A failure does not split a group, so the worker will get the rest of it again.
             load.end(self._now)
         else:
-            self._take_all_back(slot)
-            # After two failures in a row, only a new process can tell whether the card is to blame.
-            if not event.may_stay or (event.after_failure and self._suspicion.doubts(device)):
-                self._must_leave.add(slot)
+            self._take_cases_back(slot)
+            # After two failures in a row, only a new process can tell whether the card is bad.
+            failed_again = event.after_failure and self._health.has_failures_on(
+                self._slots[slot].device
+            )
+            if failed_again or not event.may_stay:
+                workers.must_leave.add(slot)
         if not is_leaving:
-            self._set(slot, SlotState.ASKING)
-        (self._can_wait.add if event.can_wait else self._can_wait.discard)(slot)
+            workers.set_state(slot, SlotState.ASKING)
+        if event.can_wait:
+            workers.can_wait.add(slot)
+        else:
+            workers.can_wait.discard(slot)
 
-    def _on_case_began(self, event: to.CaseBegan) -> None:
-        load = self._loads[event.slot]
+    def _on_case_began(self, event: events.CaseBegan) -> None:
+        load = self._workers.loads[event.slot]
         load.begin(self._now)
         if not load.cases:
-            self._busy.pop(event.slot, None)
+            self._workers.pending_loads.pop(event.slot, None)
 
-    def _on_fixture_used(self, event: to.FixtureUsed) -> None:
-        self._loads[event.slot].fixture_used(event.key, event.seconds)
+    def _on_fixture_used(self, event: events.FixtureUsed) -> None:
+        self._workers.loads[event.slot].fixture_used(event.key, event.seconds)
 
-    def _on_recalled(self, event: to.Stolen) -> None:
-        assert self._backlog is not None
-        load = self._loads[event.slot]
-        if event.number < self._recall.number:
-            load.has_claimed = True  # so the next recall asks for a part, and cannot be refused
-            if not self._recall.all_or_none:  # the worker has claimed all the others
+    def _on_stolen(self, event: events.Stolen) -> None:
+        assert self._queue is not None
+        load = self._workers.loads[event.slot]
+        if event.number < self._last_steal.number:
+            # The worker is further on than we have heard. The next steal asks for a part of its
+            # batch, which it cannot refuse. If this one did, there is nothing left to steal.
+            load.has_claimed = True
+            if not self._last_steal.all_or_none:
                 load.stealable = False
-        is_for_an_idle_worker = self._allocation.is_open(self._slots[event.slot].device)
-        self._backlog.put_back(load.take_last(event.number), first=is_for_an_idle_worker)
+        # From an open device, cases are stolen only for a worker that is waiting for them.
+        is_awaited = self._allocation.is_open(self._slots[event.slot].device)
+        self._queue.put_back(load.take_last(event.number), first=is_awaited)
         if not load.cases:
-            del self._busy[event.slot]
+            del self._workers.pending_loads[event.slot]
 
-    def _on_locked(self, event: to.Locked) -> None:
+    def _on_locked(self, event: events.Locked) -> None:
         if event.granted:
             self._allocation.lock(event.devices)
         else:
             self._allocation.refuse(event.devices)
 
-    def _on_worker_gone(self, event: to.WorkerGone) -> None:
-        self._take_all_back(event.slot, died=True)
-        self._loads.pop(event.slot, None)
-        self._must_leave.discard(event.slot)
-        self._allocation.leave([self._slots[event.slot].device])
-        self._set(event.slot, SlotState.VACANT if event.replaceable else SlotState.CLOSED)
+    def _on_worker_gone(self, event: events.WorkerGone) -> None:
+        self._take_cases_back(event.slot, has_exited=True)
+        self._workers.remove(event.slot, event.replaceable)
         self._retry(event.retry)
 
-    def _on_fresh_gone(self, event: to.FreshGone) -> None:
-        self._is_collecting &= bool(event.reservation.cases)
+    def _on_fresh_gone(self, event: events.FreshGone) -> None:
+        if not event.reservation.cases:
+            self._is_collecting = False
         self._allocation.leave(devices_of(event.reservation))
         self._allocation.release(event.reservation)
         self._allocation.request(event.unbegun)
         self._retry(event.retry)
 
-    def _on_retry(self, event: to.Retry) -> None:
+    def _on_retry(self, event: events.Retry) -> None:
         self._retry(event.attempt)
 
-    def _on_tried(self, event: to.Tried) -> None:
+    def _on_tried(self, event: events.Tried) -> None:
         if event.outcome == "passed":
-            self._suspicion.passed(event.case, event.device)
+            self._health.passed(event.case, event.device)
         elif event.outcome == "will be retried":
-            self._suspicion.failed(event.case, event.device, event.process)
+            self._health.failed(event.case, event.device, event.process)
         else:
-            self._suspicion.strike_off(event.case)
+            self._health.forget_case(event.case)
+
+    def _on_widen(self, event: events.Widen) -> None:
+        self._widen(event.case, event.isolated)
+
+    def _on_device_failed(self, event: events.DeviceFailed) -> None:
+        self._retire(event.device)
+
+    def _on_stop(self, _: events.Stop) -> None:
+        self._is_stopped = True
+
+    def _take_cases_back(self, slot: int, has_exited: bool = False) -> None:
+        """Return the cases that the worker has not begun to the queue."""
+        load = self._workers.loads.get(slot)
+        if load is None:
+            return
+        assert self._queue is not None
+        if not has_exited:
+            load.end(self._now)
+        if slot in self._workers.pending_loads:
+            del self._workers.pending_loads[slot]
+            self._queue.put_back(load.take_last(len(load.cases)), tied=load.tied)
 
     def _retry(self, attempt: NextAttempt | None) -> None:
-        if attempt is None or self._backlog is None:
+        if attempt is None or self._queue is None:
             return
         if self._costs.jobs[attempt.case].devices:
             self._allocation.request([attempt.case], attempt.avoid)
         else:
-            self._backlog.retry(attempt)
+            self._queue.retry(attempt)
 
-    def _on_widen(self, event: to.Widen) -> None:
+    def _widen(self, case: int, isolated: bool) -> None:
         jobs = self._costs.jobs
-        jobs[event.case] = jobs[event.case].widened(event.isolated)
-        self._allocation.request([event.case])
-        self._suspicion.strike_off(event.case)
+        jobs[case] = jobs[case].widened(isolated)
+        self._allocation.request([case])
+        self._health.forget_case(case)
 
-    def _on_retire(self, event: to.DeviceFailed) -> None:
-        self._allocation.retire(event.device)
-        self._suspicion.acquit(event.device)
-
-    def _on_stop(self, _: to.Stop) -> None:
-        self._stopped = True
-
-    def _take_all_back(self, slot: int, died: bool = False) -> None:
-        if load := self._loads.get(slot):
-            assert self._backlog is not None
-            if not died:
-                load.end(self._now)
-            if self._busy.pop(slot, None):
-                self._backlog.put_back(load.take_last(len(load.cases)), tied=load.tied)
-
-    def _set(self, slot: int, state: SlotState) -> None:
-        self._in_state[self._states[slot]].remove(slot)
-        self._in_state[state].add(slot)
-        self._states[slot] = state
-
-    # ---- Commands ----
+    # ---- From what is known to commands ----
 
     def _advance(self) -> Iterator[Command]:
         self._waits_for_lock = False
-        if self._stopped:
-            yield from self._send_away(lambda slot: True)
-        elif self._backlog is None:
-            yield from self._start_reserved()
+        if self._is_stopped:
+            for slot in self._workers.active():
+                yield self._workers.shut_down(slot)
+        elif self._queue is None:
+            yield from self._start_fresh_processes()
             if not self._allocation.pending:
-                yield from self._first_workers()
+                yield from self._start_first_workers()
         else:
-            if self._suspicion or self._allocation.suspects:
-                yield from self._judge_devices()
-            if not self._backlog and self._in_state[SlotState.VACANT]:
-                self._allocation.admit_short_isolated()
-            if self._deadline:
-                self._withhold_reserved()
-            if not self._backlog:
-                self._allocation.admit_last()
-            if self._allocation.has_requests:
-                self._reserve(self._backlog)
-                self._waits_for_lock = (
-                    bool(self._allocation.refused) and self._allocation.has_requests
-                )
-            if self._allocation.is_constrained:
-                yield from self._clear_devices()
-            if self._allocation.suspects:
-                yield from self._hasten_retries()
-            yield from self._answer_all()
-            yield from self._start_reserved()
-            if self._in_state[SlotState.VACANT] or self._in_state[SlotState.STARTING]:
-                yield from self._adjust_workers()
+            yield from self._advance_with_cases(self._queue)
         if empty := self._allocation.unlock_empty():
-            yield to.Unlock(empty)
+            yield events.Unlock(empty)
 
-    def _send_away(self, chosen: Callable[[int], bool]) -> Iterator[Command]:
-        for slot, state in enumerate(self._states):
-            if state in (SlotState.STARTING, SlotState.ASKING, SlotState.WORKING) and chosen(slot):
-                self._set(slot, SlotState.LEAVING)
-                yield to.Shutdown(slot)
+    def _advance_with_cases(self, queue: CaseQueue) -> Iterator[Command]:
+        in_state = self._workers.in_state
+        if self._has_health_to_check():
+            yield from self._retire_and_pause_devices()
+        self._update_reservations(queue)
+        if self._allocation.has_closed_devices:
+            yield from self._clear_closed_devices()
+        if self._allocation.paused:
+            yield from self._hasten_retry()
+        yield from self._answer_all()
+        yield from self._start_fresh_processes()
+        if in_state[SlotState.VACANT] or in_state[SlotState.STARTING]:
+            yield from self._adjust_workers()
 
-    def _usable_devices(self, with_cpu: bool = False) -> set[Device]:
-        reachable = (
-            each.device
-            for each, state in zip(self._slots, self._states)
-            if state is not SlotState.CLOSED
-        )
-        usable = (device for device in reachable if not self._allocation.is_retired(device))
-        return {device for device in usable if with_cpu or device[1] != NO_DEVICE}
+    def _steal(self, slot: int, number: int, all_or_none: bool = False) -> events.Steal:
+        self._last_steal = events.Steal(slot, number, all_or_none)
+        return self._last_steal
 
-    def _judge_devices(self) -> Iterator[Command]:
+    def _lock(self, devices: tuple[Device, ...]) -> Iterator[Command]:
+        """A lock that was refused is not asked for again before the next tick."""
+        self._waits_for_lock = True
+        if devices not in self._allocation.refused:
+            yield events.Lock(devices)
+
+    # ---- Bad devices and retries ----
+
+    def _has_health_to_check(self) -> bool:
+        return self._health.has_failures or bool(self._allocation.paused)
+
+    def _retire_and_pause_devices(self) -> Iterator[Command]:
         """One device always stays open."""
-        for device, cases in self._suspicion.guilty().items():
-            if self._usable_devices() - {device}:
-                self._on_retire(to.DeviceFailed(device))
-                yield to.RetireDevice(device, cases)
-        waiting = self._suspicion.waiting()
-        self._allocation.suspects = waiting if waiting and self._can_do_without(waiting) else set()
+        for device, cases in self._health.bad_devices().items():
+            if self._workers.usable_devices() - {device}:
+                self._retire(device)
+                yield events.RetireDevice(device, cases)
+        to_pause = self._health.devices_to_pause()
+        if to_pause and self._can_do_without(to_pause):
+            self._allocation.paused = to_pause
+        else:
+            self._allocation.paused = set()
+
+    def _retire(self, device: Device) -> None:
+        self._allocation.retire(device)
+        self._health.forget_device(device)
 
     def _can_do_without(self, devices: set[Device]) -> bool:
-        return bool(self._usable_devices() - devices - self._allocation.contested)
+        return bool(self._devices_besides(devices))
 
-    def _hasten_retries(self) -> Iterator[Command]:
-        """A suspect device stands idle until they have run, so they do not wait for the end of a batch."""
-        for retry in self._batches.retries[:1]:
-            if retry.promised_to:  # a new worker is on its way
-                return
-            takers = [
-                slot for slot in self._in_state[SlotState.WORKING] if self._can_take(slot, retry)
-            ]
-            if takers and all(slot in self._busy for slot in takers):
-                for slot in sorted(
-                    takers, key=lambda slot: self._busy[slot].running_left(self._now)
-                ):
-                    if self._busy[slot].stealable:
-                        yield self._question(to.Steal(slot, len(self._busy[slot].cases)))
+    def _devices_besides(self, devices: set[Device]) -> set[Device]:
+        """The other devices that workers could use without waiting for another run."""
+        return self._workers.usable_devices() - devices - self._allocation.contested
 
-    def _can_take(self, slot: int, retry: Batch) -> bool:
-        device = self._slots[slot].device
-        return self._allocation.is_open(device) and self._may_take(device, retry)
+    def _hasten_retry(self) -> Iterator[Command]:
+        """Steal a whole batch, so that its worker asks soon and gets the first retry.
 
-    def _withhold(self, cases: Sequence[int]) -> None:
-        self.withheld += cases
-        for case in cases if self._suspicion else ():
-            self._suspicion.strike_off(case)
+        A paused device stands idle until the retries have run.
+        """
+        retries = self._backlog.retries
+        if not retries or retries[0].kept_for is not None:
+            return
+        takers = []
+        for slot in self._workers.in_state[SlotState.WORKING]:
+            device = self._slots[slot].device
+            if self._allocation.is_open(device) and self._may_take_retry(device, retries[0]):
+                takers.append(slot)
+        loads = self._workers.pending_loads
+        if any(slot not in loads for slot in takers):
+            return  # That worker is in its last case, and will ask soon anyway.
+        victims = [slot for slot in takers if loads[slot].stealable]
+        if victims:
+            soonest = min(victims, key=lambda slot: loads[slot].running_left(self._now))
+            yield self._steal(soonest, len(loads[soonest].cases))
 
-    def _is_too_late_for(self, case: int) -> bool:
-        return self._deadline is not None and not self._deadline.allows(case, self._now)
-
-    def _withhold_reserved(self) -> None:
-        self._allocation.cancel(
-            lambda reservation: any(map(self._is_too_late_for, reservation.cases))
-        )
-        self._withhold(self._allocation.withdraw(self._is_too_late_for))
-
-    def _reserve(self, backlog: Waiting) -> None:
-        # Any worker can report that such a case's needs are not met.
-        unmet: defaultdict[object, list[int]] = defaultdict(list)
-        for case in sorted(self._allocation.take_unmet()):
-            job = self._costs.jobs[case]
-            if job.is_widened:
-                self._on_widen(to.Widen(case, isolated=False))
-            else:
-                unmet[job.group if job.shares_process else case].append(case)
-        for cases in unmet.values():
-            backlog.put_back(cases, tied=len(cases) > 1)
-        if not backlog:
-            self._allocation.admit_last()
-        busy = {self._slots[slot].device for slot in self._in_state[SlotState.WORKING]}
-        self._allocation.reserve(busy, {slot.device for slot in self._slots}, backlog.urgent)
-
-    def _clear_devices(self) -> Iterator[Command]:
-        for slot, load in self._busy.items():
-            if load.stealable and not self._allocation.is_open(self._slots[slot].device):
-                yield self._question(to.Steal(slot, len(load.cases)))
-        yield from self._send_away(self._is_in_the_way)
-
-    def _is_in_the_way(self, slot: int) -> bool:
-        """A worker on a reserved device finishes what it cannot give back. One on a retired device does not."""
-        device = self._slots[slot].device
-        if self._states[slot] is SlotState.STARTING:
-            return not self._allocation.is_open(device)
-        return self._allocation.is_retired(device)
-
-    def _question(self, recall: to.Steal) -> to.Steal:
-        self._recall = recall
-        return recall
-
-    def _answer_all(self) -> Iterator[Command]:
-        return filter(None, map(self._answer, sorted(self._in_state[SlotState.ASKING])))
-
-    def _answer(self, slot: int) -> Command | None:
-        place, load = self._slots[slot], self._load_of(slot)
-        choice: Batch | Share | None = None
-        if load.cases:
-            choice = Batch(list(load.cases), 0.0, tied=True)
-        elif slot not in self._must_leave and self._allocation.is_open(place.device):
-            choice = self._next_in_time(place.device, load)
-            if choice is None and self._held:
-                return self._have_wait(slot)
-        if (
-            isinstance(choice, Batch)
-            and not load.cases
-            and self._keeps_for_new_worker(slot, choice)
-        ):
-            choice = None
-        if choice is None:
-            self._set(slot, SlotState.LEAVING)
-            return to.Shutdown(slot)
-        if isinstance(choice, Share):
-            # A whole batch moves for free. If its worker has just begun it, the rest would repeat its fixtures.
-            owner = self._busy[choice.slot]
-            is_whole = choice.number == len(owner.cases) and not owner.has_claimed
-            return self._question(to.Steal(choice.slot, choice.number, all_or_none=is_whole))
-        if not (choice.tied or place.stealable):
-            self._batches.put_back(choice.cases[1:], first=True)
-            choice = Batch(choice.cases[:1], 0.0)
-        return self._give(slot, choice, place.stealable and not (choice.tied or choice.avoid))
-
-    def _have_wait(self, slot: int) -> Command | None:
-        """A worker in a teardown is first told to end that, or its case would seem to last."""
-        if slot in self._can_wait:
-            return None
-        self._set(slot, SlotState.WORKING)
-        self._loads[slot].group = None
-        return to.Give(slot, (), False)
-
-    def _keeps_for_new_worker(self, slot: int, batch: Batch) -> bool:
-        """Put the batch back if what the worker has run before would spoil it."""
-        place, load = self._slots[slot], self._loads[slot]
-        if batch.avoid and load.is_used and place.can_be_cleared:
-            self._batches.promise(batch, place.device)
-            return True
-        if place.stealable and not (batch.tied or batch.avoid) and load.is_past(batch.cases):
-            self._batches.put_back(batch.cases, first=True)
-            return True
-        return False
-
-    def _load_of(self, slot: int) -> Workload:
-        return self._loads.get(slot) or self._loads.setdefault(slot, Workload(self._costs))
-
-    def _give(self, slot: int, batch: Batch, stealable: bool) -> to.Give:
-        self._busy[slot] = load = self._loads[slot]
-        load.give(batch, stealable, self._now)
-        self._set(slot, SlotState.WORKING)
-        return to.Give(slot, batch.cases, stealable)
-
-    def _next_in_time(self, device: Device, load: Workload) -> Batch | Share | None:
-        backlog = self._batches
-        while (
-            isinstance(choice := backlog.next_for(device, load, self._busy, self._now), Batch)
-            and self._deadline
-        ):
-            own, for_others, late = self._deadline.divide(choice, self._now, load.held)
-            backlog.put_back(for_others)
-            self._withhold(late)
-            if own:
-                return choice._replace(cases=own)
-        return choice
-
-    def _may_take(self, device: Device, retry: Batch) -> bool:
-        devices = [device, *(self._usable_devices() - self._allocation.suspects)]
-        if (
-            retry.promised_to
-            and retry.promised_to in devices
-            and self._allocation.is_open(retry.promised_to)
-        ):
-            return device == retry.promised_to and not self._group_is_running(retry.cases[0])
-        return device in self._best_for_retry(devices, retry.avoid) and not self._group_is_running(
-            retry.cases[0]
-        )
-
-    def _best_for_retry(self, devices: Sequence[Device], avoid: Collection[Device]) -> list[Device]:
-        """Where it has not failed, and best where no other case just has. But it does not wait for another run."""
-        drawbacks = {
-            each: (each in self._allocation.contested, each in avoid, self._suspicion.doubts(each))
-            for each in devices
-        }
-        least = min(drawbacks.values(), default=None)
-        return [each for each in devices if drawbacks[each] == least]
+    def _may_take_retry(self, device: Device, retry: Batch) -> bool:
+        if not self._retry_placement.allows(device, retry):
+            return False
+        return not self._group_is_running(retry.cases[0])
 
     def _group_is_running(self, case: int) -> bool:
         group = self._costs.jobs[case].group
-        return group is not None and any(
-            self._loads[slot].group == group for slot in self._in_state[SlotState.WORKING]
-        )
+        return group is not None and self._workers.is_running(group)
 
-    def _start_reserved(self) -> Iterator[Command]:
-        for reservation in list(self._allocation.pending):
+    # ---- Reservations and fresh processes ----
+
+    def _update_reservations(self, queue: CaseQueue) -> None:
+        allocation = self._allocation
+        if not queue and self._workers.in_state[SlotState.VACANT]:
+            allocation.admit_short_isolated()
+        if self._deadline is not None:
+            deadline = self._deadline
+            self._withhold(allocation.withdraw(lambda case: not deadline.allows(case, self._now)))
+        if not queue:
+            allocation.admit_widened()
+        if not allocation.has_requests:
+            return
+        self._reassign_unmet(queue)
+        if not queue:
+            allocation.admit_widened()
+        working = self._workers.in_state[SlotState.WORKING]
+        allocation.reserve(
+            busy={self._slots[slot].device for slot in working},
+            with_slots={slot.device for slot in self._slots},
+            spare=queue.urgent,
+        )
+        self._waits_for_lock = bool(allocation.refused) and allocation.has_requests
+
+    def _reassign_unmet(self, queue: CaseQueue) -> None:
+        """Find a process for each case that asks for more devices than any host has.
+
+        It goes to a warm worker, which reports the lack. But no warm worker can run a widened
+        case, so that one gets all the devices that are left.
+        """
+        by_process: defaultdict[object, list[int]] = defaultdict(list)
+        for case in sorted(self._allocation.take_unmet()):
+            job = self._costs.jobs[case]
+            if job.is_widened:
+                self._widen(case, isolated=False)
+            else:
+                by_process[job.group if job.shares_process else case].append(case)
+        for cases in by_process.values():
+            queue.put_back(cases, tied=len(cases) > 1)
+
+    def _withhold(self, cases: Sequence[int]) -> None:
+        self.withheld += cases
+        if self._health.has_failures:
+            for case in cases:
+                self._health.forget_case(case)
+
+    def _clear_closed_devices(self) -> Iterator[Command]:
+        for slot, load in self._workers.pending_loads.items():
+            if load.stealable and not self._allocation.is_open(self._slots[slot].device):
+                yield self._steal(slot, len(load.cases))
+        for slot in self._workers.active():
+            if self._must_shut_down_now(slot):
+                yield self._workers.shut_down(slot)
+
+    def _must_shut_down_now(self, slot: int) -> bool:
+        """Unless its device is retired, a worker may finish the cases that it cannot give back."""
+        device = self._slots[slot].device
+        if self._workers.states[slot] is SlotState.STARTING:
+            return not self._allocation.is_open(device)
+        return self._allocation.is_retired(device)
+
+    def _start_fresh_processes(self) -> Iterator[Command]:
+        allocation = self._allocation
+        for reservation in list(allocation.pending):
             devices = devices_of(reservation)
-            if all(map(self._allocation.is_empty, devices)) and not (
-                reservation.cases and self._is_collecting
-            ):
-                if reservation.cases and (unlocked := self._allocation.unlocked(devices)):
+            if not all(map(allocation.is_empty, devices)):
+                continue
+            is_collector = not reservation.cases
+            if not is_collector:
+                if self._is_collecting:
+                    continue
+                if unlocked := allocation.unlocked(devices):
                     yield from self._lock(unlocked)
                     continue
-                self._allocation.pending.remove(reservation)
-                self._allocation.enter(devices)
-                yield to.StartFresh(reservation)
+            allocation.pending.remove(reservation)
+            allocation.enter(devices)
+            yield events.StartFresh(reservation)
 
-    def _lock(self, devices: tuple[Device, ...]) -> Iterator[Command]:
-        self._waits_for_lock = True
-        if devices not in self._allocation.refused:
-            yield to.Lock(devices)
+    # ---- Answering the workers that ask ----
 
-    def _first_workers(self) -> Iterator[Command]:
+    def _answer_all(self) -> Iterator[Command]:
+        for slot in sorted(self._workers.in_state[SlotState.ASKING]):
+            if answer := self._answer(slot):
+                yield answer
+
+    def _answer(self, slot: int) -> Command | None:
+        """None leaves the worker waiting. After a ``Steal`` it is still asking, too."""
+        load = self._load_of(slot)
+        if load.cases:
+            return self._give_rest_of_group(slot)
+        if not self._workers.may_get_cases(slot):
+            return self._workers.shut_down(slot)
+        choice = self._next_in_time(self._slots[slot].device, load)
+        if choice is None:
+            return self._let_wait(slot) if self._held else self._workers.shut_down(slot)
+        if isinstance(choice, StealPlan):
+            return self._steal_as_planned(choice)
+        if self._keep_for_new_worker(slot, choice):
+            return self._workers.shut_down(slot)
+        can_give_back = self._slots[slot].stealable
+        if not (can_give_back or choice.tied):
+            self._backlog.put_back(choice.cases[1:], first=True)
+            choice = Batch(choice.cases[:1], 0.0)
+        return self._give(slot, choice, can_give_back and not (choice.tied or choice.avoid))
+
+    def _load_of(self, slot: int) -> Workload:
+        loads = self._workers.loads
+        if slot not in loads:
+            loads[slot] = Workload(self._costs)
+        return loads[slot]
+
+    def _next_in_time(self, device: Device, load: Workload) -> Batch | StealPlan | None:
+        """The backlog's choice for a worker, without the cases that would miss the deadline."""
+        while True:
+            choice = self._backlog.next_for(device, load, self._workers.pending_loads, self._now)
+            if self._deadline is None or not isinstance(choice, Batch):
+                return choice
+            in_time, for_others, late = self._deadline.divide(choice, self._now, load.held)
+            self._backlog.put_back(for_others)
+            self._withhold(late)
+            if in_time:
+                return choice._replace(cases=in_time)
+
+    def _steal_as_planned(self, plan: StealPlan) -> events.Steal:
+        # A whole batch moves for free. But if its worker has just begun it, taking the rest would
+        # repeat its fixtures, so the steal must then fail.
+        victim = self._workers.pending_loads[plan.slot]
+        is_whole_batch = plan.number == len(victim.cases) and not victim.has_claimed
+        return self._steal(plan.slot, plan.number, all_or_none=is_whole_batch)
+
+    def _keep_for_new_worker(self, slot: int, batch: Batch) -> bool:
+        """Put the batch back, and return True, if what the worker has run would spoil it."""
+        place = self._slots[slot]
+        load = self._workers.loads[slot]
+        if batch.avoid and load.is_used and place.can_be_cleared:
+            self._backlog.keep_retry(batch, place.device)
+            return True
+        if place.stealable and not (batch.tied or batch.avoid) and load.is_past(batch.cases):
+            self._backlog.put_back(batch.cases, first=True)
+            return True
+        return False
+
+    def _give(self, slot: int, batch: Batch, stealable: bool) -> events.Give:
+        workers = self._workers
+        load = workers.loads[slot]
+        load.give(batch, stealable, self._now)
+        workers.pending_loads[slot] = load
+        workers.set_state(slot, SlotState.WORKING)
+        return events.Give(slot, batch.cases, stealable)
+
+    def _give_rest_of_group(self, slot: int) -> events.Give:
+        rest = Batch(list(self._workers.loads[slot].cases), 0.0, tied=True)
+        return self._give(slot, rest, stealable=False)
+
+    def _let_wait(self, slot: int) -> Command | None:
+        """A worker in a teardown is told to end it first, or the wait would count as its case's."""
+        if slot in self._workers.can_wait:
+            return None
+        self._workers.set_state(slot, SlotState.WORKING)
+        self._workers.loads[slot].group = None
+        return events.Give(slot, (), stealable=False)
+
+    # ---- Starting workers ----
+
+    def _start_first_workers(self) -> Iterator[Command]:
+        """Before the cases are known."""
         return self._start_workers(len(self._slots))
 
     def _adjust_workers(self) -> Iterator[Command]:
-        starting, backlog = self._in_state[SlotState.STARTING], self._batches
-        if not (backlog or self._busy or self._held):
-            yield from self._send_away(
-                starting.__contains__
-            )  # they may hang in an import, and nothing is left
-        elif backlog:
-            yield from self._start_workers(
-                backlog.workers_wanted() - sum(map(self._can_work, starting))
-            )
-        elif not starting and backlog.share_for((), self._busy, self._now, self._startup):
+        """Have as many workers starting as would find work."""
+        starting = self._workers.in_state[SlotState.STARTING]
+        loads = self._workers.pending_loads
+        backlog = self._backlog
+        if backlog:
+            on_their_way = [slot for slot in starting if self._would_find_work(slot)]
+            yield from self._start_workers(backlog.workers_wanted() - len(on_their_way))
+        elif not (loads or self._held):
+            # Nothing is left for them, and one that hangs in an import would never ask.
+            for slot in sorted(starting):
+                yield self._workers.shut_down(slot)
+        elif not starting and backlog.best_steal((), loads, self._now, delay=self._startup):
             yield from self._start_workers(1)
 
-    def _can_work(self, slot: int) -> bool:
+    def _would_find_work(self, slot: int) -> bool:
         device = self._slots[slot].device
-        return self._allocation.is_open(device) and (
-            not self._backlog or self._batches.has_work_for(device)
-        )
+        if not self._allocation.is_open(device):
+            return False
+        # With no queue, the cases are not known yet, or the worker is started in order to steal.
+        return not self._queue or self._backlog.has_work_for(device)
 
     def _start_workers(self, wanted: int) -> Iterator[Command]:
-        for slot in sorted(self._in_state[SlotState.VACANT]):
-            if wanted > 0 and self._can_work(slot):
+        for slot in sorted(self._workers.in_state[SlotState.VACANT]):
+            if wanted > 0 and self._would_find_work(slot):
                 yield from self._start_worker(slot)
-                wanted -= self._states[slot] is SlotState.STARTING
+                if self._workers.states[slot] is SlotState.STARTING:
+                    wanted -= 1
 
     def _start_worker(self, slot: int) -> Iterator[Command]:
-        """Or ask for the lock that it needs first."""
+        """Start it, or ask for the lock that it needs first."""
         device = self._slots[slot].device
-        if device[1] != NO_DEVICE and (unlocked := self._allocation.unlocked([device])):
+        unlocked = () if is_cpu(device) else self._allocation.unlocked([device])
+        if unlocked:
             yield from self._lock(unlocked)
         else:
-            self._allocation.enter([device])
-            self._set(slot, SlotState.STARTING)
-            yield to.StartWorker(slot)
+            yield self._workers.start(slot)

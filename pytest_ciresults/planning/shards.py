@@ -6,75 +6,124 @@ import hashlib
 import heapq
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
-from .batches import batches_of
+from .batches import Batch, batches_of
 from .costs import Costs
 from .jobs import ALL_DEVICES, Fixture, Job
 
-WHOLE_HOST = (
-    8  # the devices that "all" counts as, since a machine's own number must not change the split
-)
+# The devices that "all" counts as, since a machine's own number must not change the split.
+WHOLE_HOST = 8
 LEAST_SECONDS = 0.001
 PIECES_PER_PART = 50
+
+
+class _Piece(NamedTuple):
+    """Cases that go to the same part."""
+
+    weight: float
+    """In device-seconds, with their fixtures."""
+    cases: list[int]
 
 
 def split(
     nodeids: Sequence[str], jobs: Sequence[Job], fixtures: Sequence[Fixture], parts: int
 ) -> tuple[list[int], str]:
-    """Each case's part, from 1, and a digest of the whole split. Neither depends on collection order."""
+    """Each case's part, from 1, and a digest of the whole split.
+
+    The suite is cut into pieces, and the heaviest piece that is left goes to the lightest part.
+    The cases are sorted by node id first, so that nothing depends on the order of collection.
+    """
     order = sorted(range(len(nodeids)), key=nodeids.__getitem__)
-    # How often a fixture is set up depends on the order, so all its set-ups count as one here.
-    first_with_key: dict[str, int] = {}
-    same = [first_with_key.setdefault(each.key, number) for number, each in enumerate(fixtures)]
-    ordered = [
-        jobs[case]._replace(fixtures=tuple(same[each] for each in jobs[case].fixtures), rank=0)
-        for case in order
-    ]
+    costs = Costs(_without_order([jobs[case] for case in order], fixtures), fixtures)
     loads = [(0.0, part) for part in range(1, parts + 1)]
-    assigned = [0] * len(order)
-    for weight, cases in sorted(_pieces(Costs(ordered, fixtures), parts), reverse=True):
-        load, part = loads[0]
-        heapq.heapreplace(loads, (load + weight, part))
-        for case in cases:
-            assigned[order[case]] = part
-    listing = "".join(f"{assigned[case]} {nodeids[case]}\0" for case in order)
-    return assigned, hashlib.sha256(
-        f"{parts}\0{listing}".encode(errors="backslashreplace")
-    ).hexdigest()
+    part_of = [0] * len(order)
+    for piece in sorted(_pieces(costs, parts), reverse=True):
+        load, lightest = loads[0]
+        heapq.heapreplace(loads, (load + piece.weight, lightest))
+        for position in piece.cases:
+            part_of[order[position]] = lightest
+    listing = "".join(f"{part_of[case]} {nodeids[case]}\0" for case in order)
+    digest = hashlib.sha256(f"{parts}\0{listing}".encode(errors="backslashreplace"))
+    return part_of, digest.hexdigest()
 
 
-def _pieces(costs: Costs, parts: int) -> Iterator[tuple[float, list[int]]]:
-    """Batches, cut where one is so large that it would upset the balance, but not below its fixtures' cost."""
-    jobs = costs.jobs
-    weights = [
-        max(job.seconds or 0.0, LEAST_SECONDS)
-        * (WHOLE_HOST if job.devices == ALL_DEVICES else job.devices or 1)
+def _without_order(jobs: Iterable[Job], fixtures: Sequence[Fixture]) -> list[Job]:
+    """The jobs without their ranks, and with all set-ups of one fixture counted as one.
+
+    How often a fixture is set up depends on the order of the cases.
+    """
+    first_with_key: dict[str, int] = {}
+    for number, fixture in enumerate(fixtures):
+        first_with_key.setdefault(fixture.key, number)
+    first_setup = [first_with_key[fixture.key] for fixture in fixtures]
+    return [
+        job._replace(fixtures=tuple(first_setup[number] for number in job.fixtures), rank=0)
         for job in jobs
     ]
-    largest = sum(weights) / parts / PIECES_PER_PART
-    wide: defaultdict[object, list[int]] = defaultdict(list)
-    for case, job in enumerate(jobs):
+
+
+def _weight(job: Job) -> float:
+    seconds = max(job.seconds or 0.0, LEAST_SECONDS)
+    if job.devices == ALL_DEVICES:
+        return seconds * WHOLE_HOST
+    return seconds * (job.devices or 1)
+
+
+def _pieces(costs: Costs, parts: int) -> Iterator[_Piece]:
+    """One piece for each fresh process, and one or more for each batch."""
+    weights = [_weight(job) for job in costs.jobs]
+    by_process: defaultdict[object, list[int]] = defaultdict(list)
+    for case, job in enumerate(costs.jobs):
         if job.devices:
-            wide[job.group if job.shares_process else case].append(case)
-    yield from ((sum(weights[case] for case in cases), cases) for cases in wide.values())
-
-    def cost(fixtures: Iterable[int]) -> float:
-        return sum(
-            costs.known(each) or 0.0
-            for each in sorted(fixtures)
-            if not costs.fixtures[each].lasting
-        )
-
+            by_process[job.group if job.shares_process else case].append(case)
+    for cases in by_process.values():
+        yield _Piece(sum(weights[case] for case in cases), cases)
+    largest = sum(weights) / parts / PIECES_PER_PART
     for batch in batches_of(costs, 1):
-        weight, setups, piece, paid = 0.0, 0.0, list[int](), set[int]()
-        for case in batch.cases:
-            own = set(jobs[case].fixtures)
-            # A cheap fixture can link many modules. Between two of them, a cut repeats less than it separates.
-            turns_away = weight + setups >= largest and cost(own - paid) > cost(own & paid)
-            if piece and not batch.tied and (weight >= max(largest, setups) or turns_away):
-                yield weight + setups, piece
-                weight, setups, piece, paid = 0.0, 0.0, [], set()
-            weight, setups = weight + weights[case], setups + cost(own - paid)
-            piece.append(case)
-            paid |= own
-        yield weight + setups, piece
+        yield from _cut(batch, costs, weights, largest)
+
+
+def _cut(batch: Batch, costs: Costs, weights: Sequence[float], largest: float) -> Iterator[_Piece]:
+    """Cut a batch that is so large that it would upset the balance.
+
+    Each piece may have to set up the fixtures again, so its cases must weigh as much as those do.
+    A group is never cut.
+    """
+    cases: list[int] = []
+    paid: set[int] = set()
+    weight = 0.0
+    setups = 0.0
+    for case in batch.cases:
+        needed = set(costs.jobs[case].fixtures)
+        if cases and not batch.tied:
+            is_full = weight >= max(largest, setups)
+            is_large = weight + setups >= largest
+            if is_full or (is_large and _needs_mostly_new(needed, paid, costs)):
+                yield _Piece(weight + setups, cases)
+                cases = []
+                paid = set()
+                weight = 0.0
+                setups = 0.0
+        cases.append(case)
+        weight += weights[case]
+        setups += _setup_seconds(needed - paid, costs)
+        paid |= needed
+    yield _Piece(weight + setups, cases)
+
+
+def _needs_mostly_new(needed: set[int], paid: set[int], costs: Costs) -> bool:
+    """Whether a cut before this case repeats less than the case must set up anyway.
+
+    That is so between two modules that only a cheap fixture links.
+    """
+    return _setup_seconds(needed - paid, costs) > _setup_seconds(needed & paid, costs)
+
+
+def _setup_seconds(fixtures: Iterable[int], costs: Costs) -> float:
+    # They are sorted because a sum of floats depends on its order.
+    return sum(
+        costs.known(fixture) or 0.0
+        for fixture in sorted(fixtures)
+        if not costs.fixtures[fixture].lasting
+    )

@@ -1,4 +1,7 @@
+"""Timings from past results, and the shards that follow from them."""
+
 import random
+from collections import Counter
 
 import pytest
 
@@ -28,10 +31,7 @@ def test_only_runs_that_say_how_long_a_case_takes_count():
 
 
 def test_another_env_type_only_fills_gaps_and_is_scaled():
-    history = [
-        past("x", 1),
-        *(past(name, seconds, env_type="SLOW") for name, seconds in [("x", 10), ("y", 70)]),
-    ]
+    history = [past("x", 1), past("x", 10, env_type="SLOW"), past("y", 70, env_type="SLOW")]
     assert expected(history, "x", "y") == [1, 7]
     assert expected(history[1:], "x", "y") == [10, 70]
 
@@ -60,32 +60,34 @@ def test_an_unknown_case_takes_after_its_nearest_neighbours():
 @pytest.mark.parametrize("seed", range(5))
 def test_a_split_is_balanced_keeps_groups_and_ignores_collection_order(seed):
     chance = random.Random(seed)
-    jobs = {
-        f"m{n // 40}.py::t{n}": Job(
-            f"m{n // 40}.py", chance.choice([0.001, 1, 3]), "g" if n % 90 == 0 else None
-        )
-        for n in range(400)
-    }
+    jobs = {}
+    for n in range(400):
+        module = f"m{n // 40}.py"
+        group = "g" if n % 90 == 0 else None
+        jobs[f"{module}::t{n}"] = Job(module, chance.choice([0.001, 1, 3]), group)
+
+    def split_in_four(nodeids):
+        parts, digest = split(nodeids, [jobs[nodeid] for nodeid in nodeids], [], 4)
+        return dict(zip(nodeids, parts)), digest
+
     shuffled = chance.sample(list(jobs), len(jobs))
-    parts, digest = split(list(jobs), list(jobs.values()), [], 4)
-    other_parts, other_digest = split(shuffled, [jobs[each] for each in shuffled], [], 4)
-    assert (dict(zip(jobs, parts)), digest) == (dict(zip(shuffled, other_parts)), other_digest)
-    loads = [
-        sum(job.seconds for job, own in zip(jobs.values(), parts) if own == part)
-        for part in (1, 2, 3, 4)
-    ]
-    assert max(loads) <= 1.02 * sum(loads) / 4
-    assert len({part for job, part in zip(jobs.values(), parts) if job.group}) == 1
-    assert split(shuffled[1:], [jobs[each] for each in shuffled[1:]], [], 4)[1] != digest
+    part_of, digest = split_in_four(list(jobs))
+    assert split_in_four(shuffled) == (part_of, digest)
+    loads = Counter()
+    for nodeid, job in jobs.items():
+        loads[part_of[nodeid]] += job.seconds
+    assert max(loads.values()) <= 1.02 * sum(loads.values()) / 4
+    assert len({part_of[nodeid] for nodeid, job in jobs.items() if job.group}) == 1
+    _, digest_without_one = split_in_four(shuffled[1:])
+    assert digest_without_one != digest
 
 
 @needs_shared
 def test_four_shards_of_the_reference_run_are_even():
     cases = load_results(SHARED / "public/ascend910b_level0.csv").cases
-    parts, _ = split(
-        [f"{c.stem}.py::{c.name}" for c in cases], [Job(c.stem, c.seconds) for c in cases], [], 4
-    )
-    longest = max(
-        sum(c.seconds for c, own in zip(cases, parts) if own == part) for part in set(parts)
-    )
-    assert longest <= 1.02 * 5015.736 / 4
+    nodeids = [f"{case.stem}.py::{case.name}" for case in cases]
+    parts, _ = split(nodeids, [Job(case.stem, case.seconds) for case in cases], [], 4)
+    loads = Counter()
+    for case, part in zip(cases, parts):
+        loads[part] += case.seconds
+    assert max(loads.values()) <= 1.02 * 5015.736 / 4

@@ -7,7 +7,7 @@ import pytest
 
 from pytest_ciresults.planning import events
 from pytest_ciresults.planning.jobs import Fixture, Job
-from tests.simulation import one_host, planned
+from tests.simulation import one_host_scenario, planned
 
 
 class Module(NamedTuple):
@@ -15,29 +15,39 @@ class Module(NamedTuple):
     cases: int
     case_seconds: float
 
+    @property
+    def seconds(self):
+        return self.fixture_seconds + self.cases * self.case_seconds
+
 
 def suite(modules, has_history=True):
-    jobs = [
-        Job(f"m{n}", each.case_seconds if has_history else None, fixtures=(n,))
-        for n, each in enumerate(modules)
-        for _ in range(each.cases)
-    ]
-    timings = [each.fixture_seconds if has_history else None for each in modules]
-    return jobs, [
-        Fixture(f"m{n}::data", "data", seconds=seconds) for n, seconds in enumerate(timings)
-    ]
+    jobs = []
+    fixtures = []
+    for number, module in enumerate(modules):
+        case_seconds = module.case_seconds if has_history else None
+        fixture_seconds = module.fixture_seconds if has_history else None
+        jobs += [Job(f"m{number}", case_seconds, fixtures=(number,))] * module.cases
+        fixtures.append(Fixture(f"m{number}::data", "data", seconds=fixture_seconds))
+    return jobs, fixtures
 
 
-def play(modules, devices=2, has_history=True, **options):
+def scenario_of(modules, devices, has_history, **options):
     jobs, fixtures = suite(modules, has_history)
-    seconds = [each.case_seconds for each in modules for _ in range(each.cases)]
-    costs = {fixture.key: each.fixture_seconds for fixture, each in zip(fixtures, modules)}
-    return one_host(jobs, devices, seconds, fixtures=fixtures, fixture_seconds=costs, **options)
+    seconds = [module.case_seconds for module in modules for _ in range(module.cases)]
+    costs = {fixture.key: module.fixture_seconds for fixture, module in zip(fixtures, modules)}
+    return one_host_scenario(
+        jobs, devices, seconds, fixtures=fixtures, fixture_seconds=costs, **options
+    )
+
+
+def play(modules, devices=2, has_history=True):
+    return scenario_of(modules, devices, has_history).play()
 
 
 @pytest.mark.parametrize("has_history", [True, False])
 def test_cases_cheaper_than_their_modules_fixtures_stay_together(has_history):
-    assert list(play([Module(3, 10, 0.1)] * 4, has_history=has_history).setups.values()) == [1] * 4
+    played = play([Module(3, 10, 0.1)] * 4, has_history=has_history)
+    assert list(played.setups.values()) == [1] * 4
 
 
 @pytest.mark.parametrize("has_history", [True, False])
@@ -46,31 +56,31 @@ def test_a_costly_fixture_is_not_repeated_while_another_module_waits(has_history
 
 
 def test_a_long_module_is_shared_before_a_short_one_begins():
-    run = play([Module(1, 4, 10), Module(1, 1, 1)])
-    assert ([each.case < 4 for each in run.runs], run.now) == ([True] * 4 + [False], 23)
+    played = play([Module(1, 4, 10), Module(1, 1, 1)])
+    assert [run.case < 4 for run in played.runs] == [True, True, True, True, False]
+    assert played.now == 23
 
 
 def test_a_fixture_that_outlasts_its_namesake_is_not_taken_to_be_as_cheap():
-    assert list(play([Module(1, 10, 1), Module(20, 2, 1)], has_history=False).setups.values()) == [
-        1,
-        1,
-    ]
+    played = play([Module(1, 10, 1), Module(20, 2, 1)], has_history=False)
+    assert list(played.setups.values()) == [1, 1]
 
 
 def test_with_timings_sharing_is_hardly_ever_slower_than_whole_modules_longest_first():
     chance = random.Random(0)
     for _ in range(300):
-        devices, usual = chance.choice([2, 4, 8]), chance.choice([1, 10, 30])
+        devices = chance.choice([2, 4, 8])
+        usual_seconds = chance.choice([1, 10, 30])
         modules = [
             Module(
-                usual * chance.uniform(0.5, 2), chance.randint(1, 20), chance.choice([0.1, 1, 3])
+                fixture_seconds=usual_seconds * chance.uniform(0.5, 2),
+                cases=chance.randint(1, 20),
+                case_seconds=chance.choice([0.1, 1, 3]),
             )
             for _ in range(chance.randint(1, 3 * devices))
         ]
         ends = [0.0] * devices
-        for seconds in sorted(
-            each.fixture_seconds + each.cases * each.case_seconds for each in modules
-        )[::-1]:
+        for seconds in sorted((module.seconds for module in modules), reverse=True):
             ends[ends.index(min(ends))] += seconds
         assert play(modules, devices).now <= 1.06 * max(ends), modules
 
@@ -84,15 +94,13 @@ def asked_beside_a_silent_worker():
 
 
 def test_a_worker_that_hangs_before_its_batch_loses_all_of_it():
-    assert asked_beside_a_silent_worker().handle(events.Stolen(0, 4), 0.1) == [
-        events.Give(1, [0, 1, 2, 3], True)
-    ]
+    planner = asked_beside_a_silent_worker()
+    assert planner.handle(events.Stolen(0, 4), 0.1) == [events.Give(1, [0, 1, 2, 3], True)]
 
 
 def test_a_worker_whose_start_is_heard_late_keeps_its_batch():
-    assert asked_beside_a_silent_worker().handle(events.Stolen(0, 0), 0.1) == [
-        events.Give(1, [4, 5, 6], True)
-    ]
+    planner = asked_beside_a_silent_worker()
+    assert planner.handle(events.Stolen(0, 0), 0.1) == [events.Give(1, [4, 5, 6], True)]
 
 
 def test_a_batch_that_could_not_be_moved_whole_can_still_be_shared():
@@ -103,7 +111,7 @@ def test_a_batch_that_could_not_be_moved_whole_can_still_be_shared():
     assert planner.handle(events.Stolen(0, 0), 100) == [events.Steal(0, 2, all_or_none=False)]
 
 
-def test_the_rest_of_a_begun_batch_is_recalled_as_far_as_it_is_there():
+def test_the_rest_of_a_begun_batch_is_stolen_as_far_as_it_is_there():
     jobs, fixtures = suite([Module(1, 4, 10)])
     planner = planned(jobs, fixtures=fixtures)
     planner.handle(events.Asked(0), 0)

@@ -1,21 +1,22 @@
-"""The planner hears late of what its workers do, while the tickets in their pipes are always up to date."""
+"""The planner hears late of what its workers do, while the tickets in their pipes are current."""
 
 import random
 from collections import Counter
 
 from pytest_ciresults.planning import events
-from tests.planning.test_fixtures import Module, play
-from tests.simulation import Simulation
+from tests.planning.test_fixtures import Module, scenario_of
+from tests.simulation import FaultySimulator
 
 FROM_WORKERS = (events.Asked, events.CaseBegan, events.FixtureUsed, events.WorkerGone)
 
 
-class LateNews(Simulation):
-    """Each worker's messages keep their order."""
+class LateNews(FaultySimulator):
+    """Delays each worker's messages, and keeps their order."""
 
-    def play(self):
-        self.heard_at, self.refusals = Counter(), 0
-        return super().play()
+    def __init__(self, scenario):
+        super().__init__(scenario)
+        self.heard_at = Counter()
+        self.refused_steals = 0
 
     def tell(self, event):
         if isinstance(event, FROM_WORKERS):
@@ -25,31 +26,32 @@ class LateNews(Simulation):
         else:
             super().tell(event)
 
-    def on_recall(self, slot, number, all_or_none):
-        batch = self.batches[slot]
-        if all_or_none and len(batch) < number:
-            self.refusals += 1
-            if (
-                self.chance.random() < 0.5
-            ):  # the worker looks into the pipe before the tickets are back
-                batch.clear()
-        super().on_recall(slot, number, all_or_none)
+    def steal(self, command):
+        cases = self.workers[command.slot].cases
+        if command.all_or_none and len(cases) < command.number:
+            self.refused_steals += 1
+            if self.chance.random() < 0.5:
+                # The worker looks into the pipe before the tickets are back.
+                cases.clear()
+        return super().steal(command)
 
 
 def test_every_case_runs_once_however_late_the_news():
-    refusals = 0
+    refused_steals = 0
     for seed in range(300):
         chance = random.Random(seed)
         modules = [
             Module(
-                chance.choice([0.001, 0.3, 5]),
-                chance.randint(1, 8),
-                chance.choice([0.001, 0.05, 1]),
+                fixture_seconds=chance.choice([0.001, 0.3, 5]),
+                cases=chance.randint(1, 8),
+                case_seconds=chance.choice([0.001, 0.05, 1]),
             )
             for _ in range(chance.randint(1, 8))
         ]
         has_history = chance.random() < 0.5
-        run = play(modules, chance.randint(2, 4), has_history, kind=LateNews, seed=seed)
-        assert sorted(each.case for each in run.runs) == list(range(len(run.jobs))), seed
-        refusals += run.refusals
-    assert refusals > 20
+        scenario = scenario_of(modules, chance.randint(2, 4), has_history, seed=seed)
+        simulator = LateNews(scenario)
+        played = simulator.play()
+        assert sorted(run.case for run in played.runs) == list(range(len(scenario.jobs))), seed
+        refused_steals += simulator.refused_steals
+    assert refused_steals > 20
