@@ -7,10 +7,12 @@ import signal
 from collections.abc import Mapping
 from typing import Literal, NamedTuple, Protocol, Union, get_args
 
-# Holds a token for each guarded ancestor, and so marks a process even after it has left its parent.
+# Holds a token for each watched ancestor, so it marks a process even after its parent has died.
 FAMILY_VARIABLE = "PYTEST_CIRESULTS_FAMILY"
-# Asks a guarded process for its stack or for a sign of life. Where nobody handles it, it does nothing.
+# Asks a watched process for its stack or for a sign of life. Without a handler it does nothing.
 PROBE = signal.SIGURG
+# What a watchdog writes to its stderr once it is at work.
+STARTED = b"\0started\0"
 # Under --ci-logs, pytest's report has this much of each end of a phase's output.
 REPORT_BYTES = 2**19
 
@@ -41,24 +43,24 @@ class Stopping(NamedTuple):
 
 
 class Reporting(NamedTuple):
-    """The cases have their rows, and the main process tears down what is left and writes its reports."""
+    """The cases have their rows. The main process tears down the rest, and writes its reports."""
 
 
 class Exiting(NamedTuple):
     """pytest has ended in the main process, and its files are complete."""
 
     lines_on_crash: Mapping[str, Mapping[str, str]]
-    """What to add to which journal if Python crashes while it exits, by faulthandler's name for the crash."""
+    """What to add if Python crashes as it exits, by faulthandler's name for it and by journal."""
 
 
 class Drain(NamedTuple):
-    """To the scribe: copy the rest of the output, and empty one capture file. It answers with a line."""
+    """To the log writer: copy the rest of the output, empty one capture file, and answer."""
 
     stream: int
 
 
 class KeepLog(NamedTuple):
-    """To the scribe: end the current log, if there is one, and keep it. It answers with a line."""
+    """To the log writer: end the current log, if there is one, keep it, and answer."""
 
     epilogue: str
 
@@ -78,7 +80,7 @@ def decode(line: bytes) -> ToWatchdog:
 
 
 class Findings(NamedTuple):
-    """What a worker's watchdog saw of its end. The controller reads it from the worker's scratch files."""
+    """How a worker ended. Its watchdog writes this to the scratch file ``findings``."""
 
     state: Activity = "starting"
     overdue: float = 0.0
@@ -90,6 +92,6 @@ class Findings(NamedTuple):
 
 
 class Guard(Protocol):
-    """The guarded process's end."""
+    """The watched process's handle on its watchdog."""
 
     def tell(self, message: ToWatchdog) -> None: ...

@@ -1,7 +1,8 @@
-"""The watchdog of a worker: kills it when it is overdue or its controller is gone, and tells how it ended.
+"""The watchdog of a worker.
 
-The watchdog holds the worker's line to the controller open until it is done. So when the controller sees
-a worker go, the findings are written and nothing of the worker is left on the device.
+It kills the worker when that is overdue or its controller is gone, and tells how the worker ended.
+It holds the worker's connection to the controller open until it is done. So when the controller
+sees a worker go, the findings are written and nothing of the worker is left on the device.
 """
 
 from __future__ import annotations
@@ -12,15 +13,32 @@ import select
 import signal
 import time
 from contextlib import suppress
+from typing import NamedTuple
 
 from ..protocol.watchdog import PROBE, Alive, Enter, Findings
-from .watching import Sign, Watch
+from .watching import Sign, Watch, acknowledge_start
 
 TIME_TO_EXIT = 10.0  # what xdist gives a worker that has finished
 TIME_TO_UNWIND = 4.0  # for fixtures to tear down after an interrupt
 TIME_WHEN_ORPHANED = 1.0
 TIME_WHEN_SILENT = 1.0  # a process that dies closes its files a moment before it is gone
 OUTPUT_BYTES = 4000
+STACK_BYTES = 400_000
+
+
+class _Worker(NamedTuple):
+    """The watched process, and the descriptors that it shares with us."""
+
+    pid: int
+    token: str
+    connection: list[int]
+    """From the controller, and to it."""
+    outputs: list[int]
+    """The files in which pytest captures stdout and stderr."""
+    stack: int
+    is_server: bool
+    """Whether it is execnet's socket server, which outlives the run."""
+    is_rank: bool
 
 
 def main(
@@ -29,7 +47,7 @@ def main(
     token: str,
     messages: int,
     pidfd: int | None,
-    line: list[int],
+    connection: list[int],
     outputs: list[int],
     stack: int,
     findings: int,
@@ -37,56 +55,132 @@ def main(
     is_rank: bool,
 ) -> None:
     watch = Watch(messages, pidfd)
-    if line:
-        watch.on_hang_up(line[0], Sign.DISMISSED)
-    clock = Enter("starting")
-    dismissed = interrupted = silent = False
-    tails: tuple[str, ...] = ()
-    for event in watch:
-        if isinstance(event, Enter):
-            clock = event
-            if is_server and clock.state == "finished":
-                return  # the process lives on, to serve the next run
-            if not dismissed:
-                watch.due_in(clock.seconds or None)
-        elif isinstance(event, Alive) and clock.state == "waiting" and not dismissed:
-            watch.due_in(clock.seconds or None)
-        elif event is Sign.SILENT and clock.state != "finished":
-            silent = True
-            watch.due_in(TIME_WHEN_SILENT)
-        elif event is Sign.DISMISSED:
-            dismissed, interrupted = True, clock.state != "finished"
-            if clock.state == "starting" or (
-                is_rank and interrupted
-            ):  # it may hang in an import, or wait for another rank
-                _ask_for_stack(pid, stack)
-                tails = _tails(outputs)  # pytest empties them as it unwinds
-            if interrupted:
-                _signal(pid, signal.SIGINT, group=not is_server)
-            unwind = TIME_WHEN_ORPHANED if _nobody_reads(line[1]) else TIME_TO_UNWIND
-            watch.due_in(unwind if interrupted else TIME_TO_EXIT)
-        elif event is Sign.DIED or event is Sign.DUE:
-            break
-    alive = event is Sign.DUE
-    overdue = 0.0
-    if alive and not (interrupted or silent):
-        overdue = TIME_TO_EXIT if dismissed else clock.limit
-        _ask_for_stack(pid, stack)
-    # What the tests of a good worker left running on purpose stays, as it would without us.
-    if alive or interrupted or clock.state != "finished":
-        from .family import kill_family  # psutil is not worth loading for a worker that ends well
-
-        kill_family(pid, token, alive=alive)
-    tails = tails or _tails(outputs)
-    found = Findings(
-        clock.state, overdue, alive and silent, _tail(stack, 100 * OUTPUT_BYTES), tails
+    if connection:
+        watch.on_hang_up(connection[0], Sign.DISMISSED)
+    worker = _Worker(
+        pid=pid,
+        token=token,
+        connection=connection,
+        outputs=outputs,
+        stack=stack,
+        is_server=is_server,
+        is_rank=is_rank,
     )
-    os.write(findings, json.dumps(found).encode())
+    acknowledge_start()
+    if found := _WorkerWatchdog(watch, worker).run():
+        os.write(findings, json.dumps(found).encode())
 
 
-def _signal(pid: int, number: int, *, group: bool = False) -> None:
-    with suppress(OSError):
-        (os.killpg if group and os.getpgid(pid) == pid else os.kill)(pid, number)
+class _WorkerWatchdog:
+    """Keeps one timer for a worker, and kills the worker's process tree when it runs out.
+
+    The worker sets the timer with each state that it enters. While it waits for the controller,
+    each ``Alive`` starts the timer anew. Once the controller has dismissed the worker, the timer
+    is ours: a worker that has finished gets time to exit, and any other gets SIGINT and time to
+    tear down. A worker that closes its pipe to us gets only a moment, since it cannot go on.
+
+    Attributes:
+        _entered: The worker's latest state, with its limit.
+        _is_dismissed: Whether the controller has closed the connection.
+        _is_interrupted: Whether it did so before the worker had finished.
+        _is_silent: Whether the worker closed its pipe before it had finished.
+        _saved_output: The ends of its output, if they were read before the interrupt.
+    """
+
+    def __init__(self, watch: Watch, worker: _Worker) -> None:
+        self._watch = watch
+        self._worker = worker
+        self._entered = Enter("starting")
+        self._is_dismissed = False
+        self._is_interrupted = False
+        self._is_silent = False
+        self._saved_output: tuple[str, ...] = ()
+
+    @property
+    def _has_finished(self) -> bool:
+        return self._entered.state == "finished"
+
+    def run(self) -> Findings | None:
+        """Returns when the worker is gone, or with None if it lives on to serve the next run."""
+        for event in self._watch:
+            if isinstance(event, Enter):
+                self._entered = event
+                if self._worker.is_server and self._has_finished:
+                    break
+                self._restart_timer()
+            elif isinstance(event, Alive) and self._entered.state == "waiting":
+                self._restart_timer()
+            elif event is Sign.SILENT and not self._has_finished:
+                self._is_silent = True
+                self._watch.due_in(TIME_WHEN_SILENT)
+            elif event is Sign.DISMISSED:
+                self._on_dismissal()
+            elif event is Sign.DIED:
+                return self._end(is_alive=False)
+            elif event is Sign.DUE:
+                return self._end(is_alive=True)
+        return None
+
+    def _restart_timer(self) -> None:
+        if not self._is_dismissed:
+            self._watch.due_in(self._entered.seconds or None)
+
+    def _on_dismissal(self) -> None:
+        self._is_dismissed = True
+        if self._has_finished:
+            self._watch.due_in(TIME_TO_EXIT)
+            return
+        self._is_interrupted = True
+        if self._entered.state == "starting" or self._worker.is_rank:
+            # It may hang in an import, or wait for another rank. The user needs to see where.
+            self._ask_for_stack()
+            self._saved_output = self._output()  # pytest empties the files as it unwinds
+        self._interrupt()
+        is_orphaned = _nobody_reads(self._worker.connection[1])
+        self._watch.due_in(TIME_WHEN_ORPHANED if is_orphaned else TIME_TO_UNWIND)
+
+    def _end(self, is_alive: bool) -> Findings:
+        worker = self._worker
+        overdue = 0.0
+        if is_alive and not (self._is_interrupted or self._is_silent):
+            overdue = TIME_TO_EXIT if self._is_dismissed else self._entered.limit
+            self._ask_for_stack()
+        # What the tests of a good worker left running on purpose stays, as it would without us.
+        if is_alive or self._is_interrupted or not self._has_finished:
+            from .process_tree import kill_process_tree
+
+            kill_process_tree(worker.pid, worker.token, alive=is_alive)
+        return Findings(
+            state=self._entered.state,
+            overdue=overdue,
+            closed_our_files=is_alive and self._is_silent,
+            stack=_tail(worker.stack, STACK_BYTES),
+            output=self._saved_output or self._output(),
+        )
+
+    def _interrupt(self) -> None:
+        """As Ctrl-C would: the worker's whole process group, if it has one of its own."""
+        pid = self._worker.pid
+        with suppress(OSError):
+            if not self._worker.is_server and os.getpgid(pid) == pid:
+                os.killpg(pid, signal.SIGINT)
+            else:
+                os.kill(pid, signal.SIGINT)
+
+    def _ask_for_stack(self) -> None:
+        """Returns when faulthandler's dump has stopped growing, or after half a second."""
+        with suppress(OSError):
+            os.kill(self._worker.pid, PROBE)
+        last_size = 0
+        for _ in range(25):
+            time.sleep(0.02)
+            size = os.fstat(self._worker.stack).st_size
+            if size and size == last_size:
+                return
+            last_size = size
+
+    def _output(self) -> tuple[str, ...]:
+        return tuple(_tail(fd, OUTPUT_BYTES) for fd in self._worker.outputs)
 
 
 def _nobody_reads(fd: int) -> bool:
@@ -95,19 +189,6 @@ def _nobody_reads(fd: int) -> bool:
     return bool(poll.poll(0))
 
 
-def _ask_for_stack(pid: int, stack: int) -> None:
-    _signal(pid, PROBE)
-    size = 0
-    for _ in range(25):
-        time.sleep(0.02)
-        before, size = size, os.fstat(stack).st_size
-        if size and size == before:
-            return
-
-
-def _tails(outputs: list[int]) -> tuple[str, ...]:
-    return tuple(_tail(fd, OUTPUT_BYTES) for fd in outputs)
-
-
 def _tail(fd: int, size: int) -> str:
-    return os.pread(fd, size, max(os.fstat(fd).st_size - size, 0)).decode(errors="replace")
+    start = max(os.fstat(fd).st_size - size, 0)
+    return os.pread(fd, size, start).decode(errors="replace")

@@ -13,9 +13,10 @@ TWO = "def test_first(): note('first')\ndef test_second(): pass"
 IN_WORKER = "'PYTEST_XDIST_WORKER' in os.environ"
 # The product's margins are generous, and the tests should not wait for them.
 IMPATIENT = """
-from pytest_ciresults.controller import fleet, planned_run
+from pytest_ciresults.controller import planned_run, worker_pool
 from pytest_ciresults.worker import clocks, process
-fleet.TIME_TO_START = clocks.GRACE = process.TIME_TO_FINISH = planned_run.TIME_FOR_STRAGGLERS = 1.0
+worker_pool.TIME_TO_START = planned_run.TIME_FOR_STRAGGLERS = 1.0
+clocks.GRACE = process.TIME_TO_FINISH = 1.0
 """
 
 
@@ -31,7 +32,8 @@ def test_a_hang_while_finishing_keeps_the_row_and_is_a_warning(project, mode):
         test_one="def test_one(): pass",
     )
     project.record(*mode.split(), "--ci-timeout=1")
-    assert (project.results(), len(project.notes("hang"))) == ({"test_one": "pass"}, 1)
+    assert project.results() == {"test_one": "pass"}
+    assert len(project.notes("hang")) == 1
     assert "killed after 2 s while finishing" in warnings_of(project)
 
 
@@ -53,7 +55,10 @@ def test_a_replacement_that_hangs_while_starting_does_not_hold_up_the_end(projec
 
 @pytest.mark.parametrize("mode", ["--ci-devices=0-1", "--ci-devices=0-1 --dist=load"])
 def test_a_first_worker_that_hangs_while_starting_does_not_hold_up_the_others(project, mode):
-    wedged = "if os.environ['DEVICE_ID'] == '1' and not noted('wedged'): note('wedged'); hang_in_native_code()\n"
+    wedged = (
+        "if os.environ['DEVICE_ID'] == '1' and not noted('wedged'):\n"
+        "    note('wedged'); hang_in_native_code()\n"
+    )
     project.write(conftest=IMPATIENT, test_two=wedged + TWO)
     project.record(*mode.split(), "--ci-timeout=1")
     assert list(project.results().values()) == ["pass", "pass"]
@@ -92,10 +97,8 @@ def test_a_fresh_process_that_hangs_in_an_import_is_a_timeout(project, marker, m
         """,
     )
     project.record(mode, "--ci-timeout=1", status=1)
-    assert (project.results(), project.column("Case Level")) == (
-        {"test_never": "timeout"},
-        {"test_never": "level1"},
-    )
+    assert project.results() == {"test_never": "timeout"}
+    assert project.column("Case Level") == {"test_never": "level1"}
     assert "while starting" in project.message("test_never")
     assert "in load_driver" in project.message("test_never")
 
@@ -127,10 +130,8 @@ def test_a_worker_may_wait_for_the_controller_for_longer_than_any_limit(project)
         test_quick="def test_fails(): assert False\ndef test_after(): pass",
     )
     project.record("--ci-devices=0", "--ci-timeout=0.5", status=1)
-    assert (project.results(), warnings_of(project)) == (
-        {"test_fails": "fail", "test_after": "pass"},
-        "",
-    )
+    assert project.results() == {"test_fails": "fail", "test_after": "pass"}
+    assert warnings_of(project) == ""
 
 
 @pytest.mark.parametrize("mode", ["--ci-devices=0", "-n1", "-n0 --ci-isolate"])
@@ -175,12 +176,13 @@ def test_a_fork_that_comes_back_into_pytest_ends_there(project, ciresults, mode)
         """
     )
     project.record(mode, "-Wignore")
-    assert (list(project.results().values()), len(project.notes("after"))) == (["pass"] * 4, 1)
+    assert list(project.results().values()) == ["pass"] * 4
+    assert len(project.notes("after")) == 1
     assert ciresults("summary", "out.csv").status == 0
 
 
 def test_a_request_for_a_fresh_process_that_overtakes_earlier_reports_is_answered(project):
-    """A busy controller hears of the request first, and the worker that waits sends nothing more."""
+    """A busy controller hears of the request first, and the waiting worker sends nothing more."""
     project.write(
         conftest=f"""
         def pytest_runtest_logstart(nodeid):
@@ -211,10 +213,8 @@ def test_sigterm_ends_a_run_whose_test_left_a_thread(project):
     process.terminate()
     began = time.monotonic()
     assert project.finish(process).status != 0
-    assert (time.monotonic() - began < 20, project.results()) == (
-        True,
-        {"test_leaves": "interrupted"},
-    )
+    assert time.monotonic() - began < 20
+    assert project.results() == {"test_leaves": "interrupted"}
 
 
 def test_a_hang_in_a_hook_at_the_end_of_collection_is_still_a_hang_while_starting(project):
@@ -229,17 +229,18 @@ def test_workers_that_leave_without_running_their_cases_are_not_replaced_for_eve
         deep__conftest="@pytest.hookimpl(tryfirst=True)\ndef pytest_runtestloop(): return True",
         deep__test_two=TWO,
     )
-    assert (
-        "2 selected cases did not run"
-        in project.record("--ci-devices=0", "--max-worker-restart=1", status=1).output
-    )
+    outcome = project.record("--ci-devices=0", "--max-worker-restart=1", status=1)
+    assert "2 selected cases did not run" in outcome.output
 
 
 def test_a_watchdog_that_is_slow_reads_the_dump_of_a_crash_before_it_hears_of_the_death():
-    (messages, to_watchdog), (faults, dump) = os.pipe(), os.pipe()
+    messages, to_watchdog = os.pipe()
+    faults, dump = os.pipe()
     os.write(dump, b"Fatal Python error: Aborted")
-    os.close(to_watchdog), os.close(dump)
+    os.close(to_watchdog)
+    os.close(dump)
     watch = Watch(messages, None)
     watch.on_input(faults, Sign.FAULT)
     assert list(itertools.islice(watch, 2)) == [Sign.FAULT, Sign.DIED]
-    os.close(messages), os.close(faults)
+    os.close(messages)
+    os.close(faults)

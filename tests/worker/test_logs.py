@@ -31,8 +31,8 @@ SPOKEN = ("from Python\n", "from C\n", "from a child\n")
 def logs_of(project, test):
     return [
         (project.path / path).read_text()
-        for each in project.ending(test)["attempts"]
-        for path in each.get("logs", ())
+        for attempt in project.ending(test)["attempts"]
+        for path in attempt.get("logs", ())
     ]
 
 
@@ -51,8 +51,8 @@ def test_each_failed_attempt_has_its_output_and_its_traceback(project, mode):
     }
     for test, parts in ends.items():
         (log,) = logs_of(project, test)
-        assert [log.count(each) for each in SPOKEN] == [1, 1, 1]
-        assert all(each in log for each in [*parts, test])
+        assert [log.count(line) for line in SPOKEN] == [1, 1, 1]
+        assert all(part in log for part in [*parts, test])
         assert f"log: {project.ending(test)['attempts'][0]['logs'][0]}" in outcome.output
     assert len(all_logs(project)) == 3
     assert "Captured stdout call" in outcome.output
@@ -66,9 +66,8 @@ def test_all_logs_can_be_kept_and_any_node_id_gets_a_safe_name(project):
         """
     )
     project.record("--ci-logs=logs", "--ci-logs-keep=all")
-    assert sorted(path.read_text().splitlines()[1] for path in all_logs(project)) == [
-        f"case {n}" for n in range(5)
-    ]
+    first_lines = [path.read_text().splitlines()[1] for path in all_logs(project)]
+    assert sorted(first_lines) == [f"case {n}" for n in range(5)]
 
 
 @pytest.mark.parametrize("retry", ["--ci-retries=1", "--reruns=1"])
@@ -76,10 +75,8 @@ def test_each_attempt_has_its_own_log(project, retry):
     project.plugins = ["rerunfailures"]
     project.write(test_a="def test_it(): note('ran'); print('attempt', noted('ran')); assert False")
     project.record("--ci-logs=logs", retry, status=1)
-    assert [log.splitlines()[1] for log in logs_of(project, "test_it")] == [
-        "attempt 1",
-        "attempt 2",
-    ]
+    first_lines = [log.splitlines()[1] for log in logs_of(project, "test_it")]
+    assert first_lines == ["attempt 1", "attempt 2"]
 
 
 def test_each_rank_has_a_log_that_stays_only_if_the_case_fails(project):
@@ -104,9 +101,8 @@ def test_a_log_grows_while_the_gil_is_held_and_survives_sigkill(project):
     wait_until(lambda: any("token ***\n" in path.read_text() for path in all_logs(project)))
     process.kill()
     wait_until(lambda: not project.leftovers())
-    assert (
-        project.path / project.journal("start")[0]["logs"][0]
-    ).read_text() == "# test_a.py::test_it\ntoken ***\n"
+    log = project.path / project.journal("start")[0]["logs"][0]
+    assert log.read_text() == "# test_a.py::test_it\ntoken ***\n"
 
 
 def test_a_flood_keeps_its_head_and_tail_and_fills_no_memory(project):
@@ -119,19 +115,21 @@ def test_a_flood_keeps_its_head_and_tail_and_fills_no_memory(project):
             print("the last words")
             assert False
 
-        def test_after(): note("memory", status=sys.platform == "linux" and open("/proc/self/status").read())
+        def test_after():
+            if sys.platform == "linux": note("memory", status=open("/proc/self/status").read())
         """
     )
     project.is_quiet = True
     project.record("--ci-logs=logs", status=1)
     (log,) = logs_of(project, "test_it")
     assert log.splitlines()[1] == "the first words"
-    assert ("\nthe last words\n" in log[-2000:], log.count("left out the middle")) == (True, 1)
+    assert "\nthe last words\n" in log[-2000:]
+    assert log.count("left out the middle") == 1
     assert HEAD + TAIL <= len(log) <= HEAD + 2 * TAIL + 100
-    assert (
-        not psutil.LINUX
-        or int(re.search(r"VmHWM:\s*(\d+)", project.notes("memory")[0]["status"])[1]) < 200_000
-    )
+    if psutil.LINUX:
+        status = project.notes("memory")[0]["status"]
+        peak_kilobytes = int(re.search(r"VmHWM:\s*(\d+)", status)[1])
+        assert peak_kilobytes < 200_000
 
 
 def test_a_secret_is_masked_wherever_the_output_is_cut(monkeypatch):
@@ -139,10 +137,8 @@ def test_a_secret_is_masked_wherever_the_output_is_cut(monkeypatch):
     output = b"\xff hf_\nvery_secret https://me:password@host/ hf_"
     for cut in range(len(output)):
         masker = Masker()
-        assert (
-            masker.feed(output[:cut]) + masker.feed(output[cut:]) + masker.flush()
-            == b"\xff *** https://me:***@host/ hf_"
-        )
+        masked = masker.feed(output[:cut]) + masker.feed(output[cut:]) + masker.flush()
+        assert masked == b"\xff *** https://me:***@host/ hf_"
 
 
 def test_summaries_and_the_page_find_a_log_after_a_merge(project, ciresults):
@@ -150,9 +146,8 @@ def test_summaries_and_the_page_find_a_log_after_a_merge(project, ciresults):
     project.run("--ci-csv=night/out.csv", "--ci-logs=night/logs")
     (log,) = project.path.glob("night/logs/*")
     ciresults("merge", "night", "-o", "all/merged.csv")
-    assert json.loads(ciresults("summary", "all", "--format=json").output)["failures"][0][
-        "logs"
-    ] == [f"night/logs/{log.name}"]
+    summary = json.loads(ciresults("summary", "all", "--format=json").output)
+    assert summary["failures"][0]["logs"] == [f"night/logs/{log.name}"]
     ciresults("report", "all", "-o", "site/page.html")
     assert f'"./../night/logs/{log.name}"' in (project.path / "site/page.html").read_text()
 
