@@ -200,6 +200,9 @@ class MainProcess:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtestloop(self) -> Generator[None, object, object]:
+        if self._guard:
+            with usage_errors(pytest.UsageError):
+                self._guard.confirm_started()
         try:
             return (yield)
         finally:

@@ -28,6 +28,7 @@ from ..protocol.scratch import Scratch, take_tickets
 from ..protocol.watchdog import Enter
 from ..protocol.worker_config import Connection, WorkerConfig
 from ..util.environment import set_variables
+from ..util.errors import usage_errors
 from ..watchdog.guards import WorkerGuard
 from .other_plugins import adapt_plugins, keep_session_files
 
@@ -172,6 +173,12 @@ class WorkerProcess:
     @pytest.hookimpl(trylast=True, specname="pytest_sessionstart")
     def pytest_sessionstart_last(self) -> None:
         coverage_may_find_nothing(self._config)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection_finish(self) -> None:
+        assert self._guard
+        with usage_errors(pytest.UsageError):
+            self._guard.confirm_started()
 
     def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
         self._interruption = excinfo
