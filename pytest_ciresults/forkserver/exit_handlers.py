@@ -1,4 +1,7 @@
-"""The ``atexit`` handlers that a template's imports register. Each fork runs them, as a spawned process would."""
+"""The ``atexit`` handlers that a fork server's imports register.
+
+Each fork runs them, as a spawned process would.
+"""
 
 from __future__ import annotations
 
@@ -10,29 +13,39 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Callable
 
-# Their handlers look after whatever the process has made, so the template needs them too.
+# Their handlers look after whatever the process has made, so the fork server needs them too.
 _LOOK_AFTER_ALL = ("logging", "multiprocessing", "threading", "weakref", "coverage")
 
 
 class ExitHandlers:
+    """Notes the handlers that imports register, and the temporary files that they make.
+
+    The first fork to exit runs a handler that may remove such a file, while other forks still use
+    it. Nothing tells what a handler will do, so it is taken to remove what its own package made.
+
+    Attributes:
+        _handlers: Those that only the forks run.
+        _packages: Those that define one of these handlers, or whose import has registered one.
+        _temporary: For each temporary file or folder, the packages that took part in making it.
+    """
+
     def __init__(self) -> None:
         self._handlers: list[Callable[..., object]] = []
         self._packages: set[str] = set()
-        """Those that have written a handler, or whose import has registered one."""
         self._temporary: dict[str, set[str]] = {}
-        """The packages that took part in making each temporary file or folder."""
         self._is_watching = False
 
     @contextmanager
     def watching(self) -> Iterator[None]:
-        """For the template, around its imports."""
+        """For the fork server, around its imports."""
         register = atexit.register
 
         def note_and_register(handler: Any, *arguments: Any, **keywords: Any) -> Any:
             package = str(getattr(handler, "__module__", "")).partition(".")[0]
             if package not in _LOOK_AFTER_ALL:
                 self._handlers.append(handler)
-                self._packages.update([package, *_calling_packages()[-1:]])
+                importing_package = _calling_packages()[-1]
+                self._packages.update([package, importing_package])
             return register(handler, *arguments, **keywords)
 
         sys.addaudithook(self._audit)  # Python has no way to remove one
@@ -46,17 +59,21 @@ class ExitHandlers:
 
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
         if self._is_watching and event in ("tempfile.mkdtemp", "tempfile.mkstemp"):
-            self._temporary[os.path.abspath(os.fsdecode(arguments[0]))] = set(_calling_packages())
+            path = os.path.abspath(os.fsdecode(arguments[0]))
+            self._temporary[path] = set(_calling_packages())
 
     def hazard(self) -> str | None:
-        """Nothing tells what a handler will do, so it is taken to remove what its own package has left."""
+        """Why the process cannot be forked, if a handler may remove a file that forks share."""
         for path, packages in self._temporary.items():
             if packages & self._packages and os.path.exists(path):
-                return f"has made {path}, which the exit handler of one fork may remove under the others"
+                return (
+                    f"has made {path}, "
+                    "which the exit handler of one fork may remove under the others"
+                )
         return None
 
     def leave_to_forks(self) -> None:
-        """For a template that is about to exit."""
+        """For a fork server that is about to exit."""
         for handler in self._handlers:
             atexit.unregister(handler)
 

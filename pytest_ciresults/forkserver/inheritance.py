@@ -15,6 +15,14 @@ from typing import Any
 
 
 class Inheritance:
+    """Notes what the imports do to the process, so that a fork can be made like a new process.
+
+    Attributes:
+        _finalizers: The ``weakref.finalize`` objects that exist after the imports.
+        _seeded_state: That of ``random``, if an import has seeded it.
+        _variables: The environment variables that the imports have set.
+    """
+
     def __init__(self) -> None:
         self._finalizers: list[weakref.finalize[Any, Any]] = []
         self._seeded_state: Any = None
@@ -22,7 +30,7 @@ class Inheritance:
 
     @contextmanager
     def watching(self) -> Iterator[None]:
-        """For the template, around its imports."""
+        """For the fork server, around its imports."""
         seed = random.seed
         environment = dict(os.environ)
         seeds = []
@@ -36,19 +44,21 @@ class Inheritance:
             yield
         finally:
             random.seed = seed
-        self._seeded_state = random.getstate() if seeds and seeds[-1] is not None else None
+        if seeds and seeds[-1] is not None:
+            self._seeded_state = random.getstate()
         self._variables = dict(os.environ.items() - environment.items())
-        self._finalizers = [each for each in gc.get_objects() if type(each) is weakref.finalize]
+        self._finalizers = [obj for obj in gc.get_objects() if type(obj) is weakref.finalize]
 
-    def shed(self) -> None:
-        """For a new fork."""
-        # They remove what all forks share, such as a temporary folder. The template runs them when it ends.
+    def reset_in_fork(self) -> None:
+        # They remove what all forks share, such as a temporary folder. The fork server runs them
+        # when it ends.
         for finalizer in self._finalizers:
             finalizer.atexit = False
         if self._seeded_state:  # Python has just seeded the fork anew
             random.setstate(self._seeded_state)
         _reseed_unless_seeded()
-        # In a new process the imports would come after its briefing has set the environment.
+        # A spawned worker gets its variables first and imports afterwards, so what an import sets
+        # wins. compat.execnet sets these again after the worker's own.
         vars(sys)["ciresults_set_by_imports"] = self._variables
 
 
@@ -58,14 +68,13 @@ def _reseed_unless_seeded() -> None:
         if generator._seed_seq is not None:  # numpy.random.seed clears it
             numpy_random.seed()
     torch = sys.modules.get("torch")
-    if (
-        torch and torch.initial_seed() >= 2**32
-    ):  # the default is 64 random bits, and people choose small seeds
+    # The default seed is 64 random bits, and people choose small seeds.
+    if torch and torch.initial_seed() >= 2**32:
         torch.default_generator.seed()
 
 
 def exit_quickly(status: int) -> None:
-    """All that Python does on exit for the process's own things, without taking the preloaded modules apart."""
+    """Exit as Python does, but without the slow teardown of the preloaded modules."""
     import ctypes
     import threading
 
@@ -73,12 +82,9 @@ def exit_quickly(status: int) -> None:
         vars(threading)["_shutdown"]()
         atexit._run_exitfuncs()
         gc.collect()
-        # The frozen objects of the template are not listed.
-        for file in (
-            sys.stdout,
-            sys.stderr,
-            *(each for each in gc.get_objects() if issubclass(type(each), io.IOBase)),
-        ):
+        # gc does not list the fork server's objects, which are frozen, so these are our own files.
+        files = [obj for obj in gc.get_objects() if issubclass(type(obj), io.IOBase)]
+        for file in (sys.stdout, sys.stderr, *files):
             with suppress(Exception):
                 file.flush()
         ctypes.CDLL(None).fflush(None)

@@ -1,4 +1,7 @@
-"""Starting, asking and ending templates. These functions are errands, and run on the template's host."""
+"""Starting, asking and ending fork servers.
+
+The public functions are remote calls: they run on the fork server's host.
+"""
 
 from __future__ import annotations
 
@@ -19,51 +22,57 @@ from ..util.text import how_it_ended
 LONGEST_MESSAGE = 2**20
 TIME_TO_EXIT = 2.0
 
+# `python -c` puts the current folder first on sys.path, where a user's file could hide a module.
 _BOOT = (
-    f"import sys; del sys.path[:not sys.path[0]]; from {__package__}.serving import main; main()"
+    "import sys\n"
+    "if not sys.path[0]: del sys.path[0]\n"
+    f"from {__package__}.serving import main\n"
+    "main()"
 )
 
 
-class _Template:
+class _ForkServer:
+    """A fork server's process. Its stdin is a socket, which takes the order and sends statuses."""
+
     def __init__(self, order: Order) -> None:
-        self._line, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        self._socket, far_end = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         self._status: Status = Loading("pytest")
-        environment = {**os.environ, **order.variables}
-        with theirs:
+        python = shlex.split(order.python) if order.python else [sys.executable]
+        variables = {**os.environ, **order.variables}
+        environment = {name: value for name, value in variables.items() if value is not None}
+        directory = order.directory
+        if not (directory and os.path.isdir(directory)):
+            directory = None
+        with far_end:
             self._process = subprocess.Popen(
-                [
-                    *(shlex.split(order.python) if order.python else [sys.executable]),
-                    "-u",
-                    "-c",
-                    _BOOT,
-                ],
-                env={name: value for name, value in environment.items() if value is not None},
-                cwd=order.directory if order.directory and os.path.isdir(order.directory) else None,
-                stdin=theirs.fileno(),
+                [*python, "-u", "-c", _BOOT],
+                env=environment,
+                cwd=directory,
+                stdin=far_end.fileno(),
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
                 start_new_session=True,
             )
-        self._line.send(pickle.dumps(order._replace(variables={}), PICKLE_PROTOCOL))
+        self._socket.send(pickle.dumps(order._replace(variables={}), PICKLE_PROTOCOL))
 
     def status(self) -> Status:
-        # Looked at first, so that its last words count.
-        ended = self._process.poll()
+        # Asked before the socket is read, so that all messages of a dead process are heard.
+        exit_status = self._process.poll()
         with suppress(OSError):
-            while message := self._line.recv(LONGEST_MESSAGE, socket.MSG_DONTWAIT):
+            while message := self._socket.recv(LONGEST_MESSAGE, socket.MSG_DONTWAIT):
                 self._status = pickle.loads(message)
-        if ended is None or isinstance(self._status, Unfit):
+        if exit_status is None or isinstance(self._status, Unfit):
             return self._status
-        when = (
-            f" while importing {self._status.module}" if isinstance(self._status, Loading) else ""
-        )
-        return Unfit(f"the template {how_it_ended(ended)}{when}")
+        reason = f"the template {how_it_ended(exit_status)}"
+        if isinstance(self._status, Loading):
+            reason += f" while importing {self._status.module}"
+        return Unfit(reason)
 
     def let_go(self) -> None:
         """It then exits after its last fork."""
         with suppress(OSError):
-            self._line.shutdown(socket.SHUT_RDWR)
-        self._line.close()
+            self._socket.shutdown(socket.SHUT_RDWR)
+        self._socket.close()
 
     def stop(self) -> None:
         is_ready = isinstance(self.status(), Ready)
@@ -76,32 +85,32 @@ class _Template:
                 self._process.wait(TIME_TO_EXIT)
 
 
-_templates: dict[int, _Template] = {}
+_servers: dict[int, _ForkServer] = {}
 _numbers = count()
 
 
 def start(order: Order) -> int | Unfit:
-    """Returns the number by which to ask for the template."""
+    """Returns the number by which to ask for the fork server."""
     if sys.platform != "linux":
         return Unfit("forking is safe only on Linux")
     number = next(_numbers)
     try:
-        _templates[number] = _Template(order)
+        _servers[number] = _ForkServer(order)
     except OSError as error:
         return Unfit(f"the template could not start: {error.strerror}")
     return number
 
 
 def status(number: int) -> Status | None:
-    """None if this agent is not the one that started it."""
-    return _templates[number].status() if number in _templates else None
+    """None if this host agent is not the one that started it."""
+    return _servers[number].status() if number in _servers else None
 
 
 def let_go(number: int) -> None:
-    if number in _templates:
-        _templates[number].let_go()
+    if number in _servers:
+        _servers[number].let_go()
 
 
 def stop(number: int) -> None:
-    if template := _templates.pop(number, None):
-        template.stop()
+    if server := _servers.pop(number, None):
+        server.stop()

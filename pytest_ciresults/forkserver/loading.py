@@ -1,4 +1,4 @@
-"""A template's imports, and whether a process that has made them can be forked."""
+"""A fork server's imports, and whether a process that has made them can be forked."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ import traceback
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any, Callable
@@ -38,12 +39,12 @@ def load(
 ) -> dict[str, tuple[str | None, str]]:
     """Returns the variables that the imports have read, for ``Ready``. Raises CiResultsError."""
     read: dict[str, tuple[str | None, str]] = {}
-    at_first = dict(os.environ)
+    first_environment = dict(os.environ)
 
     def step(name: str, action: Callable[[], object]) -> None:
         tell(Loading(name))
         try:
-            with _noting_reads() as names:
+            with _noting_reads() as variables:
                 action()
         except BaseException as error:
             cause = traceback.format_exception_only(type(error), error)[-1].strip()
@@ -53,25 +54,28 @@ def load(
         if hazard := handlers.hazard():
             atexit._run_exitfuncs()  # no fork will, and nothing should be left behind
             raise CiResultsError(f"importing {name} {hazard}")
-        read.update({each: (at_first.get(each), name) for each in names - read.keys()})
+        for variable in variables:
+            read.setdefault(variable, (first_environment.get(variable), name))
 
-    step("pytest's plugins", lambda: _import_pytest(order))
+    step("pytest's plugins", partial(_import_pytest, order))
     for module in order.modules:
-        step(module, lambda: import_module(module))  # noqa: B023 (it is called at once)
+        step(module, partial(import_module, module))
     return read
 
 
 def _import_pytest(order: Order) -> None:
     import_plugins(order.arguments)
-    for module in ("plugin", *(f"worker.{name}" for name in _WORKER_MODULES)):
-        import_module(f"..{module}", __package__)
+    import_module("..plugin", __package__)
+    for name in _WORKER_MODULES:
+        import_module(f"..worker.{name}", __package__)
 
 
 @contextmanager
 def _noting_reads() -> Iterator[set[str]]:
-    """Every way of reading ``os.environ`` ends in this one method."""
+    """Yields the names that are read from ``os.environ``. All reads end in ``__getitem__``."""
     kind: Any = type(os.environ)
-    names, original = set(), kind.__getitem__
+    names: set[str] = set()
+    original = kind.__getitem__
 
     def note_and_get(environ: object, name: str | bytes) -> object:
         names.add(os.fsdecode(name))
@@ -85,40 +89,44 @@ def _noting_reads() -> Iterator[set[str]]:
 
 
 def _open_device() -> str | None:
-    """A better sign than asking the framework, which misses a runtime that another library has started."""
+    """Asking the framework would miss a device runtime that another library has started."""
     for fd in Path("/proc/self/fd").iterdir():
         with suppress(OSError):
-            if (target := os.readlink(fd)).startswith(DEVICE_FILES):
+            target = os.readlink(fd)
+            if target.startswith(DEVICE_FILES):
                 return f"has opened {target}"
     return None
 
 
 def _lost_thread() -> str | None:
-    """A library that expects forks, such as OpenBLAS, ends its threads before one. OpenMP hangs in the child."""
-    if not (pid := fork()):
+    """Whether a fork would lack a thread, as it would OpenMP's, and so hang.
+
+    A library that expects forks, such as OpenBLAS, ends its threads before one. So the threads
+    that count are those that are left after a trial fork.
+    """
+    pid = fork()
+    if pid == 0:
         os._exit(0)
     os.waitpid(pid, 0)
     for _ in range(20):  # a thread that has been joined stays listed for a moment
-        if not _other_threads():
+        if not _has_other_threads():
             return None
         time.sleep(0.01)
     return "has started a thread"
 
 
-def _other_threads() -> bool:
+def _has_other_threads() -> bool:
     for task in Path("/proc/self/task").iterdir():
+        if task.name == str(os.getpid()):
+            continue
         with suppress(OSError):
-            if (
-                task.name != str(os.getpid())
-                and (task / "comm").read_text().strip() != _SURVIVES_A_FORK
-            ):
+            if (task / "comm").read_text().strip() != _SURVIVES_A_FORK:
                 return True
     return False
 
 
 def fork() -> int:
+    """Without Python's warning about threads, which ``load`` has already looked for."""
     with warnings.catch_warnings():
-        warnings.simplefilter(
-            "ignore", DeprecationWarning
-        )  # about threads, which we look at ourselves
+        warnings.simplefilter("ignore", DeprecationWarning)
         return os.fork()

@@ -1,4 +1,4 @@
-"""The life of a template: it loads, and then forks a worker for each stub that connects."""
+"""The life of a fork server: it loads, and then forks a worker for each stub that connects."""
 
 from __future__ import annotations
 
@@ -23,17 +23,20 @@ from .inheritance import Inheritance, exit_quickly
 from .keeper import LONGEST_MESSAGE
 from .loading import fork, load
 
+_F_SETSIG = getattr(fcntl, "F_SETSIG", 10)  # older Pythons lack the name
+
 
 def main() -> None:
     keeper = socket.socket(fileno=os.dup(0))
     os.dup2(1, 0)  # the null device
     order: Order = pickle.loads(keeper.recv(LONGEST_MESSAGE))
-    sys.path[:] = order.path or sys.path
+    if order.path:
+        sys.path[:] = order.path
 
     def tell(status: Status) -> None:
-        _die_with(keeper, False)
+        _die_with(keeper, is_on=False)  # the signal also comes for other events on the socket
         keeper.send(pickle.dumps(status, PICKLE_PROTOCOL))
-        _die_with(keeper, not isinstance(status, Ready))
+        _die_with(keeper, is_on=not isinstance(status, Ready))
 
     inheritance = Inheritance()
     handlers = ExitHandlers()
@@ -45,19 +48,21 @@ def main() -> None:
         os._exit(1)
     server = _Server(keeper)
     gc.freeze()  # or each fork's collections would copy every page
-    tell(Ready(shlex.join([sys.executable, "-I", "-S", stub.__file__, server.address]), read))
-    if (code := server.serve()) is None:
+    command = shlex.join([sys.executable, "-I", "-S", stub.__file__, server.address])
+    tell(Ready(command, read))
+    code = server.serve()
+    if code is None:
         handlers.leave_to_forks()
         exit_quickly(0)
     else:
-        inheritance.shed()
+        inheritance.reset_in_fork()
         exit_quickly(_run(code))
 
 
 def _die_with(keeper: socket.socket, is_on: bool) -> None:
-    """An import may hang in native code. So the kernel is asked to kill us once the keeper's end is closed."""
+    """Have the kernel kill us once the keeper's end closes, as an import can hang natively."""
     fcntl.fcntl(keeper, fcntl.F_SETOWN, -os.getpid())
-    fcntl.fcntl(keeper, getattr(fcntl, "F_SETSIG", 10), signal.SIGKILL)
+    fcntl.fcntl(keeper, _F_SETSIG, signal.SIGKILL)
     fcntl.fcntl(keeper, fcntl.F_SETFL, os.O_ASYNC if is_on else 0)
 
 
@@ -72,7 +77,20 @@ def _run(code: str) -> int:
 
 
 class _Server:
-    """It has one thread, which makes a fork safe at any moment."""
+    """Forks a worker for each stub, and keeps the two tied together.
+
+    A stub connects, and sends the code to run and its three standard streams. It gets the fork's
+    pid, and later its exit status. If the stub is killed, its fork is killed too. Once the keeper
+    has closed its socket, no new stub is accepted, and the server ends after its last fork.
+
+    The process has one thread, which makes a fork safe at any moment.
+
+    Attributes:
+        address: The listener's name in Linux's abstract namespace.
+        _stubs: The connection to each stub, by the pid of its fork.
+        _killed: The forks that were killed, and have not been reaped yet.
+        _sigchld_reader, _sigchld_writer: SIGCHLD wakes the loop through this pair.
+    """
 
     def __init__(self, keeper: socket.socket) -> None:
         self.address = f"ciresults-{os.urandom(8).hex()}"
@@ -81,46 +99,57 @@ class _Server:
         self._listener.bind(f"\0{self.address}")
         self._listener.listen(1024)
         self._stubs: dict[int, socket.socket] = {}
-        """By the pid of the fork that each waits for."""
         self._killed: set[int] = set()
-        self._signals, self._signalled = socket.socketpair()
-        self._signalled.setblocking(False)
+        self._sigchld_reader, self._sigchld_writer = socket.socketpair()
+        self._sigchld_writer.setblocking(False)
 
     def serve(self) -> str | None:
-        """Returns in each fork, with the code that it must run, and in the template once the keeper has left."""
-        wakeup = signal.set_wakeup_fd(self._signalled.fileno())
-        handler = signal.signal(signal.SIGCHLD, lambda *_: None)
-        code, is_wanted = None, True
-        while code is None and (is_wanted or self._stubs):
-            ready = _wait_for(
-                self._signals, *self._stubs.values(), *[self._keeper, self._listener] * is_wanted
-            )
-            for pid in [pid for pid, connection in self._stubs.items() if connection in ready]:
-                os.kill(pid, signal.SIGKILL)  # its stub was killed in its place
-                self._killed.add(pid)  # a wedged driver may not let it die, so it is not waited for
-                self._stubs.pop(pid).close()
-            if self._signals in ready:
-                self._signals.recv(4096)
+        """Returns in each fork with the code to run, and in the server with None at its end."""
+        earlier_wakeup_fd = signal.set_wakeup_fd(self._sigchld_writer.fileno())
+        earlier_handler = signal.signal(signal.SIGCHLD, lambda *_: None)
+        code = None
+        is_accepting = True
+        while code is None and (is_accepting or self._stubs):
+            sockets = [self._sigchld_reader, *self._stubs.values()]
+            if is_accepting:
+                sockets += [self._keeper, self._listener]
+            ready = _wait_for(sockets)
+            self._kill_forks_without_stub(ready)
+            if self._sigchld_reader in ready:
+                self._sigchld_reader.recv(4096)
                 self._pass_on_statuses()
             if self._keeper in ready:
-                is_wanted = False
+                is_accepting = False
                 self._listener.close()
             elif self._listener in ready:
-                code = self._fork_for(self._listener.accept()[0])
-        signal.set_wakeup_fd(wakeup)
-        signal.signal(signal.SIGCHLD, handler)
-        for each in (
-            self._keeper,
-            self._listener,
-            self._signals,
-            self._signalled,
-            *self._stubs.values(),
-        ):
-            each.close()
+                connection, _ = self._listener.accept()
+                code = self._fork_for(connection)
+        signal.set_wakeup_fd(earlier_wakeup_fd)
+        signal.signal(signal.SIGCHLD, earlier_handler)
+        self._close_sockets()
         return code
 
+    def _close_sockets(self) -> None:
+        self._keeper.close()
+        self._listener.close()
+        self._sigchld_reader.close()
+        self._sigchld_writer.close()
+        for connection in self._stubs.values():
+            connection.close()
+
+    def _kill_forks_without_stub(self, ready: list[socket.socket]) -> None:
+        """A stub sends nothing more, so its connection is readable only once it has died."""
+        for pid, connection in list(self._stubs.items()):
+            if connection in ready:
+                os.kill(pid, signal.SIGKILL)
+                self._killed.add(pid)  # a wedged driver may not let it die, so it is not waited for
+                self._stubs.pop(pid).close()
+
     def _pass_on_statuses(self) -> None:
-        self._killed = {pid for pid in self._killed if not os.waitpid(pid, os.WNOHANG)[0]}
+        for pid in list(self._killed):
+            ended, _ = os.waitpid(pid, os.WNOHANG)
+            if ended:
+                self._killed.remove(pid)
         for pid in list(self._stubs):
             ended, status = os.waitpid(pid, os.WNOHANG)
             if ended:
@@ -128,7 +157,10 @@ class _Server:
                     connection.send(str(os.waitstatus_to_exitcode(status)).encode())
 
     def _fork_for(self, connection: socket.socket) -> str | None:
-        """Returns the code in the fork. If anything fails, the stub finds the connection closed, and runs Python."""
+        """Returns the code to run in the fork, and None in the server.
+
+        If anything fails, the stub finds the connection closed, and runs Python itself.
+        """
         streams: list[int] = []
         try:
             if not stub.is_own_user(connection):
@@ -154,9 +186,10 @@ class _Server:
                 os.close(stream)
 
 
-def _wait_for(*sockets: socket.socket) -> list[socket.socket]:
+def _wait_for(sockets: list[socket.socket]) -> list[socket.socket]:
+    """Returns those that are readable."""
     poll = select.poll()  # select fails on a descriptor past 1023
-    for each in sockets:
-        poll.register(each, select.POLLIN)
+    for sock in sockets:
+        poll.register(sock, select.POLLIN)
     ready = dict(poll.poll())
-    return [each for each in sockets if each.fileno() in ready]
+    return [sock for sock in sockets if sock.fileno() in ready]

@@ -1,6 +1,7 @@
-"""What execnet runs in place of Python: has the template fork a process on our streams, and ends as that does.
+"""What execnet runs in place of Python.
 
-It is a script that imports nothing of ours, since its start-up is part of every fork's cost.
+It has the fork server fork a process on its streams, and ends as that process does. It is a script
+that imports nothing of ours, since its start-up is part of every fork's cost.
 """
 
 from __future__ import annotations
@@ -13,11 +14,10 @@ import sys
 
 
 def is_own_user(connection: socket.socket) -> bool:
-    """The template's address is in no folder that a test could empty, so no folder's permissions guard it either."""
-    credentials = memoryview(connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)).cast(
-        "I"
-    )
-    return credentials[1] == os.geteuid()
+    """The fork server's address is no file, so no permissions keep other users away from it."""
+    credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+    _pid, uid, _gid = memoryview(credentials).cast("I")
+    return uid == os.geteuid()
 
 
 def _ask_for_fork(connection: socket.socket, address: str, code: str) -> int:
@@ -35,30 +35,33 @@ def _ask_for_fork(connection: socket.socket, address: str, code: str) -> int:
 def _status_of(pid: int, connection: socket.socket) -> int:
     if answer := connection.recv(32):
         return int(answer)
-    # The template has died, and only a parent can learn a status.
+    # The fork server has died, and only a parent can learn a status.
     while os.path.exists(f"/proc/{pid}/fd/0"):
         select.select([], [], [], 0.05)
     return 0
 
 
+def _die_of(number: int) -> None:
+    import resource
+
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # it would overwrite the fork's core dump
+    if number != signal.SIGKILL:
+        signal.signal(number, signal.SIG_DFL)
+    os.kill(os.getpid(), number)
+
+
 def main(address: str, *python_arguments: str) -> None:
     with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as connection:
-        if not (pid := _ask_for_fork(connection, address, python_arguments[-1])):
+        pid = _ask_for_fork(connection, address, code=python_arguments[-1])
+        if not pid:
             os.execv(sys.executable, [sys.executable, *python_arguments])
         os.closerange(0, 3)
-        for number in (
-            signal.SIGINT,
-            signal.SIGTERM,
-        ):  # they are meant for pytest, which ends its workers in order
-            signal.signal(number, signal.SIG_IGN)
+        # These are meant for pytest, which ends its workers in order.
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
         status = _status_of(pid, connection)
     if status < 0:
-        import resource
-
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-        if -status != signal.SIGKILL:
-            signal.signal(-status, signal.SIG_DFL)
-        os.kill(os.getpid(), -status)
+        _die_of(-status)
     os._exit(status)
 
 

@@ -1,4 +1,4 @@
-"""What a template is told, and what it answers."""
+"""What a fork server is told, and what it answers."""
 
 from __future__ import annotations
 
@@ -9,6 +9,8 @@ from ..util.environment import Variables
 
 
 class Order(NamedTuple):
+    """What a fork server imports, and in what surroundings."""
+
     modules: tuple[str, ...]
     variables: Variables
     """How its environment differs from that of its host."""
@@ -22,10 +24,14 @@ class Order(NamedTuple):
 
 
 class Loading(NamedTuple):
+    """The fork server is importing ``module``."""
+
     module: str
 
 
 class Ready(NamedTuple):
+    """The fork server has made its imports, and can fork."""
+
     command: str
     """What execnet must run in place of Python."""
     read: Mapping[str, tuple[str | None, str]]
@@ -33,7 +39,7 @@ class Ready(NamedTuple):
 
 
 class Unfit(NamedTuple):
-    """Nothing can be forked from the template, and it has ended."""
+    """Nothing can be forked from the fork server, and it has ended."""
 
     reason: str
 

@@ -11,20 +11,23 @@ KEY = "ciresults"
 
 
 class NodeInput(NamedTuple):
+    """What a worker must know to adapt the other plugins."""
+
     run_began: float
     """In seconds since 1970. What is older was left by an earlier run."""
     is_first_on_host: bool
-    """True for the first worker on another host, where no main process has cleared what earlier runs left."""
+    """True for the first worker on another host, which clears what earlier runs left there."""
     measures_benchmarks: bool
     reports_session_end: bool
-    """Whether it stands for a session that the user expects in the main process, and so sends a ``SessionEnd``."""
+    """Whether it sends a ``SessionEnd``, as it does where the user asked for no workers."""
     has_markup: bool
+    """Whether the user's terminal shows colours."""
     width: int
-    """These two describe the user's terminal."""
+    """That of the user's terminal."""
 
 
 class SessionEnd(NamedTuple):
-    """What other plugins did when the worker's session ended. The keys are the names of their modules."""
+    """What other plugins did when the worker's session ended. The keys name their modules."""
 
     status: int
     """Not 0 if one of them has failed the session."""

@@ -1,4 +1,4 @@
-"""``--ci-preload``: a fork is as good as a new process, and where it cannot be, a new process is started."""
+"""``--ci-preload``: a fork is as good as a new process, or else a new process is started."""
 
 import signal
 from collections import Counter
@@ -30,9 +30,10 @@ def test_each_case_gets_a_clean_fork_and_the_module_is_imported_once(project, mo
     project.write(heavy=HEAVY, test_three=THREE)
     project.record(mode, *ISOLATED, "-Werror")
     runs = project.notes("ran")
-    assert [(each["state"], each["leak"]) for each in runs] == [([], None)] * 3
-    assert len({each["pid"] for each in runs}) == 3
-    assert (len(project.notes("imported")), warnings_of(project)) == (imports, [])
+    assert [(run["state"], run["leak"]) for run in runs] == [([], None)] * 3
+    assert len({run["pid"] for run in runs}) == 3
+    assert len(project.notes("imported")) == imports
+    assert warnings_of(project) == []
     wait_until(lambda: not project.leftovers(), "all processes to go")
 
 
@@ -55,26 +56,32 @@ def test_a_module_that_reads_the_mask_while_imported_has_seen_the_cases_devices(
         import {name}
         AT_COLLECTION = os.environ["CUDA_VISIBLE_DEVICES"]
 
-        @pytest.mark.parametrize("n", [*range(4), pytest.param(4, marks=pytest.mark.ci_needs(devices=2))])
+        ON_TWO = pytest.param(4, marks=pytest.mark.ci_needs(devices=2))
+
+        @pytest.mark.parametrize("n", [*range(4), ON_TWO])
         def test_seen(n, ci_device):
             assert {name}.SEEN == AT_COLLECTION == ",".join(ci_device.ids)
             time.sleep(0.3)
         """,
     )
     project.record("--ci-devices=0-1", "--ci-isolate", f"--ci-preload={name}")
-    assert (set(project.column("Device ID").values()), warnings_of(project)) == (
-        {"0", "1", "0+1"},
-        [],
-    )
+    assert set(project.column("Device ID").values()) == {"0", "1", "0+1"}
+    assert warnings_of(project) == []
 
 
 def test_native_code_that_reads_the_mask_has_seen_it_too(project):
     project.write(
-        heavy="get = ctypes.CDLL(None).getenv; get.restype = ctypes.c_char_p; SEEN = get(b'DEVICE_ID').decode()",
+        heavy="""
+        getenv = ctypes.CDLL(None).getenv
+        getenv.restype = ctypes.c_char_p
+        SEEN = getenv(b"DEVICE_ID").decode()
+        """,
         test_seen="""
         import heavy
         @pytest.mark.parametrize("n", range(2))
-        def test_seen(n, ci_device): note("ran"); wait_for("ran", 2); assert heavy.SEEN == ci_device.id
+        def test_seen(n, ci_device):
+            note("ran"); wait_for("ran", 2)
+            assert heavy.SEEN == ci_device.id
         """,
     )
     project.record("--ci-devices=0-1", *ISOLATED)
@@ -94,9 +101,9 @@ def test_random_state_differs_between_forks_unless_it_was_seeded(project, seedin
         """,
     )
     project.record(*ISOLATED)
-    assert [
-        len({each[kind] for each in project.notes("drew")}) for kind in ("python", "numpy")
-    ] == [distinct] * 2
+    draws = project.notes("drew")
+    assert len({draw["python"] for draw in draws}) == distinct
+    assert len({draw["numpy"] for draw in draws}) == distinct
     assert warnings_of(project) == []
 
 
@@ -117,21 +124,28 @@ def test_what_an_import_has_made_lasts_and_what_a_case_has_made_is_closed(projec
         """,
     )
     project.record(*ISOLATED)
-    assert (len(project.notes("exit")), (project.path / "unclosed1").read_text()) == (2, "kept")
-    assert (list(project.path.glob("tmp/made*")), warnings_of(project)) == ([], [])
+    assert len(project.notes("exit")) == 2
+    assert (project.path / "unclosed1").read_text() == "kept"
+    assert list(project.path.glob("tmp/made*")) == []
+    assert warnings_of(project) == []
 
 
-def test_the_exit_handlers_of_an_import_run_in_each_fork_and_not_in_the_template(project):
+def test_the_exit_handlers_of_an_import_run_in_each_fork_and_not_in_the_fork_server(project):
     project.write(
-        heavy=HEAVY
-        + "import atexit, tempfile; atexit.register(note, 'exit'); tempfile.TemporaryFile().close()",
+        heavy="""
+        import atexit, tempfile
+        note("imported")
+        STATE = []
+        atexit.register(note, "exit")
+        tempfile.TemporaryFile().close()
+        """,
         test_three=THREE,
     )
     project.record("--ci-devices=0", *ISOLATED)
     wait_until(lambda: not project.leftovers(), "all processes to go")
-    exits = Counter(each["pid"] for each in project.notes("exit"))
-    (template,) = project.notes("imported")
-    assert [exits[each["pid"]] for each in (template, *project.notes("ran"))] == [0, 1, 1, 1]
+    exits = Counter(note["pid"] for note in project.notes("exit"))
+    (fork_server,) = project.notes("imported")
+    assert [exits[note["pid"]] for note in (fork_server, *project.notes("ran"))] == [0, 1, 1, 1]
 
 
 @pytest.mark.parametrize(
@@ -139,7 +153,8 @@ def test_the_exit_handlers_of_an_import_run_in_each_fork_and_not_in_the_template
     [
         "PATH = tempfile.mkdtemp(prefix='made'); atexit.register(shutil.rmtree, PATH)",
         "PATH = tempfile.mkstemp(prefix='made')[1]; atexit.register(lambda: os.remove(PATH))",
-        "KEPT = tempfile.TemporaryDirectory(prefix='made'); PATH = KEPT.name; atexit.register(KEPT.cleanup)",
+        "KEPT = tempfile.TemporaryDirectory(prefix='made'); PATH = KEPT.name; "
+        "atexit.register(KEPT.cleanup)",
     ],
 )
 def test_a_module_whose_exit_handler_removes_its_temporary_files_is_not_forked(project, making):
@@ -152,7 +167,8 @@ def test_a_module_whose_exit_handler_removes_its_temporary_files_is_not_forked(p
         """,
     )
     project.record(*ISOLATED)
-    assert ["importing heavy has made" in each for each in warnings_of(project)] == [True]
+    (warning,) = warnings_of(project)
+    assert "importing heavy has made" in warning
     assert not list(project.path.glob("tmp/made*"))
 
 
@@ -196,7 +212,7 @@ def test_coverage_has_the_preloaded_modules_own_lines(project, mode):
     assert warnings_of(project) == []
 
 
-IN_TEMPLATE = "'pytest_ciresults.forkserver.serving' in sys.modules"
+IN_FORK_SERVER = "'pytest_ciresults.forkserver.serving' in sys.modules"
 STAND_IN_DEVICE = "sys.modules['pytest_ciresults.forkserver.loading'].DEVICE_FILES = ('/dev/zero',)"
 
 
@@ -217,20 +233,23 @@ STAND_IN_DEVICE = "sys.modules['pytest_ciresults.forkserver.loading'].DEVICE_FIL
         ("os.environ.get('PYTEST_XDIST_WORKER')", "importing heavy reads PYTEST_XDIST_WORKER"),
     ],
 )
-def test_an_unfit_template_is_named_once_and_costs_no_case(project, trouble, words):
-    project.write(
-        conftest="from pytest_ciresults.controller import templates; templates.PATIENCE = 3.0"
-        * ("hang" in trouble),
-        heavy=f"STATE = []\nif {IN_TEMPLATE}: {trouble}",
-        test_three=THREE,
-    )
+def test_an_unfit_fork_server_is_named_once_and_costs_no_case(project, trouble, words):
+    if "hang" in trouble:
+        project.write(
+            conftest="""
+            from pytest_ciresults.controller import fork_servers
+            fork_servers.PATIENCE = 3.0
+            """
+        )
+    project.write(heavy=f"STATE = []\nif {IN_FORK_SERVER}: {trouble}", test_three=THREE)
     project.record("--ci-devices=0-1", "--ci-isolate", "--ci-preload=json,heavy", "-Werror")
     assert Counter(project.results().values()) == {"pass": 3}
-    assert [words in each for each in warnings_of(project)] == [True]
+    (warning,) = warnings_of(project)
+    assert words in warning
     wait_until(lambda: not project.leftovers(), "all processes to go")
 
 
-def test_a_template_that_is_killed_under_a_case_costs_no_case(project):
+def test_a_fork_server_that_is_killed_under_a_case_costs_no_case(project):
     project.write(
         heavy=HEAVY,
         test_a="def test_kills(): os.kill(os.getppid(), signal.SIGKILL); time.sleep(0.3)",
@@ -247,28 +266,28 @@ def test_a_template_that_is_killed_under_a_case_costs_no_case(project):
 @pytest.mark.parametrize("where", ["heavy", "case", "spawned case"])
 def test_no_process_outlives_a_run_that_is_ended(project, where, number):
     hang = "note('hung'); hang_in_native_code()"
-    project.write(heavy=hang * (where == "heavy"), test_hang=f"def test_hang(): {hang}")
-    process = project.start("--ci-devices=0", *ISOLATED[: 1 if "spawned" in where else 2])
+    project.write(heavy=hang if where == "heavy" else "", test_hang=f"def test_hang(): {hang}")
+    options = ["--ci-isolate"] if where == "spawned case" else ISOLATED
+    process = project.start("--ci-devices=0", *options)
     project.wait_for("hung")
     process.send_signal(number)
     assert project.finish(process).status == (2 if number == signal.SIGTERM else -number)
     wait_until(lambda: not project.leftovers(), "all processes to go")
 
 
-def test_another_host_has_a_template_of_its_own(project, request):
+def test_another_host_has_a_fork_server_of_its_own(project, request):
     if "px" not in vars(request.config.option):
         pytest.skip("--px needs xdist 3.7")
     project.write(heavy=HEAVY, test_three=THREE)
     project.env = {"PYTHONPATH": str(project.path)}
     proxy = ("--px", f"id=far//{start_server(project, 'far')}", "--tx", "popen//via=far")
     project.record(*proxy, "--ci-devices=0", "--ci-platform=cpu", *ISOLATED)
-    assert (len(project.notes("imported")), len(project.notes("ran")), warnings_of(project)) == (
-        1,
-        3,
-        [],
-    )
+    assert len(project.notes("imported")) == 1
+    assert len(project.notes("ran")) == 3
+    assert warnings_of(project) == []
 
 
 def test_a_name_that_is_no_module_is_a_usage_error(project):
     outcome = project.run("--ci-preload=torch==2.1")
-    assert (outcome.status, "as you would import them" in outcome.output) == (4, True)
+    assert outcome.status == 4
+    assert "as you would import them" in outcome.output
