@@ -11,15 +11,15 @@ from typing import Any
 
 import pytest
 
-from .table import PluginUse, patch, works
+from .table import patch
 
 
 class OneResultForEachCase:
-    """A process that only waits while another runs its case would write a second result, a skip."""
+    """A worker that waits while another runs its case would write a second result, a skip."""
 
     def pytest_sessionstart(self, session: pytest.Session) -> None:
         listener: Any = session.config.pluginmanager.getplugin("allure_listener")
-        if not (listener and works(PluginUse.ALLURE)):
+        if not listener:
             return
         reporter = listener.allure_logger
         close = reporter.close_test
@@ -34,7 +34,7 @@ class OneResultForEachCase:
 
 
 def write_result_of_death(folder: Path, report: pytest.TestReport) -> None:
-    """The dead process never wrote one. Only the node id is known here, so the case's own labels are missing."""
+    """The dead process wrote none. Only the node id is known, so the case's labels are missing."""
     path, _, inside = report.nodeid.partition("::")
     names, bracket, parameters = inside.partition("[")
     *classes, function = names.split("::")

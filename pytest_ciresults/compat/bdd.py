@@ -1,4 +1,7 @@
-"""pytest-bdd, which keeps a scenario's steps beside its report, so that ``--cucumberjson`` loses those of a worker."""
+"""pytest-bdd, which keeps a scenario's steps beside its report, not on it.
+
+They would not reach the main process, which writes ``--cucumberjson``.
+"""
 
 from __future__ import annotations
 
@@ -37,7 +40,6 @@ class _Receiver:
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> Generator[None, None, None]:
         if fields := vars(report).pop(_SCENARIO, None):
-            self._reporting.test_report_context_registry[report] = self._reporting.ReportContext(
-                **json.loads(fields)
-            )
+            context = self._reporting.ReportContext(**json.loads(fields))
+            self._reporting.test_report_context_registry[report] = context
         return (yield)

@@ -1,7 +1,8 @@
 """pytest-benchmark, which measures nothing once it sees xdist.
 
-Where the workers were our idea, they measure all the same. Each result travels on its case's last report, so
-a later crash cannot lose it and an attempt that is retried does not count. The main process compares and saves.
+Where the user asked for no workers, ours measure all the same. Each result travels on its case's
+last report, so a later crash cannot lose it and an attempt that is retried does not count. The main
+process compares and saves.
 """
 
 from __future__ import annotations
@@ -36,7 +37,7 @@ def _can_measure(config: pytest.Config) -> bool:
 
 
 def _hide_xdist(config: pytest.Config) -> None:
-    """The plugin looks once, as it makes its session in the last of the ``pytest_configure`` hooks."""
+    """The plugin looks for xdist once, as it makes its session in ``pytest_configure``."""
     module: Any = import_module("pytest_benchmark.plugin")
     make_session = module.BenchmarkSession
 
@@ -72,7 +73,7 @@ class _Sender:
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         measured = self._config._benchmarksession.benchmarks
         if measured and report.when == "teardown":
-            setattr(report, _RESULTS, [_packed(each) for each in measured])
+            setattr(report, _RESULTS, [_packed(benchmark) for benchmark in measured])
             measured.clear()
 
 
@@ -83,21 +84,19 @@ class _Receiver:
     # A wrapper, so that no reporter finds the raw timings on the report.
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> Generator[None, None, None]:
-        self._config._benchmarksession.benchmarks.extend(
-            map(_unpacked, vars(report).pop(_RESULTS, ()))
-        )
+        for packed in vars(report).pop(_RESULTS, ()):
+            self._config._benchmarksession.benchmarks.append(_unpacked(packed))
         return (yield)
 
 
 def _packed(benchmark: Any) -> dict[str, Any]:
-    """A parameter can be any object, so the description goes as the plugin would write it to a file."""
+    """A parameter can be any object, so the description goes as the plugin's own JSON."""
+    safe_dumps = import_module("pytest_benchmark.utils").safe_dumps
     profile = benchmark.cprofile_stats
     return {
-        "description": import_module("pytest_benchmark.utils").safe_dumps(
-            benchmark.as_dict(stats=False)
-        ),
+        "description": safe_dumps(benchmark.as_dict(stats=False)),
         "iterations": benchmark.iterations,
-        "timings": [float(each) for each in benchmark.stats.data],
+        "timings": [float(seconds) for seconds in benchmark.stats.data],
         "has_error": benchmark.has_error,
         "profile": marshal.dumps(profile.stats) if profile else None,
     }
@@ -107,11 +106,10 @@ def _unpacked(packed: dict[str, Any]) -> Any:
     description = json.loads(packed["description"])
     fixture = SimpleNamespace(**{name: description[name] for name in _OF_THE_FIXTURE})
     fixture.has_error = packed["has_error"]
-    fixture.cprofile_stats = packed["profile"] and SimpleNamespace(
-        stats=marshal.loads(packed["profile"])
-    )
-    benchmark = import_module("pytest_benchmark.stats").Metadata(
-        fixture, packed["iterations"], description["options"]
-    )
+    fixture.cprofile_stats = None
+    if packed["profile"]:
+        fixture.cprofile_stats = SimpleNamespace(stats=marshal.loads(packed["profile"]))
+    stats = import_module("pytest_benchmark.stats")
+    benchmark = stats.Metadata(fixture, packed["iterations"], description["options"])
     benchmark.stats.data.extend(packed["timings"])
     return benchmark

@@ -1,4 +1,4 @@
-"""pytest-playwright, which empties its output folder in every process, before that process's first case."""
+"""pytest-playwright, which empties its output folder before each process's first case."""
 
 from __future__ import annotations
 
@@ -20,9 +20,9 @@ class KeepArtifactsOfThisRun:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_fixture_setup(self, fixturedef: pytest.FixtureDef[Any]) -> None:
-        if fixturedef.argname == "delete_output_dir" and fixturedef.func.__module__.startswith(
-            "pytest_playwright"
-        ):
+        if fixturedef.argname != "delete_output_dir":
+            return
+        if fixturedef.func.__module__.startswith("pytest_playwright"):
             patch(fixturedef, "func", lambda pytestconfig: self._delete_earlier(pytestconfig))
 
     def _delete_earlier(self, config: pytest.Config) -> None:

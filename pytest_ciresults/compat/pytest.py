@@ -11,38 +11,33 @@ from typing import Any, Callable, TextIO
 
 import pytest
 
-from .table import Use, patch, works
+from .table import patch
 
 
 def own_command_line(config: pytest.Config) -> argparse.Namespace:
     """Parsing the command line alone is the only way to tell its options from inherited ones."""
-    if not works(Use.OWN_OPTIONS):
-        return argparse.Namespace(
-            override_ini=None
-        )  # it then takes none of ours, and harms no other run's files
-    return config._parser.parse_known_args([str(each) for each in config.invocation_params.args])
+    arguments = [str(argument) for argument in config.invocation_params.args]
+    return config._parser.parse_known_args(arguments)
 
 
 def changed_options(config: pytest.Config) -> dict[str, object]:
-    """The values that are not the default, wherever they were given. Each is named by its longest flag."""
-    if not works(Use.OWN_OPTIONS):
-        return {"arguments": config.invocation_params.args}
+    """The values that are not the default, wherever they were given, by their longest flag."""
     parser = config._parser
-    declared = [
-        option for group in (*parser._groups, parser._anonymous) for option in group.options
-    ]
-    changed: dict[str, object] = (
-        {"paths": config.option.file_or_dir} if config.option.file_or_dir else {}
-    )
-    for option in {option.dest: option for option in reversed(declared)}.values():
+    declared = []
+    for group in (*parser._groups, parser._anonymous):
+        declared += group.options
+    # Where several options set one value, the first that was declared stands for them.
+    by_destination = {option.dest: option for option in reversed(declared)}
+    changed: dict[str, object] = {}
+    if config.option.file_or_dir:
+        changed["paths"] = config.option.file_or_dir
+    for destination, option in by_destination.items():
         attributes = option.attrs()
-        default = attributes.get(
-            "default", False if attributes.get("action") == "store_true" else None
-        )
-        value = getattr(config.option, option.dest, default)
-        if str(value) != str(
-            default
-        ):  # as text, since a value such as an array has no plain answer to ==
+        implied_default = False if attributes.get("action") == "store_true" else None
+        default = attributes.get("default", implied_default)
+        value = getattr(config.option, destination, default)
+        # Compared as text, since a value such as an array has no plain answer to ==.
+        if str(value) != str(default):
             changed[max(option.names(), key=len)] = value
     return changed
 
@@ -50,7 +45,8 @@ def changed_options(config: pytest.Config) -> dict[str, object]:
 def import_plugins(arguments: Sequence[str]) -> None:
     """Import what a pytest with these arguments would, up to its first conftest.py.
 
-    A plain import would not do: pytest rewrites the assertions of plugins, and warns of one that it comes too late for.
+    A plain import would not do: pytest rewrites the assertions of plugins, and warns of a plugin
+    that was imported before it could.
     """
 
     class StopBeforeConftests:
@@ -63,29 +59,26 @@ def import_plugins(arguments: Sequence[str]) -> None:
 
 
 def collect_despite_last_failed(config: pytest.Config) -> None:
-    """``--lf`` skips files while collecting, to save time. Without that it still deselects afterwards."""
+    """``--lf`` skips files while collecting, to save time. Without that, it still deselects."""
     if config.pluginmanager.has_plugin("lfplugin-collwrapper"):
         config.pluginmanager.unregister(name="lfplugin-collwrapper")
 
 
 def is_expected_to_fail(item: pytest.Item) -> bool:
     """The marker alone does not say whether its condition holds."""
-    if not works(Use.XFAILED):
-        return item.get_closest_marker("xfail") is not None
     from _pytest.skipping import xfailed_key
 
     return bool(item.stash.get(xfailed_key, None)) and not item.config.getoption("runxfail")
 
 
 def verdict_of_marks(item: pytest.Item) -> str | None:
-    """``skip`` or ``xfail`` if that is settled before the case runs. The marks alone do not say whether they hold."""
+    """``skip`` or ``xfail`` if the case has such a mark and its condition holds."""
     from _pytest.skipping import evaluate_skip_marks, evaluate_xfail_marks
 
     try:
         owners = (getattr(item, "cls", None), getattr(item, "function", None))
-        if evaluate_skip_marks(item) or any(
-            getattr(each, "__unittest_skip__", False) for each in owners
-        ):
+        unittest_skips = any(getattr(owner, "__unittest_skip__", False) for owner in owners)
+        if evaluate_skip_marks(item) or unittest_skips:
             return "skip"
         return "xfail" if evaluate_xfail_marks(item) else None
     except (Exception, pytest.fail.Exception):
@@ -93,21 +86,22 @@ def verdict_of_marks(item: pytest.Item) -> str | None:
 
 
 def remember_as_not_new(config: pytest.Config, nodeids: Sequence[str]) -> None:
-    """pytest notes the ids for ``--nf`` where it collects, but saves them only in the controller, which does not."""
-    if (plugin := config.pluginmanager.getplugin("nfplugin")) and works(Use.NEW_FIRST):
+    """pytest notes the ids for ``--nf`` in the workers, but saves only the controller's."""
+    if plugin := config.pluginmanager.getplugin("nfplugin"):
         vars(plugin)["cached_nodeids"].update(nodeids)
 
 
 def silence_terminal(config: pytest.Config) -> None:
-    """A worker has a terminal reporter of its own, which nobody sees until its stdout is let through."""
-    if config.pluginmanager.has_plugin("terminalreporter") and works(Use.TERMINAL):
-        nowhere = open(os.devnull, "w", encoding="utf-8")  # noqa: SIM115 (it is written until the process ends)
+    """A worker has a terminal reporter of its own, which shows once its stdout is let through."""
+    if config.pluginmanager.has_plugin("terminalreporter"):
+        # It is written until the process ends.
+        nowhere = open(os.devnull, "w", encoding="utf-8")  # noqa: SIM115
         patch(config.get_terminal_writer(), "_file", nowhere)
 
 
 def before_each_write(config: pytest.Config, call: Callable[[], None]) -> TextIO | None:
-    """Have pytest make ``call`` before it writes to its terminal. Returns that terminal's own stream."""
-    if not (config.pluginmanager.has_plugin("terminalreporter") and works(Use.TERMINAL)):
+    """Have pytest make ``call`` before it writes to its terminal. Returns the terminal's stream."""
+    if not config.pluginmanager.has_plugin("terminalreporter"):
         return None
     writer = config.get_terminal_writer()
     stream = writer._file
@@ -125,9 +119,12 @@ def before_each_write(config: pytest.Config, call: Callable[[], None]) -> TextIO
 
 
 def read_capture_with(config: pytest.Config, take: Callable[[int, int], str]) -> list[int]:
-    """Have ``take(number, fd)`` read and empty the files that capture stdout and stderr. Returns their descriptors."""
+    """Have ``take(number, fd)`` read and empty the files that capture stdout and stderr.
+
+    Returns their descriptors.
+    """
     manager: Any = config.pluginmanager.getplugin("capturemanager")
-    if not (manager and config.getoption("capture") == "fd" and works(Use.CAPTURE)):
+    if not (manager and config.getoption("capture") == "fd"):
         return []
     streams = manager._global_capturing.out, manager._global_capturing.err
     for number, stream in enumerate(streams):
@@ -138,7 +135,9 @@ def read_capture_with(config: pytest.Config, take: Callable[[int, int], str]) ->
 def status_after(error: BaseException) -> int:
     """The status with which the process exits when ``error`` escapes from a hook."""
     if isinstance(error, SystemExit):
-        return error.code if isinstance(error.code, int) else int(error.code is not None)
+        if error.code is None:
+            return 0
+        return error.code if isinstance(error.code, int) else 1
     if isinstance(error, pytest.UsageError):
         return pytest.ExitCode.USAGE_ERROR
     caught_by_pytest = {"ConftestImportFailure": 4, "PluginImportFailure": 3}
@@ -150,10 +149,8 @@ def status_after(error: BaseException) -> int:
 
 def fixture_definitions(item: pytest.Item) -> Mapping[str, Sequence[pytest.FixtureDef[Any]]]:
     """By name, with the one that applies last. The parameters of one function share this object."""
-    information = getattr(
-        item, "_fixtureinfo", None
-    )  # an item of another kind than a function has none
-    return information.name2fixturedefs if information and works(Use.FIXTURES) else {}
+    information = getattr(item, "_fixtureinfo", None)  # not every kind of item has it
+    return information.name2fixturedefs if information else {}
 
 
 @contextmanager
@@ -166,9 +163,8 @@ def late_nextitem(
     original: Any = runner.call_and_report
 
     def call_and_report(item: pytest.Item, when: str, log: bool = True, **arguments: Any) -> Any:
-        if (
-            arguments.get("nextitem") is not None and item.config is config
-        ):  # a test may run a session of its own
+        is_ours = item.config is config  # a test may run a session of its own
+        if is_ours and arguments.get("nextitem") is not None:
             arguments["nextitem"] = choose()
         return original(item, when, log, **arguments)
 
@@ -199,11 +195,11 @@ def tear_down_for(item: pytest.Item, nextitem: pytest.Item | None) -> None:
 
 
 def is_subtest(report: pytest.TestReport) -> bool:
-    """pytest 9 and the pytest-subtests plugin each have a class for these, and other plugins use their attribute."""
+    """Told by the class's name, since pytest 9 and pytest-subtests each have their own class."""
     kind = type(report)
-    return kind is not pytest.TestReport and any(
-        base.__name__.lower() == "subtestreport" for base in kind.__mro__
-    )
+    if kind is pytest.TestReport:
+        return False
+    return any(base.__name__.lower() == "subtestreport" for base in kind.__mro__)
 
 
 def subtest_name(report: pytest.TestReport) -> str:
@@ -213,8 +209,9 @@ def subtest_name(report: pytest.TestReport) -> str:
 
 def crash_message(report: pytest.TestReport | pytest.CollectReport) -> str:
     """The exception alone. A whole traceback shows arguments and locals, which may be secret."""
-    crash = getattr(report.longrepr, "reprcrash", None)
-    return str(crash.message if crash else report.longrepr or "")
+    if crash := getattr(report.longrepr, "reprcrash", None):
+        return str(crash.message)
+    return str(report.longrepr or "")
 
 
 def prefix_message(report: pytest.TestReport, prefix: str) -> None:
@@ -230,26 +227,24 @@ def is_strict_xpass(report: pytest.TestReport) -> bool:
 
 
 def skip_reason(report: pytest.TestReport | pytest.CollectReport) -> str:
-    where_and_why = report.longrepr
-    return (
-        str(where_and_why[2]).removeprefix("Skipped: ")
-        if isinstance(where_and_why, (tuple, list))
-        else ""
-    )
+    if not isinstance(report.longrepr, (tuple, list)):
+        return ""
+    reason = report.longrepr[2]  # after the path and the line
+    return str(reason).removeprefix("Skipped: ")
 
 
 def traceback_places(report: pytest.TestReport) -> Iterator[tuple[str, int]]:
-    for entry in getattr(getattr(report.longrepr, "reprtraceback", None), "reprentries", ()):
+    traceback = getattr(report.longrepr, "reprtraceback", None)
+    for entry in getattr(traceback, "reprentries", ()):
         if place := getattr(entry, "reprfileloc", None):
             yield str(place.path), place.lineno
-    if crash := getattr(
-        report.longrepr, "reprcrash", None
-    ):  # all that --tb=line, no and native leave
+    # This is all that --tb=line, no and native leave.
+    if crash := getattr(report.longrepr, "reprcrash", None):
         yield str(crash.path), crash.lineno
 
 
 def warn(config: pytest.Config, text: str, file: str = "ciresults") -> None:
-    """Put ``text`` in the warnings summary and the journal. No filter hides it, and none raises it."""
+    """Put ``text`` in the warnings summary and the journal. No filter hides or raises it."""
     from warnings import WarningMessage
 
     message = WarningMessage(pytest.PytestWarning(text), pytest.PytestWarning, file, 0)

@@ -1,4 +1,4 @@
-"""Watching what other plugins print and write in ``pytest_sessionfinish`` and ``pytest_terminal_summary``."""
+"""Watching what other plugins print and write in the hooks that end a session."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import Any, Callable, TextIO
 
 import pytest
 
-from .table import Use, patch, works
+from .table import patch
 
 _HOOKS = ("pytest_sessionfinish", "pytest_terminal_summary")
 _OWN_PACKAGES = ("_pytest", "xdist", "pytest_ciresults")
@@ -22,7 +22,7 @@ def package_of(module: str) -> str:
 
 
 def _running_plugin() -> str | None:
-    """The module whose hook is running, unless it is pytest's or ours. pluggy does not tell, but the stack does."""
+    """The module whose hook is running, unless it is pytest's or ours. Only the stack tells."""
     for frame, _ in traceback.walk_stack(sys._getframe()):
         if frame.f_code.co_name.startswith(_HOOKS):
             module: str = frame.f_globals.get("__name__", "")
@@ -49,9 +49,9 @@ class _FilteredStream:
 def filtered_output(
     config: pytest.Config, lets_through: Callable[[str, str], bool]
 ) -> Iterator[None]:
-    """``lets_through`` gets a plugin's module, and the text that it prints or gives to the terminal reporter."""
+    """``lets_through`` gets a plugin's module, and what it prints or writes to the terminal."""
     with ExitStack() as stack:
-        if config.pluginmanager.has_plugin("terminalreporter") and works(Use.TERMINAL):
+        if config.pluginmanager.has_plugin("terminalreporter"):
             writer = config.get_terminal_writer()
             stack.callback(patch, writer, "_file", writer._file)
             patch(writer, "_file", _FilteredStream(writer._file, lets_through))
@@ -61,7 +61,7 @@ def filtered_output(
 
 @contextmanager
 def watched_files(on_open: Callable[[str, str, bool], None]) -> Iterator[None]:
-    """``on_open`` gets a plugin's module, the absolute path that it opens, and whether that empties the file."""
+    """``on_open`` gets a plugin's module, the absolute path, and whether the file is emptied."""
     is_watching = True
 
     def audit(event: str, arguments: tuple[Any, ...]) -> None:

@@ -1,10 +1,12 @@
-"""syrupy, which fails the run over a snapshot that no case has used, or deletes it under ``--snapshot-update``.
+"""syrupy, which fails the run over an unused snapshot, or deletes it under ``--snapshot-update``.
 
-It expects every process to collect the same cases and to live until it has reported. Ours do neither.
+It expects every process to collect the same cases and to live until it has reported. Ours do
+neither.
 """
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any, Callable
 
 import pytest
@@ -13,18 +15,29 @@ from .table import PluginUse, patch, works
 
 
 class WriteAfterEachCase:
-    """For a worker. syrupy keeps new snapshots in memory until the session ends, which a later case may prevent."""
+    """For a worker. syrupy writes new snapshots at the session's end, which a crash prevents."""
 
     def __init__(self, config: pytest.Config) -> None:
         self._config: Any = config
 
     def pytest_runtest_logfinish(self) -> None:
-        if works(PluginUse.SNAPSHOT_WRITES):
-            self._config._syrupy.flush_snapshot_write_queue()
+        # A suite without syrupy may have an option of the same name.
+        if session := getattr(self._config, "_syrupy", None):
+            session.flush_snapshot_write_queue()
 
 
 class UnusedSnapshots:
-    """For the main process. A snapshot counts as unused only if every case has run and been heard of."""
+    """For the main process. A snapshot is unused only if every case has run and been reported.
+
+    This wraps the method with which syrupy ends its session. For a whole run, it merges the
+    reports of all processes. For a partial run, it keeps syrupy from failing the run or deleting
+    snapshots.
+
+    Attributes:
+        _is_partial: Whether syrupy may have missed a case.
+        _has_nodes: Whether any worker was started.
+        _session: syrupy's ``SnapshotSession``.
+    """
 
     def __init__(self, config: pytest.Config, is_partial: bool, say: Callable[[str], None]) -> None:
         """``is_partial`` is whether another run has some of the cases, as another shard does."""
@@ -40,7 +53,8 @@ class UnusedSnapshots:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, error: object) -> None:
-        self._is_partial |= error is not None
+        if error is not None:
+            self._is_partial = True
 
     def pytest_keyboard_interrupt(self) -> None:
         self._is_partial = True
@@ -57,15 +71,15 @@ class UnusedSnapshots:
         with pytest.MonkeyPatch.context() as changed:
             if self._has_nodes and works(PluginUse.SNAPSHOT_REPORTS):
                 merge = self._session._merge_worker_reports
-                changed.setattr(
-                    self._session, "_merge_worker_reports", lambda: self._merge_all(merge)
-                )
-                # It would wait for as many reports as there are slots, though a slot may never get a worker.
+                merge_all = partial(self._merge_all, merge)
+                changed.setattr(self._session, "_merge_worker_reports", merge_all)
+                # syrupy would expect a report from each slot, though a slot may get no worker.
                 changed.setattr(option, "numprocesses", 0, raising=False)
                 # A worker does not report that --lf has kept cases out of its collection.
-                self._is_partial |= getattr(option, "lf", False) or not self._has_every_case_run()
-            else:
-                self._is_partial |= self._has_nodes
+                if getattr(option, "lf", False) or not self._has_every_case_run():
+                    self._is_partial = True
+            elif self._has_nodes:  # an older syrupy hears nothing from its workers
+                self._is_partial = True
             if self._is_partial:
                 changed.setattr(option, "update_snapshots", False)
                 changed.setattr(option, "warn_unused_snapshots", True)
@@ -75,17 +89,20 @@ class UnusedSnapshots:
         return status
 
     def _has_every_case_run(self) -> bool:
+        own_items = self._session._selected_items
         selections = [report["selected"] for report in self._session._worker_reports]
-        selections.append(
-            {nodeid: status.value for nodeid, status in self._session._selected_items.items()}
-        )
-        selected = {nodeid for selection in selections for nodeid in selection}
-        return selected == {
-            nodeid for selection in selections for nodeid, outcome in selection.items() if outcome
-        }
+        selections.append({nodeid: status.value for nodeid, status in own_items.items()})
+        selected = set()
+        ran = set()
+        for selection in selections:
+            for nodeid, outcome in selection.items():
+                selected.add(nodeid)
+                if outcome:
+                    ran.add(nodeid)
+        return selected == ran
 
     def _merge_all(self, merge: Callable[[], None]) -> None:
-        """syrupy takes the first report's collection for the run's, and forgets the main process's own cases."""
+        """syrupy keeps only the first report's collection, and drops the main process's cases."""
         session = self._session
         report = session.report
         collected = {item.nodeid: item for item in report.collected_items}
@@ -103,7 +120,7 @@ class UnusedSnapshots:
         report._invalidate_selection_caches()
 
     def _forget_unused(self) -> None:
-        """Or the summary would count them, and call them deleted."""
+        """syrupy's summary would count the unused snapshots, and call them deleted."""
         report = self._session.report
         if report and report.num_unused:
             self._say(

@@ -1,7 +1,7 @@
-"""The non-public parts that we use, by what needs them. They are checked before their first use.
+"""The non-public parts that we use, by what needs them.
 
-Recording needs none of them to write every row. Where ``Use`` calls something an extra, a run goes on
-without it if one of its parts is gone.
+The tests check that every part is there, so they fail on a release that has dropped one. At run
+time a part is checked only where the comments in ``Use`` and ``PluginUse`` say so.
 """
 
 from __future__ import annotations
@@ -10,17 +10,19 @@ from enum import Enum
 from functools import cache
 from importlib import import_module
 from types import FunctionType
-from typing import Any
 
 
 class Use(Enum):
+    """What needs parts of pytest, xdist, execnet or pytest-cov."""
+
+    # A run that needs one of these and lacks a part is refused, with a `complaint`.
     OWN_WORKERS = "starting workers and fresh processes"
     OWN_LOOP = "handing a worker its cases"
     WATCHDOGS = "ending a worker from outside"
     WAKING = "acting between xdist's events"
     MARKS = "finding the cases that need all devices"
     CAPTURE = "--ci-logs"
-    # The rest are extras.
+    # Recording under -n must survive any xdist, so it does without these if a part is gone.
     UNCOUNTED_KILLS = "keeping a timeout out of --max-worker-restart"
     NO_NEEDLESS_WORKERS = "ending a run whose last worker hangs"
     SENDING_TO_THE_DEAD = "going on when a worker dies just before it gets cases"
@@ -28,8 +30,9 @@ class Use(Enum):
     WHOLE_MESSAGES = "several threads on one socket"
     DESCRIPTORS = "MPI in a worker under MPICH"
     SCOPE_SCHEDULERS = "going on after a crash under --dist loadfile"
-    FIXTURES = "knowing which cases share a fixture"
     ANY_TEXT = "sending a message with a lone surrogate"
+    # Every supported release has these, and only the tests check them.
+    FIXTURES = "knowing which cases share a fixture"
     TERMINAL = "one summary under -s, and the live status"
     NEW_FIRST = "--nf after a run with workers"
     OWN_OPTIONS = "the options of a pytest that a test starts"
@@ -42,31 +45,32 @@ class Use(Enum):
 class PluginUse(Enum):
     """The same for plugins that need not be installed."""
 
-    ALLURE = "one Allure result for a case in a fresh process"
+    # A run that asks for its results and lacks a part is refused.
     BENCHMARK = "measuring benchmarks in a worker"
-    CSV_ROWS = "a row in pytest-csv's file for a case that is killed"
+    # Older releases lack these, so the code asks `works` first.
     REGRESSION_INDEX = "an index of failed regression checks for each process"
     SCENARIOS = "--cucumberjson in a run with workers"
     SNAPSHOT_REPORTS = "finding unused snapshots in a run with workers"
+    # Only the tests check these.
+    ALLURE = "one Allure result for a case in a fresh process"
+    CSV_ROWS = "a row in pytest-csv's file for a case that is killed"
     SNAPSHOT_WRITES = "keeping the new snapshots of a process that is killed"
 
 
 _NODE = "xdist.workermanage:WorkerController"
 _MANAGER = "xdist.workermanage:NodeManager"
 _SESSION = "xdist.dsession:DSession"
-_EVENTS = "workerready workerfinished errordown internal_error logstart logfinish testreport collectreport"
 
+# For each use: "module" or "module:Class", and the names that it must have.
 PARTS: dict[Use | PluginUse, dict[str, str]] = {
     Use.OWN_WORKERS: {
         _MANAGER: "group specs rsync_roots",
         _NODE: "setup putevent config channel gateway workerinput",
-        # We take the events that xdist's own loop would, and its handlers show what they are called.
-        _SESSION: " ".join(
-            [
-                "nodemanager",
-                "worker_warning_recorded",
-                *(f"worker_{event}" for event in _EVENTS.split()),
-            ]
+        # We take the events that xdist's own loop would, and its handlers show their names.
+        _SESSION: (
+            "nodemanager worker_warning_recorded worker_workerready worker_workerfinished "
+            "worker_errordown worker_internal_error worker_logstart worker_logfinish "
+            "worker_testreport worker_collectreport"
         ),
     },
     Use.OWN_LOOP: {
@@ -107,12 +111,17 @@ PARTS: dict[Use | PluginUse, dict[str, str]] = {
         "execnet.gateway_base:Popen2IO": "infile",
     },
     Use.SCOPE_SCHEDULERS: {
-        "xdist.scheduler.loadscope:LoadScopeScheduling": "assigned_work registered_collections _pending_of _reschedule"
+        "xdist.scheduler.loadscope:LoadScopeScheduling": (
+            "assigned_work registered_collections _pending_of _reschedule"
+        )
     },
     Use.ANY_TEXT: {"xdist.remote:WorkerInteractor": "sendevent"},
     Use.TERMINAL: {"_pytest._io.terminalwriter:TerminalWriter": "_file"},
     Use.NEW_FIRST: {"_pytest.cacheprovider:NFPlugin": "cached_nodeids"},
-    Use.OWN_OPTIONS: {"_pytest.config:Config": "_parser"},
+    Use.OWN_OPTIONS: {
+        "_pytest.config:Config": "_parser",
+        "_pytest.config.argparsing:Parser": "_anonymous _groups",
+    },
     Use.XFAILED: {"_pytest.skipping": "xfailed_key"},
     Use.COVERAGE: {
         "coverage:Coverage": "_warn_no_data _warn_unimported_source",
@@ -148,7 +157,9 @@ PARTS: dict[Use | PluginUse, dict[str, str]] = {
     PluginUse.SCENARIOS: {"pytest_bdd.reporting": "ReportContext test_report_context_registry"},
     PluginUse.SNAPSHOT_REPORTS: {
         "syrupy.session:SnapshotSession": "_merge_worker_reports _selected_items _worker_reports",
-        "syrupy.report:SnapshotReport": "_invalidate_selection_caches collected_items selected_items",
+        "syrupy.report:SnapshotReport": (
+            "_invalidate_selection_caches collected_items selected_items"
+        ),
     },
     PluginUse.SNAPSHOT_WRITES: {"syrupy.session:SnapshotSession": "flush_snapshot_write_queue"},
 }
@@ -161,9 +172,11 @@ def works(use: Use | PluginUse) -> bool:
 
 
 def works_on(instance: object, use: Use) -> bool:
-    """More exact than ``works``: a class's methods may still mention a name that has moved to another object."""
-    classes = (f"{base.__module__}:{base.__name__}" for base in type(instance).__mro__)
-    names = (name for place in classes for name in PARTS[use].get(place, "").split())
+    """More exact than ``works``: methods may still mention a name that another object now has."""
+    names = []
+    for base in type(instance).__mro__:
+        place = f"{base.__module__}:{base.__name__}"
+        names += PARTS[use].get(place, "").split()
     return works(use) and all(hasattr(instance, name) for name in names)
 
 
@@ -176,9 +189,11 @@ def complaint(*uses: Use | PluginUse) -> str | None:
             package = part.partition(".")[0]
             package = _DISTRIBUTIONS.get(package, package)
             return (
-                f"{package} {version(package)} has no {part}, which pytest-ciresults needs for {use.value}; "
+                f"{package} {version(package)} has no {part}, "
+                f"which pytest-ciresults needs for {use.value}; "
                 f"install an earlier {package} or a later pytest-ciresults. "
-                "--ci-csv still works, alone or with -n, and --ci-devices with --dist=load --ci-no-widen"
+                "--ci-csv still works, alone or with -n, "
+                "and --ci-devices with --dist=load --ci-no-widen"
             )
     return None
 
@@ -186,33 +201,34 @@ def complaint(*uses: Use | PluginUse) -> str | None:
 @cache
 def _first_missing(use: Use | PluginUse) -> str | None:
     for place, names in PARTS[use].items():
-        module, _, class_name = place.partition(":")
+        dotted_place = place.replace(":", ".")
         try:
-            owner = (
-                getattr(import_module(module), class_name) if class_name else import_module(module)
-            )
+            present = _names_at(place)
         except (ImportError, AttributeError):
-            return place.replace(":", ".")
-        known = {*dir(owner), *(_names_in_methods(owner) if class_name else ())}
+            return dotted_place
         for name in names.split():
-            if name not in known:
-                return f"{place.replace(':', '.')}.{name}"
+            if name not in present:
+                return f"{dotted_place}.{name}"
     return None
 
 
-def _names_in_methods(owner: Any) -> set[str]:
-    """An instance's attributes are not on its class, but the methods that use them know their names."""
-    methods = (
-        each
-        for base in owner.__mro__
-        for each in vars(base).values()
-        if isinstance(each, FunctionType)
-    )
-    return {name for method in methods for name in method.__code__.co_names}
+def _names_at(place: str) -> set[str]:
+    module_name, _, class_name = place.partition(":")
+    module = import_module(module_name)
+    if not class_name:
+        return set(dir(module))
+    owner = getattr(module, class_name)
+    names = set(dir(owner))
+    # An instance's attributes are not on its class, but the methods that use them name them.
+    for base in owner.__mro__:
+        for member in vars(base).values():
+            if isinstance(member, FunctionType):
+                names.update(member.__code__.co_names)
+    return names
 
 
 def patch(owner: object, name: str, replacement: object) -> None:
-    """Replace an attribute. Setting one that nothing reads any more would fail in silence, so this raises."""
+    """Replace an attribute. Raises if there is none, since nothing would read the replacement."""
     if not hasattr(owner, name):
         raise AttributeError(
             f"pytest-ciresults cannot replace {name} of {owner!r}, which has no such attribute"

@@ -25,23 +25,22 @@ def is_transformed(tensor: torch.Tensor) -> bool:
 
 
 def is_compiled_in_place(module: torch.nn.Module) -> bool:
-    return isinstance(module, torch.jit.ScriptModule) or bool(
-        vars(module).get("_compiled_call_impl")
-    )
+    if isinstance(module, torch.jit.ScriptModule):
+        return True
+    return bool(vars(module).get("_compiled_call_impl"))
 
 
 def has_compiled_forward(module: torch.nn.Module) -> bool:
     forward = inspect.getattr_static(module, "forward", None)
-    return hasattr(forward, "_torchdynamo_orig_callable") and not getattr(
-        forward, "_torchdynamo_disable", False
-    )
+    is_disabled = getattr(forward, "_torchdynamo_disable", False)
+    return hasattr(forward, "_torchdynamo_orig_callable") and not is_disabled
 
 
 def unnoticed() -> AbstractContextManager[Any]:
     """Selective checkpointing counts the operators that it sees, and ours would shift its cache."""
-    manager: AbstractContextManager[Any] = (
-        _disable_current_modes() if torch._C._len_torch_dispatch_stack() else nullcontext()
-    )
+    if not torch._C._len_torch_dispatch_stack():
+        return nullcontext()
+    manager: AbstractContextManager[Any] = _disable_current_modes()
     return manager
 
 
@@ -63,8 +62,6 @@ def node_number(node: Any) -> int:
 def whole_base(tensor: torch.Tensor) -> torch.Tensor | None:
     """The computed tensor of which this is a view, if the view has all its elements."""
     base = tensor._base
-    return (
-        base
-        if base is not None and base.grad_fn is not None and base.numel() == tensor.numel()
-        else None
-    )
+    if base is None or base.grad_fn is None or base.numel() != tensor.numel():
+        return None
+    return base

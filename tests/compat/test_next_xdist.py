@@ -9,7 +9,12 @@ import xdist
 
 from pytest_ciresults.compat.table import Use, patch, works
 
-SUITE = "def test_passes(): pass\ndef test_dies(): die()\ndef test_fails(): assert False\ndef test_last(): pass"
+SUITE = """
+    def test_passes(): pass
+    def test_dies(): die()
+    def test_fails(): assert False
+    def test_last(): pass
+"""
 RESULTS = {"test_passes": "pass", "test_dies": "crash", "test_fails": "fail", "test_last": "pass"}
 
 
@@ -36,7 +41,7 @@ def test_every_part_in_the_table_is_there_today():
 
 
 @pytest.mark.parametrize("mode", ["-n2", "--ci-devices=0-1"])
-def test_the_names_that_only_give_extras_may_go(project, mode):
+def test_recording_goes_on_without_the_private_names_of_xdists_loop(project, mode):
     rename(
         project,
         "_max_worker_restart",
