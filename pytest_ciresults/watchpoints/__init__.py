@@ -1,1 +1,1 @@
-"""Watchpoint hits: their files, their comparison, and evaluating them. Nothing here imports pytest."""
+"""Watchpoint hits: their files, comparison and evaluation. Only ``plugin`` imports pytest."""

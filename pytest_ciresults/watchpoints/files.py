@@ -50,9 +50,8 @@ def dump_hits(hits: HitSource, path: str | os.PathLike[str]) -> None:
 
 
 def format_hits(hits: Iterable[Hit]) -> str:
-    return json.dumps(
-        [{f"watchpoint_hit{n}": as_dict(hit)} for n, hit in enumerate(hits, 1)], indent=4
-    )
+    entries = [{f"watchpoint_hit{number}": as_dict(hit)} for number, hit in enumerate(hits, 1)]
+    return json.dumps(entries, indent=4)
 
 
 def as_dict(hit: Hit) -> dict[str, Any]:
@@ -73,31 +72,38 @@ def is_text_form(text: str) -> bool:
 
 
 def _from_text_form(path: Path, text: str) -> list[Hit]:
+    """Read MindSpore's ``.expected`` form: for each hit a heading, then ``key = value`` lines."""
     blocks: list[dict[str, Any]] = []
+    # The line of each hit and field, by its path as in BadHit.where.
     lines: dict[tuple[object, ...], int] = {}
     for number, line in enumerate(map(str.strip, text.splitlines()), 1):
         if line.startswith("watchpoint_hit for "):
-            lines[len(blocks),] = number
+            lines[(len(blocks),)] = number
             blocks.append({"parameter": []})
         elif field := _TEXT_FIELD.fullmatch(line):
-            key, holder = field[2].replace(" ", "_"), blocks[-1]
+            parameter_number, label, value = field.groups()
+            key = label.replace(" ", "_")
+            holder = blocks[-1]
             where: list[object] = [len(blocks) - 1]
-            if field[1]:
-                parameters, index = holder["parameter"], int(field[1])
-                parameters += [{} for _ in range(index + 1 - len(parameters))]
-                holder, where = parameters[index], [*where, "parameter", index]
+            if parameter_number:
+                index = int(parameter_number)
+                parameters = holder["parameter"]
+                while len(parameters) <= index:
+                    parameters.append({})
+                holder = parameters[index]
+                where += ["parameter", index]
             if key in holder:
                 raise PlacedError(path, f"{key} appears twice; keep one", number)
-            holder[key] = field[3].strip() if key == "name" else _literal(field[3].strip())
+            holder[key] = value.strip() if key == "name" else _literal(value.strip())
             lines[(*where, key)] = number
         elif line.strip("-"):
             raise PlacedError(path, f"expected `key = value`, found {line[:60]!r}", number)
     try:
         return checked_hits(blocks)
     except BadHit as fault:
-        raise PlacedError(
-            path, describe_fault(fault), lines.get(fault.where, lines[fault.where[:1]])
-        ) from None
+        line_of_hit = lines[fault.where[:1]]
+        line_of_fault = lines.get(fault.where, line_of_hit)
+        raise PlacedError(path, describe_fault(fault), line_of_fault) from None
 
 
 def _literal(text: str) -> object:

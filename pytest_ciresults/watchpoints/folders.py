@@ -21,18 +21,20 @@ _LONGEST_NAME = 120  # bytes, which leaves room for the suffix on any file syste
 
 
 def default_name(classes: Sequence[str], test: str) -> str:
-    """``TestOps::test_add[fp16]`` becomes ``TestOps.add-fp16``. Different tests get different names."""
+    """``TestOps::test_add[fp16]`` becomes ``TestOps.add-fp16``.
+
+    A name that must be shortened or changed to suit a file system gets a hash, to stay unique.
+    """
     function, bracket, parameters = test.partition("[")
     name = ".".join([*classes, function.removeprefix("test_") or function])
-    name += f"-{parameters[:-1]}" if bracket else ""
-    safe = (
-        re.sub(r"[^\w.+-]+", "_", name)
-        .encode(errors="replace")[:_LONGEST_NAME]
-        .decode(errors="ignore")
-    )
+    if bracket:
+        name += f"-{parameters[:-1]}"
+    encoded = re.sub(r"[^\w.+-]+", "_", name).encode(errors="replace")
+    safe = encoded[:_LONGEST_NAME].decode(errors="ignore")
     if safe == name:
         return name
-    return f"{safe}-{hashlib.sha256(name.encode(errors='backslashreplace')).hexdigest()[:8]}"
+    digest = hashlib.sha256(name.encode(errors="backslashreplace")).hexdigest()
+    return f"{safe}-{digest[:8]}"
 
 
 def checked_name(name: str) -> str:
@@ -51,12 +53,10 @@ def base_name(file_name: str, suffixes: Sequence[str] = (SUFFIX, TEXT_SUFFIX)) -
 
 def find_golden(folder: Path, name: str, env_type: str | None = None) -> Path:
     """The file that counts for ``name``, or the one to create."""
-    folders = (
-        [folder / env_type, folder]
-        if env_type and "/" not in env_type and env_type != ".."
-        else [folder]
-    )
-    candidates = [each / f"{name}{suffix}" for each in folders for suffix in _GOLDEN_SUFFIXES]
+    folders = [folder]
+    if env_type and "/" not in env_type and env_type != "..":
+        folders.insert(0, folder / env_type)
+    candidates = [parent / f"{name}{suffix}" for parent in folders for suffix in _GOLDEN_SUFFIXES]
     return next((path for path in candidates if path.is_file()), folder / f"{name}{SUFFIX}")
 
 
@@ -73,7 +73,7 @@ class Pair(NamedTuple):
 
 
 def lists_tensors(path: Path) -> bool:
-    """MindSpore keeps the goldens of its tensor reader beside those of watchpoints, under the same kind of name."""
+    """Whether it is a golden of MindSpore's tensor reader, which is named like a watchpoint's."""
     with suppress(CiResultsError):
         return bool(re.match(r'\s*\[\s*\{\s*"tensor', read_start(path, 2**40, 4096)))
     return False
@@ -92,33 +92,37 @@ def pair_files(
         )
     if is_one_golden(goldens):
         name = base_name(goldens.name, _GOLDEN_SUFFIXES) or goldens.stem
-        return [
-            Pair(
-                name,
-                goldens,
-                outputs if outputs.is_file() else _outputs(outputs, {goldens}).get(name),
-            )
-        ]
+        output = outputs if outputs.is_file() else _outputs(outputs, {goldens}).get(name)
+        return [Pair(name, goldens, output)]
     if outputs.is_file():
         name = base_name(outputs.name, _OUTPUT_SUFFIXES) or outputs.stem
         return [Pair(name, find_golden(goldens, name, env_type), outputs)]
-    shared = goldens.exists() and goldens.samefile(outputs)
-    files = [*_files(goldens), *(_files(goldens / env_type) if env_type else ())]
-    suffixes = (SUFFIX, TEXT_SUFFIX) if shared else _GOLDEN_SUFFIXES
-    names = {
-        path: base_name(path.name, suffixes)
-        for path in files
-        if not path.name.endswith("_actual.json")
-    }
-    known = {path: name for path, name in names.items() if name}
+    return _pair_folders(goldens, outputs, env_type, warn)
+
+
+def _pair_folders(
+    goldens: Path, outputs: Path, env_type: str | None, warn: Callable[[str], object]
+) -> list[Pair]:
+    files = _files(goldens)
+    if env_type:
+        files += _files(goldens / env_type)
+    # In a folder that holds both, a plain .json file is an output.
+    is_one_folder = goldens.exists() and goldens.samefile(outputs)
+    suffixes = (SUFFIX, TEXT_SUFFIX) if is_one_folder else _GOLDEN_SUFFIXES
+    known = {}
+    for path in files:
+        name = base_name(path.name, suffixes)
+        if name and not path.name.endswith("_actual.json"):
+            known[path] = name
     found = _outputs(outputs, set(known))
     if not (known or found):
         raise CiResultsError(f"{goldens} holds no golden and {outputs} no output; check both paths")
     pairs = []
     for name in sorted({*known.values(), *found}):
         golden = find_golden(goldens, name, env_type)
-        if lists_tensors(telling := golden if golden.exists() else found.get(name, golden)):
-            warn(f"{telling}: skipped, as it lists tensors and is no watchpoint golden")
+        sample = golden if golden.exists() else found.get(name, golden)
+        if lists_tensors(sample):
+            warn(f"{sample}: skipped, as it lists tensors and is no watchpoint golden")
         else:
             pairs.append(Pair(name, golden, found.get(name)))
     if not pairs:
@@ -129,11 +133,12 @@ def pair_files(
 def _outputs(folder: Path, goldens: set[Path]) -> dict[str, Path]:
     taken = {path.resolve() for path in goldens}  # a golden is never its own output
     files = {path.name: path for path in _files(folder) if path.resolve() not in taken}
-    names = filter(None, (base_name(file_name, _OUTPUT_SUFFIXES) for file_name in files))
-    return {
-        name: next(files[name + each] for each in _OUTPUT_SUFFIXES if name + each in files)
-        for name in names
-    }
+    outputs = {}
+    for file_name in files:
+        if name := base_name(file_name, _OUTPUT_SUFFIXES):
+            candidates = [name + suffix for suffix in _OUTPUT_SUFFIXES]
+            outputs[name] = next(files[candidate] for candidate in candidates if candidate in files)
+    return outputs
 
 
 def _files(folder: Path) -> list[Path]:

@@ -76,22 +76,25 @@ class Hit:
     step: int | None = field(default=None, compare=False)
     """Counted from 0, in a hit of ``watch_model``. A golden does not keep it."""
     origin: Hit | None = field(default=None, compare=False, repr=False)
-    """The first NaN or infinity of an earlier step, if every step since has had one. Nor does a golden keep this."""
+    """The first NaN or infinity of an earlier step, if every step since has had one.
+
+    A golden does not keep it.
+    """
 
     @property
     def is_fingerprint(self) -> bool:
-        return tuple(each.name for each in self.parameters) == tuple(FINGERPRINT)
+        return tuple(parameter.name for parameter in self.parameters) == tuple(FINGERPRINT)
 
     @property
     def tells_of_overflow(self) -> bool:
         """Whether the tensor held a NaN or an infinity."""
-        has_flag = self.error_code > 0 and self.error_code & (ErrorFlag.NAN | ErrorFlag.INF)
-        has_fired = self.condition in _OVERFLOWS and not (
-            self.error_code or any(each.hit for each in self.parameters)
-        )
-        return bool(has_flag or has_fired) or not all(
-            math.isfinite(each.actual_value) for each in self.parameters
-        )
+        if self.error_code > 0 and self.error_code & (ErrorFlag.NAN | ErrorFlag.INF):
+            return True
+        # Without an error or a threshold that was met, only the condition itself can have fired.
+        met_threshold = any(parameter.hit for parameter in self.parameters)
+        if self.condition in _OVERFLOWS and not self.error_code and not met_threshold:
+            return True
+        return not all(math.isfinite(parameter.actual_value) for parameter in self.parameters)
 
 
 def condition_name(number: int) -> str:

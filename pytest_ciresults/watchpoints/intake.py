@@ -1,4 +1,4 @@
-"""Making checked records of hits in any form: MindSpore's objects, dicts, or our own records."""
+"""Checking hits in any form (MindSpore's objects, dicts, our records) and making records."""
 
 from __future__ import annotations
 
@@ -17,16 +17,31 @@ Step = Union[str, int]
 
 # Spellings met in published goldens, and the attribute's own.
 _OTHER_NAMES = {"parameter": ("parameters", "paremeter"), "rank_id": ("device_id",)}
+_TYPE_NAMES = {
+    str: "text",
+    bool: "true or false",
+    int: "a whole number",
+    float: "a number",
+    list: "a list",
+}
 
 
 class BadHit(Exception):
+    """``where`` is the path of keys and indices that leads to the faulty value."""
+
     def __init__(self, cause: str, *where: Step) -> None:
         self.cause = cause
         self.where = where
 
 
 class _Shape:
-    """The fields of a hit or of a parameter, with their types."""
+    """The fields of a hit or of a parameter, with their types.
+
+    A source is a mapping or an object, and in a golden it is wrapped in a dict with one numbered
+    key, such as ``watchpoint_hit3``. Nearly all sources have exactly the usual names and types,
+    which one call of a getter confirms. Only the others are converted field by field, which also
+    finds the words for a fault.
+    """
 
     def __init__(self, noun: str, wrapper: str, **fields: type) -> None:
         self._noun = noun
@@ -38,33 +53,40 @@ class _Shape:
             tuple(tuple if kind is list else kind for kind in self._types),
         )
         self._items = itemgetter(*fields)
-        self._attributes = attrgetter(*(name + "s" * (name == "parameter") for name in fields))
+        attributes = ["parameters" if name == "parameter" else name for name in fields]
+        self._attributes = attrgetter(*attributes)
 
     def build(self, source: Any, make: Callable[..., Any]) -> Any:
-        wrapper = None
+        wrapper: tuple[Step, ...] = ()
         if type(source) is dict and len(source) == 1:
-            ((wrapper, inner),) = source.items()
-            source, wrapper = (inner, wrapper) if self._is_wrapper(str(wrapper)) else (source, None)
+            ((key, inner),) = source.items()
+            if self._is_wrapper(str(key)):
+                source = inner
+                wrapper = (key,)
         try:
             return make(*self._values(source))
         except BadHit as fault:
-            raise BadHit(fault.cause, *([wrapper] if wrapper else []), *fault.where) from None
+            raise BadHit(fault.cause, *wrapper, *fault.where) from None
 
     def _values(self, source: Any) -> tuple[Any, ...]:
         is_dict = type(source) is dict
         try:  # the usual case, kept fast for large goldens
             values: tuple[Any, ...] = self._items(source) if is_dict else self._attributes(source)
-            if tuple(map(type, values)) in self._usual_types and (
-                not is_dict or len(source) == len(values)
-            ):
+            has_other_keys = is_dict and len(source) != len(values)
+            if tuple(map(type, values)) in self._usual_types and not has_other_keys:
                 return values
         except (KeyError, AttributeError):
             pass
+        return self._converted_values(source)
+
+    def _converted_values(self, source: Any) -> tuple[Any, ...]:
         if source is None or isinstance(source, (str, bytes, Real, list)):
             raise BadHit(f"expected a {self._noun}, found {reprlib.repr(source)}")
         keys = [self._key_of(name, source) for name in self._fields]
         if isinstance(source, Mapping):
-            for key in source.keys() - keys - NOT_STORED:
+            unknown = source.keys() - keys - NOT_STORED
+            if unknown:
+                key = next(iter(unknown))
                 raise BadHit(
                     f"{key!r} is not a field of a {self._noun}, or repeats one; remove it", key
                 )
@@ -73,7 +95,8 @@ class _Shape:
 
     def _key_of(self, name: str, source: Any) -> str:
         for key in (name, *_OTHER_NAMES.get(name, ())):
-            if key in source if isinstance(source, Mapping) else hasattr(source, key):
+            is_present = key in source if isinstance(source, Mapping) else hasattr(source, key)
+            if is_present:
                 return key
         raise BadHit(f"the field {name!r} is missing")
 
@@ -89,38 +112,40 @@ def _as(kind: type, value: Any, key: str) -> Any:
             return int(value)
     except OverflowError:
         raise BadHit(f"{key} is too large for a float", key) from None
-    if kind in (str, bool, list) and isinstance(value, (list, tuple) if kind is list else kind):
+    if kind in (str, bool) and isinstance(value, kind):
         return value
-    wanted = {
-        str: "text",
-        bool: "true or false",
-        int: "a whole number",
-        float: "a number",
-        list: "a list",
-    }[kind]
-    raise BadHit(f"{key} must be {wanted}, not {reprlib.repr(value)}", key)
+    if kind is list and isinstance(value, (list, tuple)):
+        return value
+    raise BadHit(f"{key} must be {_TYPE_NAMES[kind]}, not {reprlib.repr(value)}", key)
 
 
 _PARAMETER = _Shape(
     "parameter", "parameter", name=str, disabled=bool, value=float, hit=bool, actual_value=float
 )
 _HIT = _Shape(
-    "hit", "watchpoint_hit", name=str, slot=int, condition=int, watchpoint_id=int, parameter=list,
-    error_code=int, rank_id=int, root_graph_id=int,
-)  # fmt: skip
+    "hit",
+    "watchpoint_hit",
+    name=str,
+    slot=int,
+    condition=int,
+    watchpoint_id=int,
+    parameter=list,
+    error_code=int,
+    rank_id=int,
+    root_graph_id=int,
+)
 
 
-def _each(
+def _build_all(
     sources: Iterable[Any], shape: _Shape, make: Callable[..., Any], *where: Step
 ) -> list[Any]:
     made: list[Any] = []
     try:
         for source in sources:
             record = shape.build(source, make)
-            is_of_a_model = type(source) is Hit and source.step is not None
-            made.append(
-                replace(record, step=source.step, origin=source.origin) if is_of_a_model else record
-            )
+            if type(source) is Hit and source.step is not None:  # a hit of watch_model
+                record = replace(record, step=source.step, origin=source.origin)
+            made.append(record)
     except BadHit as fault:
         raise BadHit(fault.cause, *where, len(made), *fault.where) from None
     return made
@@ -129,7 +154,7 @@ def _each(
 def _make_hit(
     name: str, slot: int, condition: int, watchpoint_id: int, parameters: Any, *rest: Any
 ) -> Hit:
-    checked = tuple(_each(parameters, _PARAMETER, HitParameter, "parameter"))
+    checked = tuple(_build_all(parameters, _PARAMETER, HitParameter, "parameter"))
     return Hit(name, slot, condition, watchpoint_id, checked, *rest)
 
 
@@ -137,14 +162,15 @@ def checked_hits(sources: Any) -> list[Hit]:
     """Raises BadHit."""
     if isinstance(sources, (str, bytes, Mapping)) or not isinstance(sources, Iterable):
         raise BadHit(f"expected a list of hits, found {reprlib.repr(sources)}")
-    return _each(sources, _HIT, _make_hit)
+    return _build_all(sources, _HIT, _make_hit)
 
 
 def describe_fault(fault: BadHit) -> str:
     """Such as ``hit 2, parameter 0: the field 'hit' is missing``, numbered as in a golden."""
     numbers = [step for step in fault.where if isinstance(step, int)]
-    places = [
-        f"{noun} {number + first}"
-        for (noun, first), number in zip((("hit", 1), ("parameter", 0)), numbers)
-    ]
-    return f"{', '.join(places)}: {fault.cause}" if places else fault.cause
+    if not numbers:
+        return fault.cause
+    place = f"hit {numbers[0] + 1}"
+    if len(numbers) > 1:
+        place += f", parameter {numbers[1]}"
+    return f"{place}: {fault.cause}"

@@ -88,14 +88,14 @@ def compare_hits(
     ordered: bool = False,
     ignore_op_ids: bool = False,
 ) -> Comparison:
-    """An ``actual_value`` may be off by ``atol + rtol * abs(golden value)``. All else must be equal.
+    """An ``actual_value`` may be off by ``atol + rtol * abs(golden value)``; all else is exact.
 
-    The defaults are 1e-6 and 0, and wider for a fingerprint. Each may be a dict by pattern of node names.
+    The defaults are 1e-6 and 0, and wider for a fingerprint. Each may be a dict by pattern of node
+    names.
     """
     with collector_paused():
-        return compare(
-            load_hits(golden), load_hits(actual), Rules(rtol, atol, ordered, ignore_op_ids)
-        )
+        rules = Rules(rtol=rtol, atol=atol, ordered=ordered, ignore_op_ids=ignore_op_ids)
+        return compare(load_hits(golden), load_hits(actual), rules)
 
 
 def compare(golden: Sequence[Hit], actual: Sequence[Hit], rules: Rules) -> Comparison:
@@ -115,16 +115,12 @@ def compare(golden: Sequence[Hit], actual: Sequence[Hit], rules: Rules) -> Compa
             (n, golden[n], actual[n]) for n in range(len(golden)) if n not in in_place
         )
     partners = {**matched, **changed}
-    counterparts = {
-        **dict.fromkeys(sides.actual_left),
-        **{a: golden[g] for g, a in changed.items()},
-    }
-    overflows = (
-        a
-        for a, was in counterparts.items()
-        if actual[a].tells_of_overflow and not (was and was.tells_of_overflow)
-    )
-    first_overflow = min(overflows, default=None)
+    # For each actual hit that differs, the golden hit that it was. None if it is unexpected.
+    counterparts: dict[int, Hit | None] = dict.fromkeys(sides.actual_left)
+    for golden_position, actual_position in changed.items():
+        counterparts[actual_position] = golden[golden_position]
+    first_missing = min(sides.golden_left, default=None)
+    first_differing = min(counterparts, default=None)
     return Comparison(
         matched=len(matched),
         missing=tuple(golden[n] for n in sides.golden_left),
@@ -135,15 +131,17 @@ def compare(golden: Sequence[Hit], actual: Sequence[Hit], rules: Rules) -> Compa
         ),
         misplaced=misplaced,
         partners=partners,
-        earliest=_earliest(
-            golden,
-            actual,
-            min(sides.golden_left, default=None),
-            min(counterparts, default=None),
-            partners,
-        ),
-        first_overflow=None if first_overflow is None else actual[first_overflow],
+        earliest=_earliest(golden, actual, first_missing, first_differing, partners),
+        first_overflow=_first_overflow(actual, counterparts),
     )
+
+
+def _first_overflow(actual: Sequence[Hit], counterparts: Mapping[int, Hit | None]) -> Hit | None:
+    for position in sorted(counterparts):
+        golden = counterparts[position]
+        if actual[position].tells_of_overflow and not (golden and golden.tells_of_overflow):
+            return actual[position]
+    return None
 
 
 def _earliest(
@@ -153,10 +151,14 @@ def _earliest(
     differing: int | None,
     partners: Mapping[int, int],
 ) -> Hit | None:
-    """Of the first missing golden hit, which would have come after its neighbour's partner, and the first other one."""
-    if missing is not None and (differing is None or partners.get(missing - 1, -1) + 1 < differing):
-        return golden[missing]
-    return None if differing is None else actual[differing]
+    """The earlier of golden hit number ``missing`` and actual hit number ``differing``."""
+    if differing is None:
+        return None if missing is None else golden[missing]
+    if missing is None:
+        return actual[differing]
+    # The missing hit would have come right after the partner of the golden hit before it.
+    position_of_missing = partners.get(missing - 1, -1) + 1
+    return golden[missing] if position_of_missing < differing else actual[differing]
 
 
 class _Flat(NamedTuple):
@@ -167,7 +169,7 @@ class _Flat(NamedTuple):
 
 
 class _Overlooked(NamedTuple):
-    """What a round of pairing leaves out: a place in ``exact``, one in ``values``, or all parameters."""
+    """What a round of pairing ignores: an index of ``exact`` or ``values``, or all parameters."""
 
     exact: int | None = None
     value: int | None = None
@@ -176,32 +178,29 @@ class _Overlooked(NamedTuple):
 
 def _flatten(hit: Hit, rules: Rules) -> _Flat:
     name = _OP_ID.sub("-op", hit.name) if rules.ignore_op_ids else hit.name
-    exact: list[Hashable]
-    exact, values = (
-        [
-            name,
-            hit.slot,
-            hit.condition,
-            hit.watchpoint_id,
-            hit.error_code,
-            hit.rank_id,
-            hit.root_graph_id,
-        ],
-        [],
-    )
-    for each in hit.parameters:
-        exact += (
-            each.name,
-            each.disabled,
-            each.value.hex(),
-            each.hit,
-        )  # as text, NaN is NaN and -0.0 is not 0.0
-        values.append(each.actual_value)
+    exact: list[Hashable] = [
+        name,
+        hit.slot,
+        hit.condition,
+        hit.watchpoint_id,
+        hit.error_code,
+        hit.rank_id,
+        hit.root_graph_id,
+    ]
+    values = []
+    for parameter in hit.parameters:
+        # The threshold is compared as text, in which NaN equals NaN and -0.0 differs from 0.0.
+        exact += (parameter.name, parameter.disabled, parameter.value.hex(), parameter.hit)
+        values.append(parameter.actual_value)
     return _Flat(tuple(exact), tuple(values))
 
 
 def _box(values: Sequence[float], tolerance: Tolerance) -> Box:
-    return [(value - (allowed := tolerance.allowed(value)), value + allowed) for value in values]
+    box = []
+    for value in values:
+        allowed = tolerance.allowed(value)
+        box.append((value - allowed, value + allowed))
+    return box
 
 
 def _is_close(golden: float, actual: float, tolerance: Tolerance) -> bool:
@@ -211,7 +210,18 @@ def _is_close(golden: float, actual: float, tolerance: Tolerance) -> bool:
 
 
 class _Sides:
-    """The hits of both sides that have no partner yet."""
+    """The hits of both sides that have no partner yet.
+
+    Hits are paired in rounds, and each round removes its pairs from both sides. The first rounds
+    pair hits that match: those whose exact fields are unique directly, and the others by a maximum
+    matching among hits with equal exact fields. Each later round overlooks one thing, so its pairs
+    are hits that have changed in just that. What is left at the end is missing or unexpected.
+
+    Attributes:
+        golden_left: The golden hits without a partner, by position.
+        actual_left: The same for the actual hits.
+        _tolerances: The tolerance of each golden hit, by position.
+    """
 
     def __init__(self, golden: Sequence[Hit], actual: Sequence[Hit], rules: Rules) -> None:
         self._tolerances = list(map(rules.tolerance, golden))
@@ -219,33 +229,36 @@ class _Sides:
         self.actual_left = {n: _flatten(hit, rules) for n, hit in enumerate(actual)}
 
     def agree(self, golden_number: int, actual_number: int) -> bool:
-        golden, actual = self.golden_left[golden_number], self.actual_left[actual_number]
-        return golden == actual or (
-            golden.exact == actual.exact
-            and all(
-                _is_close(*values, self._tolerances[golden_number])
-                for values in zip(golden.values, actual.values)
-            )
-        )
+        golden = self.golden_left[golden_number]
+        actual = self.actual_left[actual_number]
+        if golden == actual:
+            return True
+        if golden.exact != actual.exact:
+            return False
+        tolerance = self._tolerances[golden_number]
+        return all(_is_close(*values, tolerance) for values in zip(golden.values, actual.values))
 
     def pair_the_unique(self) -> dict[int, int]:
         """The usual hit is the only one with its key on either side, and needs no search."""
-        golden, actual = _unique(self.golden_left), _unique(self.actual_left)
-        candidates = ((number, actual.get(key)) for key, number in golden.items())
-        return self._take(
-            {g: a for g, a in candidates if g is not None and a is not None and self.agree(g, a)}
-        )
+        actual_numbers = _unique(self.actual_left)
+        pairs = {}
+        for key, golden_number in _unique(self.golden_left).items():
+            actual_number = actual_numbers.get(key)
+            if golden_number is None or actual_number is None:
+                continue
+            if self.agree(golden_number, actual_number):
+                pairs[golden_number] = actual_number
+        return self._take(pairs)
 
     def ways_to_differ(self) -> Iterator[_Overlooked]:
-        """From the likeliest change to the least: one value, one other field, then all that was measured."""
+        """The likeliest change first: one value, one other field, then all that was measured."""
         most = max((len(flat.values) for flat in self.golden_left.values()), default=0)
         most = min(most, _MOST_PARAMETERS)
         ways = [_Overlooked(value=n) for n in range(most)]
-        ways += [
-            _Overlooked(exact=n)
-            for n in reversed(range(len(_HIT_FIELDS) + most * len(_PARAMETER_FIELDS)))
-        ]
-        for way in (*ways, _Overlooked(parameters=True)):
+        exact_fields = len(_HIT_FIELDS) + most * len(_PARAMETER_FIELDS)
+        ways += [_Overlooked(exact=n) for n in reversed(range(exact_fields))]
+        ways.append(_Overlooked(parameters=True))
+        for way in ways:
             if self.golden_left and self.actual_left:
                 yield way
 
@@ -254,17 +267,14 @@ class _Sides:
         pairs = {}
         for key, points in _grouped(self.actual_left, overlooked).items():
             if group := golden_groups.get(key):
-                pairs.update(
-                    pair_up(
-                        {n: _box(values, self._tolerances[n]) for n, values in group.items()},
-                        points,
-                    )
-                )
+                boxes = {n: _box(values, self._tolerances[n]) for n, values in group.items()}
+                pairs.update(pair_up(boxes, points))
         return self._take(pairs)
 
     def _take(self, pairs: dict[int, int]) -> dict[int, int]:
         for golden_number, actual_number in pairs.items():
-            del self.golden_left[golden_number], self.actual_left[actual_number]
+            del self.golden_left[golden_number]
+            del self.actual_left[actual_number]
         return pairs
 
 
@@ -280,16 +290,18 @@ def _unique(flats: Mapping[int, _Flat]) -> dict[Hashable, int | None]:
 def _grouped(
     flats: Mapping[int, _Flat], overlooked: _Overlooked | None
 ) -> Mapping[Hashable, dict[int, tuple[float, ...]]]:
+    """The values of each hit by its position, in groups whose exact fields are equal."""
     groups: defaultdict[Hashable, dict[int, tuple[float, ...]]] = defaultdict(dict)
-    if overlooked:  # pairing keeps this order among equals, so the least goes with the least
+    if overlooked:
+        # Pairing keeps this order among equal hits, so the smallest values are paired together.
         flats = dict(sorted(flats.items(), key=lambda item: item[1].values))
     for number, (exact, values) in flats.items():
-        if overlooked is None:
-            pass
-        elif overlooked.parameters:
-            exact, values = _without(exact[: len(_HIT_FIELDS)], _ERROR_CODE), ()
-        else:
-            exact, values = _without(exact, overlooked.exact), _without(values, overlooked.value)
+        if overlooked and overlooked.parameters:
+            exact = _without(exact[: len(_HIT_FIELDS)], _ERROR_CODE)
+            values = ()
+        elif overlooked:
+            exact = _without(exact, overlooked.exact)
+            values = _without(values, overlooked.value)
         if not all(map(math.isfinite, values)):  # NaN and each infinity equal only themselves
             exact = (exact, *("" if math.isfinite(value) else repr(value) for value in values))
             values = tuple(value if math.isfinite(value) else 0.0 for value in values)
@@ -309,8 +321,10 @@ def changes_between(golden: Hit, actual: Hit, rules: Rules) -> tuple[FieldChange
         if different
     ]
     if len(golden.parameters) != len(actual.parameters):
-        before, after = ([each.name for each in hit.parameters] for hit in (golden, actual))
+        before = [parameter.name for parameter in golden.parameters]
+        after = [parameter.name for parameter in actual.parameters]
         return (*changes, FieldChange("parameters", before, after))
+    tolerance = rules.tolerance(golden)
     for index, (was, now) in enumerate(zip(golden.parameters, actual.parameters)):
         own = differs[len(_HIT_FIELDS) + index * len(_PARAMETER_FIELDS) :]
         changes += [
@@ -318,7 +332,7 @@ def changes_between(golden: Hit, actual: Hit, rules: Rules) -> tuple[FieldChange
             for name, different in zip(_PARAMETER_FIELDS, own)
             if different
         ]
-        if not _is_close(was.actual_value, now.actual_value, tolerance := rules.tolerance(golden)):
+        if not _is_close(was.actual_value, now.actual_value, tolerance):
             allowed = tolerance.allowed(was.actual_value)
             changes.append(
                 FieldChange("actual_value", was.actual_value, now.actual_value, index, allowed)

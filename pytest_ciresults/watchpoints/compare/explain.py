@@ -18,26 +18,29 @@ T = TypeVar("T")
 
 
 def identify(hit: Hit) -> str:
-    step = f", step {hit.step}" * (hit.step is not None)
+    step = "" if hit.step is None else f", step {hit.step}"
     kind = "fingerprint" if hit.is_fingerprint else condition_name(hit.condition)
     text = (
         f"{one_line(hit.name)} slot {hit.slot}: {kind} "
         f"(watchpoint {hit.watchpoint_id}, rank {hit.rank_id}, graph {hit.root_graph_id}{step})"
     )
-    return (
-        f"{text}, error {hit.error_code} ({error_names(hit.error_code)})"
-        if hit.error_code
-        else text
-    )
+    if hit.error_code:
+        text += f", error {hit.error_code} ({error_names(hit.error_code)})"
+    return text
 
 
 def describe(hit: Hit) -> list[str]:
     """A line for the hit, and one for each parameter that is in use."""
-    return [identify(hit)] + [
-        f"    {one_line(each.name)} = {each.value!r}: actual_value {each.actual_value!r}{', hit' if each.hit else ''}"
-        for each in hit.parameters
-        if not (each.disabled or hit.is_fingerprint)
-    ]
+    lines = [identify(hit)]
+    if hit.is_fingerprint:
+        return lines
+    for parameter in hit.parameters:
+        if parameter.disabled:
+            continue
+        threshold = f"{one_line(parameter.name)} = {parameter.value!r}"
+        verdict = ", hit" if parameter.hit else ""
+        lines.append(f"    {threshold}: actual_value {parameter.actual_value!r}{verdict}")
+    return lines
 
 
 def headline(comparison: Comparison) -> str:
@@ -79,34 +82,37 @@ def _describe_misplaced(entry: tuple[int, Hit, Hit]) -> list[str]:
 
 
 def _describe_changed(changed: ChangedHit) -> list[str]:
-    golden, actual, changes = changed.golden, changed.actual, changed.changes
+    golden = changed.golden
+    actual = changed.actual
+    changes = changed.changes
     lines = []
-    if (
-        actual.error_code > 0 and not golden.error_code
-    ):  # the zeros in its parameters were never measured
-        changes = tuple(each for each in changes if each.parameter is None)
-        words = {ErrorFlag.NAN: "NaN", ErrorFlag.INF: "an infinity"}
-        lines = [
-            f"the tensor now holds {word}"
-            for flag, word in words.items()
-            if actual.error_code & flag
-        ]
-    lines += [_describe_change(golden, each) for each in changes]
+    if actual.error_code > 0 and not golden.error_code:
+        # A hit with an error has zeros in its parameters, which were never measured.
+        changes = tuple(change for change in changes if change.parameter is None)
+        if actual.error_code & ErrorFlag.NAN:
+            lines.append("the tensor now holds NaN")
+        if actual.error_code & ErrorFlag.INF:
+            lines.append("the tensor now holds an infinity")
+    lines += [_describe_change(golden, change) for change in changes]
     return [identify(replace(golden, step=actual.step)), *(f"    {line}" for line in lines)]
 
 
+def _field_name(hit: Hit, change: FieldChange) -> str:
+    if change.parameter is None:
+        return change.field
+    name = hit.parameters[change.parameter].name
+    if hit.is_fingerprint and change.field == "actual_value":
+        return name.rpartition("_")[0]  # the statistic, such as "norm" of "norm_ge"
+    return f"parameter{change.parameter} ({one_line(name)}) {change.field}"
+
+
 def _describe_change(hit: Hit, change: FieldChange) -> str:
-    field = change.field
-    if change.parameter is not None and hit.is_fingerprint and field == "actual_value":
-        field = hit.parameters[change.parameter].name.rpartition("_")[0]
-    elif change.parameter is not None:
-        field = f"parameter{change.parameter} ({one_line(hit.parameters[change.parameter].name)}) {field}"
-    text = f"{field}: golden {_value(change.field, change.golden)}, actual {_value(change.field, change.actual)}"
-    if (
-        change.allowed is None
-        or not math.isfinite(change.golden)
-        or not math.isfinite(change.actual)
-    ):
+    golden = _value(change.field, change.golden)
+    actual = _value(change.field, change.actual)
+    text = f"{_field_name(hit, change)}: golden {golden}, actual {actual}"
+    if change.allowed is None:
+        return text
+    if not (math.isfinite(change.golden) and math.isfinite(change.actual)):
         return text
     error = abs(change.actual - change.golden)
     relative = f" (relative {error / abs(change.golden):.3g})" if change.golden else ""
@@ -124,11 +130,11 @@ def as_json(comparison: Comparison) -> dict[str, Any]:
         "matched": comparison.matched,
         "changed": [
             {
-                "golden": _plain(each.golden),
-                "actual": _plain(each.actual),
-                "changes": _plain(each.changes),
+                "golden": _plain(changed.golden),
+                "actual": _plain(changed.actual),
+                "changes": _plain(changed.changes),
             }
-            for each in comparison.changed
+            for changed in comparison.changed
         ],
         "missing": _plain(comparison.missing),
         "unexpected": _plain(comparison.unexpected),
@@ -144,6 +150,8 @@ def _plain(value: Any) -> Any:
         return [_plain(each) for each in value]
     if hasattr(value, "__dataclass_fields__"):
         return {name: _plain(each) for name, each in vars(value).items() if name not in NOT_STORED}
-    if isinstance(value, float) and not math.isfinite(value):
-        return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
+    if isinstance(value, float) and math.isnan(value):
+        return "NaN"
+    if isinstance(value, float) and math.isinf(value):
+        return "Infinity" if value > 0 else "-Infinity"
     return value

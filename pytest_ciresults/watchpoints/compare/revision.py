@@ -17,21 +17,26 @@ Normalize = Callable[[list[Hit]], list[Hit]]
 def revise(
     golden: list[Hit], actual: list[Hit], rules: Rules, normalize: Normalize | None = None
 ) -> list[Hit]:
-    """What still matches stays as it is, and where it is. The golden keeps hits as the debugger gave them."""
-    golden_view, actual_view = _view(golden, normalize), _view(actual, normalize)
+    """What still matches stays as it is, and where it is.
+
+    Hits are compared as ``normalize`` leaves them, but stored as the debugger gave them.
+    """
+    golden_view = _view(golden, normalize)
+    actual_view = _view(actual, normalize)
     if golden_view is None or actual_view is None:
         return revise(golden, actual, rules)
-    golden_places, actual_places = list(golden_view), list(actual_view)
+    golden_places = list(golden_view)
+    actual_places = list(actual_view)
     found = compare(
         list(golden_view.values()), list(actual_view.values()), rules._replace(ordered=False)
     )
     partners = {golden_places[g]: actual_places[a] for g, a in found.partners.items()}
-    kept = {
-        a: _mended(golden[g], actual[a], rules)
-        if changes_between(golden_view[g], actual_view[a], rules)
-        else golden[g]
-        for g, a in partners.items()
-    }
+    kept = {}
+    for golden_place, actual_place in partners.items():
+        hit = golden[golden_place]
+        if changes_between(golden_view[golden_place], actual_view[actual_place], rules):
+            hit = _mended(hit, actual[actual_place], rules)
+        kept[actual_place] = hit
     if rules.ordered:
         return [kept.get(place, actual[place]) for place in actual_places]
     newcomers = deque(actual[place] for place in actual_places if place not in kept)
@@ -47,15 +52,13 @@ def revise(
 
 
 def _view(hits: Sequence[Hit], normalize: Normalize | None) -> dict[int, Hit] | None:
-    """Each hit as the hook leaves it, by position. None if the hook does not treat hits one by one."""
+    """Each hit as the hook leaves it, by position. None unless the hook treats hits one by one."""
     if normalize is None:
         return dict(enumerate(hits))
     view = {place: each for place, hit in enumerate(hits) for each in normalize([hit])}
-    return (
-        view
-        if compare(list(view.values()), normalize(list(hits)), Rules(0, 0, ordered=True))
-        else None
-    )
+    all_at_once = normalize(list(hits))
+    comparison = compare(list(view.values()), all_at_once, Rules(rtol=0, atol=0, ordered=True))
+    return view if comparison.ok else None
 
 
 def _mended(golden: Hit, actual: Hit, rules: Rules) -> Hit:

@@ -21,11 +21,9 @@ class Tolerance(NamedTuple):
     """A value that is nearer to zero than this is allowed as much as one of this size."""
 
     def allowed(self, golden_value: float) -> float:
-        return (
-            self.atol + self.rtol * max(abs(golden_value), self.scale)
-            if math.isfinite(golden_value)
-            else 0.0
-        )
+        if not math.isfinite(golden_value):
+            return 0.0
+        return self.atol + self.rtol * max(abs(golden_value), self.scale)
 
 
 DEFAULT = Tolerance(1e-6, 0.0)
@@ -40,24 +38,25 @@ class Rules(NamedTuple):
 
     def tolerance(self, golden: Hit) -> Tolerance:
         usual = DEFAULT
-        if golden.is_fingerprint:  # whose maximum or minimum may happen to be near zero
+        if golden.is_fingerprint:
+            # Its maximum or minimum may happen to be near zero, so the mean magnitude is the scale.
             usual = FOR_FINGERPRINTS._replace(scale=golden.parameters[0].actual_value)
         if self.rtol is None and self.atol is None:
             return usual
         return Tolerance(
-            _for(golden.name, self.rtol, usual.rtol),
-            _for(golden.name, self.atol, usual.atol),
-            usual.scale,
+            rtol=_limit_for(golden.name, self.rtol, usual.rtol),
+            atol=_limit_for(golden.name, self.atol, usual.atol),
+            scale=usual.scale,
         )
 
 
-def _for(name: str, limit: Limit, usual: float) -> float:
+def _limit_for(name: str, limit: Limit, usual: float) -> float:
     if not isinstance(limit, dict):
         return usual if limit is None else limit  # type: ignore[return-value]
-    matches = (
-        value for pattern, value in limit.items() if name == pattern or fnmatchcase(name, pattern)
-    )
-    return float(next(matches, usual))
+    for pattern, value in limit.items():
+        if name == pattern or fnmatchcase(name, pattern):
+            return float(value)
+    return usual
 
 
 def check_rules(rules: Rules) -> Rules:
@@ -74,10 +73,7 @@ def _checked(name: str, limit: Limit) -> Limit:
 
 
 def _number(name: str, value: float) -> float:
-    if (
-        isinstance(value, (bool, str))
-        or not hasattr(value, "__float__")
-        or not 0 <= value < math.inf
-    ):
+    is_number = hasattr(value, "__float__") and not isinstance(value, (bool, str))
+    if not is_number or not 0 <= value < math.inf:
         raise CiResultsError(f"{name}={value!r}: give a number that is 0 or more")
     return float(value)

@@ -1,1 +1,1 @@
-"""Evaluating watchpoints on arrays and on MindSpore's dumps. Nothing here imports pytest or a framework."""
+"""Evaluating watchpoints on arrays and on MindSpore's dumps. It needs no pytest or framework."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ from ...util.reading import MIB, PlacedError, read_text
 from ..hits import Condition
 from .engine import Watched
 from .tensors import NpyFile
-from .verdict import needs_previous
+from .verdict import Watcher, needs_previous
 from .watchpoint import Watchpoint, matching, nearest
 
 INITIAL = -1
@@ -37,7 +38,9 @@ class _Step:
         )
         """By leaf name, then by whether it is an output, and its slot."""
         self.overflows = set()
-        for path in sorted(folder.iterdir()) if folder.is_dir() else ():
+        if not folder.is_dir():
+            return
+        for path in sorted(folder.iterdir()):
             if overflow := _OVERFLOW.match(path.name):
                 self.overflows.add(overflow[1])
             elif parts := _TENSOR.fullmatch(path.name):
@@ -52,20 +55,31 @@ class _Step:
 
 
 class Dump:
+    """One net of a dump, whose tensors lie in ``rank_<rank>/<net>/<graph>/<iteration>/``.
+
+    A file's name holds the last part of its node's name (the leaf), its task and stream, a time,
+    its side (input or output) and its slot. For each iteration, the folders of the watched ranks
+    and graphs are listed, and the watchpoints' patterns are matched with the leaves. Of several
+    files of one tensor, the latest is read. A change condition also gets the tensor of the
+    iteration in which the graph ran before, which ``execution_order/`` tells.
+
+    Attributes:
+        _root: The folder that holds ``rank_0``.
+        _net: The name of the net.
+        _is_sync_mode: Whether the dump is synchronous, in which case overflow records are ignored.
+    """
+
     def __init__(self, root: Path, net_name: str | None, is_sync_mode: bool) -> None:
         self._root = root
         self._is_sync_mode = is_sync_mode
-        nets = sorted(
-            {path.name for path in root.glob("rank_*/*/") if path.is_dir()}
-            - {"execution_order", "graphs"}
-        )
-        nets = [name for name in nets if not name.startswith(".")]
+        folders = {path.name for path in root.glob("rank_*/*/") if path.is_dir()}
+        folders -= {"execution_order", "graphs"}
+        nets = sorted(name for name in folders if not name.startswith("."))
         if not nets:
             raise CiResultsError(f"{root} is no dump; give the folder that holds rank_0")
         if net_name not in nets and (net_name or len(nets) > 1):
-            raise CiResultsError(
-                f"{root} has no net {net_name!r}; the nearest are: {nearest(net_name or '', nets)}"
-            )
+            close = nearest(net_name or "", nets)
+            raise CiResultsError(f"{root} has no net {net_name!r}; the nearest are: {close}")
         self._net = net_name or nets[0]
 
     def watched(
@@ -75,112 +89,101 @@ class Dump:
         found: list[Watched] = []
         patterns: dict[tuple[int, str], bool] = {}
         leaves: set[str] = set()
-        places = sorted(
-            {
-                (rank, graph)
-                for each in watchpoints.values()
-                for rank in each.ranks
-                for graph in each.graphs
-            }
-        )
+        places = _places(watchpoints)
         self._check_places(places)
         for iteration in iterations:
             steps = {place: _Step(self._folder(*place, iteration)) for place in places}
-            for rank in sorted(
-                {rank for rank, _ in places}
-            ):  # a graph may sit an iteration out, and a rank may not
-                own = [place for place in places if place[0] == rank]
-                if not any(steps[place].tensors for place in own):
-                    raise self._no_iteration(iteration, own)
+            self._check_every_rank_ran(steps, iteration)
             timed: list[tuple[str, Watched]] = []
             for (rank, graph), step in steps.items():
                 here = {
-                    n: each
-                    for n, each in watchpoints.items()
-                    if rank in each.ranks and graph in each.graphs
+                    number: watchpoint
+                    for number, watchpoint in watchpoints.items()
+                    if rank in watchpoint.ranks and graph in watchpoint.graphs
                 }
-                timed += self._in_step(
-                    step, _watchers(step, here, iteration, patterns), rank, graph, iteration
-                )
+                watchers = _watchers(step, here, iteration, patterns)
+                timed += self._in_step(step, watchers, rank, graph, iteration)
                 leaves.update(step.tensors)
-            found += [each for _, each in sorted(timed, key=lambda pair: pair[0])]
-        if not any(
-            _applies(each, iteration) for each in watchpoints.values() for iteration in iterations
-        ):
-            raise CiResultsError(
-                "no watchpoint applies: INIT is for iteration -1, and all other conditions for the rest"
-            )
+            found += [tensor for _, tensor in sorted(timed, key=lambda pair: pair[0])]
+        _check_any_applies(watchpoints, iterations)
         for (number, pattern), matched in patterns.items():
             if not matched:
                 side = "output" if watchpoints[number].is_output else "input"
                 close = nearest(pattern.rpartition("/")[2], sorted(leaves))
                 raise CiResultsError(
-                    f"watchpoint {number}: no {side} of {pattern!r} is in the dump; the nearest nodes are: {close}"
+                    f"watchpoint {number}: no {side} of {pattern!r} is in the dump; "
+                    f"the nearest nodes are: {close}"
                 )
         return found
 
     def _in_step(
         self, step: _Step, watchers: Mapping[str, _Watchers], rank: int, graph: int, iteration: int
     ) -> Iterator[tuple[str, Watched]]:
+        """Each watched tensor, with the time in its file's name."""
         history = self._history(rank, graph)
+        wants_previous = any(
+            needs_previous(own.of(is_output, iteration))
+            for own in watchers.values()
+            for is_output in (True, False)
+        )
         before = None
-        if (
-            history
-            and iteration in history[1:]
-            and any(
-                needs_previous(own.of(side, iteration))
-                for own in watchers.values()
-                for side in (True, False)
-            )
-        ):
-            before = _Step(self._folder(rank, graph, history[history.index(iteration) - 1]))
+        if wants_previous and history and iteration in history[1:]:
+            previous_iteration = history[history.index(iteration) - 1]
+            before = _Step(self._folder(rank, graph, previous_iteration))
         for leaf, own in watchers.items():
             for (is_output, slot), files in step.tensors[leaf].items():
-                if watching := own.of(is_output, iteration):
-                    file = max(files)
-                    earlier = (
-                        before.latest(leaf, (is_output, slot))
-                        if before and needs_previous(watching)
-                        else None
-                    )
-                    overflowed = not self._is_sync_mode and file.task_and_stream in step.overflows
-                    yield file.time, Watched(
-                        NpyFile(file.path), watching, earlier and NpyFile(earlier.path), slot, rank, graph,
-                        len(files), overflowed, history is None,
-                    )  # fmt: skip
+                watching = own.of(is_output, iteration)
+                if not watching:
+                    continue
+                file = max(files)
+                earlier = None
+                if before and needs_previous(watching):
+                    earlier = before.latest(leaf, (is_output, slot))
+                watched = Watched(
+                    tensor=NpyFile(file.path),
+                    watchers=watching,
+                    previous=NpyFile(earlier.path) if earlier else None,
+                    slot=slot,
+                    rank=rank,
+                    graph=graph,
+                    copies=len(files),
+                    overflowed=not self._is_sync_mode and file.task_and_stream in step.overflows,
+                    lacks_history=history is None,
+                )
+                yield file.time, watched
 
     def _folder(self, rank: int, graph: int, iteration: int) -> Path:
-        return (
-            self._root
-            / f"rank_{rank}"
-            / self._net
-            / str(graph)
-            / ("init" if iteration == INITIAL else str(iteration))
-        )
+        name = "init" if iteration == INITIAL else str(iteration)
+        return self._root / f"rank_{rank}" / self._net / str(graph) / name
+
+    def _check_every_rank_ran(self, steps: Mapping[tuple[int, int], _Step], iteration: int) -> None:
+        """A graph may have no tensors in an iteration, but one graph of each rank must have."""
+        for rank in sorted({rank for rank, _ in steps}):
+            places = [place for place in steps if place[0] == rank]
+            if not any(steps[place].tensors for place in places):
+                raise self._no_iteration(iteration, places)
 
     def _check_places(self, places: Sequence[tuple[int, int]]) -> None:
         present = [
-            (path.parts[-3][5:], path.name)
+            (path.parts[-3].removeprefix("rank_"), path.name)
             for path in self._root.glob("rank_*/*/*")
             if path.parent.name == self._net
         ]
         for axis, noun in enumerate(("rank", "graph")):
             known = sorted({place[axis] for place in present})
-            for number in {str(place[axis]) for place in places} - set(known):
+            if absent := {str(place[axis]) for place in places} - set(known):
                 raise CiResultsError(
-                    f"{self._root} has no {noun} {number} of {self._net}; it has: {', '.join(known)}"
+                    f"{self._root} has no {noun} {min(absent)} of {self._net}; "
+                    f"it has: {', '.join(known)}"
                 )
 
     def _no_iteration(self, iteration: int, places: Sequence[tuple[int, int]]) -> CiResultsError:
         names = {path.name for place in places for path in self._folder(*place, 0).parent.glob("*")}
-        numbers = {
-            INITIAL if name == "init" else int(name)
-            for name in names
-            if name == "init" or name.isdecimal()
-        }
-        close = sorted(
-            sorted(numbers - {iteration}, key=lambda number: abs(number - iteration))[:5]
-        )
+        numbers = {int(name) for name in names if name.isdecimal()}
+        if "init" in names:
+            numbers.add(INITIAL)
+        by_distance = sorted(numbers - {iteration}, key=lambda number: abs(number - iteration))
+        close = sorted(by_distance[:5])
         listed = ", ".join(map(str, close)) or "none"
         rank = self._root / f"rank_{places[0][0]}"
         return CiResultsError(
@@ -189,32 +192,48 @@ class Dump:
 
     def _history(self, rank: int, graph: int) -> list[int] | None:
         """The iterations in which the graph ran."""
-        path = (
-            self._root
-            / f"rank_{rank}"
-            / "execution_order"
-            / f"ms_global_execution_order_graph_{graph}.csv"
-        )
+        folder = self._root / f"rank_{rank}" / "execution_order"
+        path = folder / f"ms_global_execution_order_graph_{graph}.csv"
         if not path.exists():
             return None
         history = []
         for number, line in enumerate(read_text(path, 256 * MIB).splitlines(), 1):
             digits = line.replace(",", "").strip()  # MindSpore's own test helper writes 12 as 1,2
-            if digits and not (digits.isdecimal() and len(digits) < 19):
+            if not digits:
+                continue
+            if not digits.isdecimal() or len(digits) >= 19:
                 raise PlacedError(
                     path, f"expected the number of an iteration, found {line[:40]!r}", number
                 )
-            history += [int(digits)] if digits else []
+            history.append(int(digits))
         return history
+
+
+def _places(watchpoints: Mapping[int, Watchpoint]) -> list[tuple[int, int]]:
+    """Each rank and graph that is watched."""
+    places: set[tuple[int, int]] = set()
+    for watchpoint in watchpoints.values():
+        places.update(product(watchpoint.ranks, watchpoint.graphs))
+    return sorted(places)
+
+
+def _check_any_applies(watchpoints: Mapping[int, Watchpoint], iterations: Sequence[int]) -> None:
+    pairs = product(watchpoints.values(), iterations)
+    if not any(_applies(watchpoint, iteration) for watchpoint, iteration in pairs):
+        raise CiResultsError(
+            "no watchpoint applies: INIT is for iteration -1, and all other conditions for the rest"
+        )
 
 
 def _applies(watchpoint: Watchpoint, iteration: int) -> bool:
     return (watchpoint.condition is Condition.INIT) == (iteration == INITIAL)
 
 
-class _Watchers(list[tuple[str, int, Watchpoint]]):
-    def of(self, is_output: bool, iteration: int) -> list[tuple[str, int, Watchpoint]]:
-        """Once any watchpoint asks for a side of a node, the debugger applies all of that node's to it."""
+class _Watchers(list[Watcher]):
+    """The watchers of one leaf."""
+
+    def of(self, is_output: bool, iteration: int) -> list[Watcher]:
+        """Once one watchpoint asks for a side of a node, the debugger applies all of the node's."""
         asked = {name for name, _, watchpoint in self if watchpoint.is_output == is_output}
         return [
             watcher for watcher in self if watcher[0] in asked and _applies(watcher[2], iteration)
@@ -231,15 +250,15 @@ def _watchers(
     found: defaultdict[str, _Watchers] = defaultdict(_Watchers)
     for number, watchpoint in watchpoints.items():
         for pattern in watchpoint.patterns:
-            # The scope is not on disk. A hit gets the one that was given, unless that is a pattern too.
+            # A file's name has no scope, so a hit gets the watchpoint's, unless that has wildcards.
             scope, slash, leaf_pattern = pattern.rpartition("/")
             prefix = "" if re.search(r"[*?]", scope) else scope + slash
             leaves = matching(leaf_pattern, step.tensors)
             if _applies(watchpoint, iteration):
                 sides = {is_output for leaf in leaves for is_output, _ in step.tensors[leaf]}
-                patterns[number, pattern] = (
-                    patterns.get((number, pattern), False) or watchpoint.is_output in sides
-                )
+                patterns.setdefault((number, pattern), False)
+                if watchpoint.is_output in sides:
+                    patterns[number, pattern] = True
             for leaf in leaves:
                 if watchpoint.excludes(leaf) or watchpoint.excludes(prefix + leaf):
                     continue

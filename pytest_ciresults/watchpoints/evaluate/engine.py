@@ -1,4 +1,4 @@
-"""From watched tensors to hits: one pass over each tensor, on all cores, then each watchpoint's verdict."""
+"""From watched tensors to hits: one pass over each tensor, on all cores, then the verdicts."""
 
 from __future__ import annotations
 
@@ -30,6 +30,8 @@ Progress = Callable[[int, int], object]
 
 @dataclass
 class Watched:
+    """A tensor, the watchpoints on it, and what its hits must say about it."""
+
     tensor: Tensor
     watchers: Sequence[Watcher]
     previous: Tensor | None = None
@@ -37,79 +39,96 @@ class Watched:
     rank: int = 0
     graph: int = 0
     copies: int = 1
+    """How many files a dump has of it. The debugger repeats a hit for each."""
     overflowed: bool = False
+    """Whether the dump has a hardware overflow record of it."""
     lacks_history: bool = False
+    """Whether the dump lacks the execution order of its graph."""
 
 
 def find_hits(
     watched: Sequence[Watched], error_on_no_value: bool, progress: Progress | None = None
 ) -> list[Hit]:
-    for each in watched:
-        if each.previous and each.previous.shape != each.tensor.shape:
+    for target in watched:
+        if target.previous and target.previous.shape != target.tensor.shape:
+            name, _, _ = target.watchers[0]
             raise CiResultsError(
-                f"{each.watchers[0][0]} has the shape {each.tensor.shape}, and had {each.previous.shape} before; "
-                "a change condition needs both the same"
+                f"{name} has the shape {target.tensor.shape}, and had {target.previous.shape} "
+                "before; a change condition needs both the same"
             )
     measured = _measure_all(watched, progress)
     hits = []
-    for index, each in enumerate(watched):
-        for name, number, watchpoint in each.watchers:
-            if index in measured:
-                fired, flags, parameters = _verdict(watchpoint, measured[index], each)
-            else:
-                fired, flags, parameters = False, ErrorFlag.EMPTY_TENSOR * error_on_no_value, ()
+    for index, target in enumerate(watched):
+        statistics = measured.get(index)
+        for name, number, watchpoint in target.watchers:
+            fired, flags, parameters = _verdict(watchpoint, statistics, target, error_on_no_value)
             if fired or flags:
                 hit = Hit(
-                    name,
-                    each.slot,
-                    int(watchpoint.condition),
-                    number,
-                    parameters,
-                    flags,
-                    each.rank,
-                    each.graph,
+                    name=name,
+                    slot=target.slot,
+                    condition=int(watchpoint.condition),
+                    watchpoint_id=number,
+                    parameters=parameters,
+                    error_code=flags,
+                    rank_id=target.rank,
+                    root_graph_id=target.graph,
                 )
-                hits += [hit] * each.copies
+                hits += [hit] * target.copies
     return hits
 
 
 def _verdict(
-    watchpoint: Watchpoint, found: Statistics, of: Watched
+    watchpoint: Watchpoint, found: Statistics | None, target: Watched, error_on_no_value: bool
 ) -> tuple[bool, int, tuple[HitParameter, ...]]:
+    if found is None:
+        flags = int(ErrorFlag.EMPTY_TENSOR) if error_on_no_value else 0
+        return False, flags, ()
     if watchpoint.condition is Condition.IS_OVERFLOW:
-        return of.overflowed, 0, ()
-    fired, flags, parameters = judge(watchpoint, found, of.previous is not None)
-    return fired, int(ErrorFlag.NO_EXECUTION_ORDER) if of.lacks_history else flags, parameters
+        return target.overflowed, 0, ()
+    fired, flags, parameters = judge(watchpoint, found, target.previous is not None)
+    if target.lacks_history:
+        flags = int(ErrorFlag.NO_EXECUTION_ORDER)
+    return fired, flags, parameters
+
+
+def _usable_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
 
 
 def _measure_all(watched: Sequence[Watched], progress: Progress | None) -> dict[int, Statistics]:
-    """By position, for the tensors that are not empty. Joined in a fixed order, whatever the number of cores."""
-    own = threading.local()
+    """The statistics of the tensors that are not empty, by position.
 
-    def task(each: Watched, wanted: Wanted, some: list[Piece]) -> Statistics:
-        if not hasattr(own, "spare"):
-            own.spare = np.empty((2, CHUNK))
-        tensor, previous = each.tensor, each.previous
-        chunks = (
-            measure(tensor.read(at), previous.read(at) if previous else None, wanted, own.spare)
-            for at in some
-        )
-        return reduce(Statistics.join, chunks)
+    Threads measure a few pieces at a time. The results are joined in the order of submission, so
+    that rounding does not depend on the number of cores.
+    """
+    per_thread = threading.local()
+
+    def task(target: Watched, wanted: Wanted, batch: list[Piece]) -> Statistics:
+        if not hasattr(per_thread, "spare"):
+            per_thread.spare = np.empty((2, CHUNK))
+
+        def measure_piece(piece: Piece) -> Statistics:
+            values = target.tensor.read(piece)
+            previous = target.previous.read(piece) if target.previous else None
+            return measure(values, previous, wanted, per_thread.spare)
+
+        return reduce(Statistics.join, map(measure_piece, batch))
 
     def submitted(pool: ThreadPoolExecutor) -> Iterator[tuple[int, Future[Statistics]]]:
-        for index, each in enumerate(watched):
-            wanted, left = (
-                wanted_by([watchpoint for _, _, watchpoint in each.watchers]),
-                pieces(each.tensor, each.previous),
-            )
-            while math.prod(each.tensor.shape) and (some := list(islice(left, PIECES_PER_TASK))):
-                yield index, pool.submit(task, each, wanted, some)
+        for index, target in enumerate(watched):
+            if math.prod(target.tensor.shape) == 0:
+                continue
+            wanted = wanted_by([watchpoint for _, _, watchpoint in target.watchers])
+            remaining = pieces(target.tensor, target.previous)
+            while batch := list(islice(remaining, PIECES_PER_TASK)):
+                yield index, pool.submit(task, target, wanted, batch)
 
-    cores = (
-        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    )
+    cores = _usable_cores()
     measured: dict[int, Statistics] = {}
-    done, total = 0, sum(math.prod(each.tensor.shape) for each in watched)
+    done = 0
+    total = sum(math.prod(target.tensor.shape) for target in watched)
     with ThreadPoolExecutor(cores) as pool:
         tasks = submitted(pool)
         ahead = deque(islice(tasks, 4 * cores))

@@ -20,15 +20,15 @@ Named = Union[Mapping[str, Any], Iterable[tuple[str, Any]]]
 def _require_extra() -> None:
     if find_spec("numpy") is None:
         raise CiResultsError(
-            'evaluating watchpoints needs NumPy, from the extra pytest-ciresults[watch]: pip install ".[watch]" '
-            "in a clone of pytest-ciresults"
+            "evaluating watchpoints needs NumPy, from the extra pytest-ciresults[watch]: "
+            'pip install ".[watch]" in a clone of pytest-ciresults'
         )
 
 
 def checked_for_arrays(watchpoints: Iterable[Watchpoint]) -> dict[int, Watchpoint]:
     _require_extra()
     numbered = by_id(watchpoints)
-    if any(each.condition is Condition.IS_OVERFLOW for each in numbered.values()):
+    if any(watchpoint.condition is Condition.IS_OVERFLOW for watchpoint in numbered.values()):
         raise CiResultsError(
             "IS_OVERFLOW reads a dump's hardware records; for arrays, use GENERAL_OVERFLOW"
         )
@@ -45,24 +45,24 @@ def evaluate_watchpoints(
 ) -> list[Hit]:
     """The hits on ``tensors``: anything that NumPy can convert, or PyTorch's, by name.
 
-    ``previous`` has copies from the step before, for the change conditions. An empty tensor is passed
-    over, unless ``error_on_no_value``.
+    ``previous`` has copies from the step before, for the change conditions. An empty tensor is
+    passed over, unless ``error_on_no_value``.
     """
     numbered = checked_for_arrays(watchpoints)
     from .engine import Watched, find_hits
     from .tensors import as_tensor, by_slot, share_memory
     from .verdict import needs_previous
 
-    now, before = (
-        _by_name("tensors", tensors),
-        _by_name("previous", {} if previous is None else previous),
-    )
+    now = _by_name("tensors", tensors)
+    before = _by_name("previous", {} if previous is None else previous)
     watchers = defaultdict(list)
     for number, watchpoint in numbered.items():
         for name in watchpoint.select(number, now):
             watchers[name].append((name, number, watchpoint))
     watched = []
-    for name in filter(watchers.__contains__, now):
+    for name in now:
+        if name not in watchers:
+            continue
         earlier = by_slot(before[name]) if name in before and needs_previous(watchers[name]) else {}
         for slot, value in by_slot(now[name]).items():
             if share_memory(value, earlier.get(slot)):
@@ -71,7 +71,8 @@ def evaluate_watchpoints(
                     "pass copies, such as copy.deepcopy(model.state_dict())"
                 )
             old = as_tensor(name, earlier[slot]) if slot in earlier else None
-            watched.append(Watched(as_tensor(name, value), watchers[name], old, slot, rank_id))
+            tensor = as_tensor(name, value)
+            watched.append(Watched(tensor, watchers[name], previous=old, slot=slot, rank=rank_id))
     return find_hits(watched, error_on_no_value)
 
 
@@ -82,16 +83,17 @@ def _by_name(argument: str, tensors: Named) -> Mapping[str, Any]:
         )
     if hasattr(tensors, "keys"):
         return tensors  # type: ignore[return-value]
-    pairs = (
-        list(tensors) if isinstance(tensors, Iterable) and not hasattr(tensors, "shape") else [None]
+    if isinstance(tensors, Iterable) and not hasattr(tensors, "shape"):
+        pairs = list(tensors)
+        if all(map(_is_named, pairs)):
+            return dict(pairs)
+    raise CiResultsError(
+        f'{argument} need names; pass a dict such as {{"output": value}}, or pairs'
     )
-    if not all(
-        isinstance(each, tuple) and len(each) == 2 and isinstance(each[0], str) for each in pairs
-    ):
-        raise CiResultsError(
-            f'{argument} need names; pass a dict such as {{"output": value}}, or pairs'
-        )
-    return dict(pairs)  # type: ignore[arg-type]
+
+
+def _is_named(pair: object) -> bool:
+    return isinstance(pair, tuple) and len(pair) == 2 and isinstance(pair[0], str)
 
 
 def evaluate_dump(
@@ -102,9 +104,10 @@ def evaluate_dump(
     net_name: str | None = None,
     progress: Callable[[int, int], object] | None = None,
 ) -> list[Hit]:
-    """The hits on a MindSpore dump. ``watchpoints`` may be a settings file, which the keywords override.
+    """The hits on a MindSpore dump.
 
-    Iteration -1 is the initial weights. ``progress`` is called with the elements done, and their total.
+    ``watchpoints`` may be a settings file, which the keywords override. Iteration -1 is the initial
+    weights. ``progress`` is called with the elements done, and their total.
     """
     _require_extra()
     from .dump import Dump
@@ -112,7 +115,8 @@ def evaluate_dump(
 
     if isinstance(watchpoints, (str, os.PathLike)):
         settings = read_settings(Path(watchpoints))
-    else:  # overflow records count wherever they are
+    else:
+        # Nothing tells the dump's mode, so overflow records count if it has any.
         settings = WatchSettings(list(watchpoints), is_sync_mode=False)
     chosen = settings.iteration if iteration is None else iteration
     if chosen is None:
@@ -121,8 +125,5 @@ def evaluate_dump(
         )
     iterations = [int(each) for each in chosen] if isinstance(chosen, Iterable) else [int(chosen)]
     folder = Dump(Path(dump), net_name or settings.net_name, settings.is_sync_mode)
-    return find_hits(
-        folder.watched(by_id(settings.watchpoints), iterations),
-        settings.error_on_no_value,
-        progress,
-    )
+    watched = folder.watched(by_id(settings.watchpoints), iterations)
+    return find_hits(watched, settings.error_on_no_value, progress)

@@ -27,9 +27,8 @@ def read_settings(path: Path) -> WatchSettings:
     from jsonschema.exceptions import best_match
 
     document = JsonFile(path, read_text(path, MAX_BYTES))
-    if fault := best_match(
-        Draft202012Validator(load_schema("watchpoints")).iter_errors(document.value)
-    ):
+    validator = Draft202012Validator(load_schema("watchpoints"))
+    if fault := best_match(validator.iter_errors(document.value)):
         raise document.error(fault.absolute_path, f"{fault.json_path}: {fault.message[:200]}")
     watchpoints: list[Watchpoint] = []
     try:
@@ -44,13 +43,21 @@ def read_settings(path: Path) -> WatchSettings:
 
 def _watchpoint(parameters: Any = (), **fields: Any) -> Watchpoint:
     # To a schema, 1.0 is an integer.
-    fields.update({key: map(int, fields[key]) for key in ("ranks", "graphs") if key in fields})
+    for key in ("ranks", "graphs"):
+        if key in fields:
+            fields[key] = map(int, fields[key])
     if "id" in fields:
         fields["id"] = int(fields["id"])
     if isinstance(parameters, dict):
         return Watchpoint(**fields, **parameters)
     listed = [
-        HitParameter(each["name"], each.get("disabled", False), float(each["value"]), False, 0.0)
-        for each in parameters
+        HitParameter(
+            name=entry["name"],
+            disabled=entry.get("disabled", False),
+            value=float(entry["value"]),
+            hit=False,
+            actual_value=0.0,
+        )
+        for entry in parameters
     ]
     return Watchpoint(**fields, parameters=listed)

@@ -51,17 +51,16 @@ def _tiles(tile: tuple[slice, ...]) -> Iterator[Piece]:
 
 
 def _check_dtype(dtype: np.dtype[Any], what: object, advice: str = "") -> None:
-    if dtype.kind not in "biuf" and not np.can_cast(
-        dtype, np.float64
-    ):  # the latter admits JAX's bfloat16
-        why = (
-            "holds Python objects, and nothing is ever unpickled"
-            if dtype.hasobject
-            else f"has the dtype {dtype}"
-        )
-        raise CiResultsError(
-            f"{what} {why}; only bool, integer and float tensors can be watched{advice}"
-        )
+    # JAX's bfloat16 is of none of these kinds, but can be cast.
+    if dtype.kind in "biuf" or np.can_cast(dtype, np.float64):
+        return
+    if dtype.hasobject:
+        why = "holds Python objects, and nothing is ever unpickled"
+    else:
+        why = f"has the dtype {dtype}"
+    raise CiResultsError(
+        f"{what} {why}; only bool, integer and float tensors can be watched{advice}"
+    )
 
 
 class _InMemory:
@@ -71,11 +70,9 @@ class _InMemory:
         self.order: Literal["C", "F"] | None = "C" if array.flags.c_contiguous else None
 
     def read(self, piece: Piece) -> Array:
-        return (
-            self._array.reshape(-1)[piece]
-            if isinstance(piece, slice)
-            else np.ravel(self._array[piece])
-        )
+        if isinstance(piece, slice):
+            return self._array.reshape(-1)[piece]
+        return np.ravel(self._array[piece])
 
 
 class _InFramework:
@@ -87,11 +84,8 @@ class _InFramework:
         self.order: Literal["C", "F"] | None = "C" if tensor.is_contiguous() else None
 
     def read(self, piece: Piece) -> Array:
-        return np.ravel(
-            _from_torch(
-                self._tensor.view(-1)[piece] if isinstance(piece, slice) else self._tensor[piece]
-            )
-        )
+        tensor = self._tensor.view(-1) if isinstance(piece, slice) else self._tensor
+        return np.ravel(_from_torch(tensor[piece]))
 
 
 def _from_torch(tensor: Any) -> Array:
@@ -103,31 +97,31 @@ def _from_torch(tensor: Any) -> Array:
 
 
 def slots_of(value: Any) -> list[Any]:
-    """The members of nested tuples, lists, dicts and dataclasses, in order. A None keeps its place."""
-    if hasattr(value, "detach") or hasattr(value, "shape"):  # a nested tensor raises on the latter
+    """The members of nested tuples, lists, dicts and dataclasses, in order. None keeps its slot."""
+    # "detach" is tried first, as asking a nested tensor for its shape raises.
+    if hasattr(value, "detach") or hasattr(value, "shape"):
         return [value]
     if isinstance(value, Mapping):
         value = list(value.values())
     elif is_dataclass(value) and not isinstance(value, type):
-        value = [getattr(value, each.name) for each in fields(value)]
-    return (
-        [each for member in value for each in slots_of(member)]
-        if isinstance(value, (tuple, list))
-        else [value]
-    )
+        value = [getattr(value, field.name) for field in fields(value)]
+    if isinstance(value, (tuple, list)):
+        return [leaf for member in value for leaf in slots_of(member)]
+    return [value]
 
 
 def by_slot(value: Any) -> dict[int, Any]:
-    """A tuple that NumPy cannot make one array of, as an LSTM returns, has several."""
+    """A value has one slot, unless it is tensors that make no single array, as an LSTM returns."""
     members = slots_of(value) if isinstance(value, (tuple, list)) else ()
-    if not any(hasattr(each, "detach") for each in members):
+    if not any(hasattr(member, "detach") for member in members):
         return {0: value}
     try:
-        if (whole := np.asarray(value)).dtype != object:
+        whole = np.asarray(value)
+        if whole.dtype != object:
             return {0: whole}
     except (ValueError, RuntimeError, TypeError):
         pass
-    return {slot: each for slot, each in enumerate(members) if each is not None}
+    return {slot: member for slot, member in enumerate(members) if member is not None}
 
 
 def share_memory(one: Any, other: Any) -> bool:
@@ -155,13 +149,14 @@ def as_tensor(name: str, value: Any) -> Tensor:
     try:
         if hasattr(value, "detach") and hasattr(value, "cpu"):
             value = value.detach()
-            value = value.dequantize() if getattr(value, "is_quantized", False) else value
-            value = value.to_dense() if "sparse" in str(getattr(value, "layout", "")) else value
+            if getattr(value, "is_quantized", False):
+                value = value.dequantize()
+            if "sparse" in str(getattr(value, "layout", "")):
+                value = value.to_dense()
             if hasattr(value, "is_contiguous") and math.prod(value.shape) > CHUNK:
                 large = _InFramework(value)
-                _check_dtype(
-                    large.read(tuple(slice(0, 1) for _ in large.shape)).dtype, name, advice
-                )
+                first_element = large.read(tuple(slice(0, 1) for _ in large.shape))
+                _check_dtype(first_element.dtype, name, advice)
                 return large
             value = _from_torch(value)
         array = np.asarray(value)
@@ -172,26 +167,28 @@ def as_tensor(name: str, value: Any) -> Tensor:
 
 
 class NpyFile:
+    """A tensor in a ``.npy`` file. Only the header is kept, and each piece is read when needed."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         try:
             with path.open("rb") as file:
                 major, _ = np.lib.format.read_magic(file)
-                read_header = (
-                    np.lib.format.read_array_header_1_0
-                    if major == 1
-                    else np.lib.format.read_array_header_2_0
-                )
-                self.shape, is_fortran, self._dtype = read_header(file)
-                self._offset, size = file.tell(), os.fstat(file.fileno()).st_size
+                if major == 1:
+                    header = np.lib.format.read_array_header_1_0(file)
+                else:
+                    header = np.lib.format.read_array_header_2_0(file)
+                self.shape, is_fortran, self._dtype = header
+                self._offset = file.tell()
+                stored = os.fstat(file.fileno()).st_size - self._offset
         except (OSError, ValueError, SyntaxError, TypeError, tokenize.TokenError) as error:
             raise CiResultsError(f"{path} is not a .npy file ({error}); dump it again") from error
         _check_dtype(self._dtype, path)
         self.order: Literal["C", "F"] | None = "F" if is_fortran else "C"
         needed = math.prod(self.shape) * self._dtype.itemsize
-        if min(self.shape, default=0) < 0 or size - self._offset < needed:
+        if min(self.shape, default=0) < 0 or stored < needed:
             raise CiResultsError(
-                f"{path} is truncated: it has {size - self._offset} of {needed} bytes; dump it again"
+                f"{path} is truncated: it has {stored} of {needed} bytes; dump it again"
             )
 
     def read(self, piece: Piece) -> Array:
@@ -201,9 +198,15 @@ class NpyFile:
         if count <= CHUNK:
             return np.ravel(self._stretch(0, count).reshape(self.shape, order=self.order))
         # Mapped anew each time, so that the pages of earlier tiles do not add up.
-        return np.array(
-            np.memmap(self.path, self._dtype, "r", self._offset, self.shape, self.order)[piece]
-        ).ravel()
+        mapped = np.memmap(
+            self.path,
+            self._dtype,
+            mode="r",
+            offset=self._offset,
+            shape=self.shape,
+            order=self.order,
+        )
+        return np.array(mapped[piece]).ravel()
 
     def _stretch(self, start: int, count: int) -> Array:
         values = np.empty(count, self._dtype)

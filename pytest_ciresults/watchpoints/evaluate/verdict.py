@@ -20,20 +20,22 @@ def needs_previous(watchers: Iterable[Watcher]) -> bool:
 
 
 def wanted_by(watchpoints: Sequence[Watchpoint]) -> Wanted:
-    tests = (
-        each.test_of(parameter)
-        for each in watchpoints
-        for parameter in each.parameters
-        if not parameter.disabled
+    statistics = set()
+    for watchpoint in watchpoints:
+        for parameter in watchpoint.parameters:
+            test = watchpoint.test_of(parameter)
+            if test and not parameter.disabled:
+                statistic, _ = test
+                statistics.add(statistic)
+    is_only_overflow = all(
+        watchpoint.condition is Condition.GENERAL_OVERFLOW and not watchpoint.parameters
+        for watchpoint in watchpoints
     )
     return Wanted(
-        frozenset(test[0] for test in tests if test),
-        frozenset(each.bounds for each in watchpoints if each.bounds),
-        frozenset(each.closeness for each in watchpoints if each.closeness),
-        all(
-            each.condition is Condition.GENERAL_OVERFLOW and not each.parameters
-            for each in watchpoints
-        ),
+        statistics=frozenset(statistics),
+        ranges=frozenset(each.bounds for each in watchpoints if each.bounds),
+        closeness=frozenset(each.closeness for each in watchpoints if each.closeness),
+        is_only_overflow=is_only_overflow,
     )
 
 
@@ -47,27 +49,29 @@ def judge(
         Condition.HAS_INF: found.has_inf,
         Condition.GENERAL_OVERFLOW: found.has_nan or found.has_inf,
     }
-    flags = (
-        0 if condition in checks else ErrorFlag.NAN * found.has_nan | ErrorFlag.INF * found.has_inf
-    )
+    flags = 0
+    if found.has_nan and condition not in checks:
+        flags |= ErrorFlag.NAN
+    if found.has_inf and condition not in checks:
+        flags |= ErrorFlag.INF
     if condition in CHANGES and not has_previous:
         flags |= ErrorFlag.NO_PREVIOUS_TENSOR
-    fired, parameters = False, watchpoint.parameters
-    if not flags:
-        parameters = tuple(_tested(each, watchpoint, found) for each in parameters)
-        unchanged = watchpoint.closeness is not None and found.close[watchpoint.closeness]
-        fired = checks.get(condition, False) or unchanged or any(each.hit for each in parameters)
-    return fired, int(flags), parameters
+    if flags:
+        return False, int(flags), watchpoint.parameters
+    parameters = tuple(_tested(parameter, watchpoint, found) for parameter in watchpoint.parameters)
+    unchanged = watchpoint.closeness is not None and found.close[watchpoint.closeness]
+    met_threshold = any(parameter.hit for parameter in parameters)
+    fired = checks.get(condition, False) or unchanged or met_threshold
+    return fired, 0, parameters
 
 
 def _tested(parameter: HitParameter, watchpoint: Watchpoint, found: Statistics) -> HitParameter:
     test = watchpoint.test_of(parameter)
-    if (
-        parameter.disabled
-        or test is None
-        or math.isnan(value := found.value_of(test[0], watchpoint.bounds))
-    ):
+    if parameter.disabled or test is None:
         return parameter
-    return replace(
-        parameter, hit=getattr(operator, test[1])(value, parameter.value), actual_value=value
-    )
+    statistic, relation = test
+    value = found.value_of(statistic, watchpoint.bounds)
+    if math.isnan(value):
+        return parameter
+    holds = getattr(operator, relation)
+    return replace(parameter, hit=holds(value, parameter.value), actual_value=value)

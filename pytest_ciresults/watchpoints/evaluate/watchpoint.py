@@ -23,10 +23,14 @@ PARAMETERS: dict[Condition, tuple[str, ...]] = {
     Condition.CHANGE_TOO_SMALL: ("abs_mean_update_ratio_lt", "epsilon"),
     Condition.NOT_CHANGED: ("rtol", "atol", "equal_nan"),
     Condition.RANGE: (
-        "range_start_inclusive", "range_end_inclusive", "range_percentage_lt", "range_percentage_gt",
-        "max_min_lt", "max_min_gt",
+        "range_start_inclusive",
+        "range_end_inclusive",
+        "range_percentage_lt",
+        "range_percentage_gt",
+        "max_min_lt",
+        "max_min_gt",
     ),
-}  # fmt: skip
+}
 CHANGES = (Condition.CHANGE_TOO_LARGE, Condition.CHANGE_TOO_SMALL, Condition.NOT_CHANGED)
 
 _TEST = re.compile(r"(\w+)_(gt|lt|ge|le)")
@@ -47,8 +51,8 @@ _ALWAYS_KNOWN = (
 class Watchpoint:
     """``Watchpoint("too_large", "fc*.weight", max_gt=10, abs_mean_gt=1)``
 
-    ``nodes`` are names or glob patterns, and one that begins with ``!`` leaves out what it matches.
-    A condition with one threshold takes it as ``threshold``.
+    ``nodes`` are names or glob patterns, and one that begins with ``!`` leaves out what it
+    matches. A condition with one threshold takes it as ``threshold``.
     ``id`` defaults to the position among the watchpoints, from 1. The other options are for dumps.
     """
 
@@ -75,24 +79,27 @@ class Watchpoint:
         known = _condition(condition)
         if parameters is not None and thresholds:
             raise CiResultsError(f"{known.name}: give either parameters or thresholds")
+        has_thresholds = parameters is None
+        if parameters is None:
+            parameters = _from_thresholds(known, thresholds)
+        # A frozen dataclass refuses plain assignment.
         vars(self).update(
             condition=known,
             nodes=(nodes,) if isinstance(nodes, str) else tuple(nodes),
-            parameters=_from_thresholds(known, thresholds)
-            if parameters is None
-            else tuple(parameters),
+            parameters=tuple(parameters),
             id=id,
             ranks=tuple(ranks),
             graphs=tuple(graphs),
             is_output=is_output,
         )
-        self._check(must_be_enabled=parameters is None)
+        self._check(must_be_enabled=has_thresholds)
 
     @classmethod
     def fingerprint(cls, nodes: str | Iterable[str] = "*", *, id: int | None = None) -> Watchpoint:
-        """It always fires, so a golden holds each tensor's mean magnitude, norm, maximum and minimum."""
+        """Always fires, so a golden holds a tensor's mean magnitude, norm, maximum and minimum."""
         parameters = [
-            HitParameter(name, False, value, False, 0.0) for name, value in FINGERPRINT.items()
+            HitParameter(name, disabled=False, value=value, hit=False, actual_value=0.0)
+            for name, value in FINGERPRINT.items()
         ]
         return cls(Condition.TOO_LARGE, nodes, id=id, parameters=parameters)
 
@@ -108,7 +115,8 @@ class Watchpoint:
         """The names that it watches. ``number`` is its id."""
         chosen: set[str] = set()
         for pattern in self.patterns:
-            if not (found := matching(pattern, names)):
+            found = matching(pattern, names)
+            if not found:
                 close = nearest(pattern, names)
                 raise CiResultsError(
                     f"watchpoint {number}: no {kind} matches {pattern!r}; the nearest are: {close}"
@@ -121,59 +129,55 @@ class Watchpoint:
         return chosen
 
     def _check(self, must_be_enabled: bool) -> None:
-        name, own = self.condition.name, PARAMETERS.get(self.condition, ())
+        name = self.condition.name
+        own = PARAMETERS.get(self.condition, ())
         if not (self.nodes and all(isinstance(node, str) for node in self.nodes)):
             raise CiResultsError(
                 f"{name}: give the nodes to watch as names or patterns, not {self.nodes!r}"
             )
         takes_any_test = own != ("param",) and self.condition is not Condition.IS_OVERFLOW
-        for each in self.parameters:
-            test = _TEST.fullmatch(each.name)
-            if each.name not in own and not (takes_any_test and test and test[1] in _ALWAYS_KNOWN):
+        for parameter in self.parameters:
+            test = _TEST.fullmatch(parameter.name)
+            is_general_test = test is not None and test[1] in _ALWAYS_KNOWN
+            if parameter.name not in own and not (takes_any_test and is_general_test):
+                taken = ", ".join(own) or "none"
                 raise CiResultsError(
-                    f"{name} has no parameter {each.name!r}; it takes {', '.join(own) or 'none'}"
+                    f"{name} has no parameter {parameter.name!r}; it takes {taken}"
                 )
-        if len({each.name for each in self.parameters}) < len(self.parameters):
+        if len({parameter.name for parameter in self.parameters}) < len(self.parameters):
             raise CiResultsError(f"{name}: a parameter is given twice; keep one")
-        tests = [
-            each
-            for each in self.parameters
-            if self.test_of(each) and not (must_be_enabled and each.disabled)
-        ]
+        tests = [parameter for parameter in self.parameters if self.test_of(parameter)]
+        if must_be_enabled:
+            tests = [parameter for parameter in tests if not parameter.disabled]
         if own and not tests and self.condition is not Condition.NOT_CHANGED:
             wanted = ", ".join(filter(_TEST.fullmatch, own)) or "threshold"
             raise CiResultsError(f"{name} has no threshold, so it could never fire; give {wanted}")
-        if (
-            must_be_enabled
-            and self.bounds is None
-            and any(each.name.startswith("range_") for each in tests)
-        ):
+        tests_percentage = any(parameter.name.startswith("range_") for parameter in tests)
+        if must_be_enabled and tests_percentage and self.bounds is None:
             raise CiResultsError(
                 f"{name}: a percentage needs range_start_inclusive or range_end_inclusive"
             )
 
     def test_of(self, parameter: HitParameter) -> tuple[str, str] | None:
         """Such as ``("abs_mean", "gt")``. None for a setting."""
-        test = _TEST.fullmatch(
-            self.condition.name.lower() if parameter.name == "param" else parameter.name
-        )
+        name = self.condition.name.lower() if parameter.name == "param" else parameter.name
+        test = _TEST.fullmatch(name)
         return (test[1], test[2]) if test else None
 
     def setting(self, name: str, default: float) -> float:
-        return next(
-            (each.value for each in self.parameters if each.name == name and not each.disabled),
-            default,
-        )
+        for parameter in self.parameters:
+            if parameter.name == name and not parameter.disabled:
+                return parameter.value
+        return default
 
     @property
     def bounds(self) -> tuple[float, float] | None:
-        if not any(
-            each.name.endswith("_inclusive") and not each.disabled for each in self.parameters
-        ):
+        enabled = (parameter.name for parameter in self.parameters if not parameter.disabled)
+        if not any(name.endswith("_inclusive") for name in enabled):
             return None
-        return self.setting("range_start_inclusive", float("-inf")), self.setting(
-            "range_end_inclusive", float("inf")
-        )
+        start = self.setting("range_start_inclusive", float("-inf"))
+        end = self.setting("range_end_inclusive", float("inf"))
+        return start, end
 
     @property
     def closeness(self) -> tuple[float, float] | None:
@@ -206,22 +210,30 @@ def _from_thresholds(
         if not isinstance(value, Real):
             raise CiResultsError(f"{condition.name}: {name}={value!r} is not a number")
     return tuple(
-        HitParameter(name, name not in thresholds, float(thresholds.get(name, 0.0)), False, 0.0)
+        HitParameter(
+            name,
+            disabled=name not in thresholds,
+            value=float(thresholds.get(name, 0.0)),
+            hit=False,
+            actual_value=0.0,
+        )
         for name in dict.fromkeys([*own, *thresholds])
     )
 
 
 def by_id(watchpoints: Iterable[Watchpoint]) -> dict[int, Watchpoint]:
     numbered: dict[int, Watchpoint] = {}
-    for position, each in enumerate(
-        [watchpoints] if isinstance(watchpoints, Watchpoint) else watchpoints, 1
-    ):
-        if not isinstance(each, Watchpoint):
-            raise CiResultsError(f"expected a list of Watchpoint objects, and found {each!r} in it")
-        number = position if each.id is None else each.id
+    if isinstance(watchpoints, Watchpoint):
+        watchpoints = [watchpoints]
+    for position, watchpoint in enumerate(watchpoints, 1):
+        if not isinstance(watchpoint, Watchpoint):
+            raise CiResultsError(
+                f"expected a list of Watchpoint objects, and found {watchpoint!r} in it"
+            )
+        number = position if watchpoint.id is None else watchpoint.id
         if number in numbered:
             raise CiResultsError(f"two watchpoints have the id {number}; give each its own")
-        numbered[number] = each
+        numbered[number] = watchpoint
     if not numbered:
         raise CiResultsError("there is no watchpoint to evaluate; give at least one")
     return numbered

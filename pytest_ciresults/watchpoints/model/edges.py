@@ -1,7 +1,8 @@
 """The gradient that one call of a module sends back to its inputs.
 
-A tensor's own gradient is the sum over all that take it, and could not tell which of them gave a NaN. So this reads
-the edges of the autograd graph that lead from within the call to the input. It adds nothing to the graph.
+A tensor's own gradient is the sum over all that take it, and could not tell which of them gave a
+NaN. So this reads the edges of the autograd graph that lead from within the call to the input. It
+adds nothing to the graph.
 """
 
 from __future__ import annotations
@@ -22,18 +23,29 @@ Edge = tuple[Any, int]
 
 
 class Call:
-    """Made before the module runs, as an in-place operator gives its input another history."""
+    """One call of a module, whose inputs' gradients are wanted.
+
+    It is made before the module runs, as an in-place operator gives its input another history.
+    After the call, ``hook`` walks the graph back from the outputs, over the nodes that the call
+    has made, and hooks each node that has an edge to an input. The gradients on all edges to one
+    input are summed.
+
+    Attributes:
+        inputs: The slot and tensor of each input that requires a gradient.
+        _slots: For each edge that leads to an input, the slots of that input.
+        _first_node: The sequence number that the call's first node gets.
+    """
 
     def __init__(self, inputs: Iterable[tuple[int, torch.Tensor]]) -> None:
-        self.inputs = [(slot, each) for slot, each in inputs if each.requires_grad]
+        self.inputs = [(slot, tensor) for slot, tensor in inputs if tensor.requires_grad]
         self._slots: defaultdict[Edge, list[int]] = defaultdict(list)
         with unnoticed():
             for slot, tensor in self.inputs:
                 self._slots[_edge(tensor)].append(slot)
             for slot, tensor in self.inputs:
-                if (
-                    base := whole_base(tensor)
-                ) is not None:  # where an in-place operator on a view sends its gradient
+                # An in-place operator on a view sends its gradient to the view's base.
+                base = whole_base(tensor)
+                if base is not None:
                     self._slots.setdefault(_edge(base), [slot])
         self._first_node = next_node_number()
 
@@ -41,7 +53,8 @@ class Call:
         self, outputs: Iterable[torch.Tensor], on_gradient: Callable[[int, torch.Tensor], None]
     ) -> tuple[list[RemovableHandle], set[int]]:
         """The handles, and the slots that the call has computed anything from."""
-        handles, sums = [], dict[int, _Sum]()
+        handles = []
+        sums: dict[int, _Sum] = {}
         for node, index, slot in self._edges_to_inputs(outputs):
             total = sums.setdefault(slot, _Sum(partial(on_gradient, slot)))
             total.parts += 1
@@ -49,7 +62,10 @@ class Call:
         return handles, set(sums)
 
     def _edges_to_inputs(self, outputs: Iterable[torch.Tensor]) -> Iterator[tuple[Any, int, int]]:
-        pending, visited = [each.grad_fn for each in outputs] if self._slots else [], set()
+        if not self._slots:
+            return
+        pending = [output.grad_fn for output in outputs]
+        visited = set()
         while pending:
             node = pending.pop()
             if node is None or node in visited or node_number(node) < self._first_node:
@@ -68,6 +84,8 @@ def _edge(tensor: torch.Tensor) -> Edge:
 
 
 class _Sum:
+    """Adds up the gradients of ``parts`` edges, and passes the sum on once all have arrived."""
+
     def __init__(self, on_whole: Callable[[torch.Tensor], None]) -> None:
         self.parts = 0
         self._on_whole = on_whole
@@ -75,10 +93,14 @@ class _Sum:
 
     def add(self, index: int, gradients: tuple[torch.Tensor | None, ...], _: object) -> None:
         self._arrived.append(gradients[index])
-        if len(self._arrived) == self.parts:
-            given, self._arrived = [each for each in self._arrived if each is not None], []
-            if given:
-                with torch.no_grad():
-                    self._on_whole(
-                        sum((each.reshape(given[0].shape) for each in given[1:]), given[0])
-                    )
+        if len(self._arrived) != self.parts:
+            return
+        given = [gradient for gradient in self._arrived if gradient is not None]
+        self._arrived = []
+        if not given:
+            return
+        with torch.no_grad():
+            total = given[0]
+            for gradient in given[1:]:
+                total = total + gradient.reshape(total.shape)
+            self._on_whole(total)

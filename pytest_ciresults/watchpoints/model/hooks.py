@@ -33,20 +33,36 @@ class _Activation:
     version: int
     reading: Reading | None = None
     gradients: list[tuple[Node, int]] = field(default_factory=list)
-    """The node and slot of each name that its gradient has, in the order of the backward pass."""
+    """The node and slot of each name of its gradient, in the order of the backward pass."""
 
 
 class _Calls(threading.local):
-    """Those under way. DataParallel runs a module in several threads at once."""
+    """The calls under way. DataParallel runs a module in several threads at once."""
 
     def __init__(self) -> None:
         self.stack: list[Call] = []
 
 
 class Hooks:
+    """Takes a reading of each watched tensor at the moment that it is computed.
+
+    A forward hook reads a module's outputs, and hooks them for their gradients. A forward pre-hook
+    starts a ``Call``, which finds the gradients of the module's inputs. A parameter's gradient is
+    read once it has been accumulated, and its value at the end of the step. Hooks on modules and
+    parameters last until ``detach``, and those on the autograd graph until the step ends.
+
+    Attributes:
+        sightings: The readings that have not been judged yet, in the order of execution.
+        _handles: The hooks on modules and parameters.
+        _handles_of_step: The hooks on this step's graph.
+        _activations: The tensors that modules have returned in this step, by ``id``.
+        _calls: This thread's module calls that have not returned yet.
+        _previous: Copies of what the change conditions compare with in this step.
+        _latest_gradients: Copies of this step's gradients, for the next step's ``_previous``.
+    """
+
     def __init__(self, nodes: ModelNodes) -> None:
         self.sightings: list[Sighting] = []
-        """In the order of execution."""
         self._nodes = nodes
         self._handles: list[RemovableHandle] = []
         self._handles_of_step: list[RemovableHandle] = []
@@ -79,7 +95,8 @@ class Hooks:
         self._begin_step()
 
     def _begin_step(self) -> None:
-        self._previous, self._latest_gradients = self._latest_gradients, {}
+        self._previous = self._latest_gradients
+        self._latest_gradients = {}
         for parameter, sides in self._nodes.parameters.items():
             if sides["value"].needs_previous:
                 self._previous[sides["value"]] = plain(parameter).clone()
@@ -90,9 +107,8 @@ class Hooks:
             self._handles_of_step.pop().remove()
 
     def _see_whole(self, node: Node, tensor: torch.Tensor) -> None:
-        self.sightings.append(
-            Sighting(node, 0, Reading(tensor, node.wanted, self._previous.get(node)))
-        )
+        reading = Reading(tensor, node.wanted, self._previous.get(node))
+        self.sightings.append(Sighting(node, 0, reading))
 
     def _hook_parameter(self, parameter: torch.Tensor, node: Node) -> None:
         def after_accumulation(parameter: torch.Tensor) -> None:
@@ -101,28 +117,31 @@ class Hooks:
                 if node.needs_previous:
                     self._latest_gradients[node] = plain(parameter.grad).clone()
 
-        # A frozen parameter takes no hook, and may be thawed later.
+        # A frozen parameter may be thawed later, and PyTorch lets only a thawed one take a hook.
         learns = parameter.requires_grad
-        self._handles.append(
-            parameter.requires_grad_().register_post_accumulate_grad_hook(after_accumulation)
-        )
+        parameter.requires_grad_(True)
+        self._handles.append(parameter.register_post_accumulate_grad_hook(after_accumulation))
         parameter.requires_grad_(learns)
 
     def _hook_module(self, module: torch.nn.Module, sides: Mapping[Side, Node]) -> None:
-        output, of_output, of_input = sides["output"], sides["output.grad"], sides["input.grad"]
+        output = sides["output"]
+        of_output = sides["output.grad"]
+        of_input = sides["input.grad"]
 
         def before(_: torch.nn.Module, positional: Any, named: Any) -> None:
             inputs = _tensors((positional, named)) if torch.is_grad_enabled() else ()
-            self._calls.stack.append(
-                Call(each for each in inputs if not isinstance(each[1], torch.nn.Parameter))
-            )
+            activations = [
+                (slot, tensor)
+                for slot, tensor in inputs
+                if not isinstance(tensor, torch.nn.Parameter)
+            ]
+            self._calls.stack.append(Call(activations))
 
         def after(_: torch.nn.Module, given: Any, returned: Any) -> None:
             outputs = _tensors(returned)
             if of_input.watchers and self._calls.stack:
-                self._watch_input_gradients(
-                    self._calls.stack.pop(), [each for _, each in outputs], of_input
-                )
+                call = self._calls.stack.pop()
+                self._watch_input_gradients(call, [tensor for _, tensor in outputs], of_input)
             for slot, tensor in outputs:
                 if output.watchers and not is_recomputing():
                     self._see_output(tensor, output, slot)
@@ -143,18 +162,19 @@ class Hooks:
         handles, used = call.hook(outputs, on_gradient)
         self._handles_of_step += handles
         for slot, tensor in call.inputs:
-            if slot not in used and any(
-                tensor is each for each in outputs
-            ):  # it is merely passed on
+            # An input that the module returns as it is has no edge within the call.
+            if slot not in used and any(tensor is output for output in outputs):
                 self._watch_gradient(tensor, node, slot, ())
 
     def _activation(self, tensor: torch.Tensor) -> _Activation:
-        """An in-place operator makes it another one."""
-        if tensor.is_inference():  # which counts no versions
+        """The record of a tensor. One that an in-place operator has changed gets a new record."""
+        if tensor.is_inference():  # it has no version counter
             return _Activation(weakref.ref(tensor), 0)
-        known, version = self._activations.get(id(tensor)), tensor._version
+        known = self._activations.get(id(tensor))
+        version = tensor._version
         if known is None or known.tensor() is not tensor or known.version != version:
-            known = self._activations[id(tensor)] = _Activation(weakref.ref(tensor), version)
+            known = _Activation(weakref.ref(tensor), version)
+            self._activations[id(tensor)] = known
         return known
 
     def _see_output(self, tensor: torch.Tensor, node: Node, slot: int) -> None:
@@ -164,7 +184,7 @@ class Hooks:
         self.sightings.append(Sighting(node, slot, activation.reading))
 
     def _watch_gradient(self, tensor: torch.Tensor, node: Node, slot: int, given: Any) -> None:
-        """The gradient passes a tensor's names in the reverse of the order in which it got them."""
+        """The newest name comes first, as the backward pass visits the modules in reverse."""
         if not tensor.requires_grad or isinstance(tensor, torch.nn.Parameter):
             return
         names = self._activation(tensor).gradients
@@ -175,8 +195,10 @@ class Hooks:
 
     def _hook_gradient(self, tensor: torch.Tensor, names: list[tuple[Node, int]]) -> None:
         def on_gradient(gradient: torch.Tensor | None) -> None:
+            if gradient is None:
+                return
             reading = None
-            for node, slot in names if gradient is not None else ():
+            for node, slot in names:
                 if reading is None or reading.wanted != node.wanted:
                     reading = Reading(gradient, node.wanted)
                 self.sightings.append(Sighting(node, slot, reading))
@@ -210,18 +232,22 @@ def _do_nothing(*_: object) -> None:
 
 
 def _tensors(value: Any) -> list[tuple[int, torch.Tensor]]:
-    """Those that have values to read."""
+    """The slot and tensor of each member that has values to read."""
     return [
-        (slot, each)
-        for slot, each in enumerate(slots_of(value))
-        if isinstance(each, torch.Tensor) and not (each.is_meta or is_transformed(each))
+        (slot, member)
+        for slot, member in enumerate(slots_of(value))
+        if isinstance(member, torch.Tensor) and not (member.is_meta or is_transformed(member))
     ]
 
 
 def _lasting(output: torch.Tensor, given: Any) -> torch.Tensor:
-    """An in-place operator on a view drops the view's hooks. A base that the module has made has the same gradient."""
-    if (base := whole_base(output)) is None:
+    """The tensor to hook for the gradient of ``output``.
+
+    An in-place operator on a view drops the view's hooks. So its base is hooked, which has the
+    same gradient if the module has made it and was not ``given`` it.
+    """
+    base = whole_base(output)
+    if base is None:
         return output
-    return (
-        output if any(base is each or base is each._base for _, each in _tensors(given)) else base
-    )
+    was_given = any(base is tensor or base is tensor._base for _, tensor in _tensors(given))
+    return output if was_given else base

@@ -24,7 +24,7 @@ _PARALLEL = (torch.nn.DataParallel, torch.nn.parallel.DistributedDataParallel)
 
 @dataclass(eq=False)
 class Node:
-    """One side of a module or of a parameter. A shared one has several names, and is still watched once."""
+    """One side of a module or parameter. A shared one has several names, and is watched once."""
 
     names: list[str] = field(default_factory=list)
     watchers: list[Watcher] = field(default_factory=list)
@@ -40,6 +40,18 @@ class Node:
 
 
 class ModelNodes:
+    """All that can be watched in a model, each with its watchers.
+
+    A walk over the modules names three sides of each module (its output, the output's gradient and
+    the input's gradient) and two of each parameter (its value and its gradient). Each watchpoint
+    then joins the nodes that its patterns choose, under the first name that they choose.
+
+    Attributes:
+        modules: The nodes of each module, by side.
+        parameters: The nodes of each parameter, by side.
+        compiled: The modules whose calls are inside compiled code, where no hook runs.
+    """
+
     def __init__(self, model: torch.nn.Module, watchpoints: Mapping[int, Watchpoint]) -> None:
         self.modules: defaultdict[torch.nn.Module, defaultdict[Side, Node]] = defaultdict(
             lambda: defaultdict(Node)
@@ -48,26 +60,25 @@ class ModelNodes:
             lambda: defaultdict(Node)
         )
         self.compiled: set[torch.nn.Module] = set()
-        """The modules whose calls are inside compiled code, where no hook runs."""
-        self._add("", model, False)
+        self._add("", model, is_compiled=False)
         for number, watchpoint in watchpoints.items():
-            # An output's shape may change from step to step, and a copy of each would be kept alive.
-            can_change = watchpoint.condition in CHANGES
-            nodes = list(
-                _nodes(*self.parameters.values(), *(() if can_change else self.modules.values()))
-            )
-            kind = (
-                "parameter or gradient of one, as a change condition needs,"
-                if can_change
-                else "tensor"
-            )
-            chosen = watchpoint.select(
-                number, {name: None for node in nodes for name in node.names}, kind
-            )
-            for node in nodes:
-                node.watchers += [
-                    (name, number, watchpoint) for name in node.names if name in chosen
-                ][:1]
+            self._assign(number, watchpoint)
+
+    def _assign(self, number: int, watchpoint: Watchpoint) -> None:
+        nodes = list(_nodes(*self.parameters.values()))
+        if watchpoint.condition in CHANGES:
+            # An output's shape may change from step to step, and its copy would be kept alive.
+            kind = "parameter or gradient of one, as a change condition needs,"
+        else:
+            kind = "tensor"
+            nodes += _nodes(*self.modules.values())
+        names = dict.fromkeys(name for node in nodes for name in node.names)
+        chosen = watchpoint.select(number, names, kind)
+        for node in nodes:
+            for name in node.names:
+                if name in chosen:
+                    node.watchers.append((name, number, watchpoint))
+                    break
 
     def unseen(self, patterns: Sequence[str]) -> list[str]:
         """The patterns that have seen nothing, or only parameters though they match outputs too."""
@@ -77,19 +88,20 @@ class ModelNodes:
             was_seen = {
                 name: node.was_seen for node in nodes if node.watchers for name in node.names
             }
-            found += [
-                each
-                for each in patterns
-                if {was_seen[name] for name in matching(each, was_seen)} == {False}
-            ]
+            for pattern in patterns:
+                names = matching(pattern, was_seen)
+                if names and not any(was_seen[name] for name in names):
+                    found.append(pattern)
         return found
 
     def _add(self, prefix: str, module: torch.nn.Module, is_compiled: bool) -> None:
         """A wrapper adds nothing to a name, so one golden serves the model with and without it."""
-        is_compiled |= is_compiled_in_place(module)
+        if is_compiled_in_place(module):
+            is_compiled = True
         children = {name: child for name, child in module._modules.items() if child is not None}
         wrappers = ("module",) if isinstance(module, _PARALLEL) else (COMPILED, *WRAPPED)
-        if (wrapped := next(filter(children.__contains__, wrappers), None)) and wrapped != COMPILED:
+        wrapped = next((name for name in wrappers if name in children), None)
+        if wrapped and wrapped != COMPILED:
             self._add(prefix, children[wrapped], is_compiled)
             return
         # A ModuleList is never called.
@@ -97,7 +109,8 @@ class ModelNodes:
             sides: Sequence[Side] = ("output", "output.grad", "input.grad")
             for side in sides:
                 self.modules[module][side].names.append(prefix + side)
-            self.compiled.update([module] * is_compiled)
+            if is_compiled:
+                self.compiled.add(module)
         owner = children[wrapped] if wrapped else module
         while isinstance(owner, _PARALLEL):
             owner = owner.module
@@ -111,11 +124,8 @@ class ModelNodes:
                 self.parameters[parameter]["grad"].names.append(f"{prefix}{name}.grad")
         for name, child in owner._modules.items():
             if child is not None:
-                self._add(
-                    f"{prefix}{name}.",
-                    child,
-                    is_compiled or bool(wrapped) or has_compiled_forward(module),
-                )
+                is_inside = is_compiled or wrapped is not None or has_compiled_forward(module)
+                self._add(f"{prefix}{name}.", child, is_compiled=is_inside)
 
 
 def _nodes(*owners: Mapping[Side, Node]) -> Iterator[Node]:

@@ -1,4 +1,4 @@
-"""A tensor's statistics, reduced on its own device. Only a few numbers leave it, and only when they are asked for."""
+"""A tensor's statistics, reduced on its own device. Only a few numbers leave it, on demand."""
 
 from __future__ import annotations
 
@@ -17,18 +17,29 @@ _READ_AS_THEY_ARE = (torch.float32, torch.float64, torch.bfloat16, torch.float16
 
 
 class Reading:
-    """It holds no reference to the tensor."""
+    """What was measured of a tensor, still on its device. It holds no reference to the tensor.
+
+    Taking a reading only queues reductions, so the model does not wait. ``collect`` later fetches
+    the results of many readings at once.
+
+    Attributes:
+        wanted: What was measured.
+        has_previous: Whether there was an earlier value to compare with.
+        chunks: For each chunk, its number of elements and its scalars by name.
+    """
 
     def __init__(
         self, tensor: torch.Tensor, wanted: Wanted, previous: torch.Tensor | None = None
     ) -> None:
-        self.wanted, self.has_previous = wanted, previous is not None
+        self.wanted = wanted
+        self.has_previous = previous is not None
         self.chunks: list[tuple[int, dict[Hashable, torch.Tensor]]] = []
         with unnoticed():
             self._read(plain(tensor), previous, wanted)
 
     def _read(self, tensor: torch.Tensor, previous: torch.Tensor | None, wanted: Wanted) -> None:
-        if not (count := tensor.numel()):
+        count = tensor.numel()
+        if not count:
             return
         if wanted.is_only_overflow:
             low, high = torch.aminmax(
@@ -38,26 +49,25 @@ class Reading:
             return
         earlier = previous.reshape(-1).split(CHUNK) if previous is not None else ()
         for index, chunk in enumerate(tensor.reshape(-1).split(CHUNK)):
-            self.chunks.append(
-                (len(chunk), dict(_reduced(chunk, earlier[index] if earlier else None, wanted)))
-            )
+            earlier_chunk = earlier[index] if earlier else None
+            scalars = dict(_reduced(chunk, earlier_chunk, wanted))
+            self.chunks.append((len(chunk), scalars))
 
 
 def plain(tensor: torch.Tensor) -> torch.Tensor:
     """Dense, real, of this process, and outside any graph."""
     tensor = tensor.detach()
-    if (
-        type(tensor) is torch.Tensor
-        and tensor.dtype in _READ_AS_THEY_ARE
-        and tensor.layout is torch.strided
-    ):
-        return (
-            torch.cat([each.flatten() for each in tensor.unbind()]) if tensor.is_nested else tensor
-        )
+    is_usual = type(tensor) is torch.Tensor and tensor.dtype in _READ_AS_THEY_ARE
+    if is_usual and tensor.layout is torch.strided:
+        if tensor.is_nested:
+            return torch.cat([member.flatten() for member in tensor.unbind()])
+        return tensor
     if hasattr(tensor, "to_local"):  # a DTensor
         return plain(tensor.to_local())
-    if tensor.is_nested or tensor.layout is not torch.strided:
-        return plain(tensor.values() if tensor.is_nested else tensor.to_dense())
+    if tensor.is_nested:
+        return plain(tensor.values())
+    if tensor.layout is not torch.strided:
+        return plain(tensor.to_dense())
     if tensor.is_complex():
         return torch.view_as_real(tensor.resolve_conj())
     if tensor.is_quantized:
@@ -92,52 +102,51 @@ def _reduced(
         yield "abs", wide.abs().mean()
     if names & NEED_MOMENTS:
         mean = wide.mean()
-        yield from (("value", mean), ("squares", (wide - mean).square().sum()))
+        yield "value", mean
+        yield "squares", (wide - mean).square().sum()
     if previous is not None:
-        change, size = (wide - previous).abs(), previous.to(wide.dtype).abs()
-        yield from (("abs_change", change.mean()), ("abs_previous", size.mean()))
+        change = (wide - previous).abs()
+        size = previous.to(wide.dtype).abs()
+        yield "abs_change", change.mean()
+        yield "abs_previous", size.mean()
         for rtol, atol in wanted.closeness:
             yield ("close", rtol, atol), (change <= atol + rtol * size).all()
 
 
 def collect(readings: Iterable[Reading]) -> dict[Reading, Statistics]:
-    """For those of tensors that are not empty. This waits for each device once for each dtype."""
-    readings = [each for each in dict.fromkeys(readings) if each.chunks]
+    """The statistics of the tensors that are not empty. Waits once for each device and dtype."""
+    readings = [reading for reading in dict.fromkeys(readings) if reading.chunks]
     alike: defaultdict[Hashable, list[torch.Tensor]] = defaultdict(list)
     for reading in readings:
         for _, scalars in reading.chunks:
             for scalar in scalars.values():
                 alike[scalar.device, scalar.dtype].append(scalar)
+    fetched: dict[int, float] = {}
     with without_autocast():
-        numbers = {
-            id(each): number
-            for own in alike.values()
-            for each, number in zip(own, torch.stack(own).tolist())
-        }
-    return {
-        reading: reduce(
-            Statistics.join,
-            [
-                _statistics(
-                    count, {key: numbers[id(each)] for key, each in scalars.items()}, reading.wanted
-                )
-                for count, scalars in reading.chunks
-            ],
-        )
-        for reading in readings
-    }
+        for group in alike.values():
+            fetched.update(zip(map(id, group), torch.stack(group).tolist()))
+    statistics = {}
+    for reading in readings:
+        parts = []
+        for count, scalars in reading.chunks:
+            numbers = {name: fetched[id(scalar)] for name, scalar in scalars.items()}
+            parts.append(_statistics(count, numbers, reading.wanted))
+        statistics[reading] = reduce(Statistics.join, parts)
+    return statistics
 
 
 def _statistics(count: int, numbers: dict[Hashable, float], wanted: Wanted) -> Statistics:
-    high, low = numbers["max"], numbers["min"]
+    high = numbers["max"]
+    low = numbers["min"]
     if wanted.is_only_overflow:
-        return Statistics(count, math.isnan(high), math.isinf(high) or math.isinf(low))
-    found = Statistics(count, bool(numbers["nan"]), high == math.inf or low == -math.inf)
-    found.max, found.min = max(found.max, high), min(found.min, low)
-    found.zeros, found.squares = (
-        count - int(numbers.get("nonzero", count)),
-        numbers.get("squares", 0.0),
-    )
+        has_inf = math.isinf(high) or math.isinf(low)
+        return Statistics(count, has_nan=math.isnan(high), has_inf=has_inf)
+    has_inf = high == math.inf or low == -math.inf
+    found = Statistics(count, has_nan=bool(numbers["nan"]), has_inf=has_inf)
+    found.max = max(found.max, high)
+    found.min = min(found.min, low)
+    found.zeros = count - int(numbers.get("nonzero", count))
+    found.squares = numbers.get("squares", 0.0)
     found.means = {
         name: numbers[name]
         for name in ("value", "abs", "abs_change", "abs_previous")

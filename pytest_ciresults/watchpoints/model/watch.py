@@ -16,23 +16,35 @@ from ..hits import ErrorFlag, Hit
 
 
 def watch_model(model: Any, watchpoints: Iterable[Watchpoint]) -> ModelWatch:
-    """Evaluate watchpoints on a PyTorch module's outputs, parameters and gradients, within a ``with`` block."""
+    """Watch a PyTorch module's outputs, parameters and gradients, within a ``with`` block."""
     torch = sys.modules.get("torch")
     if not (torch and isinstance(model, torch.nn.Module)):
         raise CiResultsError(
-            f"watch_model takes a torch.nn.Module, not a {type(model).__name__}; for arrays, use evaluate_watchpoints"
+            f"watch_model takes a torch.nn.Module, not a {type(model).__name__}; "
+            "for arrays, use evaluate_watchpoints"
         )
     return ModelWatch(model, watchpoints)
 
 
 class ModelWatch:
+    """Evaluates watchpoints on a model, step by step.
+
+    While the model runs, hooks take readings that stay on the device. They are fetched and judged
+    when a step ends or ``first`` is asked for.
+
+    Attributes:
+        steps: The hits of each step that has ended, in the order of execution.
+        _open: The hits so far of the step under way.
+        _origin: The first NaN or infinity of an unbroken series of steps that each had one.
+        _rank: This process's rank in ``torch.distributed``.
+    """
+
     def __init__(self, model: Any, watchpoints: Iterable[Watchpoint]) -> None:
         numbered = checked_for_arrays(watchpoints)
         from .hooks import Hooks
         from .nodes import ModelNodes
 
         self.steps: list[list[Hit]] = []
-        """The hits of each step that has ended, in the order of execution."""
         self._watchpoints = list(numbered.values())
         self._nodes = ModelNodes(model, numbered)
         self._hooks = Hooks(self._nodes)
@@ -69,7 +81,8 @@ class ModelWatch:
             if kind is None:  # otherwise the device is lost, and the error under way says why
                 raise
         finally:
-            self._is_watching, self._open = False, []
+            self._is_watching = False
+            self._open = []
             self._hooks.detach()
         if kind is None:
             self._warn_of_unseen()
@@ -81,7 +94,10 @@ class ModelWatch:
         self._hooks.end_step()
         self._judge()
         overflow = next((hit for hit in self._open if hit.tells_of_overflow), None)
-        self._origin = overflow and (self._origin or overflow)
+        if overflow is None:
+            self._origin = None
+        elif self._origin is None:
+            self._origin = overflow
         self.steps.append(self._open)
         self._open = []
 
@@ -108,49 +124,54 @@ class ModelWatch:
         from ..evaluate.verdict import judge
         from .readings import collect
 
-        sightings, self._hooks.sightings = self._hooks.sightings, []
-        statistics = collect(each.reading for each in sightings)
+        sightings = self._hooks.sightings
+        self._hooks.sightings = []
+        statistics = collect(sighting.reading for sighting in sightings)
         for node, slot, reading in sightings:
-            node.was_seen, found = True, statistics.get(reading)
-            if found is None or (
-                node.wanted.is_only_overflow and not (found.has_nan or found.has_inf)
-            ):
+            node.was_seen = True
+            found = statistics.get(reading)
+            if found is None:
+                continue
+            if node.wanted.is_only_overflow and not (found.has_nan or found.has_inf):
                 continue
             for name, number, watchpoint in node.watchers:
                 fired, flags, parameters = judge(watchpoint, found, reading.has_previous)
-                # The first step's gradients have nothing to be compared with, and that is no finding.
-                if fired or (flags and (self.steps or flags != ErrorFlag.NO_PREVIOUS_TENSOR)):
-                    stored = (
-                        name,
-                        slot,
-                        int(watchpoint.condition),
-                        number,
-                        parameters,
-                        flags,
-                        self._rank,
+                if not self.steps and flags == ErrorFlag.NO_PREVIOUS_TENSOR:
+                    # The first step's gradients have nothing to be compared with, which is normal.
+                    continue
+                if fired or flags:
+                    hit = Hit(
+                        name=name,
+                        slot=slot,
+                        condition=int(watchpoint.condition),
+                        watchpoint_id=number,
+                        parameters=parameters,
+                        error_code=flags,
+                        rank_id=self._rank,
+                        step=len(self.steps),
+                        origin=self._origin,
                     )
-                    self._open.append(Hit(*stored, step=len(self.steps), origin=self._origin))
+                    self._open.append(hit)
 
     def _warn_of_unseen(self) -> None:
         """Silence about a tensor that was never looked at would pass for health."""
         nodes = self._nodes
-        compiled = [
-            name
-            for module, sides in nodes.modules.items()
-            for node in (sides.values() if module in nodes.compiled else ())
-            for name, _, _ in node.watchers
-        ]
-        unseen = nodes.unseen([pattern for each in self._watchpoints for pattern in each.patterns])
+        compiled = []
+        for module, sides in nodes.modules.items():
+            if module in nodes.compiled:
+                compiled += [name for node in sides.values() for name, _, _ in node.watchers]
+        patterns = [pattern for watchpoint in self._watchpoints for pattern in watchpoint.patterns]
+        unseen = nodes.unseen(patterns)
         if compiled:
-            more = f" and {len(compiled) - 1} more" * (len(compiled) > 1)
+            more = f" and {len(compiled) - 1} more" if len(compiled) > 1 else ""
             problem = (
-                f"{compiled[0]}{more}, which run inside torch.compile or TorchScript. "
-                "Run the model uncompiled, or watch only names such as '*.weight' and '*.weight.grad'."
+                f"{compiled[0]}{more}, which run inside torch.compile or TorchScript. Run the "
+                "model uncompiled, or watch only names such as '*.weight' and '*.weight.grad'."
             )
         elif unseen:
             problem = (
-                f"what {unseen[0]!r} matches: the module was not called, gave no tensor, got no gradient, "
-                "or ran inside torch.compile."
+                f"what {unseen[0]!r} matches: the module was not called, gave no tensor, "
+                "got no gradient, or ran inside torch.compile."
             )
         else:
             return

@@ -32,10 +32,10 @@ class GoldenMismatch(AssertionError):
 
 
 def env_type_for(folder: Path, config: pytest.Config) -> str | None:
-    """Detecting it runs a vendor's program, which only a folder with subfolders is worth."""
-    return (
-        placement_of(config).env_type if any(path.is_dir() for path in folder.glob("*")) else None
-    )
+    """None for a folder without subfolders, as detecting the Env Type runs a vendor's program."""
+    if any(path.is_dir() for path in folder.glob("*")):
+        return placement_of(config).env_type
+    return None
 
 
 def check_golden(
@@ -47,6 +47,10 @@ def check_golden(
     by_default_name: bool = False,
     is_last: Callable[[], bool] = lambda: True,
 ) -> None:
+    """Compare, and leave a note. Under ``--golden-update`` the note proposes the new content.
+
+    ``is_last`` tells whether no other check can follow this one in its test.
+    """
     __tracebackhide__ = True
     config = item.config
     if not hasattr(config, "workerinput"):
@@ -75,25 +79,26 @@ def check_golden(
             f"the hits differ from {note.golden}: {explain(comparison)}\nIf the change is intended"
         )
 
-    if not settings_of(config).golden_update or is_expected_to_fail(
-        item
-    ):  # its hits are known to be wrong
+    # The hits of a test that is expected to fail are known to be wrong, so they update nothing.
+    if not settings_of(config).golden_update or is_expected_to_fail(item):
         leave_note(item, note._replace(ends_test=is_last()))
         raise GoldenMismatch(f"{failure}, run: {_update_command(item)}")
-    if by_default_name and expected is not None and (other := _namesake_of(item)):
+    other = _namesake_of(item) if by_default_name and expected is not None else None
+    if other:
         leave_note(item, note)
         raise CiResultsError(
-            f"{item.name} here and in {other.name} both claim {note.golden}, so it is left as it was; "
-            "pass name=... to one of them"
+            f"{item.name} here and in {other.name} both claim {note.golden}, "
+            "so it is left as it was; pass name=... to one of them"
         )
     target = _to_write(golden, config)
     revised = actual if expected is None else revise(expected, actual, rules, normalize)
     note = note._replace(
-        golden=portable(target, config), status=note.status if target.exists() else "missing"
+        golden=portable(target, config),
+        status=note.status if target.exists() else "missing",
+        proposal=format_hits(revised),
+        doubt=_doubt(revised, expected or []),
     )
-    leave_note(
-        item, note._replace(proposal=format_hits(revised), doubt=_doubt(revised, expected or []))
-    )
+    leave_note(item, note)
 
 
 def _namesake_of(item: pytest.Item) -> Path | None:
@@ -120,10 +125,11 @@ def _to_write(golden: Path, config: pytest.Config) -> Path:
 def _doubt(hits: list[Hit], before: list[Hit]) -> str:
     """What whoever updates a golden should know before committing it."""
     known = {hit.name for hit in before if hit.tells_of_overflow}
-    if names := list(
-        dict.fromkeys(hit.name for hit in hits if hit.tells_of_overflow and hit.name not in known)
-    ):
-        listed = ", ".join(names[:5]) + f" and {len(names) - 5} more" * (len(names) > 5)
+    overflows = [hit.name for hit in hits if hit.tells_of_overflow and hit.name not in known]
+    if names := list(dict.fromkeys(overflows)):
+        listed = ", ".join(names[:5])
+        if len(names) > 5:
+            listed += f" and {len(names) - 5} more"
         return (
             f"now expects NaN or infinity in {listed}. Check that the model is meant to give them."
         )
@@ -145,15 +151,17 @@ def _normalizer(item: pytest.Item, golden: Path) -> Normalize | None:
 
 def _update_command(item: pytest.Item) -> str:
     settings = settings_of(item.config)
-    words = ["pytest", "--golden-update"] + ["--runxfail"] * is_expected_to_fail(item)
+    words = ["pytest", "--golden-update"]
+    if is_expected_to_fail(item):
+        words.append("--runxfail")
     if isinstance(settings.golden_watchpoints, Path):
         words.append(f"--golden-watchpoints={settings.golden_watchpoints}")
     if isinstance(item, pytest.Function):
         test = "::".join([*class_names(item), item.name])
-        return shlex.join(
-            [*words, f"{os.path.relpath(item.path, item.config.invocation_params.dir)}::{test}"]
-        )
-    words += ["--golden-watchpoints"] * (settings.golden_watchpoints is True)
+        file = os.path.relpath(item.path, item.config.invocation_params.dir)
+        return shlex.join([*words, f"{file}::{test}"])
+    if settings.golden_watchpoints is True:
+        words.append("--golden-watchpoints")
     return shlex.join([*words, f"--golden-actual={settings.golden_actual}"])
 
 

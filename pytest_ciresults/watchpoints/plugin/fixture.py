@@ -36,34 +36,46 @@ class GoldenWatchpoints:
     ) -> None:
         """Fail unless ``hits`` match ``golden/<name>_expected.json`` beside the test's file.
 
-        ``hits`` are MindSpore's objects, ``Hit`` records, dicts, or the path of a file. ``name`` defaults
-        to the test's, without ``test_``. A tolerance may be a dict by pattern of node names.
+        ``hits`` are MindSpore's objects, ``Hit`` records, dicts, or the path of a file. ``name``
+        defaults to the test's, without ``test_``. A tolerance may be a dict by pattern of node
+        names.
         """
         __tracebackhide__ = True
         if name is None and self._used_default_name:
             raise CiResultsError(
                 "this test has already checked its default golden; pass name=... to this check"
             )
-        self._used_default_name |= name is None
+        if name is None:
+            self._used_default_name = True
         settings = settings_of(self._item.config)
-        rtol, atol = _or_else(rtol, settings.golden_rtol), _or_else(atol, settings.golden_atol)
+        rules = Rules(
+            rtol=_or_else(rtol, settings.golden_rtol),
+            atol=_or_else(atol, settings.golden_atol),
+            ordered=ordered,
+            ignore_op_ids=ignore_op_ids,
+        )
         check_golden(
-            self._item, hits, self._golden(name), Rules(rtol, atol, ordered, ignore_op_ids),
-            by_default_name=name is None, is_last=lambda: _has_one_check(self._item),
-        )  # fmt: skip
+            self._item,
+            hits,
+            self._golden(name),
+            rules,
+            by_default_name=name is None,
+            is_last=lambda: _has_one_check(self._item),
+        )
 
     def _golden(self, given_name: str | None) -> Path:
         item = self._item
         name = _default_name(item) if given_name is None else checked_name(given_name)
-        folder, chosen = item.path.parent / "golden", settings_of(item.config).golden_watchpoints
+        folder = item.path.parent / "golden"
+        chosen = settings_of(item.config).golden_watchpoints
         if isinstance(chosen, Path) and not is_one_golden(chosen):
             folder = chosen
         elif isinstance(chosen, Path):
-            # One file serves the check that has its name. If no test has, it serves the unnamed one.
+            # One file serves the check that has its name, or else the unnamed check.
             its_name = base_name(chosen.name, (SUFFIX, ".expected", ".json"))
-            if its_name == name or (
-                given_name is None and its_name not in set(map(_default_name, item.session.items))
-            ):
+            if its_name == name:
+                return chosen
+            if given_name is None and its_name not in set(map(_default_name, item.session.items)):
                 return chosen
         return find_golden(folder, name, env_type_for(folder, item.config))
 
@@ -86,14 +98,18 @@ def _has_one_check(item: pytest.Item) -> bool:
     except (AttributeError, OSError, SyntaxError, TypeError):
         return False
 
-    def uses(node: ast.AST, kind: type[ast.AST] = ast.Name) -> int:
-        parts = (
-            each.value if isinstance(each, ast.Attribute) else each
-            for each in ast.walk(node)
-            if type(each) is kind
-        )
-        return sum(isinstance(each, ast.Name) and each.id == FIXTURE for each in parts)
-
     loops = (ast.For, ast.AsyncFor, ast.While, ast.ListComp, ast.GeneratorExp, ast.Lambda)
-    in_a_loop = any(uses(node) for node in ast.walk(tree) if isinstance(node, loops))
-    return uses(tree) == uses(tree, ast.Attribute) == 1 and not in_a_loop
+    nodes = list(ast.walk(tree))
+    for node in nodes:
+        if isinstance(node, loops) and any(map(_is_fixture, ast.walk(node))):
+            return False
+    # The only mention must be one such as golden_watchpoints.check. Any other passes it on.
+    mentions = [node for node in nodes if _is_fixture(node)]
+    is_used_directly = any(
+        isinstance(node, ast.Attribute) and _is_fixture(node.value) for node in nodes
+    )
+    return len(mentions) == 1 and is_used_directly
+
+
+def _is_fixture(node: ast.AST) -> bool:
+    return isinstance(node, ast.Name) and node.id == FIXTURE

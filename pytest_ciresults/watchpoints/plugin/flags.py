@@ -40,21 +40,28 @@ def configure(
     start_taking_notes(config)
     if not settings.in_worker:
         usage = Usage(config, settings) if chosen else None
-        for plugin in filter(None, (usage, GoldenSummary(config, usage, leaves_to_rank_0))):
-            config.pluginmanager.register(plugin)
+        summary = GoldenSummary(config, usage, leaves_to_rank_0)
+        if usage:
+            config.pluginmanager.register(usage)
+        config.pluginmanager.register(summary)
+
+
+def _looks_like_test_path(path: Path) -> bool:
+    if path.suffix == ".py" or "::" in str(path):
+        return True
+    if any(base_name(file.name) for file in path.glob("*")):  # it holds goldens
+        return False
+    return any(path.rglob("test_*.py")) or any(path.rglob("*_test.py"))
 
 
 def _check_path(path: Path, settings: Settings) -> None:
-    holds_goldens = any(base_name(each.name) for each in path.glob("*"))
-    holds_tests = not holds_goldens and any(
-        next(path.rglob(pattern), None) for pattern in ("test_*.py", "*_test.py")
-    )
-    if path.suffix == ".py" or "::" in str(path) or holds_tests:
+    if _looks_like_test_path(path):
         raise CiResultsError(
             f"--golden-watchpoints took {path} for its PATH, but that looks like a test path; "
             "put the flag after it, or write --golden-watchpoints=FOLDER"
         )
     if not path.exists() and not settings.golden_update:
         raise CiResultsError(
-            f"--golden-watchpoints: {path} does not exist; check it, or create it with --golden-update"
+            f"--golden-watchpoints: {path} does not exist; "
+            "check it, or create it with --golden-update"
         )

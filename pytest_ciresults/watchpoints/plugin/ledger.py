@@ -1,4 +1,4 @@
-"""The main process's account of all checks, which catches tests that get in each other's way."""
+"""The main process's account of all checks, which catches tests that dispute a golden."""
 
 from __future__ import annotations
 
@@ -26,10 +26,19 @@ def open_ledger_with(config: pytest.Config, report: pytest.TestReport) -> None:
 
 
 class Ledger:
+    """Reads the notes on each report, and holds each check against earlier ones of its golden.
+
+    Two checks are in dispute if different tests reach the golden by their default names, or if
+    they would leave different content in it. The later test then fails, and nothing is written.
+
+    Attributes:
+        checks: By golden, then by node id and, where each worker runs each test, by worker.
+        disputed: The goldens that are in dispute.
+    """
+
     def __init__(self, config: pytest.Config) -> None:
         self._on_every_worker = config.getoption("dist", "no") == "each"
         self.checks: dict[str, dict[tuple[str, str], list[Check]]] = {}
-        """By golden, then by node id and, where each worker runs each test, by worker."""
         self.disputed: set[str] = set()
 
     # A wrapper, so that pytest's own counting sees the failure too.
@@ -40,25 +49,26 @@ class Ledger:
         return (yield)
 
     def enter(self, report: pytest.TestReport) -> None:
-        claimant = (
-            report.nodeid,
-            getattr(report, "worker_id", "") if self._on_every_worker else "",
-        )
-        for check in (Check(*fields) for fields in getattr(report, ATTRIBUTE)["checks"]):
-            if str(report.outcome) == "rerun":
-                continue
+        if str(report.outcome) == "rerun":
+            return
+        worker = getattr(report, "worker_id", "") if self._on_every_worker else ""
+        for fields in getattr(report, ATTRIBUTE)["checks"]:
+            check = Check(*fields)
+            dispute = self._first_dispute(check, report.nodeid)
             claims = self.checks.setdefault(check.golden, {})
-            disputes = (
-                _dispute(check, report.nodeid, other, nodeid)
-                for (nodeid, _), checks in claims.items()
-                for other in checks
-            )
-            dispute = next(filter(None, disputes), None)
-            claims.setdefault(claimant, []).append(check)
+            claims.setdefault((report.nodeid, worker), []).append(check)
             if dispute:
                 self.disputed.add(check.golden)
-                report.outcome, report.longrepr = "failed", dispute
+                report.outcome = "failed"
+                report.longrepr = dispute
                 vars(report).pop("wasxfail", None)
+
+    def _first_dispute(self, check: Check, nodeid: str) -> str | None:
+        for (other_nodeid, _), others in self.checks.get(check.golden, {}).items():
+            for other in others:
+                if dispute := _dispute(check, nodeid, other, other_nodeid):
+                    return dispute
+        return None
 
 
 def _dispute(check: Check, nodeid: str, other: Check, other_nodeid: str) -> str | None:
@@ -75,15 +85,16 @@ def _dispute(check: Check, nodeid: str, other: Check, other_nodeid: str) -> str 
 
 
 def _agree(check: Check, other: Check) -> bool:
-    if not (check.proposal and other.proposal) or check.proposal == other.proposal:
-        return check.proposal == other.proposal
+    if check.proposal == other.proposal:
+        return True
+    if not (check.proposal and other.proposal):
+        return False
     from ..compare.comparison import compare
     from ..compare.rules import Rules
     from ..files import load_hits
 
-    first, second = (
-        load_hits(json.loads(proposal)) for proposal in (check.proposal, other.proposal)
-    )
+    first = load_hits(json.loads(check.proposal))
+    second = load_hits(json.loads(other.proposal))
     return (
         compare(second, first, Rules(*check.rules)).ok
         and compare(first, second, Rules(*other.rules)).ok

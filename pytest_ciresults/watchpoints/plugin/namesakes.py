@@ -1,54 +1,61 @@
-"""Finding a test of another file that has the same default golden, though it is not part of this run."""
+"""Finding a test of another file with the same default golden, even if it is not in this run."""
 
 from __future__ import annotations
 
 import ast
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from .notes import FIXTURE
+
+_DEFINITIONS = (ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef)
 
 
 def namesake(
     own_file: Path, classes: Sequence[str], function: str, parameters: str, patterns: Sequence[str]
 ) -> Path | None:
-    """Among the test files beside ``own_file``, judging by their source. ``parameters`` is the id in brackets."""
-    for path in sorted(
-        {path for pattern in patterns for path in own_file.parent.glob(pattern)} - {own_file}
-    ):
+    """The first test file beside ``own_file`` that has the same test, judging by its source.
+
+    ``parameters`` is the id in brackets.
+    """
+    neighbours = {path for pattern in patterns for path in own_file.parent.glob(pattern)}
+    for path in sorted(neighbours - {own_file}):
         values = _literal_parameters(path, classes, function)
-        if values is not None and (
-            parameters in values or values.issuperset(parameters.split("-"))
-            if values
-            else not parameters
-        ):
+        if values is not None and _can_have_id(values, parameters):
             return path
     return None
 
 
+def _can_have_id(values: set[str], parameters: str) -> bool:
+    if not values:
+        return not parameters
+    return parameters in values or values.issuperset(parameters.split("-"))
+
+
 def _literal_parameters(file: Path, classes: Sequence[str], function: str) -> set[str] | None:
-    """None unless the file has that test, and it checks its default golden."""
-    with suppress(OSError, SyntaxError, ValueError, StopIteration):
-        if FIXTURE.encode() in (source := file.read_bytes()):
-            body, marks = ast.parse(source).body, list[ast.expr]()
-            for name in (*classes, function):
-                kinds = (ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef)
-                found = next(
-                    each for each in reversed(body) if isinstance(each, kinds) and each.name == name
-                )
-                body = found.body
-                marks += (
-                    each for each in found.decorator_list if "parametrize" in ast.unparse(each)
-                )
-            if any(map(_is_unnamed_check, ast.walk(found))):
-                return {
-                    str(each.value)
-                    for mark in marks
-                    for each in ast.walk(mark)
-                    if isinstance(each, ast.Constant)
-                }
-    return None
+    """The constants in the test's ``parametrize`` marks.
+
+    None unless the file has that test, and the test checks its default golden.
+    """
+    try:
+        source = file.read_bytes()
+        if FIXTURE.encode() not in source:
+            return None
+        body = ast.parse(source).body
+    except (OSError, SyntaxError, ValueError):
+        return None
+    marks: list[ast.expr] = []
+    for name in (*classes, function):
+        definitions = {node.name: node for node in body if isinstance(node, _DEFINITIONS)}
+        if name not in definitions:
+            return None
+        definition = definitions[name]
+        body = definition.body
+        marks += [mark for mark in definition.decorator_list if "parametrize" in ast.unparse(mark)]
+    if not any(map(_is_unnamed_check, ast.walk(definition))):
+        return None
+    nodes = [node for mark in marks for node in ast.walk(mark)]
+    return {str(node.value) for node in nodes if isinstance(node, ast.Constant)}
 
 
 def _is_unnamed_check(node: ast.AST) -> bool:

@@ -37,6 +37,13 @@ _PENDING = pytest.StashKey[list[Check]]()
 
 
 class NoteTaker:
+    """Puts a test's checks on its next report, which carries them to the main process.
+
+    Attributes:
+        _users: The collected tests that use the fixture.
+        _some_left_out: Whether any of them was deselected, so that its golden would seem unused.
+    """
+
     def __init__(self) -> None:
         self._users: set[pytest.Item] = set()
         self._some_left_out = False

@@ -31,17 +31,13 @@ class OutputCollector:
         if isinstance(collector, pytest.Session):
             config = collector.config
             with usage_errors(pytest.UsageError):
-                pairs = pair_files(
-                    self._goldens,
-                    self._outputs,
-                    env_type_for(self._goldens, config),
-                    partial(warn, config),
-                )
+                env_type = env_type_for(self._goldens, config)
+                pairs = pair_files(self._goldens, self._outputs, env_type, partial(warn, config))
             for pair in pairs:
                 # Without the Env Type folder, so that every host has the same node ids.
-                general = (
-                    self._goldens / pair.golden.name if self._goldens.is_dir() else pair.golden
-                )
+                general = pair.golden
+                if self._goldens.is_dir():
+                    general = self._goldens / pair.golden.name
                 file = GoldenFile.from_parent(
                     collector, path=general, nodeid=portable(general, config)
                 )
@@ -60,16 +56,17 @@ class GoldenFile(pytest.File):
 class GoldenCase(pytest.Item):
     def runtest(self) -> None:
         assert isinstance(self.parent, GoldenFile)
-        pair, settings = self.parent.pair, settings_of(self.config)
+        pair = self.parent.pair
+        settings = settings_of(self.config)
         if pair.output is None:
             golden = portable(pair.golden, self.config)
             leave_note(self, Check(golden, "unusable", change="it has no output"))
             raise GoldenMismatch(
-                f"{golden} has no output: expected {pair.name}_actual.json in {settings.golden_actual}"
+                f"{golden} has no output: "
+                f"expected {pair.name}_actual.json in {settings.golden_actual}"
             )
-        check_golden(
-            self, pair.output, pair.golden, Rules(settings.golden_rtol, settings.golden_atol)
-        )
+        rules = Rules(rtol=settings.golden_rtol, atol=settings.golden_atol)
+        check_golden(self, pair.output, pair.golden, rules)
 
     def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> Any:
         if isinstance(excinfo.value, (GoldenMismatch, CiResultsError)):

@@ -1,11 +1,10 @@
-"""Which goldens no test uses. It names one only if every test that could have used it ran to its end."""
+"""Which goldens no test uses."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator
 from fnmatch import fnmatch
-from itertools import filterfalse
 from pathlib import Path
 
 import pytest
@@ -27,18 +26,28 @@ _NARROWING = (
 
 
 class Usage:
+    """Calls a golden unused only if every test that could have used it ran to its end.
+
+    The reports tell which test files ran, and in which a test that uses goldens ended early. At
+    the end, the goldens that nothing checked are unused if all test files that could reach their
+    folder are complete. Those files are found on disk, as they may not have been collected.
+
+    Attributes:
+        doubt: Why the run cannot know which goldens are unused, or None.
+        _chosen: The value of ``--golden-watchpoints``.
+        _test_files: The files of all tests that ran.
+        _cut_short: The files with a test that ended before it had made all its checks.
+    """
+
     def __init__(self, config: pytest.Config, settings: Settings) -> None:
         self._config = config
         self._chosen = settings.golden_watchpoints
         self._test_files: set[str] = set()
         self._cut_short: set[str] = set()
         self.doubt: str | None = None
-        """Why the run cannot know."""
-        if (
-            settings.ci_shard
-            or any(config.getoption(name, None) for name in _NARROWING)
-            or "::" in "".join(config.args)
-        ):
+        is_narrowed = any(config.getoption(name, None) for name in _NARROWING)
+        names_tests = "::" in "".join(config.args)
+        if settings.ci_shard or is_narrowed or names_tests:
             self.doubt = "only some tests were selected"
         if isinstance(self._chosen, Path) and is_one_golden(self._chosen):
             self.doubt = "one file was named"
@@ -58,7 +67,10 @@ class Usage:
             self._cut_short.add(file)
 
     def _asks_on_the_fly(self, file: str) -> bool:
-        """As with ``request.getfixturevalue``, where a test that ends early leaves no sign of the fixture."""
+        """Whether the file may get the fixture by ``request.getfixturevalue``.
+
+        The report of such a test has no note if the test ends before that call.
+        """
         path = self._config.rootpath / file
         return _names_fixture(path) and b"getfixturevalue" in path.read_bytes()
 
@@ -74,15 +86,16 @@ class Usage:
             self.doubt = "a worker crashed"
 
     def unused(self, checked: Iterable[Path]) -> list[Path]:
+        if self.doubt:
+            return []
         root = self._config.rootpath
+        # A golden in an Env Type folder also counts as a use of the general one above it.
         used = {
             (folder, base_name(path.name))
             for path in checked
             for folder in (path.parent, path.parent.parent)
         }
         complete = {root / file for file in self._test_files - self._cut_short}
-        if self.doubt:
-            return []
         if isinstance(self._chosen, Path):
             users = {self._chosen: self._possible_users(root, below=True)}
         else:
@@ -92,12 +105,11 @@ class Usage:
             }
         unused = []
         for folder, files in users.items():
-            idle = [
-                path
-                for path in folder.glob("*")
-                if base_name(path.name) and (folder, base_name(path.name)) not in used
-            ]
-            idle = list(filterfalse(lists_tensors, idle))
+            idle = []
+            for path in folder.glob("*"):
+                name = base_name(path.name)
+                if name and (folder, name) not in used and not lists_tensors(path):
+                    idle.append(path)
             cut_short = any(
                 self._chosen == folder or (root / file).parent == folder.parent
                 for file in self._cut_short
@@ -110,24 +122,24 @@ class Usage:
 
     def _possible_users(self, top: Path, below: bool) -> Iterator[Path]:
         """Test files that name the fixture, or all under a conftest.py that may wrap it."""
-        patterns, skipped = (
-            self._config.getini("python_files"),
-            self._config.getini("norecursedirs"),
-        )
-        for folder, subfolders, names in os.walk(top):
-            subfolders[:] = [
-                name
-                for name in subfolders
-                if below
-                and not _fits(name, skipped)
-                and not os.path.exists(os.path.join(folder, name, "pyvenv.cfg"))
-            ]
-            wrapped = any(
-                _names_fixture(each / "conftest.py")
-                for each in (Path(folder), *Path(folder).parents)
-            )
-            tests = (Path(folder, name) for name in names if _fits(name, patterns))
+        patterns = self._config.getini("python_files")
+        skipped = self._config.getini("norecursedirs")
+        for folder_name, subfolders, names in os.walk(top):
+            folder = Path(folder_name)
+            if below:
+                subfolders[:] = [
+                    name for name in subfolders if _is_searched(folder / name, skipped)
+                ]
+            else:
+                subfolders.clear()
+            conftests = [parent / "conftest.py" for parent in (folder, *folder.parents)]
+            wrapped = any(map(_names_fixture, conftests))
+            tests = (folder / name for name in names if _fits(name, patterns))
             yield from (test for test in tests if wrapped or _names_fixture(test))
+
+
+def _is_searched(folder: Path, skipped: Iterable[str]) -> bool:
+    return not _fits(folder.name, skipped) and not os.path.exists(folder / "pyvenv.cfg")
 
 
 def _fits(name: str, patterns: Iterable[str]) -> bool:
