@@ -38,3 +38,21 @@ jobs:
       - run: pip install -e ".[test]"
       - run: pip install --upgrade --pre pytest pytest-xdist execnet
       - run: pytest -n 4 --every-variant
+
+  # Compares our evaluation of watchpoints with MindSpore's own debugger.
+  real-debugger:
+    if: github.event_name == 'schedule'
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v6
+      - uses: actions/setup-python@v6
+        with:
+          # The newest that MindSpore 2.0.0 supports.
+          python-version: "3.9"
+      # MindSpore 2.0.0 cannot be imported beside Pillow 10 or later.
+      - run: pip install -e ".[test]" mindspore==2.0.0 "pillow<10"
+      - run: pytest tests/watchpoints/evaluate/test_real_debugger.py
+        env:
+          # Without MindSpore's debugger the tests then fail, where they would otherwise skip.
+          REQUIRE_MINDSPORE: "1"

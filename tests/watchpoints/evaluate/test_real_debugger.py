@@ -1,8 +1,12 @@
-"""Against MindSpore 2.0.0's own debugger, where it is installed. It needs Python 3.9."""
+"""Against MindSpore 2.0.0's own debugger, where it is installed. It needs Python 3.9.
+
+With REQUIRE_MINDSPORE set, these tests fail without it, where they would otherwise skip.
+"""
 
 import json
 import os
 import random
+from importlib import import_module
 from importlib.util import find_spec
 
 import numpy as np
@@ -12,7 +16,10 @@ from pytest_ciresults import compare_hits, evaluate_dump
 from pytest_ciresults.watchpoints.evaluate.watchpoint import PARAMETERS
 from tests.harness import DUMPS
 
-pytestmark = pytest.mark.skipif(not find_spec("mindspore"), reason="needs MindSpore 2.0.0")
+pytestmark = pytest.mark.skipif(
+    not find_spec("mindspore") and not os.environ.get("REQUIRE_MINDSPORE"),
+    reason="needs MindSpore 2.0.0",
+)
 
 DTYPES = [
     "bool",
@@ -24,7 +31,8 @@ DTYPES = [
 
 
 def real_hits(dump, settings):
-    services = pytest.importorskip("mindspore.offline_debug.dbg_services")
+    load = import_module if os.environ.get("REQUIRE_MINDSPORE") else pytest.importorskip
+    services = load("mindspore.offline_debug.dbg_services")
     debugger = services.DbgServices(dump_file_path=str(dump))
     debugger.initialize(net_name=settings["net_name"], is_sync_mode=settings["is_sync_mode"])
     for each in settings["watchpoints"]:
@@ -53,7 +61,8 @@ def test_the_fixture_takes_the_debuggers_own_objects(project):
         @pytest.fixture
         def hits(): return real_hits("{case}/dump", json.load(open("{case}/watchpoints.json")))
         def test_training(golden_watchpoints, hits): golden_watchpoints.check(hits)
-        def test_one_short(golden_watchpoints, hits): golden_watchpoints.check(hits[1:], name="training")
+        def test_one_short(golden_watchpoints, hits):
+            golden_watchpoints.check(hits[1:], name="training")
         """
     )
     project.record(status=1)
@@ -90,15 +99,13 @@ def write_random_dump(chance, root):
                 for iteration in ["init", "3", "12"]:
                     folder = root / f"rank_{rank}/Net/{graph}/{iteration}"
                     folder.mkdir(parents=True, exist_ok=True)
-                    for _ in range(
-                        chance.choice(
-                            [1] * 8 + [2] + [0] * ((iteration, place) == ("3", "output.1"))
-                        )
-                    ):
-                        values = (
-                            values if chance.random() < 0.4 else random_tensor(chance, dtype, shape)
-                        )
-                        name = f"Op.{node.rpartition('/')[2]}.{task}.7.{chance.randrange(10**7)}.{place}.Default.npy"
+                    may_be_absent = iteration == "3" and place == "output.1"
+                    copies = [1] * 8 + ([2, 0] if may_be_absent else [2])
+                    for _ in range(chance.choice(copies)):
+                        if chance.random() >= 0.4:
+                            values = random_tensor(chance, dtype, shape)
+                        leaf = node.rpartition("/")[2]
+                        name = f"Op.{leaf}.{task}.7.{chance.randrange(10**7)}.{place}.Default.npy"
                         np.save(folder / name, values)
                     if chance.random() < 0.1:
                         (folder / f"Opdebug.Node_OpDebug.{task}.7.1").touch()
@@ -117,13 +124,17 @@ def random_settings(chance, nodes):
         "iteration": chance.choice([12, 12, 12, 3, -1]),
         "watchpoints": [
             {
-                "id": condition + 1, "condition": condition, "nodes": chance.sample(nodes, chance.randint(1, 3)),
-                "ranks": chance.choice([[0], [1], [0, 1]]), "graphs": chance.choice([[0], [1], [0, 1]]),
-                "is_output": chance.random() < 0.8, "parameters": list(map(parameter, PARAMETERS.get(condition, ()))),
+                "id": condition + 1,
+                "condition": condition,
+                "nodes": chance.sample(nodes, chance.randint(1, 3)),
+                "ranks": chance.choice([[0], [1], [0, 1]]),
+                "graphs": chance.choice([[0], [1], [0, 1]]),
+                "is_output": chance.random() < 0.8,
+                "parameters": list(map(parameter, PARAMETERS.get(condition, ()))),
             }
             for condition in chance.sample(range(22), chance.choice([3, 22]))
         ],
-    }  # fmt: skip
+    }
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("RANDOM_DUMPS", 20))))
@@ -135,8 +146,8 @@ def test_a_random_dump_gives_the_same_hits(tmp_path, seed):
         (each["condition"] == 14) == (settings["iteration"] == -1)
         for each in settings["watchpoints"]
     )
-    ours = (
-        evaluate_dump(tmp_path / "dump", tmp_path / "watchpoints.json") if applies else []
-    )  # else we refuse
+    ours = []
+    if applies:  # evaluate_dump refuses settings in which no watchpoint applies
+        ours = evaluate_dump(tmp_path / "dump", tmp_path / "watchpoints.json")
     result = compare_hits(real_hits(tmp_path / "dump", settings), ours, rtol=1e-9)
     assert result, str(result)
