@@ -33,11 +33,16 @@ def measured(hits):
 def by_numpy(now, before):
     now, before = now.astype(float), before.astype(float)
     return {
-        "abs_mean_gt": abs(now).mean(), "max_gt": now.max(), "min_gt": now.min(), "mean_gt": now.mean(),
-        "sd_gt": now.std(ddof=1), "zero_percentage_ge": 100 * (now == 0).mean(), "max_min_gt": 0,
+        "abs_mean_gt": abs(now).mean(),
+        "max_gt": now.max(),
+        "min_gt": now.min(),
+        "mean_gt": now.mean(),
+        "sd_gt": now.std(ddof=1),
+        "zero_percentage_ge": 100 * (now == 0).mean(),
+        "max_min_gt": 0,
         "range_percentage_gt": 100 * ((now >= 0.1) & (now <= 2)).mean(),
         "abs_mean_update_ratio_gt": abs(now - before).mean() / (abs(before).mean() + 1e-9),
-    }  # fmt: skip
+    }
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float32", ">f8", "int8", "bool"])
@@ -99,8 +104,11 @@ def test_parameters_go_by_name_and_come_out_as_mindspore_lists_them():
         [Watchpoint("too_large", "Param[6]", mean_gt=1)], {"Param[6]": [1, 3], "other": None}
     )
     assert [(each.name, each.disabled, each.actual_value) for each in hit.parameters] == [
-        ("abs_mean_gt", True, 0), ("max_gt", True, 0), ("min_gt", True, 0), ("mean_gt", False, 2),
-    ]  # fmt: skip
+        ("abs_mean_gt", True, 0),
+        ("max_gt", True, 0),
+        ("min_gt", True, 0),
+        ("mean_gt", False, 2),
+    ]
 
 
 @pytest.mark.parametrize(
@@ -130,7 +138,7 @@ def test_mistakes_are_told(declare, tensors, message):
 
 
 class OnDevice:
-    """Refuses what PyTorch refuses of a bfloat16 parameter on a GPU, until each obstacle is removed."""
+    """Refuses what PyTorch refuses of a bfloat16 parameter on a GPU, until each obstacle goes."""
 
     def __init__(self, *obstacles):
         self.obstacles = set(obstacles)

@@ -27,7 +27,7 @@ def test_the_real_debuggers_answers(case):
 
 @pytest.fixture
 def watch(ciresults):
-    """The command on a copy of a case with two iterations, 4 and 12, and with its settings edited."""
+    """The command on a copy of a case with two iterations, 4 and 12, and edited settings."""
     shutil.copytree(DUMPS / "change_ratio", ".", dirs_exist_ok=True)
 
     def watch(*arguments, first=None, **changes):

@@ -55,11 +55,18 @@ def names(hits):
 
 
 def test_every_name_comes_in_the_order_of_execution():
-    assert names(train(nn.Sequential(nn.Linear(4, 2, bias=False), nn.Tanh()), FINGERPRINT).hits) == [
-        "0.output", "1.output", "output",
-        "output.grad", "1.output.grad", "1.input.grad", "0.output.grad", "0.weight.grad",
+    model = nn.Sequential(nn.Linear(4, 2, bias=False), nn.Tanh())
+    assert names(train(model, FINGERPRINT).hits) == [
+        "0.output",
+        "1.output",
+        "output",
+        "output.grad",
+        "1.output.grad",
+        "1.input.grad",
+        "0.output.grad",
+        "0.weight.grad",
         "0.weight",
-    ]  # fmt: skip
+    ]
 
 
 def test_first_is_where_a_nan_was_born_going_forward():
@@ -224,7 +231,8 @@ def test_each_rank_of_distributed_data_parallel_has_its_id_and_plain_names(proje
         @pytest.mark.ci_needs(devices=2, ranks=True)
         def test_ranks():
             torch.distributed.init_process_group("gloo")
-            model = torch.nn.parallel.DistributedDataParallel(torch.nn.Sequential(torch.nn.Linear(2, 1)))
+            layers = torch.nn.Sequential(torch.nn.Linear(2, 1))
+            model = torch.nn.parallel.DistributedDataParallel(layers)
             with watch_model(model, [Watchpoint.fingerprint("0.weight.grad")]) as watch:
                 model(torch.ones(2)).sum().backward()
             assert [hit.rank_id for hit in watch.hits] == [torch.distributed.get_rank()]

@@ -8,7 +8,8 @@ from pytest_ciresults import Hit, HitParameter, dump_hits, load_hits
 HITS = """
     from pytest_ciresults import Hit, HitParameter
     def hits(*values):
-        return [Hit("n", 0, 6, 1, (HitParameter("param", False, 0.0, True, value),)) for value in values]
+        parameters = [HitParameter("param", False, 0.0, True, value) for value in values]
+        return [Hit("n", 0, 6, 1, (parameter,)) for parameter in parameters]
 """
 
 
@@ -48,11 +49,9 @@ FOUR_WAYS = """
 @pytest.mark.parametrize("mode", ["-n0", "-n2"])
 def test_the_report_then_the_update(project, mode):
     suite(project, FOUR_WAYS)
-    same, other, _ = (
-        golden(project, "same", 1.0, 2.0),
-        golden(project, "other", 1.0),
-        golden(project, "stale"),
-    )
+    same = golden(project, "same", 1.0, 2.0)
+    other = golden(project, "other", 1.0)
+    golden(project, "stale")
     before = same.stat().st_mtime_ns
     outcome = project.run(mode, "--golden-watchpoints")
     assert outcome.status == 1
@@ -70,12 +69,11 @@ def test_the_report_then_the_update(project, mode):
 def test_a_missing_golden_fails_with_a_command_that_works(project):
     suite(project, FOUR_WAYS)
     outcome = project.run("-k", "fp16")
+    assert outcome.status == 1
+    assert "there is no golden golden/TestOps.add-fp16_expected.json" in outcome.output
     command = re.search(r"run: pytest (.*)", outcome.output)[1]
-    assert (
-        outcome.status,
-        project.run(*shlex.split(command)).status,
-        project.run("-k", "fp16").status,
-    ) == (1, 0, 0)
+    assert project.run(*shlex.split(command)).status == 0
+    assert project.run("-k", "fp16").status == 0
 
 
 @pytest.mark.parametrize(
@@ -89,7 +87,8 @@ def test_a_missing_golden_fails_with_a_command_that_works(project):
         ("def test_b(golden_watchpoints): die()", "-n1"),
         ("@pytest.mark.skip\n        def test_b(golden_watchpoints): pass", ""),
         (
-            "def test_b(golden_watchpoints):\n            for n in 'yx': golden_watchpoints.check(hits(), name=n)",
+            "def test_b(golden_watchpoints):\n"
+            "            for n in 'yx': golden_watchpoints.check(hits(), name=n)",
             "",
         ),
         (
@@ -103,7 +102,8 @@ def test_a_missing_golden_fails_with_a_command_that_works(project):
 def test_a_golden_is_not_called_unused_when_the_run_cannot_know(project, second, arguments):
     suite(project, "        def test_a(golden_watchpoints): golden_watchpoints.check(hits())")
     suite(project, f"        {second}", "test_zz")
-    golden(project, "a"), golden(project, "x")
+    golden(project, "a")
+    golden(project, "x")
     output = project.run(*arguments.split(), "--golden-watchpoints").output
     assert "1 matched" in output
     assert "unused: " not in output
@@ -134,9 +134,11 @@ def test_two_tests_cannot_write_different_content(project):
         project,
         """
         @pytest.mark.parametrize("value", [1.0, 2.0])
-        def test_split(golden_watchpoints, value): golden_watchpoints.check(hits(value), name="split")
+        def test_split(golden_watchpoints, value):
+            golden_watchpoints.check(hits(value), name="split")
         @pytest.mark.parametrize("value", [1.0000001, 1.0])
-        def test_close(golden_watchpoints, value): golden_watchpoints.check(hits(value), name="close")
+        def test_close(golden_watchpoints, value):
+            golden_watchpoints.check(hits(value), name="close")
         """,
     )
     split = golden(project, "split", 1.0)
@@ -152,7 +154,8 @@ def test_200_updates_on_4_workers_give_the_bytes_of_a_serial_one(project):
         project,
         """
         @pytest.mark.parametrize("n", range(200))
-        def test_many(golden_watchpoints, n): golden_watchpoints.check(hits(n / 7, float("nan"), float("-inf")))
+        def test_many(golden_watchpoints, n):
+            golden_watchpoints.check(hits(n / 7, float("nan"), float("-inf")))
         """,
     )
     written = []
@@ -182,20 +185,23 @@ def test_tolerances_env_types_hooks_and_misuse(project):
         def test_call(golden_watchpoints): golden_watchpoints.check(hits(1.05), name="one", rtol=0)
         def test_hardware(golden_watchpoints): golden_watchpoints.check(hits(9.0))
         def test_hook(golden_watchpoints): golden_watchpoints.check(hits(1.0, -7.0))
-        def test_path(golden_watchpoints): golden_watchpoints.check(HERE / "golden/one_expected.json", name="one")
-        def test_one(golden_watchpoints): golden_watchpoints.check(hits(1.0)); golden_watchpoints.check(hits(1.0))
+        def test_path(golden_watchpoints):
+            golden_watchpoints.check(HERE / "golden/one_expected.json", name="one")
+        def test_one(golden_watchpoints):
+            golden_watchpoints.check(hits(1.0))
+            golden_watchpoints.check(hits(1.0))
         def test_broken(golden_watchpoints): golden_watchpoints.check(hits())
         """,
     )
-    (
-        golden(project, "one", 1.0),
-        golden(project, "hardware", 1.0),
-        golden(project, "ASCEND_ARM/hardware", 9.0),
-    )
-    golden(project, "hook", -1.0, 1.0), project.write_file("golden/broken_expected.json", "[")
+    golden(project, "one", 1.0)
+    golden(project, "hardware", 1.0)
+    golden(project, "ASCEND_ARM/hardware", 9.0)
+    golden(project, "hook", -1.0, 1.0)
+    project.write_file("golden/broken_expected.json", "[")
     project.record(status=1)
     failed = [name for name, result in project.results().items() if result != "pass"]
     assert failed == ["test_call", "test_one", "test_broken"]
+    assert "golden 1.0, actual 1.05" in project.message("test_call")
     assert "pass name=" in project.message("test_one")
     assert "broken_expected.json:1:2: broken JSON" in project.message("test_broken")
 
@@ -215,12 +221,17 @@ def test_a_swallowed_test_path_is_named(project, path):
 
 @pytest.mark.parametrize("mode", ["-n0", "-n2"])
 def test_outputs_become_cases(project, mode):
-    golden(project, "same", 1.0), golden(project, "other", 1.0), golden(project, "alone")
+    golden(project, "same", 1.0)
+    golden(project, "other", 1.0)
+    golden(project, "alone")
     for name, value in [("same_actual", 1.0), ("other", 2.0), ("stray", 3.0)]:
         dump_hits(hits(value), project.path / "out" / f"{name}.json")
     flags = [mode, "--golden-watchpoints=golden", "--golden-actual=out"]
     project.record(*flags, status=1)
     assert project.results() == {"same": "pass", "other": "fail", "alone": "fail", "stray": "fail"}
+    assert "golden 1.0, actual 2.0" in project.message("other")
+    assert "alone_expected.json has no output" in project.message("alone")
+    assert "there is no golden golden/stray_expected.json" in project.message("stray")
     project.record(*flags, "--golden-update", "-k", "not alone")
     assert load_hits(project.path / "golden/stray_expected.json") == hits(3.0)
 
@@ -228,7 +239,8 @@ def test_outputs_become_cases(project, mode):
 def test_an_update_does_not_accept_the_hits_of_a_known_bug(project):
     suite(
         project,
-        "        @pytest.mark.xfail\n        def test_bug(golden_watchpoints): golden_watchpoints.check(hits(9.0))",
+        "        @pytest.mark.xfail\n"
+        "        def test_bug(golden_watchpoints): golden_watchpoints.check(hits(9.0))",
     )
     path = golden(project, "bug", 1.0)
     assert "run again with --runxfail" in project.run("--golden-update").output
@@ -255,7 +267,8 @@ def test_an_update_warns_of_nan_and_not_of_a_healthy_model(project):
         @pytest.mark.parametrize("value", ["1", "nan"])
         def test_step(golden_watchpoints, value):
             weights = {"fc.weight": numpy.array([float(value)])}
-            golden_watchpoints.check(evaluate_watchpoints([Watchpoint("general_overflow")], weights))
+            found = evaluate_watchpoints([Watchpoint("general_overflow")], weights)
+            golden_watchpoints.check(found)
         """
     )
     output = project.run("--golden-update").output
@@ -317,4 +330,9 @@ def test_a_namesake_with_parameters_clashes_only_on_the_same_id(project, others,
     suite(project, test.format(others), "test_bert")
     suite(project, test.format('["fp32"]'), "test_llama")
     golden(project, "train-fp32", 1.0)
-    assert project.run("--golden-update", "test_llama.py").status == status
+    outcome = project.run("--golden-update", "test_llama.py")
+    assert outcome.status == status
+    if status:
+        assert "in test_bert.py both claim golden/train-fp32_expected.json" in outcome.output
+    else:
+        assert "updated: golden/train-fp32_expected.json" in outcome.output
