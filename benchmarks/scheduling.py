@@ -198,7 +198,7 @@ def planning():
     for count in (10_000, 100_000):
         chance = random.Random(0)
         nodeids = [f"test_{n // 50}.py::test_{n}" for n in range(count)]
-        timings = Timings({nodeid: chance.lognormvariate(0, 2) for nodeid in nodeids}, {}, {})
+        timings = Timings({nodeid: chance.lognormvariate(0, 2) for nodeid in nodeids}, {}, {}, {})
         seconds = timed(plan, nodeids, timings, repeat=3)
         show(
             f"planning and handing out {count} cases for 64 devices",

@@ -55,7 +55,7 @@ def _main_process(config: pytest.Config) -> MainProcess | None:
 
 
 def _is_worker(config: pytest.Config) -> bool:
-    """Our controller leaves a briefing in each worker before pytest starts there."""
+    """Our controller leaves a ``WorkerConfig`` in each worker before pytest starts there."""
     return _WORKER in config.stash or hasattr(sys, "ciresults_arrival")
 
 
@@ -109,11 +109,6 @@ def pytest_configure(config: pytest.Config) -> None:
             from .worker.cases import run_cases_here
 
             run_cases_here(config, connection)
-        if role.quarantine:
-            from .config.quarantine import Quarantine
-            from .recording.quarantined import QuarantinedReports
-
-            config.pluginmanager.register(QuarantinedReports(Quarantine(role.quarantine)))
 
 
 @pytest.hookimpl(optionalhook=True)

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import os
+import socket
 import subprocess
 import threading
 import traceback
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import cache
+from queue import Empty, SimpleQueue
 from typing import Any, Callable
 
-from .table import Use, patch, works
+from ..util.clock import now
+from .table import patch
 
 Gateway = Any
 Spec = Any  # XSpec
@@ -18,17 +22,19 @@ Channel = Any
 Group = Any
 
 TIME_TO_PREPARE = 60.0
-TIME_TO_DISMISS = (
-    25.0  # a watchdog gives its worker 10 s to exit, and takes up to 10 s to kill its family
-)
+TRIES_TO_ATTACH = 20
+# A watchdog gives its worker 10 s to exit, and takes up to 10 s to kill its process tree.
+TIME_TO_DISMISS = 25.0
 TIME_FOR_LAST_WORDS = 1.0  # a stray process may hold a dead worker's connection open for ever
+POLL_SECONDS = 0.1
 
-# It runs before xdist has set up sys.path, so it can import nothing of ours. The plugin picks up what it leaves.
+# This runs before xdist has set up sys.path, so it can import nothing of ours. The plugin picks up
+# what it leaves in the `sys` module.
 _PREPARE = """
 import os, pickle, shutil, sys, tempfile
 
-variables, directory, briefing = pickle.loads(channel.receive())
-line_to_dispatcher = channel.receive()
+variables, directory, worker_config, tries = pickle.loads(channel.receive())
+line_to_controller = channel.receive()
 scratch = None
 while scratch is None:  # a test in another worker may empty the temp folder at this very moment
     os.makedirs(tempfile.gettempdir(), exist_ok=True)
@@ -36,9 +42,12 @@ while scratch is None:  # a test in another worker may empty the temp folder at 
     try:
         os.mkfifo(os.path.join(folder, "tickets"), 0o600)
         flags = os.O_RDWR | os.O_CREAT | os.O_NONBLOCK
-        opened = [os.open(os.path.join(folder, name), flags, 0o600) for name in ("tickets", "stack", "findings")]
+        names = ("tickets", "stack", "findings")
+        opened = [os.open(os.path.join(folder, name), flags, 0o600) for name in names]
         channel.send(folder)
-        scratch = opened if channel.receive() else None
+        tries -= 1
+        if channel.receive() or not tries:  # a private temp folder is never seen from outside
+            scratch = opened
     except FileNotFoundError:
         pass
     finally:
@@ -48,11 +57,15 @@ io = getattr(channel.gateway, "_io", None)
 files = [getattr(io, name, getattr(io, "sock", None)) for name in ("infile", "outfile")]
 replaced = {name: os.environ.get(name) for name in variables}
 for name, value in variables.items():
-    os.environ.pop(name, None) if value is None else os.environ.update({name: value})
-os.environ.update(vars(sys).pop("ciresults_set_by_imports", {}))  # in a fork of a template
+    if value is None:
+        os.environ.pop(name, None)
+    else:
+        os.environ[name] = value
+os.environ.update(vars(sys).pop("ciresults_set_by_imports", {}))  # in a fork server's child
 if directory:
     os.chdir(directory)
-sys.ciresults_arrival = briefing, line_to_dispatcher, scratch, [each.fileno() for each in files if each], replaced
+connection = [file.fileno() for file in files if file]
+sys.ciresults_arrival = worker_config, line_to_controller, scratch, connection, replaced
 """
 
 # Both ends of a connection run this. A channel that is freed during a write also writes, in the same thread.
@@ -69,7 +82,7 @@ channel.gateway._io.write = write_alone
 
 def send_whole_messages(gateway: Gateway) -> None:
     """execnet writes to a socket with no lock, so one thread's message can land inside another's long one."""
-    if gateway.spec.socket and works(Use.WHOLE_MESSAGES):
+    if gateway.spec.socket:
         channel = gateway.remote_exec(_ONE_WRITER)
         exec(_ONE_WRITER, {"channel": channel})
         channel.waitclose(TIME_TO_PREPARE)
@@ -77,7 +90,7 @@ def send_whole_messages(gateway: Gateway) -> None:
 
 def prepare(
     gateway: Gateway,
-    briefing: bytes,
+    worker_config: bytes,
     line: Channel,
     variables: Mapping[str, str | None],
     directory: str | None = None,
@@ -90,7 +103,7 @@ def prepare(
     import pickle
 
     channel = gateway.remote_exec(_PREPARE)
-    channel.send(pickle.dumps((dict(variables), directory, briefing), 4))
+    channel.send(pickle.dumps((dict(variables), directory, worker_config, TRIES_TO_ATTACH), 4))
     channel.send(line)
     with suppress(EOFError):  # the script has ended
         while True:
@@ -121,36 +134,96 @@ def is_from_connection(error: BaseException) -> bool:
     )
 
 
-def dismiss(group: Group, gateway: Gateway, then: Callable[[int | None], None]) -> None:
+def connect(group: Group, spec: Spec, timeout: float, is_cancelled: threading.Event) -> Gateway:
+    """Make a gateway, for which execnet would wait for ever. Raises TimeoutError, or what it does.
+
+    A process that hangs in Python's own start-up has no watchdog yet, so it is killed from here.
+    """
+    outcomes: SimpleQueue[Any] = SimpleQueue()
+
+    def make() -> None:
+        try:
+            outcomes.put(group.makegateway(spec))
+        except Exception as error:
+            outcomes.put(error)
+
+    processes = _processes_by_thread()
+    making = threading.Thread(target=make, name="ciresults-connection", daemon=True)
+    processes[making] = None
+    making.start()
+    limit = now() + timeout
+    try:
+        while True:
+            with suppress(Empty):
+                outcome = outcomes.get(timeout=POLL_SECONDS)
+                break
+            # Without a process to kill, only the end of the wait can tell that none will be left.
+            if now() > limit or (is_cancelled.is_set() and processes[making]):
+                _kill_with_children(processes[making])
+                raise TimeoutError(f"no answer in {timeout:g} s")
+    finally:
+        del processes[making]
+    if isinstance(outcome, Exception):
+        raise outcome
+    return outcome
+
+
+@cache
+def _processes_by_thread() -> dict[threading.Thread, subprocess.Popen[bytes] | None]:
+    """execnet shows a gateway's process only once it has answered. This gets it at its start."""
+    from execnet import gateway_io
+
+    processes: dict[threading.Thread, subprocess.Popen[bytes] | None] = {}
+    create_io = gateway_io.create_io
+
+    def create_and_note(*arguments: Any, **keywords: Any) -> Any:
+        io = create_io(*arguments, **keywords)
+        if threading.current_thread() in processes:
+            processes[threading.current_thread()] = io.popen
+        return io
+
+    patch(gateway_io, "create_io", create_and_note)
+    return processes
+
+
+def _kill_with_children(process: subprocess.Popen[bytes] | None) -> None:
+    """``python=`` may name a wrapper, whose child is the one that hangs."""
+    import psutil
+
+    if process is None or process.poll() is not None:
+        return
+    with suppress(psutil.Error):
+        for child in psutil.Process(process.pid).children(recursive=True):
+            with suppress(psutil.Error):
+                child.kill()
+    process.kill()
+
+
+def dismiss(group: Group, gateway: Gateway) -> int | None:
     """Have a gateway's process exit, which xdist does only when the run ends.
 
-    ``then`` is called from a thread, with the exit status if it is known, within TIME_TO_DISMISS.
+    Returns within TIME_TO_DISMISS, with the exit status if it is known.
     """
-    status: list[int | None] = [None]
+    statuses: list[int | None] = []
 
     def end() -> None:
         with suppress(*connection_errors(), ValueError):
             gateway.exit()
-            if works(Use.WATCHDOGS):
-                # The group would wait for it again at the end of the run, with no limit if its host is lost.
-                group._gateways_to_join.remove(gateway)
-                if gateway.spec.socket or gateway.spec.via:
-                    gateway.join()  # the process is not our child, so the connection's end is the only sign
-                code = gateway._io.wait()
-                status[0] = (
-                    None if code and gateway.spec.ssh else code
-                )  # ssh's own status says nothing of a signal
-                gateway.join(TIME_FOR_LAST_WORDS)
+            # The group would wait for it again when the run ends, and for ever if its host is lost.
+            group._gateways_to_join.remove(gateway)
+            if gateway.spec.socket or gateway.spec.via:
+                gateway.join()  # it is not our child, so the connection's end is the only sign
+            status = gateway._io.wait()
+            if not (status and gateway.spec.ssh):  # ssh's own status says nothing of a signal
+                statuses.append(status)
+            gateway.join(TIME_FOR_LAST_WORDS)
 
-    def end_in_time() -> None:
-        ending = threading.Thread(target=end, name="ciresults-dismissal", daemon=True)
-        ending.start()
-        ending.join(TIME_TO_DISMISS)
-        if ending.is_alive() and not gateway.spec.via:
-            gateway._io.kill()
-        then(status[0])
-
-    threading.Thread(target=end_in_time, name="ciresults-reaper", daemon=True).start()
+    ending = threading.Thread(target=end, name="ciresults-dismissal", daemon=True)
+    ending.start()
+    ending.join(TIME_TO_DISMISS)
+    if ending.is_alive() and not gateway.spec.via:
+        gateway._io.kill()
+    return statuses[0] if statuses else None
 
 
 def workers_inherit(descriptor: int) -> None:
@@ -158,8 +231,6 @@ def workers_inherit(descriptor: int) -> None:
     try:
         os.fstat(descriptor)
     except OSError:  # a wrapper has closed it
-        return
-    if not works(Use.DESCRIPTORS):
         return
     from execnet.gateway_base import Popen2IO
     from execnet.gateway_io import Popen2IOMaster
@@ -184,15 +255,15 @@ def end_despite_lost_hosts(group: Group) -> None:
             except connection_errors():
                 group._gateways_to_join.clear()
 
-    if works(Use.LOST_HOSTS):
-        patch(group, "terminate", terminate_all)
+    patch(group, "terminate", terminate_all)
 
 
 def break_connection(group: Group, gateway: Gateway) -> None:
     """Make a connection that has fallen silent fail, so that all who wait on it get an error."""
-    if not works(Use.WATCHDOGS):
-        return
     while gateway.spec.via and gateway.spec.via in group:
         gateway = group[gateway.spec.via]
     with suppress(OSError):
-        gateway._io.sock.shutdown(2) if gateway.spec.socket else gateway._io.kill()
+        if gateway.spec.socket:
+            gateway._io.sock.shutdown(socket.SHUT_RDWR)
+        else:
+            gateway._io.kill()

@@ -27,11 +27,11 @@ class Use(Enum):
     NO_NEEDLESS_WORKERS = "ending a run whose last worker hangs"
     SENDING_TO_THE_DEAD = "going on when a worker dies just before it gets cases"
     LOST_HOSTS = "a summary, or a plain error, when a host is lost"
-    WHOLE_MESSAGES = "several threads on one socket"
-    DESCRIPTORS = "MPI in a worker under MPICH"
     SCOPE_SCHEDULERS = "going on after a crash under --dist loadfile"
     ANY_TEXT = "sending a message with a lone surrogate"
     # Every supported release has these, and only the tests check them.
+    WHOLE_MESSAGES = "several threads on one socket"
+    DESCRIPTORS = "MPI in a worker under MPICH"
     FIXTURES = "knowing which cases share a fixture"
     TERMINAL = "one summary under -s, and the live status"
     NEW_FIRST = "--nf after a run with workers"
@@ -82,6 +82,7 @@ PARTS: dict[Use | PluginUse, dict[str, str]] = {
     Use.WATCHDOGS: {
         "execnet.gateway_base:BaseGateway": "_io",
         "execnet.gateway_base:Popen2IO": "infile outfile",
+        "execnet.gateway_io": "create_io",
         "execnet.multi:Group": "_gateways_to_join",
         _NODE: "channel",
     },

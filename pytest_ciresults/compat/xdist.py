@@ -11,7 +11,7 @@ from typing import Any, Callable, NamedTuple
 import pytest
 
 from .execnet import Gateway, Spec, connection_errors
-from .table import Use, patch, works, works_on
+from .table import Use, patch, works_on
 
 Node = Any  # WorkerController
 
@@ -104,9 +104,8 @@ def stop_status_line(config: pytest.Config) -> None:
 
 def disconnect(node: Node) -> None:
     """Have xdist take a worker for dead, although its connection is still open."""
-    if works(Use.WATCHDOGS):
-        with suppress(OSError):
-            node.channel.close()
+    with suppress(OSError):
+        node.channel.close()
 
 
 # ---- A run that xdist schedules ----
@@ -119,12 +118,35 @@ class XdistLoop:
         self._session: Any = config.pluginmanager.getplugin("dsession")
         self._works = cache(partial(works_on, self._session))
 
-    def waker(self, call: Callable[[], None]) -> Callable[[], None]:
-        """Returns a function for any thread, which has the loop make ``call`` after the events so far."""
-        if not self._works(Use.WAKING):
-            return lambda: None
-        self._session.worker_ciresults, put = call, self._session.queue.put
-        return lambda: put(("ciresults", {}))
+    def call_when_woken(self, call: Callable[[], None]) -> None:
+        if self._works(Use.WAKING):
+            self._session.worker_ciresults = lambda call=call: call()
+
+    def wake(self) -> None:
+        """From any thread."""
+        if self._works(Use.WAKING):
+            self._session.queue.put(("ciresults", {}))
+
+    def delay_crash(
+        self, node: Node, on_crash: Callable[[object, Callable[[], None]], None]
+    ) -> None:
+        """Have the loop call ``on_crash`` where it would have handled the worker's death.
+
+        That gets the error, and a function that has the loop handle the death after all.
+        """
+        if not (self._works(Use.WAKING) and hasattr(node, "putevent")):
+            return
+        put = node.putevent
+
+        def put_or_delay(event: tuple[str, dict[str, Any]]) -> None:
+            name, details = event
+            if name == "errordown":
+                call = partial(on_crash, details["error"], partial(put, event))
+                put(("ciresults", {"call": call}))
+            else:
+                put(event)
+
+        patch(node, "putevent", put_or_delay)
 
     def deliver_waiting_results(self) -> None:
         """xdist drops its queue on Ctrl-C, and with it cases that had already ended."""

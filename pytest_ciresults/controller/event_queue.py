@@ -3,54 +3,32 @@
 from __future__ import annotations
 
 from queue import Empty, SimpleQueue
-from typing import Callable
+from typing import TYPE_CHECKING, Callable, Optional
 
-from ..util.clock import now
+if TYPE_CHECKING:
+    from .state.events import Event
 
-TICK = 0.1  # seconds
+Task = Callable[[], Optional["Event"]]
+"""It runs in the main thread, and may return an event for the state machine."""
 
 
-class Inbox:
-    def __init__(self) -> None:
-        self._calls: SimpleQueue[Callable[[], None]] = SimpleQueue()
-        self._next_tick = 0.0
-        self._draining = False
-        self.tickers: list[Callable[[], None]] = []
-        """Called about every TICK, for as long as the main thread listens."""
-        self.wake: Callable[[], None] = lambda: None
-        """Where xdist's loop has the main thread, this makes that loop call ``drain``."""
+class EventQueue:
+    def __init__(self, wake: Callable[[], None] | None = None) -> None:
+        """``wake`` is for a main thread that waits somewhere else, as in xdist's loop."""
+        self._tasks: SimpleQueue[Task] = SimpleQueue()
+        self._wake = wake
 
-    def post(self, call: Callable[[], None]) -> None:
+    def __len__(self) -> int:
+        return self._tasks.qsize()
+
+    def post(self, task: Task) -> None:
         """From any thread."""
-        self._calls.put(call)
-        self.wake()
+        self._tasks.put(task)
+        if self._wake:
+            self._wake()
 
-    def drain(self) -> None:
-        """Make the calls that are waiting."""
-        if self._draining:  # a call has led to a hook that drains
-            return
-        self._draining = True
+    def take(self, timeout: float) -> Task | None:
         try:
-            for _ in range(self._calls.qsize()):
-                if not self._calls.empty():
-                    self._calls.get()()
-            self._tick_if_due()
-        finally:
-            self._draining = False
-
-    def run_until(self, is_done: Callable[[], object]) -> None:
-        calls = self._calls
-        while not is_done():
-            try:
-                call = calls.get(timeout=TICK)
-            except Empty:
-                pass
-            else:
-                call()
-            self._tick_if_due()
-
-    def _tick_if_due(self) -> None:
-        if now() >= self._next_tick:
-            self._next_tick = now() + TICK
-            for ticker in tuple(self.tickers):  # one may remove itself
-                ticker()
+            return self._tasks.get(timeout=timeout)
+        except Empty:
+            return None

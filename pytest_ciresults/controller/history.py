@@ -53,8 +53,9 @@ def read_history(paths: Sequence[Path]) -> tuple[dict[str, Timings], list[str]]:
 class TimingCache:
     """Remembers each case's latest timing, so that a second run is well planned with no set-up."""
 
-    def __init__(self, config: pytest.Config) -> None:
+    def __init__(self, config: pytest.Config, history: dict[str, Timings]) -> None:
         self._config = config
+        self._history = history
         self._samples: defaultdict[str, Samples] = defaultdict(Samples)
 
     def _path(self) -> Path:
@@ -82,8 +83,9 @@ class TimingCache:
         ):
             return {}  # it is only a cache
 
-    def beside(self, history: dict[str, Timings]) -> dict[str, Timings]:
+    def all_known(self) -> dict[str, Timings]:
         """``--ci-history`` wins. But it may be of runs that measured no memory, which the cache then knows better."""
+        history = self._history
         if not history:
             return self.read()
         cached = self.read() if settings_of(self._config).measures_memory else {}

@@ -1,4 +1,4 @@
-"""The hosts of a run, and running a function on one of them."""
+"""The hosts of a run, and calling a function on one of them."""
 
 from __future__ import annotations
 
@@ -6,16 +6,22 @@ import copy
 import pickle
 import threading
 from contextlib import suppress
+from functools import partial
 from queue import SimpleQueue
-from typing import Any, Callable, TypeVar
+from typing import TYPE_CHECKING, Any, Callable, TypeVar
 
 from .. import __version__
+from ..compat import execnet
 from ..compat.execnet import Channel, Gateway, Group, Spec, connection_errors
 from ..devices.survey import Survey, SurveyRequest, survey
 from ..protocol.messages import PICKLE_PROTOCOL
 from ..util.errors import CiResultsError
 
-PATIENCE = 60.0  # seconds for a host to connect, or to answer
+if TYPE_CHECKING:
+    from .event_queue import EventQueue
+    from .state.events import Event
+
+TIME_TO_ANSWER = 60.0  # seconds for a host to connect, or to answer a remote call
 
 T = TypeVar("T")
 
@@ -25,65 +31,109 @@ _AGENT = f"from {__name__} import serve; serve(channel)"
 class HostLink:
     """The way to a host.
 
-    A remote host runs our errands in an agent: one more gateway, which runs no tests and cannot hang in one.
+    On a remote host, our functions run in the *host agent*: one more gateway, which runs no tests
+    and so cannot hang in one. A thread for each such host makes the calls in the order in which
+    they were submitted, so a host that falls silent holds up nothing but its own calls.
+
+    Attributes:
+        agents: One for each way of reaching the host. The first makes the calls.
+        holds_locks: Whether the first agent holds device locks, so that no other can replace it.
+        fell_silent: Whether the host was lost with its connections open, as when a network splits.
     """
 
     def __init__(self, facts: Survey, *, is_local: bool = False) -> None:
         self.facts = facts
         self.is_local = is_local
         self.agents: list[Channel] = []
-        """One for each way of reaching the host. The first runs the errands."""
         self.agent_gateways: list[Gateway] = []
         self.holds_locks = False
-        """The agent holds them, so another cannot take its place."""
-        self.sizes: dict[str, int] = {}
-        """Of its devices' memory, in a run that shares them."""
         self.is_lost = False
         self.fell_silent = False
-        """Whether the host was lost without closing its connections, as when a network splits."""
+        self._one_at_a_time = threading.RLock()
+        self._calls: SimpleQueue[Callable[[], None]] = SimpleQueue()
+        if not is_local:
+            threading.Thread(target=self._make_calls, name="ciresults-host", daemon=True).start()
 
     @property
-    def runs_errands(self) -> bool:
-        """False for a bare socket server, which takes one connection at a time, and for a lost host."""
+    def takes_calls(self) -> bool:
+        """False for a bare socket server, which takes one connection at a time, and a lost host."""
         return self.is_local or (bool(self.agents) and not self.is_lost)
 
     def start_agent_in(self, gateway: Gateway) -> None:
-        """A bare socket server can run errands only beside its worker."""
-        if not self.runs_errands:
+        """A bare socket server can have an agent only beside its worker."""
+        if not self.takes_calls:
             self.agents.append(gateway.remote_exec(_AGENT))
 
     def end_agent_in(self, gateway: Gateway) -> None:
         """It goes with its worker, which is no sign that the host is lost."""
         self.agents = [agent for agent in self.agents if agent.gateway is not gateway]
 
-    def run(self, errand: Callable[..., T], *arguments: object) -> T | None:
-        """Call a function of this package on the host. None if the host cannot be reached."""
+    def call(self, function: Callable[..., T], *arguments: object) -> T | None:
+        """Wait for the result, which the event loop must not. None if the host is lost."""
         if self.is_local:
-            return errand(*arguments)
-        while self.runs_errands:
-            agent = self.agents[0]
+            with self._one_at_a_time:
+                return function(*arguments)
+        results: SimpleQueue[Any] = SimpleQueue()
+        self._calls.put(lambda: results.put(self._ask_any_agent(function, arguments)))
+        return _raise_if_error(results.get())  # type: ignore[no-any-return]
+
+    def send(self, function: Callable[..., object], *arguments: object) -> None:
+        """For a call whose result nobody needs."""
+        if self.is_local:
+            self.call(function, *arguments)
+        else:
+            self._calls.put(partial(self._ask_any_agent, function, arguments))
+
+    def submit(
+        self, queue: EventQueue, call: Callable[[], T], then: Callable[[T | None], Event | None]
+    ) -> Event | None:
+        """Have the main thread pass the result of ``call`` to ``then``, which may make an event.
+
+        For the local host that happens at once, and the event is returned.
+        """
+        if self.is_local:
+            return then(self.call(call))
+
+        def call_and_post() -> None:
+            result = self._ask_any_agent(call, ())
+            queue.post(lambda: then(_raise_if_error(result)))
+
+        self._calls.put(call_and_post)
+        return None
+
+    def _make_calls(self) -> None:
+        while True:
+            self._calls.get()()
+
+    def _ask_any_agent(self, function: Callable[..., object], arguments: tuple[object, ...]) -> Any:
+        while not self.is_lost and (agent := next(iter(self.agents), None)) is not None:
             try:
-                return _ask(agent, errand, *arguments)
+                return _ask(agent, function, *arguments)
             except connection_errors() as error:
-                self.fell_silent = isinstance(error, agent.TimeoutError)
-                del self.agents[0]
-                self.is_lost = self.holds_locks or self.fell_silent or not self.agents
+                if agent in self.agents:  # or else it has gone with its worker
+                    self.agents = [other for other in self.agents if other is not agent]
+                    self.fell_silent = isinstance(error, agent.TimeoutError)
+                    self.is_lost = self.holds_locks or self.fell_silent or not self.agents
         return None
 
 
 def serve(channel: Channel) -> None:
+    """The host agent."""
     for request in channel:
-        errand, arguments = pickle.loads(request)
+        function, arguments = pickle.loads(request)
         try:
-            answer = errand(*arguments)
+            answer = function(*arguments)
         except CiResultsError as error:
             answer = error
         channel.send(pickle.dumps(answer, PICKLE_PROTOCOL))
 
 
-def _ask(agent: Channel, errand: Callable[..., T], *arguments: object) -> T:
-    agent.send(pickle.dumps((errand, arguments), PICKLE_PROTOCOL))
-    answer: T = pickle.loads(agent.receive(PATIENCE))
+def _ask(agent: Channel, function: Callable[..., object], *arguments: object) -> Any:
+    agent.send(pickle.dumps((function, arguments), PICKLE_PROTOCOL))
+    return pickle.loads(agent.receive(TIME_TO_ANSWER))
+
+
+def _raise_if_error(answer: Any) -> Any:
     if isinstance(answer, CiResultsError):
         raise answer
     return answer
@@ -97,6 +147,10 @@ def _introduce(version: str, request: SurveyRequest) -> Survey:
     return survey(*request)
 
 
+def connect(group: Group, spec: Spec, is_cancelled: threading.Event | None = None) -> Gateway:
+    return execnet.connect(group, spec, TIME_TO_ANSWER, is_cancelled or threading.Event())
+
+
 def is_remote(spec: Spec) -> bool:
     return bool(spec.via or not spec.popen)
 
@@ -105,82 +159,54 @@ def name_of(spec: Spec) -> str:
     return str(spec.via or spec.ssh or spec.socket or spec.vagrant_ssh or "this host")
 
 
-def connect(group: Group, spec: Spec, then: Callable[[Any], None]) -> None:
-    """Make a gateway without holding up the caller. ``then`` gets it or an error, from a thread, within PATIENCE."""
-    outcome: list[Any] = []
-
-    def make() -> None:
-        try:
-            outcome.append(group.makegateway(spec))
-        except Exception as error:
-            outcome.append(error)
-
-    def make_in_time() -> None:
-        making = threading.Thread(target=make, name="ciresults-connection", daemon=True)
-        making.start()
-        making.join(PATIENCE)
-        then(outcome[0] if outcome else TimeoutError(f"no answer in {PATIENCE:g} s"))
-
-    threading.Thread(target=make_in_time, name="ciresults-starter", daemon=True).start()
-
-
 def why_unreachable(error: BaseException) -> str:
-    if (
-        type(error).__name__ == "HostNotFound"
-    ):  # its text is only the address, and ssh has printed the cause
-        return "the connection failed"
+    if type(error).__name__ == "HostNotFound":
+        return "the connection failed"  # its text is only the address, and ssh has told the cause
+    text = str(error).strip()
     # execnet's words for this are about its own insides.
-    if isinstance(error, EOFError) or str(error).startswith(
-        ("cannot send", "connection already closed")
-    ):
+    if isinstance(error, EOFError) or text.startswith(("cannot send", "connection already closed")):
         return "the connection closed"
-    return (
-        getattr(error, "strerror", None)
-        or str(error).strip().rpartition("\n")[2]
-        or "the connection closed"
-    )
+    return getattr(error, "strerror", None) or text.rpartition("\n")[2] or "the connection closed"
 
 
 def cannot_reach(spec: Spec, error: BaseException) -> str:
     return f"cannot reach {name_of(spec)}: {why_unreachable(error)}; check --tx"
 
 
-class Hosts:
-    """Finds the host behind each ``--tx``. Those that reach the same devices of one machine share a host."""
+class HostFinder:
+    """Finds the host behind each ``--tx``. Those that reach the same devices share a host."""
 
-    def __init__(self, local: HostLink | None, request: SurveyRequest) -> None:
+    def __init__(self, group: Group, local: HostLink | None, request: SurveyRequest) -> None:
+        self._group = group
         self._request = request
         self._by_route: dict[object, HostLink] = {}
         self._by_machine: dict[object, HostLink] = {}
         if local:
-            self._by_route[None] = self._by_machine[local.facts.name, local.facts.pool] = local
+            self._by_route[None] = local
+            self._by_machine[local.facts.name, local.facts.pool] = local
 
-    def behind(self, spec: Spec, group: Group) -> HostLink:
-        way = (spec.via, spec.ssh, spec.ssh_config, spec.vagrant_ssh, spec.socket, spec.python)
-        route = way if is_remote(spec) else None
+    def behind(self, spec: Spec) -> HostLink:
+        route = None
+        if is_remote(spec):
+            route = spec.via, spec.ssh, spec.ssh_config, spec.vagrant_ssh, spec.socket, spec.python
         if route not in self._by_route:
-            self._by_route[route] = self._meet(spec, group)
+            self._by_route[route] = self._meet(spec)
         return self._by_route[route]
 
-    def _meet(self, spec: Spec, group: Group) -> HostLink:
-        agent_spec, name = copy.copy(spec), name_of(spec)
-        agent_spec.id, agent_spec.chdir = f"ciresults-agent{len(self._by_route)}", None
-        outcome: SimpleQueue[Any] = SimpleQueue()
-        connect(group, agent_spec, outcome.put)
-        if isinstance(gateway := outcome.get(), Exception):
-            raise CiResultsError(cannot_reach(spec, gateway)) from gateway
-        agent = gateway.remote_exec(_AGENT)
+    def _meet(self, spec: Spec) -> HostLink:
+        agent_spec = copy.copy(spec)
+        agent_spec.id = f"ciresults-agent{len(self._by_route)}"
+        agent_spec.chdir = None
         try:
-            facts = _ask(agent, _introduce, __version__, self._request)
-        except CiResultsError as error:
-            raise CiResultsError(f"on {name}: {error}") from error
-        except (OSError, EOFError) as error:
+            gateway = connect(self._group, agent_spec)
+        except Exception as error:
             raise CiResultsError(cannot_reach(spec, error)) from error
-        except connection_errors() as error:
-            raise CiResultsError(
-                f"on {name}: {why_unreachable(error)}; install pytest-ciresults there"
-            ) from error
-        host = self._by_machine.setdefault((facts.name, facts.pool), HostLink(facts))
+        agent = gateway.remote_exec(_AGENT)
+        facts = self._survey(spec, agent)
+        machine = (facts.name, facts.pool)
+        if machine not in self._by_machine:
+            self._by_machine[machine] = HostLink(facts)
+        host = self._by_machine[machine]
         if spec.socket:  # the server must be free for its worker
             with suppress(*connection_errors()):
                 agent.close()
@@ -189,3 +215,15 @@ class Hosts:
             host.agents.append(agent)
             host.agent_gateways.append(gateway)
         return host
+
+    def _survey(self, spec: Spec, agent: Channel) -> Survey:
+        try:
+            facts: Survey = _raise_if_error(_ask(agent, _introduce, __version__, self._request))
+        except CiResultsError as error:
+            raise CiResultsError(f"on {name_of(spec)}: {error}") from error
+        except (OSError, EOFError) as error:
+            raise CiResultsError(cannot_reach(spec, error)) from error
+        except connection_errors() as error:
+            cause = f"on {name_of(spec)}: {why_unreachable(error)}"
+            raise CiResultsError(f"{cause}; install pytest-ciresults there") from error
+        return facts

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Callable
+from typing import Callable, NamedTuple
 
 from ..devices import locks
 from ..util.errors import CiResultsError
@@ -14,7 +15,23 @@ from .hosts import HostLink
 
 POLL_SECONDS = 0.1
 
-HostDevice = tuple[HostLink, str]
+
+class Outcome(NamedTuple):
+    busy_device: str | None = None
+    """None if all the locks were taken."""
+    holder: str = ""
+
+
+def _take_all_or_none(paths: Mapping[str, str], who: str) -> Outcome:
+    """Runs on the devices' host. Every run tries in the same order, so one of two succeeds."""
+    taken: list[str] = []
+    for device, path in sorted(paths.items(), key=lambda entry: entry[1]):
+        if holder := locks.try_acquire(path, who):
+            for own in taken:
+                locks.release(own)
+            return Outcome(device, holder)
+        taken.append(path)
+    return Outcome()
 
 
 class DeviceLocks:
@@ -22,47 +39,56 @@ class DeviceLocks:
         self._folder = str(folder)
         self._who = f"{who} (pid {os.getpid()})"
         self._say = say
-        self._held: set[HostDevice] = set()
-        self._announced: set[HostDevice] = set()
+        self._held: set[tuple[HostLink, str]] = set()
+        self._announced: set[tuple[HostLink, str]] = set()
 
     def path(self, host: HostLink, device: str) -> str:
-        identity = next(each.identity for each in host.facts.pool.devices if each.id == device)
+        identity = next(card.identity for card in host.facts.pool.devices if card.id == device)
         return locks.lock_path(self._folder, identity)
 
-    def try_take(self, devices: Iterable[HostDevice]) -> bool:
-        """All or none. Every run tries in the same order, so two cannot keep spoiling each other's try."""
-        taken: list[HostDevice] = []
-        for host, device in sorted(
-            set(devices) - self._held, key=lambda each: (each[0].facts.name, self.path(*each))
-        ):
-            host.holds_locks = True
-            holder = host.run(locks.try_acquire, self.path(host, device), self._who)
-            if holder or host.is_lost:
-                self.release(taken)
-                if holder and (host, device) not in self._announced:
-                    self._announced.add((host, device))
-                    self._say(
-                        f"ciresults: waiting for device {device} on host {host.facts.name}, in use by {holder}"
-                    )
-                return False
-            self._held.add((host, device))
-            taken.append((host, device))
-        return True
+    def request(self, host: HostLink, devices: Iterable[str]) -> Callable[[], Outcome]:
+        """The call to make on the host. Pass its result to ``note``."""
+        host.holds_locks = True
+        wanted = (device for device in devices if (host, device) not in self._held)
+        paths = {device: self.path(host, device) for device in wanted}
+        return partial(_take_all_or_none, paths, self._who)
 
-    def wait_for(self, devices: Sequence[HostDevice]) -> None:
-        """For a run whose workers our planner does not start. It has no limit, as another run may take hours."""
-        self.release(self._held - set(devices))
-        while not self.try_take(devices):
-            if lost := next((host for host, _ in devices if host.is_lost), None):
-                raise CiResultsError(
-                    f"lost the connection to {lost.facts.name} while waiting for its devices"
-                )
+    def note(self, host: HostLink, devices: Iterable[str], outcome: Outcome | None) -> bool:
+        """Returns whether the devices are ours. ``outcome`` is None if the host is lost."""
+        if outcome is None:
+            return False
+        if outcome.busy_device is None:
+            self._held.update((host, device) for device in devices)
+            return True
+        if (host, outcome.busy_device) not in self._announced:
+            self._announced.add((host, outcome.busy_device))
+            where = f"device {outcome.busy_device} on host {host.facts.name}"
+            self._say(f"ciresults: waiting for {where}, in use by {outcome.holder}")
+        return False
+
+    def wait_for(self, devices: Sequence[tuple[HostLink, str]]) -> None:
+        """Before a run without our scheduler. It has no limit, as another run may take hours."""
+        self.release(self._held.difference(devices))
+        while not self._try_take(devices):
+            self.release_all()  # two runs that each held a part would wait for ever
+            for host, _ in devices:
+                if host.is_lost:
+                    raise CiResultsError(
+                        f"lost the connection to {host.facts.name} while waiting for its devices"
+                    )
             time.sleep(POLL_SECONDS)
 
-    def release(self, devices: Iterable[HostDevice]) -> None:
+    def _try_take(self, devices: Sequence[tuple[HostLink, str]]) -> bool:
+        for host in sorted({host for host, _ in devices}, key=lambda host: host.facts.name):
+            names = [name for owner, name in devices if owner is host]
+            if not self.note(host, names, host.call(self.request(host, names))):
+                return False
+        return True
+
+    def release(self, devices: Iterable[tuple[HostLink, str]]) -> None:
         for host, device in self._held.intersection(devices):
             self._held.remove((host, device))
-            host.run(locks.release, self.path(host, device))
+            host.send(locks.release, self.path(host, device))
 
     def release_all(self) -> None:
         self.release(self._held)

@@ -16,7 +16,7 @@ from ..config.settings import settings_of
 from ..devices.launchers import is_scheduler, rank_of
 from ..planning.estimates import for_env_type
 from ..protocol.watchdog import Exiting, Reporting, Stopping
-from ..protocol.worker_config import Connection, WorkerConfig
+from ..protocol.worker_config import Connection, Role, RunConfig, WorkerConfig
 from ..recording.inputs import inputs_of
 from ..recording.run_record import RunRecord
 from ..util.atomic import write_errors
@@ -25,12 +25,11 @@ from ..util.environment import set_variables
 from ..util.errors import CiResultsError, usage_errors
 from ..util.open_files import allow_open_files
 from ..watchdog.guards import MainGuard
-from .dispatcher import Dispatcher
+from .drivers.base import RunParts
 from .history import TimingCache, read_history
 from .launch import Launch, Mode, runs_cases
-from .serial_run import InProcessLink
+from .other_plugins import OtherPlugins
 from .terminal import hides_header, say
-from .worker_pool import Fleet
 
 if TYPE_CHECKING:
     from ..config.quarantine import Entry
@@ -48,7 +47,6 @@ class MainProcess:
         self._guard: MainGuard | None = None
         self._has_begun = self._in_session = False
         self._deadline = now() + self._settings.ci_deadline if self._settings.ci_deadline else None
-        self.quarantine: tuple[Entry, ...] = ()
 
     def around_conftests(self) -> Generator[None, None, None]:
         try:
@@ -131,50 +129,43 @@ class MainProcess:
         register(launch)
         history, notices = read_history(settings.ci_history) if settings.ci_history else ({}, [])
         launch.notices += notices
+        quarantine: tuple[Entry, ...] = ()
         if settings.ci_quarantine:
             from ..config.quarantine import read_quarantine
 
-            self.quarantine = read_quarantine(settings.ci_quarantine)
+            quarantine = read_quarantine(settings.ci_quarantine)
         if self._record:
             self._record.resume_if_possible(launch.local.facts.pool if launch.local else None)
-        resumption = self._record and self._record.resumption
-        # A split never depends on this machine's Env Type, nor on its cache.
-        briefing = WorkerConfig(
-            settings.portable(config.rootpath),
+        resumption = self._record.resumption if self._record else None
+        run = RunConfig(
+            settings=settings.portable(config.rootpath),
             launched=self._rank,
             unit=launch.unit,
-            shard_timings=settings.ci_shard and for_env_type(history, None),
+            # A split never depends on this machine's Env Type, nor on its cache.
+            shard_timings=for_env_type(history, None) if settings.ci_shard else None,
             done=resumption.done if resumption else None,
-            quarantine=self.quarantine,
+            quarantine=quarantine,
             shares=launch.shares,
+            # xdist's `each` loses cases when it replaces a worker twice.
+            replaces_workers=config.getoption("dist", None) != "each",
         )
         if self._record is None:
-            return briefing
-        register(self)
-        self._record.register()
-        register(cache := TimingCache(config))
-        self._record.recorder.listeners.append(cache.add)
-        register(fleet := Fleet(config, launch, briefing))
-        register(dispatcher := Dispatcher(config, fleet, self._record))
-        if launch.mode is Mode.PLANNED:
-            from .planned_run import PlannedRun
-            from .progress import ProgressWatch
+            return WorkerConfig(Role.MAIN, run)
+        timings = TimingCache(config, history)
+        for plugin in (self, self._record, self._record.tally, timings):
+            register(plugin)
+        self._record.warn_of_restart()
+        other_plugins = OtherPlugins(config, run, is_serial=launch.mode is Mode.SERIAL)
+        parts = RunParts(config, launch, self._record, timings, other_plugins, run, self._deadline)
+        if launch.mode is Mode.SERIAL:
+            from .drivers.serial import SerialDriver
 
-            register(
-                planned := PlannedRun(
-                    config, dispatcher, lambda: cache.beside(history), self._deadline
-                )
-            )
-            register(ProgressWatch(config, dispatcher, lambda: planned.forecast, by_default=True))
-        elif launch.mode is Mode.XDIST:
-            from .progress import ProgressWatch
-            from .xdist_run import XdistRun
+            driver = SerialDriver(parts)
+            register(driver)
+            return driver.connection()
+        from .drivers.await_hosts import AwaitHosts
 
-            register(XdistRun(config, dispatcher))
-            register(ProgressWatch(config, dispatcher, lambda: None, by_default=False))
-        else:
-            link = InProcessLink(dispatcher, launch.own_devices)
-            return Connection(link.briefing, link)
+        register(AwaitHosts(parts))
         return None
 
     def leaves_goldens_to_rank_0(self) -> bool:

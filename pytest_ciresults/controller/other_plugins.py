@@ -12,18 +12,17 @@ from ..compat.plugins import csv_takes_death, log_file_appends
 from ..compat.xdist import Node
 from ..config.settings import settings_of
 from ..protocol.node import KEY, NodeInput
-from ..protocol.worker_config import WorkerConfig
-from ..recording.recorder import RESULT_OF_DEATH
+from ..protocol.worker_config import Role, RunConfig
 from .hosts import HostLink
+from .pytest_reports import RESULT_OF_DEATH
 from .terminal import say
-from .workers import Worker
 
 if TYPE_CHECKING:
     from .session_ends import SessionEnds
 
 
 class OtherPlugins:
-    def __init__(self, config: pytest.Config, briefing: WorkerConfig, is_serial: bool) -> None:
+    def __init__(self, config: pytest.Config, run: RunConfig, is_serial: bool) -> None:
         self._config = config
         self._is_serial = is_serial
         self._began = time.time()
@@ -38,7 +37,7 @@ class OtherPlugins:
         self._measures_benchmarks = self._workers_are_ours and hasattr(
             config.option, "benchmark_compare_fail"
         )
-        self._adapt_plugins(is_partial=bool(settings_of(config).ci_shard or briefing.done))
+        self._adapt_plugins(is_partial=bool(settings_of(config).ci_shard or run.done))
 
     def _adapt_plugins(self, is_partial: bool) -> None:
         config = self._config
@@ -73,16 +72,14 @@ class OtherPlugins:
                 UnusedSnapshots(config, is_partial, lambda line: say(config, f"ciresults: {line}"))
             )
 
-    def prepare(self, node: Node, worker: Worker, slots: int) -> None:
+    def prepare(self, node: Node, role: Role, host: HostLink, slots: int) -> None:
         """Before pytest starts in a new process."""
         config = self._config
-        briefing = worker.briefing
-        only_collects = briefing.view == "whole"
-        is_first_on_host = not (
-            worker.host.is_local or worker.host in self._hosts or only_collects or briefing.only
-        )
+        only_collects = role is Role.COLLECTOR
+        is_new_host = not host.is_local and host not in self._hosts
+        is_first_on_host = is_new_host and role in (Role.WARM, Role.XDIST)
         if is_first_on_host:
-            self._hosts.add(worker.host)
+            self._hosts.add(host)
         reports_session_end = self._workers_are_ours and slots == 1 and not only_collects
         if reports_session_end:
             self._expect_session_end()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import shutil
 from collections.abc import Generator
-from typing import TYPE_CHECKING, Callable
+from typing import TYPE_CHECKING
 
 import pytest
 
@@ -13,13 +13,13 @@ from ..compat.pytest import before_each_write
 from ..config.settings import settings_of
 from ..reports.progress import Progress, age_of, progress_lines
 from ..results.liveness import PULSE_EVERY
-from ..results.records import Case, Pulse
+from ..results.records import Pulse
 from ..util.clock import now, wall_time
 from .terminal import say
 
 if TYPE_CHECKING:
-    from ..planning.forecast import Forecast
-    from .dispatcher import Dispatcher
+    from ..recording.run_record import RunRecord
+    from .state.run import RunState
 
 EVERY_IN_CI = 60.0  # seconds
 REDRAW_EVERY = 0.5
@@ -27,93 +27,76 @@ REDRAW_EVERY = 0.5
 
 class ProgressWatch:
     def __init__(
-        self,
-        config: pytest.Config,
-        dispatcher: Dispatcher,
-        forecast: Callable[[], Forecast | None],
-        by_default: bool,
+        self, config: pytest.Config, state: RunState, record: RunRecord, by_default: bool
     ) -> None:
         self._config = config
-        self._dispatcher = dispatcher
-        self._recorder = dispatcher.record.recorder
-        self._forecast = forecast
-        self._done = self._failed = 0
+        self._state = state
+        self._files = record.files
         asked = settings_of(config).ci_progress
-        in_ci = os.environ.get("CI", "").lower() not in ("", "0", "false") or bool(
-            self._recorder.run.ci
-        )
-        self._print_every = EVERY_IN_CI * (by_default and in_ci) if asked is None else asked
+        in_ci = os.environ.get("CI", "").lower() not in ("", "0", "false") or bool(record.run.ci)
+        if asked is not None:
+            self._print_every = asked
+        else:
+            self._print_every = EVERY_IN_CI if by_default and in_ci else 0.0
         self._may_draw = by_default and asked is None and not in_ci
         self._live: _LiveStatus | None = None
-        self._next_print, self._next_draw, self._next_pulse = (
-            now() + self._print_every,
-            now() + 2 * REDRAW_EVERY,
-            0.0,
-        )
-        self._pulsed_with_forecast = False
-        self._recorder.listeners.append(self._count)
+        self._is_in_loop = False
+        self._next_print = now() + self._print_every
+        self._next_draw = now() + 2 * REDRAW_EVERY
+        self._next_pulse = 0.0
+        self._has_pulsed_with_forecast = False
 
-    def _count(self, case: Case) -> None:
-        self._done += bool(
-            case.name
-        )  # a file that was not collected has a row, but is no selected case
-        self._failed += case.fails_gate
-
-    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    @pytest.hookimpl(wrapper=True)
     def pytest_runtestloop(self) -> Generator[None, object, object]:
-        self._live = _LiveStatus.on_terminal(self._config) if self._may_draw else None
-        self._dispatcher.fleet.inbox.tickers.append(self._on_tick)
+        if self._may_draw:
+            self._live = _LiveStatus.on_terminal(self._config)
+        self._is_in_loop = True
         try:
             return (yield)
         finally:
-            self._dispatcher.fleet.inbox.tickers.remove(self._on_tick)
+            self._is_in_loop = False
             if self._live:
                 self._live.erase()
 
-    def _on_tick(self) -> None:
-        time, files = now(), self._dispatcher.record.files
-        if files and (
-            time >= self._next_pulse or (self._forecast() and not self._pulsed_with_forecast)
-        ):
-            self._next_pulse, self._pulsed_with_forecast = (
-                time + PULSE_EVERY,
-                bool(self._forecast()),
-            )
-            files.note(files.lines.pulse(Pulse(wall_time(), self._seconds_left())))
+    def tick(self) -> None:
+        if not self._is_in_loop:
+            return
+        time = now()
+        has_forecast = self._state.forecast is not None
+        is_first_forecast = has_forecast and not self._has_pulsed_with_forecast
+        if self._files and (time >= self._next_pulse or is_first_forecast):
+            self._next_pulse = time + PULSE_EVERY
+            self._has_pulsed_with_forecast = has_forecast
+            self._files.note(self._files.lines.pulse(Pulse(wall_time(), self._seconds_left())))
         if self._print_every and time >= self._next_print:
             self._next_print = time + self._print_every
             for line in self._lines():
                 say(self._config, f"ciresults: {line}")
         if self._live and time >= self._next_draw:
             self._live.draw(self._lines())
-            self._next_draw = now() + max(
-                REDRAW_EVERY, 100 * (now() - time)
-            )  # a huge suite takes longer to add up
+            # A huge suite takes longer to add up, and drawing may have a hundredth of the time.
+            self._next_draw = now() + max(REDRAW_EVERY, 100 * (now() - time))
 
     def _lines(self) -> list[str]:
-        recorder = self._recorder
-        done = self._done + len(recorder.inherited)
-        progress = Progress(
-            done, recorder.selected, self._failed, self._seconds_left(), recorder.under_way
-        )
+        table = self._state.table
+        left = self._seconds_left()
+        progress = Progress(table.done, table.selected, table.failed, left, table.running)
         return progress_lines(progress, wall_time())
 
     def _seconds_left(self) -> float | None:
-        forecast, time = self._forecast(), wall_time()
-        if not (forecast and (unbegun := forecast.unbegun())):
+        forecast = self._state.forecast
+        unbegun = forecast.unbegun(self._state.table) if forecast else None
+        if unbegun is None:
             return None
         work, longest = unbegun
-        for start in self._recorder.under_way:
-            rest = max((start.usual or 0.0) - age_of(start, time), 0.0)
-            work, longest = work + rest * len(start.devices), max(longest, rest)
+        running = self._state.table.running
+        for start in running:
+            rest = max((start.usual or 0.0) - age_of(start, wall_time()), 0.0)
+            work += rest * len(start.devices)
+            longest = max(longest, rest)
         # On shared devices, memory decides how many slots are in use.
-        return round(
-            max(
-                work / max(self._dispatcher.fleet.slots.devices, len(self._recorder.under_way)),
-                longest,
-            ),
-            1,
-        )
+        side_by_side = max(self._state.setup.devices, len(running))
+        return round(max(work / side_by_side, longest), 1)
 
 
 class _LiveStatus:

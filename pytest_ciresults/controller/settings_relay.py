@@ -9,7 +9,7 @@ import pytest
 from ..compat import execnet
 from ..config.settings import settings_of
 from ..protocol.messages import PICKLE_PROTOCOL
-from ..protocol.worker_config import WorkerConfig
+from ..protocol.worker_config import Role, RunConfig, WorkerConfig
 
 
 class SettingsRelay:
@@ -19,7 +19,6 @@ class SettingsRelay:
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_newgateway(self, gateway: execnet.Gateway) -> None:
         settings = settings_of(self._config)
-        briefing = pickle.dumps(
-            WorkerConfig(settings.portable(self._config.rootpath)), PICKLE_PROTOCOL
-        )
-        execnet.prepare(gateway, briefing, None, settings.for_children())
+        config = WorkerConfig(Role.XDIST, RunConfig(settings.portable(self._config.rootpath)))
+        pickled = pickle.dumps(config, PICKLE_PROTOCOL)
+        execnet.prepare(gateway, pickled, None, settings.for_children())

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 
 from .estimates import Timings, by_other_name
 from .jobs import Fixture, Job
@@ -23,11 +23,9 @@ class Forecast:
         self._fixtures = fixtures
         self._timed_cases = timings.cases
         self._devices = devices
-        self._begun: set[int] = set()
 
-    def begin(self, case: int) -> float | None:
-        """Note that the case has begun. Returns its usual seconds, if it has been timed itself."""
-        self._begun.add(case)
+    def usual(self, case: int) -> float | None:
+        """Its expected seconds, if it has been timed itself."""
         if self._jobs[case].seconds is None:
             return None
         nodeid = self._nodeids[case]
@@ -40,14 +38,14 @@ class Forecast:
         job = self._jobs[case]
         return (job.seconds or 0.0) + self._seconds_of(job.fixtures)
 
-    def unbegun(self) -> tuple[float, float] | None:
+    def unbegun(self, begun: Container[int]) -> tuple[float, float] | None:
         """The device-seconds of all cases that have not begun, and the seconds of the longest.
 
         None without timings.
         """
         if not self._jobs or self._jobs[0].seconds is None:
             return None
-        left = [job for case, job in enumerate(self._jobs) if case not in self._begun]
+        left = [job for case, job in enumerate(self._jobs) if case not in begun]
         work = sum((job.seconds or 0.0) * job.width(self._devices) for job in left)
         work += self._seconds_of({fixture for job in left for fixture in job.fixtures})
         longest = max((job.seconds or 0.0 for job in left), default=0.0)

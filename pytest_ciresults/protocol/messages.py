@@ -17,10 +17,6 @@ if TYPE_CHECKING:
     from .worker_config import Address
 
 PICKLE_PROTOCOL = 4  # every supported Python has it, and hosts may differ
-# Set on a failed phase that tore down fixtures which earlier cases had used, to their keys. They may be to blame.
-SHARED_TEARDOWNS = "ciresults_shared_teardowns"
-# Set on the report of a skip that more devices could not change.
-ORDINARY_SKIP = "ciresults_ordinary_skip"
 
 # ---- From a worker ----
 

@@ -1,9 +1,10 @@
-"""The one record that tells a worker who it is. It arrives before the worker imports any of the user's code."""
+"""What a worker is told of its role, before it imports any of the user's code."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Callable, Literal, NamedTuple
+from enum import Enum, auto
+from typing import TYPE_CHECKING, Any, Callable, NamedTuple
 
 if TYPE_CHECKING:
     from ..config.quarantine import Entry
@@ -39,60 +40,114 @@ class Address(NamedTuple):
     """False if other cases may run on its device meanwhile."""
 
 
-class WorkerConfig(NamedTuple):
+class Role(Enum):
+    """What a process is for."""
+
+    MAIN = auto()
+    """It is the main process of a run without workers, and pytest's own loop runs its cases."""
+    XDIST = auto()
+    """xdist has started it, and hands it its cases."""
+    WARM = auto()
+    """It collects the whole suite, and asks our scheduler for case after case."""
+    FRESH = auto()
+    """It is started for particular cases, and collects only their files."""
+    RANK = auto()
+    """It is one of the fresh processes that run a case together."""
+    COLLECTOR = auto()
+    """It makes the all-devices collection, and runs nothing."""
+
+
+class View(Enum):
+    """How many devices a process sees, of those that plain pytest would."""
+
+    ALL = auto()
+    """Or the run does not care, as under ``--ci-no-widen``."""
+    SOME = auto()
+    NONE = auto()
+
+
+class Transport(Enum):
+    LOCAL = auto()
+    REMOTE = auto()
+    """Its messages cross a network or a proxy."""
+    SERVER = auto()
+    """The process is itself a bare socket server, which outlives the run."""
+
+
+class RunConfig(NamedTuple):
+    """What all processes of a run are told alike."""
+
     settings: Mapping[str, Any]
     """From ``Settings.portable``."""
-    host: Survey | None = None
-    """None where the worker needs only the settings, as in a run with only ``--golden-*`` options."""
-    slot: int = 0
-    """Counts the slots of the host."""
-    devices: tuple[str, ...] = ()
-    """Empty where nothing is pinned."""
-    only: tuple[Address, ...] = ()
-    """The cases of a fresh process. A warm worker has none here, and collects the whole suite."""
-    rank: int | None = None
-    """Set in each of the processes that run one case together."""
-    port: int = 0
-    """What ``ci_device`` gives all those ranks alike."""
     launched: Rank | None = None
     """Set where the main process looks like a rank of a launcher such as torchrun."""
-    asks: bool = False
-    """Whether it asks our dispatcher for cases. If not, pytest's or xdist's own loop hands them out."""
     unit: str | None = None
     """The ``--dist`` mode, where it tells our planner which cases to keep together."""
-    view: Literal["own", "narrow", "whole", "no device"] = "own"
-    """In a run that hides devices: whether it sees fewer than plain pytest would, or all. Or it is a CPU worker."""
-    doubts_skips: bool = False
-    """Whether a case that skips in the run may get another attempt, where it has more devices or more memory."""
-    tells_failures: bool = False
-    """Whether it drops its batch after a failure and asks again, so that the dispatcher can step in."""
-    replaceable: bool = False
-    """Whether a timeout may kill it. If not, each case with a time limit runs in a fresh process."""
-    times_imports: bool = False
-    """True for all but the first worker of a slot, whose start-up no option could save."""
-    is_remote: bool = False
-    """Whether its messages cross a network or a proxy. It then begins each case only on a ``Receipt``."""
-    is_server: bool = False
-    """Whether the process is a bare socket server, which outlives the run."""
-    locks: tuple[str, ...] = ()
-    """The paths of its devices' locks."""
     shard_timings: Timings | None = None
     done: Mapping[str, int] | None = None
     """Under ``--ci-resume``: the number of good rows of each node id that has a row."""
     quarantine: tuple[Entry, ...] = ()
     shares: bool = False
     """Whether the planner of shared devices runs the run."""
+    doubts_skips: bool = False
+    """Whether a case that skips may get another attempt, with more devices or more memory."""
+    tells_failures: bool = False
+    """Whether a warm worker drops its batch after a failure, so that the controller can step in."""
+    replaces_workers: bool = True
+
+
+class WorkerConfig(NamedTuple):
+    role: Role
+    run: RunConfig
+    host: Survey | None = None
+    """None where the process needs only ``run``, as with only ``--golden-*`` options."""
+    slot: int = 0
+    """Counts the slots of the host."""
+    devices: tuple[str, ...] = ()
+    """Empty where nothing is pinned."""
+    view: View = View.ALL
+    transport: Transport = Transport.LOCAL
+    cases: tuple[Address, ...] = ()
+    """Those of a fresh process."""
+    rank: int | None = None
+    port: int = 0
+    """What ``ci_device`` gives all ranks of a case alike."""
+    locks: tuple[str, ...] = ()
+    """The paths of its devices' locks."""
+    times_imports: bool = False
 
     @property
-    def collects_for_itself(self) -> bool:
+    def is_fresh(self) -> bool:
+        return self.role in (Role.FRESH, Role.RANK)
+
+    @property
+    def asks_for_cases(self) -> bool:
+        """If not, pytest's or xdist's own loop hands them out."""
+        return self.role not in (Role.MAIN, Role.XDIST)
+
+    @property
+    def has_own_collection(self) -> bool:
         """Whether its collection may differ from the run's, which another process decides."""
-        return self.view in ("narrow", "no device")
+        return self.view is not View.ALL
+
+    @property
+    def is_server(self) -> bool:
+        return self.transport is Transport.SERVER
+
+    @property
+    def is_replaceable(self) -> bool:
+        """Whether a timeout may kill it. If not, a case with a limit gets a one-shot worker."""
+        return self.role is not Role.MAIN and not self.is_server and self.run.replaces_workers
+
+    @property
+    def waits_for_receipts(self) -> bool:
+        return self.transport is not Transport.LOCAL
 
 
 class Connection(NamedTuple):
     """What a process needs in order to run cases. A main process without workers gets one too."""
 
-    briefing: WorkerConfig
+    config: WorkerConfig
     link: Link
     environment: Mapping[str, str] | None = None
     """What the process started with. None for what it has when collection begins."""

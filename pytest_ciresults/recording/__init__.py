@@ -1,1 +1,1 @@
-"""The hooks that fold pytest's reports into one record per case."""
+"""The record of a whole run: its identity, its files, what it resumes, and its summary."""

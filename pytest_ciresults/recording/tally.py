@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 import os
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..results.records import Case
+from ..results.records import Case, Host, Run
 from ..util.amounts import in_binary_units
 from ..util.text import counted, natural_order, one_line
 
@@ -18,16 +18,16 @@ if TYPE_CHECKING:
     import pytest
     from _pytest.terminal import TerminalReporter
 
-    from .recorder import Recorder
-
 MOST_CASES = 20
 
 
 class Tally:
-    def __init__(self, csv_path: Path | None, recorder: Recorder, home: Path) -> None:
+    def __init__(self, run: Run, csv_path: Path | None, home: Path) -> None:
         """The paths of logs start at ``home``."""
+        self._run = run
         self._csv_path = csv_path
-        self._recorder = recorder
+        self.hosts: set[Host] = set()
+        self._inherited: Sequence[Case] = ()
         self._home = home
         self._notable: list[Case] = []
         self._measured: list[Case] = []
@@ -43,6 +43,10 @@ class Tally:
         self.remarks: list[str] = []
         """What went wrong with the run itself."""
         self.advice: list[str] = []
+
+    def inherit(self, resumed: Run) -> None:
+        self.hosts.update(resumed.hosts)
+        self._inherited = resumed.cases
 
     def add(self, case: Case) -> None:
         for device, seconds in case.seconds_by_device().items():
@@ -84,7 +88,7 @@ class Tally:
             terminalreporter.write_line(remark, red=True)
 
     def _case_lines(self, config: pytest.Config) -> Iterator[str]:
-        cases = [*self._recorder.inherited, *self._notable]
+        cases = [*self._inherited, *self._notable]
         failures = [case for case in cases if case.fails_gate]
         flaky = [case for case in cases if case.flaky and not case.quarantined]
         for group in (failures, flaky, [case for case in cases if case.quarantined]):
@@ -104,7 +108,7 @@ class Tally:
         if case.failed and (first := case.first_failure).strip() and first != case.message:
             yield f"  first failure: {first.strip().splitlines()[0][:200]}"
         if case.failed:
-            run = replace(self._recorder.run, hosts=tuple(self._recorder.hosts))
+            run = replace(self._run, hosts=tuple(self.hosts))
             yield f"  rerun: {rerun_command(case, run, os.path.relpath(config.rootpath, here))}"
 
     def _memory_lines(self) -> Iterator[str]:

@@ -29,7 +29,7 @@ from .writer import Claim, is_at
 
 # All in seconds.
 LATEST_JOIN = 600.0  # after the log's last line; a rank that comes later is of another launch
-PATIENCE = 20.0  # for the other ranks to finish, counted from the log's last line
+TIME_TO_FINISH = 20.0  # for the other ranks to finish, counted from the log's last line
 TIME_TO_BE_JOINED = 2.0  # after which a rank that is still alone takes its variables for inherited
 _OLD_LOG = 7 * 24 * 3600
 _POLL = 0.02
@@ -263,7 +263,7 @@ class RankFiles(AppendedFiles):
             super().finish(time, status, unreached)
             self._rewrite()
         with suppress(KeyboardInterrupt):
-            self._wait_for_others(0.0 if status == INTERRUPTED else PATIENCE)
+            self._wait_for_others(0.0 if status == INTERRUPTED else TIME_TO_FINISH)
         with self._in_turn():
             self._catch_up()
             self._rewrite()

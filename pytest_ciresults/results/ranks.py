@@ -9,10 +9,8 @@ from dataclasses import dataclass, field, replace
 from .journal.builder import RunBuilder
 from .journal.decoding import Line
 from .journal.events import FinishLine, RunLine
-from .rank_results import RankResult, is_echo, leading_rank, name_ranks
+from .rank_results import RankResult, leading_rank, name_ranks
 from .records import Attempt, Case, Run, RunWarning, Start
-
-__all__ = ["JointCase", "JointRun", "is_echo", "name_ranks"]
 
 _NO_TESTS = 5  # pytest's exit status
 

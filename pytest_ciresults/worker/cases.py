@@ -15,9 +15,9 @@ from ..compat.plugins import cancel_pytest_timeout
 from ..compat.pytest import crash_message, run_only_once, skip_reason, tear_down_for, warn
 from ..config.settings import settings_of
 from ..protocol import messages
-from ..protocol.messages import SHARED_TEARDOWNS
+from ..protocol.reports import SHARED_TEARDOWNS
 from ..protocol.watchdog import FAMILY_VARIABLE
-from ..protocol.worker_config import Connection, WorkerConfig
+from ..protocol.worker_config import Connection, Role, View, WorkerConfig
 from ..util.clock import now
 from .catalog import Catalog
 from .fixtures import WORTH_TELLING, FixtureTimer
@@ -37,34 +37,42 @@ _NOTHING = messages.Holding(0, {})
 def run_cases_here(config: pytest.Config, connection: Connection | WorkerConfig) -> None:
     """Register all that this process needs for its part in the run."""
     register, shard = config.pluginmanager.register, settings_of(config).ci_shard
-    briefing = connection.briefing if isinstance(connection, Connection) else connection
+    worker_config = connection.config if isinstance(connection, Connection) else connection
     sharding = resuming = None
-    if briefing.only:
+    if worker_config.is_fresh:
         from .selection import FreshSelection
 
-        register(FreshSelection(config, briefing.only, may_widen=briefing.view == "narrow"))
-    elif shard and briefing.shard_timings and not briefing.collects_for_itself:
+        register(
+            FreshSelection(config, worker_config.cases, may_widen=worker_config.view is View.SOME)
+        )
+    elif shard and worker_config.run.shard_timings and not worker_config.has_own_collection:
         from .selection import ShardSelection
 
-        register(sharding := ShardSelection(*shard, briefing.shard_timings))
-    if briefing.done is not None and not briefing.only and not briefing.collects_for_itself:
+        register(sharding := ShardSelection(*shard, worker_config.run.shard_timings))
+    if (
+        worker_config.run.done is not None
+        and not worker_config.is_fresh
+        and not worker_config.has_own_collection
+    ):
         from .selection import ResumeSelection
 
-        register(resuming := ResumeSelection(briefing.done))
-    if briefing.collects_for_itself:
+        register(resuming := ResumeSelection(worker_config.run.done))
+    if worker_config.has_own_collection:
         from .selection import NarrowCollection
 
         register(NarrowCollection())
-    if not isinstance(connection, Connection) or briefing.host is None:  # as under --collect-only
+    if (
+        not isinstance(connection, Connection) or worker_config.host is None
+    ):  # as under --collect-only
         return
-    connection.link.send(place(config, briefing))
+    connection.link.send(place(config, worker_config))
     register(cases := Cases(config, connection, sharding, resuming))
     register(FixtureTimer(lambda: cases.running, cases.fixture_used))
-    if briefing.doubts_skips:
+    if worker_config.run.doubts_skips:
         from .skips import OrdinarySkips
 
         register(OrdinarySkips())
-    if briefing.asks:
+    if worker_config.asks_for_cases:
         from .loop import AskingLoop
 
         register(AskingLoop(connection, cases))
@@ -79,19 +87,21 @@ class Cases:
         resuming: ResumeSelection | None,
     ) -> None:
         self._config = config
-        self._briefing, self._link, self._environment, guard, self._imports = connection
+        self._worker_config, self._link, self._environment, guard, self._imports = connection
         self._sharding, self._resuming = sharding, resuming
         self._logs: Logs | None = None
         if folder := (settings := settings_of(config)).ci_logs:
             from .logs import Logs
 
-            self._logs = Logs(config, folder, settings.ci_logs_keep == "all", self._briefing.rank)
+            self._logs = Logs(
+                config, folder, settings.ci_logs_keep == "all", self._worker_config.rank
+            )
             config.pluginmanager.register(self._logs)
         self.meter: MemoryMeter | None = None
-        if settings.measures_memory and self._briefing.devices:
+        if settings.measures_memory and self._worker_config.devices:
             from .memory import MemoryMeter
 
-            config.pluginmanager.register(meter := MemoryMeter(config, self._briefing))
+            config.pluginmanager.register(meter := MemoryMeter(config, self._worker_config))
             self.meter = meter
         self._clocks: Clocks | None = None
         if guard:
@@ -142,9 +152,9 @@ class Cases:
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> Generator[None, None, None]:
         yield
-        config, briefing, items = self._config, self._briefing, session.items
+        config, worker_config, items = self._config, self._worker_config, session.items
         if (
-            briefing.view == "narrow" and not briefing.only and sys.exc_info()[1]
+            worker_config.view is View.SOME and not worker_config.is_fresh and sys.exc_info()[1]
         ):  # a hook has refused to go on
             return
         for hook, file in sorted(self._run_level_hooks() - self._hooks_in_time):
@@ -154,16 +164,21 @@ class Cases:
                 file,
             )
         catalog = self._catalog = Catalog(config, items)
-        plans = self.plans = Plans(config, briefing, catalog, items)
+        plans = self.plans = Plans(config, worker_config, catalog, items)
         if plans.cut_off:
             from .skips import HiddenDependencies
 
             config.pluginmanager.register(HiddenDependencies(plans.cut_off))
+        # Ranks are judged by their real outcomes, and the controller excuses the verdict.
+        if plans.quarantine and worker_config.role is not Role.RANK:
+            from .quarantine import ExcusedFailures
+
+            config.pluginmanager.register(ExcusedFailures(plans.quarantine, self._is_quarantined))
         if any(plan.refusal for plan in plans.all):
             config.pluginmanager.register(Refusals(plans.of))
         shard = self._sharding.shard if self._sharding else None
-        if briefing.asks and not briefing.only:
-            collected = catalog.for_planner(briefing, shard, self._as_collected, plans.address)
+        if worker_config.asks_for_cases and not worker_config.is_fresh:
+            collected = catalog.for_planner(worker_config, shard, self._as_collected, plans.address)
         else:
             collected = messages.Collected(len(items), shard)
         resumed = self._resuming.resumed if self._resuming else None
@@ -181,9 +196,12 @@ class Cases:
         self._hand_back()
         return (yield)
 
+    def _is_quarantined(self) -> bool:
+        return self.running is not None and self._plan.quarantined
+
     def _hand_back(self) -> None:
         """xdist's own loop may wait for its scheduler now, and does not say so. Ours says when it waits."""
-        if self._clocks and not self._briefing.asks:
+        if self._clocks and not self._worker_config.asks_for_cases:
             self._clocks.wait()
 
     # ---- One case ----
@@ -199,7 +217,7 @@ class Cases:
         if (
             item in self.plans.retried
             and self._is_used
-            and not (self._briefing.only or plan.refusal)
+            and not (self._worker_config.is_fresh or plan.refusal)
         ):
             plan = plan._replace(fresh=True)
         self.running, self._plan, self._attempts = item, plan, 0
@@ -223,7 +241,7 @@ class Cases:
                 plan.memory,
             )
         )
-        if self._briefing.is_remote:
+        if self._worker_config.waits_for_receipts:
             with self.waiting():
                 self._link.wait_for_receipt()
         began = now()
@@ -239,11 +257,11 @@ class Cases:
             self._logs.end()
         peak, holding = self.meter.end() if self.meter else (None, _NOTHING)
         self._link.send(messages.Ended(now() - began, peak))
-        if self._briefing.shares:
+        if self._worker_config.run.shares:
             self._link.send(holding)
         self._hand_back()
         if (
-            self._link.told_to_leave and not self._briefing.asks
+            self._link.told_to_leave and not self._worker_config.asks_for_cases
         ):  # the only way out of xdist's own loop
             item.session.shouldstop = "a worker had to leave its device"
         return handled
@@ -308,7 +326,7 @@ class Cases:
             # A rank that went on to a second attempt would be alone there, and retries must not multiply.
             return (
                 run_only_once(item, nextitem)
-                if self._briefing.rank is not None or item in self.plans.retried
+                if self._worker_config.rank is not None or item in self.plans.retried
                 else None
             )
         cancel_pytest_timeout(item)  # the fresh process keeps that time itself

@@ -17,7 +17,7 @@ from ..config.settings import settings_of
 from ..devices.launchers import MOST_RANKS
 from ..planning.jobs import ALL_DEVICES, Fixture, Job
 from ..protocol.messages import Collected
-from ..protocol.worker_config import Address, WorkerConfig
+from ..protocol.worker_config import Address, Role, View, WorkerConfig
 from ..results.records import Shard
 from .fixtures import shared_fixtures
 from .plans import is_isolated, timeout_of
@@ -143,12 +143,12 @@ class Catalog:
 
     def for_planner(
         self,
-        briefing: WorkerConfig,
+        worker_config: WorkerConfig,
         shard: Shard | None,
         as_collected: Sequence[pytest.Item],
         address: Callable[[pytest.Item], Address],
     ) -> Collected:
-        items, order = self._items, self.order(briefing.unit)
+        items, order = self._items, self.order(worker_config.run.unit)
         (jobs, fixtures), notices = self.jobs(order), list(order.notices)
         if items != as_collected and not (
             order.ranks or notices or any(each.key.endswith("]") for each in fixtures)
@@ -162,11 +162,11 @@ class Catalog:
                     "a plugin has changed the order of the cases; to keep it within each file, pass --dist=loadfile"
                 )
         # A pinned worker's addresses would not be used, as a case that leaves it gets the all-devices collection's.
-        may_leave = briefing.doubts_skips and not briefing.collects_for_itself
+        may_leave = worker_config.run.doubts_skips and not worker_config.has_own_collection
         wanted = (
             case for case, job in enumerate(jobs) if may_leave or job.devices or job.is_isolated
         )
-        verdicts = map(verdict_of_marks, items) if briefing.doubts_skips else ()
+        verdicts = map(verdict_of_marks, items) if worker_config.run.doubts_skips else ()
         marks = {case: verdict for case, verdict in enumerate(verdicts) if verdict}
         collected = Collected(
             len(items),
@@ -180,12 +180,12 @@ class Catalog:
             marks,
             notices=notices,
         )
-        if briefing.view not in ("narrow", "whole"):
+        if worker_config.view is not View.SOME and worker_config.role is not Role.COLLECTOR:
             return collected
         from .counting import counts_in_parameters, uncertain_cases
 
         skipped = {case for case, verdict in marks.items() if verdict == "skip"}
-        uncertain = uncertain_cases(items, skipped) if briefing.view == "narrow" else ()
+        uncertain = uncertain_cases(items, skipped) if worker_config.view is View.SOME else ()
         return collected._replace(counts=counts_in_parameters(items), uncertain=uncertain)
 
 

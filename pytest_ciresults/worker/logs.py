@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 from ..compat.pytest import read_capture_with, warn
+from ..protocol.reports import has_failed
 from ..protocol.watchdog import REPORT_BYTES, Drain, KeepLog
-from ..recording.execution import has_failed
 from ..watchdog.guards import LogWriter
 
 LONGEST_NAME = 150

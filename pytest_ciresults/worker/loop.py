@@ -17,7 +17,7 @@ from ..compat.plugins import cancel_pytest_timeout
 from ..compat.pytest import has_fixtures_up, late_nextitem, tear_down_for, warn
 from ..compat.xdist import announce_case, interactor_of
 from ..protocol.messages import Ask, RunCases
-from ..protocol.worker_config import Connection
+from ..protocol.worker_config import Connection, Role
 from .cases import Cases
 
 _TEARDOWN_ERRORS = (Exception, pytest.fail.Exception, pytest.skip.Exception)
@@ -32,15 +32,17 @@ class AskingLoop:
         self._needs_tickets = False
         self._claimed: int | None = None
         self._prepared_for: pytest.Item | None = None
-        self._tells_failures = connection.briefing.tells_failures
+        self._tells_failures = (
+            connection.config.run.tells_failures and connection.config.role is Role.WARM
+        )
         self._is_paused = False
         """Set for the rest of a teardown, if no case fits on the device yet."""
         self._shares, self._is_alone = (
-            connection.briefing.shares and not connection.briefing.only,
+            connection.config.run.shares and not connection.config.is_fresh,
             False,
         )
-        self._is_rank = connection.briefing.rank is not None
-        self._is_narrow = connection.briefing.collects_for_itself and not connection.briefing.only
+        self._is_rank = connection.config.rank is not None
+        self._is_narrow = connection.config.has_own_collection and not connection.config.is_fresh
         self._last: pytest.Item | None = None
         self.failed = False
         cases.after_fresh = self._after_fresh

@@ -37,9 +37,13 @@ class MemoryMeter:
     again. So a later case's peak includes it, and is unknown where that is a large part of the figure.
     """
 
-    def __init__(self, config: pytest.Config, briefing: WorkerConfig) -> None:
-        assert briefing.host
-        self._config, self._devices, pool = config, list(briefing.devices), briefing.host.pool
+    def __init__(self, config: pytest.Config, worker_config: WorkerConfig) -> None:
+        assert worker_config.host
+        self._config, self._devices, pool = (
+            config,
+            list(worker_config.devices),
+            worker_config.host.pool,
+        )
         self._hook = config.hook.pytest_ciresults_memory_used
         self._is_resident = pool.platform == "cpu" and not self._hook.get_hookimpls()
         self._cards = (
@@ -48,8 +52,8 @@ class MemoryMeter:
         self._free_at_first: list[int | None] = [None] * len(self._cards)
         """What each card would have free without this process, as of the start of a case that has it to itself."""
         self._pid = os.getpid()
-        self.is_alone = all(each.is_alone for each in briefing.only) and not (
-            briefing.shares and not briefing.only
+        self.is_alone = all(each.is_alone for each in worker_config.cases) and not (
+            worker_config.run.shares and not worker_config.is_fresh
         )
         """Whether no other case runs on the device."""
         self._collected = Collected(0, None)

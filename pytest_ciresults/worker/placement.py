@@ -16,13 +16,13 @@ from ..devices.pool import detect_platform
 from ..devices.survey import survey
 from ..devices.visibility import device_of_rank, single_inherited_device
 from ..protocol.messages import Placed
-from ..protocol.worker_config import WorkerConfig
+from ..protocol.worker_config import Role, RunConfig, View, WorkerConfig
 from ..results.records import NO_DEVICE
 from ..util.errors import CiResultsError
 from ..util.text import storable
 
 _KEY = pytest.StashKey[Placed]()
-_BRIEFING = pytest.StashKey[WorkerConfig]()
+_WORKER_CONFIG = pytest.StashKey[WorkerConfig]()
 
 
 def placement_of(config: pytest.Config) -> Placed:
@@ -30,33 +30,38 @@ def placement_of(config: pytest.Config) -> Placed:
     if _KEY not in config.stash:
         slot = re.sub(r"\D", "", getattr(config, "workerinput", {}).get("workerid", "")) or "0"
         host = survey(None, settings_of(config).ci_platform, pin=False)
+        run = RunConfig({}, launched=rank_of(os.environ, in_own_test=True))
         place(
             config,
-            WorkerConfig({}, host, int(slot), launched=rank_of(os.environ, in_own_test=True)),
+            WorkerConfig(Role.MAIN, run, host, int(slot)),
         )
     return config.stash[_KEY]
 
 
 def assignment(config: pytest.Config) -> Iterator[CiDevice]:
     """The value of ``ci_device``, for as long as its port is reserved."""
-    placed, briefing = placement_of(config), config.stash[_BRIEFING]
+    placed, worker_config = placement_of(config), config.stash[_WORKER_CONFIG]
     rank = (
-        briefing.launched.number
-        if briefing.launched and briefing.rank is None
-        else briefing.rank or 0
+        worker_config.run.launched.number
+        if worker_config.run.launched and worker_config.rank is None
+        else worker_config.rank or 0
     )
-    reserved = () if briefing.port else ports.reserve(1)
+    reserved = () if worker_config.port else ports.reserve(1)
     try:
-        yield CiDevice(placed.devices, placed.platform, briefing.port or reserved[0], rank)
+        yield CiDevice(placed.devices, placed.platform, worker_config.port or reserved[0], rank)
     finally:
         ports.release(reserved)
 
 
-def place(config: pytest.Config, briefing: WorkerConfig) -> Placed:
-    assert briefing.host
-    settings, host, config.stash[_BRIEFING] = settings_of(config), briefing.host, briefing
-    platform, devices = host.pool.platform, briefing.devices
-    if briefing.view == "no device":
+def place(config: pytest.Config, worker_config: WorkerConfig) -> Placed:
+    assert worker_config.host
+    settings, host, config.stash[_WORKER_CONFIG] = (
+        settings_of(config),
+        worker_config.host,
+        worker_config,
+    )
+    platform, devices = host.pool.platform, worker_config.devices
+    if worker_config.view is View.NONE:
         platform, devices = "cpu", (NO_DEVICE,)
     elif not devices:
         # A worker's own variables count, which `--tx` or conftest.py may have set.
@@ -64,9 +69,13 @@ def place(config: pytest.Config, briefing: WorkerConfig) -> Placed:
             detect_platform(os.environ) if settings.ci_platform == "auto" else settings.ci_platform
         )
         inherited = single_inherited_device(seen, os.environ)
-        if briefing.launched and (briefing.launched.is_certain or not inherited):
-            inherited = device_of_rank(seen, os.environ, briefing.launched.local + briefing.slot)
-        platform, devices = (seen, (inherited,)) if inherited else (platform, (str(briefing.slot),))
+        if worker_config.run.launched and (worker_config.run.launched.is_certain or not inherited):
+            inherited = device_of_rank(
+                seen, os.environ, worker_config.run.launched.local + worker_config.slot
+            )
+        platform, devices = (
+            (seen, (inherited,)) if inherited else (platform, (str(worker_config.slot),))
+        )
     hook_ip, hook_env_type = _environment_from_hook(config)
 
     def choose(key: str, from_hook: str | None, detected: str) -> str:

@@ -46,38 +46,42 @@ def is_isolated(config: pytest.Config, needs: Needs) -> bool:
 
 
 def plan_for(
-    config: pytest.Config, briefing: WorkerConfig, needs: Needs, quarantined: bool = False
+    config: pytest.Config, worker_config: WorkerConfig, needs: Needs, quarantined: bool = False
 ) -> Plan:
     retries = (
-        settings_of(config).ci_retries * briefing.asks if needs.retries is None else needs.retries
+        settings_of(config).ci_retries * worker_config.asks_for_cases
+        if needs.retries is None
+        else needs.retries
     )
     in_company = (
-        briefing.launched and briefing.launched.is_certain
+        worker_config.run.launched and worker_config.run.launched.is_certain
     )  # a rank cannot go to another process alone
     if quarantined or in_company or _is_debugging(config):
         retries = 0
     # Only our planner can take a case elsewhere after it has failed, and only a worker may crash.
-    must_be_apart = (retries and not briefing.asks) or (
-        quarantined and not (briefing.replaceable or in_company)
+    must_be_apart = (retries and not worker_config.asks_for_cases) or (
+        quarantined and not (worker_config.is_replaceable or in_company)
     )
     if must_be_apart and hasattr(config.option, "dist"):
         needs = needs._replace(isolate=True)
-    plan = _placed(config, briefing, needs)
+    plan = _placed(config, worker_config, needs)
     if needs.memory and needs.devices != 0 and not plan.refusal:
-        plan = _with_memory(config, briefing, plan, needs.memory)
+        plan = _with_memory(config, worker_config, plan, needs.memory)
     return plan._replace(retries=0 if plan.refusal else retries, quarantined=quarantined)
 
 
-def _with_memory(config: pytest.Config, briefing: WorkerConfig, plan: Plan, memory: Amount) -> Plan:
+def _with_memory(
+    config: pytest.Config, worker_config: WorkerConfig, plan: Plan, memory: Amount
+) -> Plan:
     """The planner of shared devices gives a case a device that is too small only if it has no other."""
-    assert briefing.host
+    assert worker_config.host
     stated = settings_of(config).ci_device_memory
-    sizes = _sizes(briefing.host.pool, stated)
+    sizes = _sizes(worker_config.host.pool, stated)
     own = min(
-        (sizes[each] for each in plan.devices or briefing.devices if each in sizes), default=0
+        (sizes[each] for each in plan.devices or worker_config.devices if each in sizes), default=0
     )
     largest = max(sizes.values(), default=max(stated, default=0))
-    limit = own if briefing.shares else largest
+    limit = own if worker_config.run.shares else largest
     if limit and memory.bytes > limit:
         lack = f"the largest device has {in_binary_units(largest)}"
         if memory.bytes <= largest:
@@ -101,33 +105,33 @@ def _is_debugging(config: pytest.Config) -> bool:
     return bool(config.getoption("usepdb", False) or config.getoption("trace", False))
 
 
-def _placed(config: pytest.Config, briefing: WorkerConfig, needs: Needs) -> Plan:
+def _placed(config: pytest.Config, worker_config: WorkerConfig, needs: Needs) -> Plan:
     timeout = timeout_of(config, needs)
     if needs.mistake:
         return Plan(refusal=needs.mistake)
     if (
-        briefing.launched
-        and not briefing.devices
+        worker_config.run.launched
+        and not worker_config.devices
         and (needs.ranks or needs.devices not in (None, 0, 1))
     ):
-        if refusal := _unmet_under_launcher(briefing.launched, needs):
+        if refusal := _unmet_under_launcher(worker_config.run.launched, needs):
             return _unmet(config, refusal)
         needs = needs._replace(devices=None, ranks=None)  # the launcher has met them
-    if briefing.only and needs.ranks and briefing.rank is None:
+    if worker_config.is_fresh and needs.ranks and worker_config.rank is None:
         return Plan(
             refusal="a case with ranks=True has processes of its own, so pytest-dependency cannot tie it"
         )
-    if briefing.only and not (
-        isinstance(needs.devices, int) and needs.devices > max(len(briefing.devices), 1)
+    if worker_config.is_fresh and not (
+        isinstance(needs.devices, int) and needs.devices > max(len(worker_config.devices), 1)
     ):
         return Plan(timeout)
-    plan = _for_devices(config, briefing, needs)
+    plan = _for_devices(config, worker_config, needs)
     if plan.refusal:
         return plan
     if not (plan.devices or needs.ranks) and _is_debugging(config):
         return Plan()  # the debugger needs the case here, and must not be timed
     fresh = bool(
-        plan.devices or is_isolated(config, needs) or (timeout and not briefing.replaceable)
+        plan.devices or is_isolated(config, needs) or (timeout and not worker_config.is_replaceable)
     )
     if fresh and not hasattr(config.option, "dist"):
         return Plan(
@@ -138,16 +142,20 @@ def _placed(config: pytest.Config, briefing: WorkerConfig, needs: Needs) -> Plan
     return plan._replace(timeout=timeout, fresh=fresh)
 
 
-def _for_devices(config: pytest.Config, briefing: WorkerConfig, needs: Needs) -> Plan:
-    assert briefing.host
-    need, pool, settings = needs.devices, briefing.host.pool.combinable_ids, settings_of(config)
-    is_pinned = bool(briefing.host.pool.ids)
+def _for_devices(config: pytest.Config, worker_config: WorkerConfig, needs: Needs) -> Plan:
+    assert worker_config.host
+    need, pool, settings = (
+        needs.devices,
+        worker_config.host.pool.combinable_ids,
+        settings_of(config),
+    )
+    is_pinned = bool(worker_config.host.pool.ids)
     if (
-        len(briefing.devices) > 1
+        len(worker_config.devices) > 1
         and not settings.in_worker
         and (need == 1 or (needs.ranks and not need))
     ):
-        return Plan(devices=briefing.devices[:1])
+        return Plan(devices=worker_config.devices[:1])
     if (
         need is None or need in (0, 1) or (need == "all" and not (is_pinned or needs.ranks))
     ):  # it sees all there is
@@ -155,19 +163,23 @@ def _for_devices(config: pytest.Config, briefing: WorkerConfig, needs: Needs) ->
     wanted = "all devices of a host" if need == "all" else f"{need} devices"
     if not is_pinned:
         reason = "none are named; pass --ci-devices"
-    elif len(pool) < len(briefing.host.pool.ids) and len(pool) < (1 if need == "all" else need):
+    elif len(pool) < len(worker_config.host.pool.ids) and len(pool) < (
+        1 if need == "all" else need
+    ):
         reason = (
             f"this host has {counted(len(pool), 'whole device')}, and MIG slices cannot be combined"
         )
     elif need != "all" and need > len(pool):
         reason = f"this host has {counted(len(pool), 'device')}"
-    elif briefing.asks:  # the planner hands a warm worker only those that no host can serve
+    elif (
+        worker_config.asks_for_cases
+    ):  # the planner hands a warm worker only those that no host can serve
         reason = "no host has that many left"
     elif settings.in_worker:
         return Plan(
             refusal=f"this case needs {wanted}, which this --dist cannot give it; leave --dist out"
         )
-    elif settings.ci_lock_devices and len(pool) > len(briefing.devices):
+    elif settings.ci_lock_devices and len(pool) > len(worker_config.devices):
         return Plan(
             refusal=f"this case needs {wanted}, and without workers only one is locked; leave -n0 out"
         )
@@ -195,39 +207,45 @@ class Plans:
     def __init__(
         self,
         config: pytest.Config,
-        briefing: WorkerConfig,
+        worker_config: WorkerConfig,
         catalog: Catalog,
         items: Sequence[pytest.Item],
     ) -> None:
         self._config, self._catalog = config, catalog
-        self._usual = plan_for(config, briefing, Needs())
+        self._usual = plan_for(config, worker_config, Needs())
         self._own = {
-            item: plan_for(config, briefing, needs) for item, needs in catalog.needs.items()
+            item: plan_for(config, worker_config, needs) for item, needs in catalog.needs.items()
         }
-        self._quarantine: Quarantine | None = None
-        self.retried = {item for item, address in zip(items, briefing.only) if address.is_retry}
+        self.quarantine: Quarantine | None = None
+        self.retried = {
+            item for item, address in zip(items, worker_config.cases) if address.is_retry
+        }
         """The cases that are here because they have failed."""
-        self.cut_off = {item for item, address in zip(items, briefing.only) if address.is_cut_off}
+        self.cut_off = {
+            item for item, address in zip(items, worker_config.cases) if address.is_cut_off
+        }
         """The cases that may depend on one in another process, whose result pytest-dependency cannot see."""
-        if briefing.quarantine:
+        if worker_config.run.quarantine:
             from ..config.quarantine import Quarantine
 
-            self._quarantine = Quarantine(briefing.quarantine)
-            for item in (item for item in items if self._quarantine.covers(catalog.nodeid(item))):
+            self.quarantine = Quarantine(worker_config.run.quarantine)
+            for item in (item for item in items if self.quarantine.covers(catalog.nodeid(item))):
                 self._own[item] = plan_for(
-                    config, briefing, catalog.needs.get(item, Needs()), quarantined=True
+                    config, worker_config, catalog.needs.get(item, Needs()), quarantined=True
                 )
-        if not briefing.asks and any(
+        if not worker_config.asks_for_cases and any(
             plan.retries or plan.quarantined for plan in self._own.values()
         ):
             # What depends on a case in a fresh process would skip, which is worse than no retry, or than a crash.
             for item in catalog.order().chains.keys() & self._own.keys():
                 plan = plan_for(
-                    config, briefing, catalog.needs.get(item, Needs())._replace(retries=0)
+                    config, worker_config, catalog.needs.get(item, Needs())._replace(retries=0)
                 )
                 self._own[item] = plan._replace(quarantined=self._own[item].quarantined)
-        is_planned = briefing.asks and briefing.devices
-        if not (is_planned or briefing.only) and config.pluginmanager.has_plugin("dependency"):
+        is_planned = worker_config.asks_for_cases and worker_config.devices
+        if not (is_planned or worker_config.is_fresh) and config.pluginmanager.has_plugin(
+            "dependency"
+        ):
             self.cut_off = self._of_split_chains()
 
     def of(self, item: pytest.Item) -> Plan:
@@ -249,8 +267,8 @@ class Plans:
     def unmatched(self, collected: Sequence[pytest.Item]) -> list[Entry]:
         """The entries of the quarantine that name none of the cases, whether selected or not."""
         return (
-            self._quarantine.unmatched(map(self._catalog.nodeid, collected))
-            if self._quarantine
+            self.quarantine.unmatched(map(self._catalog.nodeid, collected))
+            if self.quarantine
             else []
         )
 

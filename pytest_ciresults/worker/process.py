@@ -84,38 +84,41 @@ class WorkerProcess:
         arrival: tuple[bytes, Channel, list[int], list[int], Mapping[str, str | None]],
     ) -> None:
         """``arrival`` is what ``compat.execnet.prepare`` has left."""
-        briefing, channel, descriptors, line, self._replaced_variables = arrival
+        worker_config, channel, descriptors, line, self._replaced_variables = arrival
         self._config = config
-        self._briefing: WorkerConfig = pickle.loads(briefing)
-        # The ranks of a case are judged by their real outcomes, and the controller excuses the verdict.
-        self.quarantine = self._briefing.quarantine if self._briefing.rank is None else ()
+        self._worker_config: WorkerConfig = pickle.loads(worker_config)
         self._guard: WorkerGuard | None = None
         self._interruption: pytest.ExceptionInfo[BaseException] | None = None
         self._internal_error = ""
-        adopt_settings(config, self._briefing.settings, is_fresh=bool(self._briefing.only))
-        if self._briefing.host is None:
+        adopt_settings(
+            config, self._worker_config.run.settings, is_fresh=self._worker_config.is_fresh
+        )
+        if self._worker_config.host is None:
             return
         scratch, capture = Scratch(*descriptors), config.known_args_namespace.capture
         self._link = ChannelLink(channel, scratch.tickets)
-        held = [mark_in_use(path) for path in self._briefing.locks]
+        held = [mark_in_use(path) for path in self._worker_config.locks]
         self._guard = WorkerGuard(
             scratch,
             line,
             captured=capture == "fd",
-            is_server=self._briefing.is_server,
-            is_rank=self._briefing.rank is not None,
+            is_server=self._worker_config.is_server,
+            is_rank=self._worker_config.rank is not None,
             held=held,
         )
         self._first_environment = dict(os.environ)
         self._timeout = max(
-            (each.timeout for each in self._briefing.only), default=settings_of(config).ci_timeout
+            (each.timeout for each in self._worker_config.cases),
+            default=settings_of(config).ci_timeout,
         )
         # xdist drops a worker's stdout. But with -s the user wants it, and never asked for this worker.
-        self._shows_output = capture == "no" and bool(self._briefing.asks or self._timeout)
+        self._shows_output = capture == "no" and bool(
+            self._worker_config.asks_for_cases or self._timeout
+        )
         if self._shows_output:
             os.dup2(2, 1)
         self._imports: Callable[[], Mapping[str, float]] = dict
-        if self._briefing.times_imports:
+        if self._worker_config.times_imports:
             from .import_timer import ImportTimer
 
             self._imports = ImportTimer().stop
@@ -136,7 +139,7 @@ class WorkerProcess:
         config.pluginmanager.register(self)
         config.pluginmanager.register(self._link)
         return Connection(
-            self._briefing, self._link, self._first_environment, self._guard, self._imports
+            self._worker_config, self._link, self._first_environment, self._guard, self._imports
         )
 
     @property
@@ -156,7 +159,7 @@ class WorkerProcess:
             self._guard.tell(Enter("broken", TIME_WHEN_BROKEN))
             raise
         finally:
-            if self._briefing.is_server:  # the next run must not inherit this one's device
+            if self._worker_config.is_server:  # the next run must not inherit this one's device
                 self._guard.release()
                 set_variables(self._replaced_variables)
             else:

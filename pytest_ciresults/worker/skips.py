@@ -7,7 +7,7 @@ from collections.abc import Container, Generator
 import pytest
 
 from ..compat.pytest import skip_reason
-from ..protocol.messages import ORDINARY_SKIP
+from ..protocol.reports import ORDINARY_SKIP
 
 
 class OrdinarySkips:

@@ -6,8 +6,8 @@ from tests.harness import DUMPS, wait_until
 
 TWO = "pytestmark = pytest.mark.ci_needs(devices=2, ranks=True)\nRANK = int(os.environ.get('RANK', -1))\n"
 IMPATIENT = """
-from pytest_ciresults.controller.executors import ranks
-ranks.TIME_TO_CATCH_UP = ranks.TIME_TO_TEAR_DOWN = 0.5
+from pytest_ciresults.controller.state.setup import Limits
+Limits.ranks_catch_up = Limits.ranks_tear_down = 0.5
 """
 FORKED = ("--ci-devices=0-1", "--ci-preload=json")
 
@@ -216,7 +216,7 @@ def test_a_death_after_a_failed_subtest_ends_the_other_ranks(project):
 @pytest.mark.parametrize("mode", [FORKED, ("--ci-devices=0-1", "-n0")])
 def test_a_rank_that_skips_while_another_waits_makes_an_error(project, mode):
     project.write(
-        conftest=IMPATIENT + "ranks.TIME_TO_AGREE = 1",
+        conftest=IMPATIENT + "Limits.ranks_agree = 1",
         test_ranks=TWO
         + """
 @pytest.fixture
@@ -247,7 +247,7 @@ def test_own_failure():
 
 def test_ranks_that_all_skip_may_take_their_time_to_tear_down(project):
     body = "@pytest.fixture\ndef slow():\n    yield\n    time.sleep(4 * RANK)\ndef test_it(slow): pytest.skip('no')"
-    project.write(conftest=IMPATIENT + "ranks.TIME_TO_AGREE = 2", test_ranks=TWO + body)
+    project.write(conftest=IMPATIENT + "Limits.ranks_agree = 2", test_ranks=TWO + body)
     project.record(*FORKED)
     assert project.results() == {"test_it": "skip"}
 

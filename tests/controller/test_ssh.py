@@ -115,7 +115,7 @@ LOSES_ITS_CONNECTION = """
 def test_a_lost_connection_costs_the_running_case_and_ends_the_run(project, box, how):
     install(
         project,
-        conftest="from pytest_ciresults.controller import hosts\nhosts.PATIENCE = 8",
+        conftest="from pytest_ciresults.controller import hosts\nhosts.TIME_TO_ANSWER = 8",
         test_far=LOSES_ITS_CONNECTION.format(how),
     )
     try:

@@ -83,7 +83,7 @@ def test_an_inner_launcher_of_one_process_starts_an_ordinary_run(project, ciresu
 
 def test_a_rank_whose_peer_never_leaves_its_wrapper_is_not_green(project, ciresults):
     project.write(
-        conftest="from pytest_ciresults.results import rank_files; rank_files.PATIENCE = 0.5",
+        conftest="from pytest_ciresults.results import rank_files; rank_files.TIME_TO_FINISH = 0.5",
         test_suite=SUITE,
     )
     failing = wrapper(project, '[ "$RANK" = 0 ] || exit 3')

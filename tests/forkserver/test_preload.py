@@ -238,7 +238,7 @@ def test_an_unfit_fork_server_is_named_once_and_costs_no_case(project, trouble, 
         project.write(
             conftest="""
             from pytest_ciresults.controller import fork_servers
-            fork_servers.PATIENCE = 3.0
+            fork_servers.TIME_TO_LOAD = 3.0
             """
         )
     project.write(heavy=f"STATE = []\nif {IN_FORK_SERVER}: {trouble}", test_three=THREE)

@@ -14,7 +14,7 @@ LAUNCHERS = {
     "srun": "SLURM_PROCID={0} SLURM_LOCALID={0} SLURM_STEP_NUM_TASKS={1} SLURM_JOB_ID=7 SLURM_STEP_ID=0",
     "a pod": "RANK={0} WORLD_SIZE={1}",
 }
-IMPATIENT = "from pytest_ciresults.results import rank_files; rank_files.PATIENCE = 1.5; rank_files.TIME_TO_BE_JOINED = 0"
+IMPATIENT = "from pytest_ciresults.results import rank_files; rank_files.TIME_TO_FINISH = 1.5; rank_files.TIME_TO_BE_JOINED = 0"
 SUITE = """
     def test_good(): note("began"); wait_for("began", 2)
     def test_bad(ci_device): assert ci_device.rank == 0

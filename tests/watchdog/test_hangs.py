@@ -13,9 +13,9 @@ TWO = "def test_first(): note('first')\ndef test_second(): pass"
 IN_WORKER = "'PYTEST_XDIST_WORKER' in os.environ"
 # The product's margins are generous, and the tests should not wait for them.
 IMPATIENT = """
-from pytest_ciresults.controller import planned_run, worker_pool
+from pytest_ciresults.controller.state.setup import Limits
 from pytest_ciresults.worker import clocks, process
-worker_pool.TIME_TO_START = planned_run.TIME_FOR_STRAGGLERS = 1.0
+Limits.start = Limits.stragglers = 1.0
 clocks.GRACE = process.TIME_TO_FINISH = 1.0
 """
 

@@ -146,7 +146,9 @@ def test_a_name_cannot_leave_the_folder(name):
         checked_name(name)
 
 
-def test_a_guessed_encoding_is_named(tmp_path, caplog):
-    (tmp_path / "golden.json").write_bytes(TEXT_FORM.replace("加", "é").encode("cp1252"))
-    assert load_hits(tmp_path / "golden.json")[0].name == "Default/é-op1"
-    assert "golden.json: warning: this is not UTF-8, so it is read as cp1252" in caplog.text
+def test_a_code_page_is_refused_unless_it_is_named(tmp_path):
+    path = tmp_path / "golden.json"
+    path.write_bytes(TEXT_FORM.replace("加", "é").encode("cp1252"))
+    with pytest.raises(CiResultsError, match=r"golden\.json:3: this line is not UTF-8"):
+        load_hits(path)
+    assert load_hits(path, encoding="cp1252")[0].name == "Default/é-op1"

@@ -13,12 +13,13 @@ HEAVY_SHARE = 0.1  # of the start-up, for an import to be worth preloading
 MOST_SUGGESTED = 3
 
 
-class Startups:
+class StartupCosts:
     def __init__(self, preloaded: Sequence[str]) -> None:
         self._preloaded = preloaded
         self._began = now()
         self._count = 0
-        self._seconds = self._device_seconds = 0.0
+        self._seconds = 0.0
+        self._device_seconds = 0.0
         self._imports: defaultdict[str, float] = defaultdict(float)
 
     def add(self, seconds: float, devices: int, imports: Mapping[str, float]) -> None:
@@ -28,25 +29,21 @@ class Startups:
         for package, spent in imports.items():
             self._imports[package] += spent
 
-    def advice(self, lanes: int) -> list[str]:
-        """``lanes`` is how many cases the run could have had going at once."""
-        share = min(self._device_seconds / lanes / (now() - self._began), 1.0)
+    def advice(self, slots: int) -> str | None:
+        share = min(self._device_seconds / slots / (now() - self._began), 1.0)
         if share <= NOTABLE_SHARE or self._seconds < NOTABLE_SECONDS:
-            return []
+            return None
         processes = "1 fresh process" if self._count == 1 else f"{self._count} fresh processes"
         line = f"{processes} spent {self._seconds:.1f} s in start-up, {share:.0%} of the run"
-        heavy = [
-            name for name, spent in self._imports.items() if spent > HEAVY_SHARE * self._seconds
-        ]
-        heavy = sorted(
-            set(heavy) - {*self._preloaded, "coverage"}, key=self._imports.__getitem__, reverse=True
-        )[:MOST_SUGGESTED]
-        if heavy:
-            return [
-                f"{line}; --ci-preload={','.join([*self._preloaded, *heavy])} imports the heaviest modules once"
-            ]
-        return (
-            []
-            if self._preloaded
-            else [f"{line}; --ci-preload=pytest makes them start faster, by forking"]
-        )
+        if heavy := self._heavy_imports():
+            modules = ",".join([*self._preloaded, *heavy])
+            return f"{line}; --ci-preload={modules} imports the heaviest modules once"
+        if self._preloaded:
+            return None
+        return f"{line}; --ci-preload=pytest makes them start faster, by forking"
+
+    def _heavy_imports(self) -> list[str]:
+        least = HEAVY_SHARE * self._seconds
+        heavy = {name for name, spent in self._imports.items() if spent > least}
+        heavy -= {*self._preloaded, "coverage"}
+        return sorted(heavy, key=self._imports.__getitem__, reverse=True)[:MOST_SUGGESTED]

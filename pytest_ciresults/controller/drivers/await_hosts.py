@@ -1,0 +1,58 @@
+"""A run with workers gets its driver only once xdist has told where they will be."""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+
+import pytest
+
+from ...compat import execnet
+from ...compat.xdist import stop_status_line
+from ...util.errors import usage_errors
+from ..cluster import Cluster
+from ..hosts import why_unreachable
+from ..launch import Mode
+from .base import Driver, RunParts
+
+
+class AwaitHosts:
+    def __init__(self, parts: RunParts) -> None:
+        self._parts = parts
+        self._config = parts.config
+        self._is_planned = parts.launch.mode is Mode.PLANNED
+        self._has_hosts = False
+
+    # A wrapper, as a proxy of --px is connected before any hook of xdist's.
+    @pytest.hookimpl(wrapper=True)
+    def pytest_sessionstart(self) -> Generator[None, None, None]:
+        if self._is_planned:
+            stop_status_line(self._config)
+        try:
+            return (yield)
+        except Exception as error:
+            proxies = self._config.getoption("px", None)
+            if proxies and not self._has_hosts and execnet.is_from_connection(error):
+                names = " or ".join(proxies)
+                raise pytest.UsageError(
+                    f"cannot reach {names}: {why_unreachable(error)}"
+                ) from error
+            raise
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_xdist_setupnodes(self, specs: list[execnet.Spec]) -> Generator[None, None, None]:
+        with usage_errors(pytest.UsageError):
+            cluster = Cluster(self._config, self._parts.launch, specs)
+            self._has_hosts = True
+            self._config.pluginmanager.register(self._driver_for(cluster))
+        yield
+        if self._is_planned:
+            specs.clear()  # xdist starts a worker for each, and we start them as the planner says
+
+    def _driver_for(self, cluster: Cluster) -> Driver:
+        if self._is_planned:
+            from .planned import PlannedDriver
+
+            return PlannedDriver(self._parts, cluster)
+        from .xdist import XdistDriver
+
+        return XdistDriver(self._parts, cluster)

@@ -1,0 +1,370 @@
+"""The one table of tests and their attempts. Nothing else holds the state of a test."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import TYPE_CHECKING
+
+from ...protocol import messages
+from ...recording.totals import Totals
+from ...results import records
+from ...results.records import Case, Shard, Start
+from ...util.compact import SLOTS
+from ...util.text import counted
+from . import rows
+from .actions import Say, Steps, TakeOver, Warn, WriteRow, WriteSelection, WriteStart, WriteWait
+from .decide import Decision
+from .report import HookCall, Report
+from .setup import Setup
+
+if TYPE_CHECKING:
+    from ...planning.jobs import Device
+    from .workers import Worker
+
+
+class TestState(Enum):
+    RUNNING = auto()
+    WAITING = auto()
+    """For another attempt."""
+    DONE = auto()
+    """It has its row."""
+    DISCARDED = auto()
+    """It began in a head start, and plain pytest would not have run it in that way."""
+
+
+@dataclass(eq=False, **SLOTS)
+class Attempt:
+    """One try at a test. ``decide`` looks at nothing else."""
+
+    test: Test
+    worker: Worker
+    """The one that has begun it, even if a one-shot worker does the work."""
+    since: float
+    logs: Sequence[str] = ()
+    """As the worker's host names them."""
+    is_first_in_process: bool = True
+    """False if another plugin has run the test again in the same process."""
+
+    # What it is allowed. These are set as it is admitted, which a head start delays.
+    is_admitted: bool = False
+    could_get_more: bool = False
+    """Whether another process could give it more devices or more memory."""
+    is_marked_xfail: bool = False
+    may_retry: bool = False
+    may_run_alone: bool = False
+
+    # What has happened.
+    phases: dict[str, float] = field(default_factory=dict)
+    """The seconds of each phase that has been reported."""
+    has_left_call: bool = False
+    failures: tuple[Report, ...] = ()
+    skips: tuple[Report, ...] = ()
+    had_company: bool | None = None
+    """Whether other cases had used its device meanwhile. It is noted at the first failure."""
+    has_crashed: bool = False
+    is_rerun_wanted: bool = False
+    """Whether another plugin has asked for another attempt after the crash."""
+    was_restarted: bool = False
+    """Whether it has ended because another plugin began the next in the same process."""
+    until: float | None = None
+    """None while it runs."""
+    measured: float | None = None
+    """How long the process had the test, by the worker's own clock."""
+
+    # What has become of it.
+    decision: Decision = Decision.UNDECIDED
+    held: list[Report | HookCall] = field(default_factory=list)
+    """What pytest has not heard."""
+    reports: list[Report] = field(default_factory=list)
+    """What counts for the row."""
+
+    def note(self, report: Report) -> None:
+        if report.subtest is None:
+            self.phases[report.when] = self.phases.get(report.when, 0.0) + report.duration
+            if report.when != "setup" or report.outcome != "passed":
+                self.has_left_call = True
+        if report.outcome == "passed":
+            return
+        if report.has_failed:
+            self.failures += (report,)
+        else:
+            self.skips += (report,)
+
+
+@dataclass(eq=False, **SLOTS)
+class Test:
+    """A case from its first start to its row."""
+
+    started: messages.Started
+    """What the latest process to begin it has told."""
+    state: TestState = TestState.RUNNING
+    attempts: list[Attempt] = field(default_factory=list)
+    """Those that are not in ``history`` yet. Only during a head start is there more than one."""
+    history: list[rows.PastAttempt] = field(default_factory=list)
+    start: Start | None = None
+    """As the journal has it, with the place of the latest attempt."""
+    fixtures: tuple[messages.FixtureTimed, ...] = ()
+    peak_memory: int | None = None
+
+    # What its earlier attempts mean for the next.
+    failures: int = 0
+    """How many attempts have failed in this run, by the test's own fault."""
+    failed_on: frozenset[Device] = frozenset()
+    was_retried: bool = False
+    """Whether we have had it run again after a failure, and not another plugin."""
+    was_crowded_out: bool = False
+    reasons_in_group: Sequence[str] | None = None
+    """Set while it is tried without its group, to the reasons with which it gave up there."""
+    needs_group: bool = False
+    """Whether the earlier cases of its group must run before it, to leave their state."""
+    unpublished: Attempt | None = None
+    """The failure that pytest must hear of after all, if the run ends before its retry does."""
+    discarded_at: float = 0.0
+
+    @property
+    def case(self) -> int:
+        """Its position in the run's collection."""
+        return self.started.case
+
+    @property
+    def attempt(self) -> Attempt:
+        """The one that is running."""
+        return self.attempts[-1]
+
+
+class Table:
+    """Every test that has begun, and the lines that the journal and the CSV get for it.
+
+    A test enters when a worker first begins it. Two cases can share a node id, so a test is found
+    by its position in the collection. Under ``--dist each`` every worker runs every position, and
+    each of those is a test of its own. So a position leads back to a test only while that waits.
+
+    Attributes:
+        open: The tests without a row, in the order in which they began.
+        selected: How many cases the run has set out to run. None until it has collected.
+        done, failed: How many selected cases have a row, and how many rows fail the gate.
+        broken: How many tests have failed for good in this run, by their own fault.
+        saw_rerun: Whether any attempt has failed and been followed by another.
+    """
+
+    def __init__(self, setup: Setup) -> None:
+        self._setup = setup
+        self.open: dict[Test, None] = {}
+        self.selected: int | None = None
+        self.done = 0
+        self.failed = 0
+        self.broken = 0
+        self.saw_rerun = False
+        self._by_case: dict[int, Test] = {}
+        self._begun = 0
+        self._unfinished = 0
+        self._next_sequence = 0
+        self._latest_start = 0.0
+        self._collection_sizes: list[int] = []
+        self._is_empty_by_design = False
+        self._uncollected: dict[str, tuple[Worker, messages.NotCollected]] = {}
+        # This is None once the selection has told what to take over.
+        self._resumption = setup.resumption
+        # The cases that had a row in the resumed run and must run again, by node id.
+        self._reopened: dict[str, list[Start]] = {}
+
+    def __contains__(self, case: object) -> bool:
+        return case in self._by_case
+
+    def get(self, case: int) -> Test | None:
+        return self._by_case.get(case)
+
+    @property
+    def unreached(self) -> int:
+        return max((self.selected or 0) - self._begun, 0)
+
+    @property
+    def running(self) -> list[Start]:
+        return [test.start for test in self.open if test.start and test.state is TestState.RUNNING]
+
+    def totals(self) -> Totals:
+        return Totals(
+            selected=self.selected,
+            unreached=self.unreached,
+            unfinished=self._unfinished,
+            is_empty_by_design=self._is_empty_by_design,
+            saw_rerun=self.saw_rerun,
+        )
+
+    # ---- The selection ----
+
+    def select(self, collected: messages.Collected, time: float) -> Steps:
+        sizes = self._collection_sizes
+        if len(sizes) == self._setup.collections:
+            return
+        sizes.append(collected.selected)
+        # A worker counts before it has told of its cases. If it never did, nobody would miss them.
+        count = sum(sizes) + (self._setup.collections - len(sizes)) * max(sizes)
+        yield from self._select(count, collected.shard, collected.resumed, time)
+        for line, text in collected.unmatched:
+            place = f"{self._setup.quarantine_file}:{line}"
+            yield Warn(f"{place}: this quarantine entry matches no collected case: {text}")
+
+    def _select(
+        self, count: int, shard: Shard | None, resumed: messages.Resumed | None, time: float
+    ) -> Steps:
+        resumption = self._resumption
+        self._resumption = None
+        done = len(resumed.done) if resumed else 0
+        self._begun += done
+        self.selected = count + done
+        kept = resumed
+        if resumption and not (resumed and self.selected):
+            # The collection broke off or found nothing, as after a typo. The earlier run stands.
+            earlier = resumption.earlier
+            kept = None
+            shard = earlier.shard
+            self.selected = earlier.selected or 0
+            self._begun += resumption.cases
+        yield WriteSelection(self.selected, shard)
+        self._is_empty_by_design = bool(done or (shard and shard.digest))
+        if resumption is None:
+            return
+        had_errors = any(file.failed for _, file in self._uncollected.values())
+        inherited = resumption.inheritance(kept, self._uncollected, had_errors)
+        self._is_empty_by_design &= bool(done or not inherited.cases)
+        yield from self._take_over(inherited, time)
+        if resumed:
+            line = f"ciresults: resuming with {counted(count, 'case')} to run; {done} done"
+            dropped = resumption.cases - len(inherited.cases) - len(inherited.running)
+            if dropped > 0:
+                line += f"; {counted(dropped, 'row')} of cases that are not selected will go"
+            yield Say(line)
+
+    def _take_over(self, inherited: records.Run, time: float) -> Steps:
+        self.done = len(inherited.cases)
+        self._next_sequence = len(inherited.cases) + len(inherited.running)
+        self.saw_rerun |= any(case.flaky for case in inherited.cases)
+        for start in inherited.running:
+            self.saw_rerun |= any(attempt.is_broken for attempt in start.earlier)
+            self._reopened.setdefault(start.nodeid, []).append(start)
+        yield TakeOver(inherited)
+        for worker, file in self._uncollected.values():
+            yield from self._write_uncollected(worker, file, time)
+
+    def add_uncollected(self, worker: Worker, file: messages.NotCollected, time: float) -> Steps:
+        """One row for a file that failed to import or skipped itself, however many say so."""
+        if file.nodeid in self._uncollected:
+            return
+        self._uncollected[file.nodeid] = (worker, file)
+        if self._resumption is None:  # or its row would come before those that are taken over
+            yield from self._write_uncollected(worker, file, time)
+
+    def _write_uncollected(self, worker: Worker, file: messages.NotCollected, time: float) -> Steps:
+        path = file.nodeid.partition("::")[0] or "session"
+        started = messages.Started(-1, file.nodeid, path, None, "")
+        start = rows.start_of(self._setup, started, worker, *self._next_place_in_order(time))
+        result: records.Result = "error" if file.failed else "skip"
+        attempt = records.Attempt(result, message=self._setup.keepable(file.message))
+        yield WriteStart(start)
+        yield self._row(start.ended(start.time, (attempt,), 0.0, self._setup.utc_offset))
+
+    # ---- One test ----
+
+    def begin(self, started: messages.Started) -> Test:
+        test = self._by_case.get(started.case)
+        if test is None or test.state is not TestState.WAITING:
+            test = Test(started)
+            self._by_case[started.case] = test
+            self.open[test] = None
+        test.started = started
+        test.state = TestState.RUNNING
+        return test
+
+    def discard(self, test: Test, now: float) -> None:
+        test.state = TestState.DISCARDED
+        test.discarded_at = now
+        self.open.pop(test, None)
+        if self._by_case.get(test.case) is test:
+            del self._by_case[test.case]
+
+    def write_start(self, attempt: Attempt, usual: float | None) -> WriteStart:
+        """For the first attempt in each process. ``usual`` is the seconds that it should take."""
+        test = attempt.test
+        if test.start is None:
+            self._begun += 1
+            if self._reopened:
+                self._reopen(test)
+        if test.start is None:
+            sequence, time = self._next_place_in_order(attempt.since)
+            attempt.since = time
+            since = None
+        else:
+            sequence = test.start.sequence
+            time = test.start.time
+            since = attempt.since
+        test.start = rows.start_of(
+            self._setup, test.started, attempt.worker, sequence, time, since, usual, attempt.logs
+        )
+        return WriteStart(test.start)
+
+    def _reopen(self, test: Test) -> None:
+        if starts := self._reopened.get(records.recordable(test.started.nodeid)):
+            test.start = starts.pop(0)
+            test.history = rows.history_of(test.start)
+
+    def _next_place_in_order(self, time: float) -> tuple[int, float]:
+        # The threads of two workers may stamp their messages and queue them in opposite orders.
+        if time > self._latest_start:
+            self._latest_start = time
+        self._next_sequence += 1
+        return self._next_sequence - 1, self._latest_start
+
+    def close(self, attempt: Attempt) -> None:
+        """Move the oldest of a test's attempts to its history."""
+        test = attempt.test
+        if attempt.reports or attempt.is_first_in_process:
+            past = rows.fold(self._setup, attempt)
+            test.history.append(past)
+            if past.record.is_broken:
+                test.failures += 1
+            if past.record.result in records.FAILING:
+                attempt.worker.saw_failure = True
+        if attempt.measured is not None:
+            rows.check_durations(test.history, attempt.measured)
+        del test.attempts[0]
+
+    def wait(self, test: Test) -> WriteWait:
+        assert test.start
+        test.state = TestState.WAITING
+        return WriteWait(test.start._replace(earlier=rows.with_stays(test.history)))
+
+    def finish(self, test: Test, time: float) -> Steps:
+        # The test stays open until its row is on the way, so an interrupt cannot lose the row.
+        yield self._row(rows.case_of(self._setup, test, time))
+        test.state = TestState.DONE
+        del self.open[test]
+        test.history.clear()
+        test.start = None
+        test.unpublished = None
+
+    def finish_early(self, test: Test, time: float) -> Steps:
+        """The run is over, and the test has no verdict, or not the one that was planned."""
+        self._unfinished += 1
+        yield from self.finish(test, time)
+
+    def close_selection(self, time: float) -> Steps:
+        """Keep what a resumed run has not got round to."""
+        if self._resumption:
+            yield from self._select(0, None, None, time)
+        while self._reopened:
+            _, starts = self._reopened.popitem()
+            for start in starts:
+                self._unfinished += 1
+                yield self._row(start.cut_short(time, self._setup.utc_offset, rows.NEVER_AGAIN))
+
+    def _row(self, case: Case) -> WriteRow:
+        if case.name:  # a file that was not collected has a row, but is no selected case
+            self.done += 1
+        if case.fails_gate:
+            self.failed += 1
+            if case.result in records.BROKEN:
+                self.broken += 1
+        return WriteRow(case)
