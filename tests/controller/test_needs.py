@@ -246,7 +246,8 @@ def test_an_unhealthy_device_is_retired_and_the_others_take_over(project, restar
     assert sorted((row["Device ID"], row["Result"]) for row in project.rows()) == [
         ("0", "pass")
     ] * 7 + [("1", "fail")]
-    assert "is unhealthy, and was retired" in outcome.output
+    assert outcome.output.count("is unhealthy, and was retired") == 1
+    assert "is unhealthy, and was retired" in project.journal("warning")[0]["message"]
 
 
 @pytest.mark.parametrize("answer", ["return False", "raise TimeoutError"])

@@ -1,5 +1,7 @@
 """Workers on other hosts, through real execnet gateways on loopback."""
 
+import os
+import signal
 import socket
 from datetime import datetime
 from textwrap import dedent
@@ -375,3 +377,42 @@ def test_reruns_work_in_a_worker_that_cannot_reach_the_controllers_loopback(proj
         "fail",
         "pass",
     ]
+
+
+@pytest.mark.parametrize("mode", ["--ci-devices=0", "--dist=load"])
+def test_a_worker_with_a_private_temp_folder_runs_its_cases(project, mode):
+    """The controller finds nothing under the names that the worker tells, as in a container."""
+    project.write(
+        conftest="""
+        from pytest_ciresults.protocol import scratch
+        scratch.attach = lambda folder, attach=scratch.attach: attach(f"{folder}-outside")
+        """,
+        test_a="def test_one(): pass\ndef test_dies(): die()\ndef test_two(): pass",
+    )
+    output = project.record("--tx=popen", mode, status=1).output
+    assert project.results() == {"test_one": "pass", "test_dies": "crash", "test_two": "pass"}
+    assert "a worker's temp folder cannot be seen from outside" in output
+
+
+def test_a_host_that_falls_silent_does_not_hold_up_the_others(project, slow_and_sound_host):
+    """The sound host runs its cases while the other's proxy is stopped, and only then wakes it."""
+    project.write(
+        test_remote="""
+        @pytest.mark.parametrize("n", range(12))
+        def test_case(n):
+            if os.environ["HOST_NAME"] == "doomed" and not noted("stopped"):
+                os.kill(int(os.environ["SERVER_PID"]), signal.SIGSTOP)
+                note("stopped", server=int(os.environ["SERVER_PID"]))
+            elif os.environ["HOST_NAME"] == "sound":
+                wait_for("stopped"); time.sleep(1); note("sound")
+        """
+    )
+    process = project.start("--ci-csv=out.csv", "--ci-devices=0", *slow_and_sound_host)
+    (stopped,) = project.wait_for("stopped")
+    try:
+        project.wait_for("sound", 5)
+    finally:
+        os.kill(stopped["server"], signal.SIGCONT)
+    outcome = project.finish(process)
+    assert (outcome.status, list(project.results().values())) == (0, ["pass"] * 12)
+    assert "lost the connection" not in outcome.output

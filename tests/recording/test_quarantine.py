@@ -97,3 +97,11 @@ def test_what_depends_on_a_quarantined_case_still_runs(project):
         """
     )
     project.record("--ci-quarantine=quarantine.txt", status=1)
+
+
+def test_a_case_of_an_xdist_group_is_matched_under_loadgroup(project):
+    """Before xdist 3.9 its node id has the group's name at the end."""
+    project.write_file("quarantine.txt", "test_a.py::test_known")
+    project.write(test_a="@pytest.mark.xdist_group('db')\ndef test_known(): assert False")
+    project.record("--ci-quarantine=quarantine.txt", "-n1", "--dist=loadgroup")
+    assert project.results() == {"test_known": "fail"}

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import sys
 import time
 
 import pytest
@@ -244,3 +245,15 @@ def test_a_watchdog_that_is_slow_reads_the_dump_of_a_crash_before_it_hears_of_th
     assert list(itertools.islice(watch, 2)) == [Sign.FAULT, Sign.DIED]
     os.close(messages)
     os.close(faults)
+
+
+def test_a_worker_that_hangs_in_pythons_own_start_up_does_not_outlive_the_run(project):
+    """It has no watchdog yet, and would keep the run's stderr open for whoever reads it."""
+    hanging = "import os, time\nif os.environ.get('HANGS'): time.sleep(600)"
+    site = project.write_file("site/sitecustomize.py", hanging).parent
+    project.install_program("hanging-python", f'HANGS=1 PYTHONPATH={site} {sys.executable} "$@"')
+    project.write(conftest=IMPATIENT, test_a="def test_it(): pass")
+    hangs = f"--tx=popen//python={project.path}/bin/hanging-python"
+    project.record("--ci-devices=0-1", "--ci-platform=cpu", "--tx=popen", hangs)
+    assert project.results() == {"test_it": "pass"}
+    wait_until(lambda: not project.leftovers(), "all processes to go")

@@ -228,9 +228,8 @@ class Attempts:
             yield Remark(text)
 
     def _publish(self, attempt: Attempt) -> Steps:
-        held = attempt.held
-        attempt.held = []
-        for item in held:
+        while attempt.held:
+            item = attempt.held.pop(0)  # one at a time, so that an interrupt leaves the rest
             if isinstance(item, HookCall):
                 yield item
                 continue
@@ -314,9 +313,8 @@ class Attempts:
     def close_all(self, reason: str, time: float) -> Steps:
         """What still runs is interrupted, and a retry that never came leaves its failure."""
         for test in list(self._table.open):
+            yield from self.advance(test)  # an interrupt may have come while it was being closed
             if test.attempts:
-                test.attempt.until = None  # an interrupt may have come while it was being closed
-                yield from self.advance(test)
                 yield from self._interrupt(test.attempt, reason, time)
             elif test.history:
                 yield from self._leave_waiting(test)

@@ -4,7 +4,7 @@
 run has no failing row, no device is booked twice, and the run ends.
 """
 
-from hypothesis import settings
+from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
 
@@ -147,4 +147,5 @@ class AnyOrder(RuleBasedStateMachine):
 
 
 TestAnyOrder = AnyOrder.TestCase
-TestAnyOrder.settings = settings(max_examples=200, stateful_step_count=10)
+# To shrink a failure would take minutes, and its seed shows it again as it is.
+TestAnyOrder.settings = settings(max_examples=200, stateful_step_count=10, phases=[Phase.generate])

@@ -5,7 +5,7 @@ import pytest
 from pytest_ciresults.controller.state.exits import ExitKind, Postmortem
 from pytest_ciresults.protocol.watchdog import Findings
 from tests.controller.state.fake_workers import KILLED, SEGFAULT, Case, DiesError
-from tests.controller.state.world import World, run
+from tests.controller.state.world import LeftLoopError, World, run
 
 ONE_SHOT = {"group": "g", "is_isolated": True}
 
@@ -181,6 +181,17 @@ def test_locks_that_a_slow_host_grants_late_are_used_and_given_back():
     world.silent_hosts = {0}
     world.run_until(lambda: world.time > 5).silent_hosts.clear()
     assert (len(world.run().rows), world.locks) == (3, set())
+
+
+def test_an_interrupt_while_held_reports_are_logged_keeps_their_verdict():
+    def interrupt_once(report):
+        world.change_report = lambda report: report
+        raise LeftLoopError
+
+    world = World(Case("it", retries=1), hides_devices=True, allows_head_start=False)
+    world.change_report = interrupt_once
+    world.run()
+    assert world.heard_by_pytest("it") == ["passed"]
 
 
 @pytest.mark.parametrize("serial", [False, True])

@@ -316,13 +316,15 @@ class World:
         return set(self._locks)
 
     def _do_Dismiss(self, action):
+        """The pool drops whatever it has not passed on yet."""
         process = self._process_of(action.worker)
-        if process and process.is_alive and process.worker.role is not Role.MAIN:
-            process.outbox.clear()
-            process.end(KILLED)
-        elif process and process.worker.role is Role.MAIN:
+        if process is None:
+            return
+        ends = (events.WentDown, events.Exited)
+        process.outbox = deque(event for event in process.outbox if isinstance(event, ends))
+        if process.worker.role is Role.MAIN:
             process.is_alive = False
-            process.outbox.clear()
+        process.end(KILLED)
 
     def _do_CutOff(self, action):
         self._process_of(action.worker).end(KILLED)
