@@ -1,4 +1,7 @@
-"""The pytest11 entry point. It declares options, hooks and fixtures, and loads this process's role only when asked."""
+"""The pytest11 entry point. It declares options, hooks and fixtures.
+
+Every pytest run loads it, so it imports the code of this process's role only when that is needed.
+"""
 
 from __future__ import annotations
 
@@ -19,9 +22,9 @@ if TYPE_CHECKING:
     from .worker.process import WorkerProcess
 
 MARKERS = (
-    "ci_needs(devices=1, memory=None, isolate=False, timeout=None, ranks=False, retries=0): run on this many devices "
-    "(or 'all'), with this much memory on each, in a fresh process, within this many seconds, "
-    "in a process for each device, or again after a failure.",
+    "ci_needs(devices=1, memory=None, isolate=False, timeout=None, ranks=False, retries=0): "
+    "run on this many devices (or 'all'), with this much memory on each, in a fresh process, "
+    "within this many seconds, in a process for each device, or again after a failure.",
     *(f"level{number}: record Case Level level{number}." for number in range(5)),
     "onecard: run on one device.",
     "env_onecard: run on one device.",
@@ -70,7 +73,9 @@ def _become_worker(config: pytest.Config) -> None:
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None, None, None]:
     main = _main_process(early_config)
-    return (yield from main.around_conftests()) if main else (yield)
+    if main is None:
+        return (yield)
+    return (yield from main.around_conftests())
 
 
 # The innermost wrapper: output is being captured, and neither pytest-cov nor conftest.py has begun.
@@ -80,12 +85,14 @@ def pytest_start_worker(early_config: pytest.Config) -> Generator[None, None, No
     return (yield)
 
 
-# The outermost wrapper: it comes before xdist turns -n into workers, and sees the status with which pytest ends.
+# The outermost wrapper: it comes before xdist turns -n into workers, and sees pytest's exit status.
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_cmdline_main(config: pytest.Config) -> Generator[None, int, int]:
     _become_worker(config)  # a plugin that is named in conftest.py has missed the hooks above
     role = config.stash.get(_WORKER, None) or _main_process(config)
-    return (yield from role.around_session()) if role else (yield)
+    if role is None:
+        return (yield)
+    return (yield from role.around_session())
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -101,12 +108,11 @@ def pytest_configure(config: pytest.Config) -> None:
         if any(key.startswith("golden_") for key in settings_of(config).given):
             from .watchpoints.plugin import flags
 
-            flags.configure(
-                config, settings_of(config), main.leaves_goldens_to_rank_0 if main else bool
-            )
+            leaves_to_rank_0 = main.leaves_goldens_to_rank_0 if main else lambda: False
+            flags.configure(config, settings_of(config), leaves_to_rank_0)
         # A main process without workers runs the cases itself, and is then its own worker.
         if connection := role.configure():
-            from .worker.cases import run_cases_here
+            from .worker.registration import run_cases_here
 
             run_cases_here(config, connection)
 
@@ -119,7 +125,10 @@ def pytest_configure_node(node: object) -> None:
 
 
 class _GoldenWatch:
-    """Only the controller can see that two workers' tests claim one golden. It loads that code at the first claim."""
+    """Only the controller can see that the tests of two workers claim one golden.
+
+    It loads the code for that at the first claim.
+    """
 
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
@@ -141,9 +150,11 @@ def golden_watchpoints(request: pytest.FixtureRequest) -> GoldenWatchpoints:
     return GoldenWatchpoints(request.node)
 
 
+# `pytest --fixtures` shows the docstring, so the backslash keeps it one line.
 @pytest.fixture
 def ci_device(request: pytest.FixtureRequest) -> Iterator[CiDevice]:
-    """The case's device ids, their platform, this process's rank, and a TCP port that no other running case has."""
+    """The case's device ids, their platform, this process's rank, and a TCP port that no other \
+running case has."""
     from .worker.placement import assignment
 
     yield from assignment(request.config)

@@ -23,12 +23,12 @@ DEVICE_FILES = ("/dev/nvidia", "/dev/kfd", "/dev/dri/", "/dev/davinci", "/dev/dx
 
 _SURVIVES_A_FORK = "jemalloc_bg_thd"  # pyarrow's allocator starts it again in the child
 _WORKER_MODULES = (
-    "cases",
     "clocks",
     "import_timer",
     "loop",
     "order",
     "process",
+    "registration",
     "selection",
     "session_end",
 )

@@ -1,6 +1,6 @@
-"""What a worker and the controller say to each other, beside xdist's own messages and in order with them.
+"""What a worker and the controller say to each other, in order with xdist's own messages.
 
-They travel as pickles, since both ends are the same release of this package and trust each other fully.
+They travel as pickles, since both ends are the same release of this package and trust each other.
 A case is named by its position in the collection, because two cases can share a node id.
 """
 
@@ -44,10 +44,11 @@ class Resumed(NamedTuple):
     done: Sequence[str]
     """These are left out."""
     again: Sequence[str]
+    """These run again."""
 
 
 class Collected(NamedTuple):
-    """The worker knows its cases. Only a worker that asks for cases fills in what the planner needs."""
+    """The worker knows its cases. Only a warm worker or a collector adds the planner's part."""
 
     selected: int
     shard: Shard | None
@@ -57,11 +58,11 @@ class Collected(NamedTuple):
     addresses: Mapping[int, Address] = {}
     """Of the cases that may need a process of their own."""
     marks: Mapping[int, str] = {}
-    """Where a process sees only some devices: the cases whose marks make them skip or xfail in this one."""
+    """Where a skip may get another attempt: the cases that their marks skip or xfail here."""
     counts: Mapping[int, int] = {}
-    """There too: a hash of the whole numbers and the lengths among each case's parameters."""
+    """Where collections are compared: a hash of the numbers and lengths in a case's parameters."""
     uncertain: Sequence[int] = ()
-    """From a pinned worker: the cases that must not begin before the all-devices collection is known."""
+    """From a pinned worker: the cases that must wait for the all-devices collection."""
     notices: Sequence[str] = ()
     """Of an order that several workers cannot keep."""
     imports: Mapping[str, float] = {}
@@ -76,7 +77,7 @@ class Ask(NamedTuple):
 
     after_failure: bool
     can_wait: bool = False
-    """False in the teardown of a case. An empty answer then lets that end, and the worker asks again."""
+    """False in a teardown. An empty answer then lets the case end, and the worker asks again."""
 
 
 class Holding(NamedTuple):
@@ -84,7 +85,7 @@ class Holding(NamedTuple):
 
     total: int
     kept: Mapping[str, int]
-    """The part that cases have left, by the key of the shared fixture that has it, or else under ""."""
+    """What cases have left, by the key of the shared fixture that holds it, or else under ""."""
 
 
 class Started(NamedTuple):
@@ -189,8 +190,8 @@ class FreshEnded(NamedTuple):
 class Receipt(NamedTuple):
     """To a remote worker: its ``Started`` has arrived.
 
-    What is still on the way is lost with its host. So without this, a case that takes the host down at once
-    would look as if it had never begun, and might pass on another host.
+    What is still on the way is lost with its host. So without this, a case that takes the host down
+    at once would look as if it had never begun, and might pass on another host.
     """
 
 
@@ -211,4 +212,4 @@ class Link(Protocol):
         """Also returns if the controller is gone."""
 
     def take_ticket(self) -> bool:
-        """Claim the next case of a batch. False if the controller has taken the rest back."""
+        """Claim the next case of a batch. False if the controller has stolen the rest."""

@@ -27,13 +27,13 @@ class Address(NamedTuple):
     timeout: float
     isolated: bool
     ranks: int = 0
-    """The most processes that run the case together, one for each device. 0 for an ordinary case."""
+    """The most processes that run the case together, one on each device. 0 for most cases."""
     retries: int = 0
     quarantined: bool = False
     """These two are for a process that dies before it can tell them itself."""
     is_retry: bool = False
     is_prelude: bool = False
-    """Whether it has its row already, and runs only to leave its state for a later case of its group."""
+    """Whether it has its row already, and runs only for a later case of its group."""
     is_cut_off: bool = False
     """Whether it may depend on a case that has run in another process."""
     is_alone: bool = True
@@ -92,7 +92,7 @@ class RunConfig(NamedTuple):
     doubts_skips: bool = False
     """Whether a case that skips may get another attempt, with more devices or more memory."""
     tells_failures: bool = False
-    """Whether a warm worker drops its batch after a failure, so that the controller can step in."""
+    """Whether a warm worker drops its batch after a failure, for the controller to step in."""
     replaces_workers: bool = True
 
 
@@ -154,4 +154,4 @@ class Connection(NamedTuple):
     guard: Guard | None = None
     """None in the main process, whose cases have no time limits."""
     imports: Callable[[], Mapping[str, float]] = dict
-    """Gives the seconds that the process has spent in importing each package, and stops counting."""
+    """Gives the seconds that the process has spent importing each package, and stops counting."""

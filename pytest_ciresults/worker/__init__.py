@@ -1,1 +1,1 @@
-"""What runs in a process that runs cases: an xdist worker, a fresh process, or a main process without workers."""
+"""What runs in a process that runs cases: a worker, or the main process of a run without any."""

@@ -1,4 +1,4 @@
-"""Describing collected items to those who have not collected them: the planner, and a fresh process."""
+"""Describing collected items to those who lack them: the planner, and fresh processes."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from functools import cache, cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Callable
+from typing import TYPE_CHECKING, Callable
 
 import pytest
 
@@ -27,6 +27,22 @@ if TYPE_CHECKING:
 
 
 class Catalog:
+    """What can be said of a list of items before any of them runs.
+
+    An item cannot leave the process that has collected it. So others know a case in three ways:
+
+    - by its position in the list, which is how messages name it;
+    - as a ``Job``, which tells the planner what it needs, and which cases it must stay with;
+    - by its ``Address``, with which a fresh process finds it in a collection of its own.
+
+    The catalog says what a case asks for. Whether this process can give that is for ``Plans``.
+
+    Attributes:
+        needs: Of the items that have any. Those that are sure to be skipped have lost theirs.
+        levels: The Case Level of the items that have one.
+        positions: Of all items.
+    """
+
     def __init__(self, config: pytest.Config, items: Sequence[pytest.Item]) -> None:
         self._config = config
         self._items = items
@@ -38,30 +54,33 @@ class Catalog:
 
     def _spare_skipped_cases(self) -> None:
         """A case that its marks are sure to skip needs no devices, and no process of its own."""
-        for item in self._items if settings_of(self._config).ci_isolate else list(self.needs):
+        isolates_all = settings_of(self._config).ci_isolate
+        candidates = self._items if isolates_all else list(self.needs)
+        for item in candidates:
             needs = self.needs.get(item, Needs())
             # A condition may come out otherwise with other devices, or in a rank.
             has_own_view = needs.ranks or needs.devices not in (None, 0, 1)
-            if item.get_closest_marker("skip") or (
-                self.is_isolated(item) and not has_own_view and _is_skipped(item)
-            ):
+            trusts_conditions = self.is_isolated(item) and not has_own_view
+            if item.get_closest_marker("skip") or (trusts_conditions and _is_skipped(item)):
                 self.needs[item] = Needs(isolate=False, group=needs.group)
 
     def nodeid(self, item: pytest.Item) -> str:
         """Without the ``@group`` that loadgroup appends up to xdist 3.8."""
-        end = item.nodeid.rfind(f"::{item.name}@") if self._has_group_suffixes else -1
+        if not self._has_group_suffixes:
+            return item.nodeid
+        end = item.nodeid.rfind(f"::{item.name}@")
         return item.nodeid if end < 0 else f"{item.nodeid[:end]}::{item.name}"
 
     def address(self, item: pytest.Item) -> Address:
         needs = self.needs.get(item, Needs())
         return Address(
-            item.nodeid,
-            self._occurrences.get(item, 0),
-            _from_root(item.path, self._config.rootpath),
-            self.levels.get(item, ""),
-            timeout_of(self._config, needs),
-            self.is_isolated(item),
-            (MOST_RANKS if needs.devices == "all" else needs.devices or 1) if needs.ranks else 0,
+            nodeid=item.nodeid,
+            occurrence=self._occurrences.get(item, 0),
+            path=_from_root(item.path, self._config.rootpath),
+            level=self.levels.get(item, ""),
+            timeout=timeout_of(self._config, needs),
+            isolated=self.is_isolated(item),
+            ranks=_most_ranks(needs),
         )
 
     @cached_property
@@ -85,28 +104,41 @@ class Catalog:
         """Without their timings. Equal jobs are one object, which keeps their message small."""
         used, fixtures = shared_fixtures(self._items)
         widths = self._widths(order)
-        isolates = settings_of(self._config).ci_isolate
+        isolates_all = settings_of(self._config).ci_isolate
 
         @cache
-        def job(module: str, group: str | None, chain: str | None, devices: int, *more: Any) -> Job:
-            group = (
-                f"chain {chain}" if chain and devices else group
-            )  # it leaves its file for a fresh process
-            return Job(module, None, group, devices, *more)._replace(
-                shares_process=chain is not None, is_isolated=isolates
+        def job(
+            module: str,
+            group: str | None,
+            dependency_group: str | None,
+            devices: int,
+            own_fixtures: tuple[int, ...],
+            rank: int,
+        ) -> Job:
+            if dependency_group and devices:
+                # It goes to a fresh process, and leaves the rest of its group behind.
+                group = f"dependency group {dependency_group}"
+            return Job(
+                module=module,
+                group=group,
+                devices=devices,
+                fixtures=own_fixtures,
+                rank=rank,
+                shares_process=dependency_group is not None,
+                is_isolated=isolates_all,
             )
 
-        groups, chains, ranks = order.groups.get, order.chains.get, order.ranks.get
+        # The arguments are positional, as the cache is asked once for each case.
         jobs = [
             job(
                 item.nodeid.partition("::")[0],
-                groups(item),
-                chains(item),
+                order.groups.get(item),
+                order.dependency_groups.get(item),
                 widths.get(item, 0),
-                own,
-                ranks(item, 0),
+                own_fixtures,
+                order.ranks.get(item, 0),
             )
-            for item, own in zip(self._items, used)
+            for item, own_fixtures in zip(self._items, used)
         ]
         for item, needs in self.needs.items():
             case = self.positions[item]
@@ -121,24 +153,23 @@ class Catalog:
         return jobs, fixtures
 
     def _widths(self, order: Order) -> dict[pytest.Item, int]:
-        """How many devices each case needs to itself. All cases of a chain need what the widest of them does."""
+        """How many devices each case needs to itself. In a dependency group the widest decides."""
         widths = {
-            item: ALL_DEVICES if own.devices == "all" else own.devices
-            for item, own in self.needs.items()
-            if own.devices
+            item: ALL_DEVICES if needs.devices == "all" else needs.devices
+            for item, needs in self.needs.items()
+            if needs.devices
         }
-        chains: defaultdict[str, list[pytest.Item]] = defaultdict(list)
-        for item, chain in order.chains.items():
-            chains[chain].append(item)
-        for cases in chains.values():
+        members: defaultdict[str, list[pytest.Item]] = defaultdict(list)
+        for item, group in order.dependency_groups.items():
+            members[group].append(item)
+        for cases in members.values():
             asked = {widths.get(item, 0) for item in cases}
             # Isolated cases keep their order, but one cannot see that another has passed.
             if order.dependent.intersection(cases) and any(map(self.is_isolated, cases)):
                 asked.add(1)
             if any(asked):
-                widths.update(
-                    dict.fromkeys(cases, ALL_DEVICES if ALL_DEVICES in asked else max(asked))
-                )
+                widest = ALL_DEVICES if ALL_DEVICES in asked else max(asked)
+                widths.update(dict.fromkeys(cases, widest))
         return widths
 
     def for_planner(
@@ -148,45 +179,70 @@ class Catalog:
         as_collected: Sequence[pytest.Item],
         address: Callable[[pytest.Item], Address],
     ) -> Collected:
-        items, order = self._items, self.order(worker_config.run.unit)
-        (jobs, fixtures), notices = self.jobs(order), list(order.notices)
-        if items != as_collected and not (
-            order.ranks or notices or any(each.key.endswith("]") for each in fixtures)
-        ):
-            # pytest itself sorts for --ff, --nf and fixtures with parameters. Other reasons we cannot know.
-            left = {item for item in items if item not in order.groups}
-            if [item for item in as_collected if item in left] != [
-                item for item in items if item in left
-            ]:
-                notices.append(
-                    "a plugin has changed the order of the cases; to keep it within each file, pass --dist=loadfile"
-                )
-        # A pinned worker's addresses would not be used, as a case that leaves it gets the all-devices collection's.
-        may_leave = worker_config.run.doubts_skips and not worker_config.has_own_collection
-        wanted = (
-            case for case, job in enumerate(jobs) if may_leave or job.devices or job.is_isolated
-        )
-        verdicts = map(verdict_of_marks, items) if worker_config.run.doubts_skips else ()
-        marks = {case: verdict for case, verdict in enumerate(verdicts) if verdict}
+        """``as_collected`` has the items before any plugin has selected or sorted them."""
+        items = self._items
+        order = self.order(worker_config.run.unit)
+        jobs, fixtures = self.jobs(order)
+        notices = list(order.notices)
+        if self._is_reordered_by_plugin(as_collected, order, fixtures):
+            notices.append(
+                "a plugin has changed the order of the cases; "
+                "to keep it within each file, pass --dist=loadfile"
+            )
+        doubts_skips = worker_config.run.doubts_skips
+        # Any case may then need a fresh process. But the address that it is sent with is that of
+        # the all-devices collection, so a pinned worker's would not be used.
+        any_may_leave = doubts_skips and not worker_config.has_own_collection
+        marks = self._verdicts_of_marks() if doubts_skips else {}
+        addresses = {
+            case: address(items[case])
+            for case, job in enumerate(jobs)
+            if any_may_leave or job.devices or job.is_isolated
+        }
         collected = Collected(
-            len(items),
-            shard,
-            list(map(self.nodeid, items))
-            if self._has_group_suffixes
-            else [item.nodeid for item in items],
-            jobs,
-            fixtures,
-            {case: address(items[case]) for case in wanted},
-            marks,
+            selected=len(items),
+            shard=shard,
+            nodeids=list(map(self.nodeid, items)),
+            jobs=jobs,
+            fixtures=fixtures,
+            addresses=addresses,
+            marks=marks,
             notices=notices,
         )
         if worker_config.view is not View.SOME and worker_config.role is not Role.COLLECTOR:
             return collected
         from .counting import counts_in_parameters, uncertain_cases
 
-        skipped = {case for case, verdict in marks.items() if verdict == "skip"}
-        uncertain = uncertain_cases(items, skipped) if worker_config.view is View.SOME else ()
-        return collected._replace(counts=counts_in_parameters(items), uncertain=uncertain)
+        if worker_config.view is View.SOME:
+            skipped = {case for case, verdict in marks.items() if verdict == "skip"}
+            collected = collected._replace(uncertain=uncertain_cases(items, skipped))
+        return collected._replace(counts=counts_in_parameters(items))
+
+    def _is_reordered_by_plugin(
+        self, as_collected: Sequence[pytest.Item], order: Order, fixtures: Sequence[Fixture]
+    ) -> bool:
+        """Whether the items are sorted for a reason that we do not know, and so cannot honour."""
+        if self._items == as_collected or order.notices:
+            return False
+        # pytest itself sorts for --ff, --nf and fixtures with parameters.
+        if order.ranks or any(fixture.key.endswith("]") for fixture in fixtures):
+            return False
+        ungrouped = {item for item in self._items if item not in order.groups}
+        before = [item for item in as_collected if item in ungrouped]
+        after = [item for item in self._items if item in ungrouped]
+        return before != after
+
+    def _verdicts_of_marks(self) -> dict[int, str]:
+        verdicts = map(verdict_of_marks, self._items)
+        return {case: verdict for case, verdict in enumerate(verdicts) if verdict}
+
+
+def _most_ranks(needs: Needs) -> int:
+    if not needs.ranks:
+        return 0
+    if needs.devices == "all":
+        return MOST_RANKS
+    return needs.devices or 1
 
 
 def _is_skipped(item: pytest.Item) -> bool:

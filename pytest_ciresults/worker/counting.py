@@ -1,4 +1,4 @@
-"""Signs, in one process's collection, that a case may be another where more devices are in view."""
+"""Signs, in a collection, that a case may be different where more devices are in view."""
 
 from __future__ import annotations
 
@@ -17,18 +17,20 @@ _DEVICE_NAMES = re.compile(r"([a-zA-Z]+:)?[0-9]{1,4}(,[0-9]{1,4})*")  # such as 
 
 
 def counts_in_parameters(items: Sequence[pytest.Item]) -> dict[int, int]:
-    """A hash for each case with parameters. Their ids need not show their values, as with a list of all devices."""
+    """A hash for each case with parameters.
+
+    Their ids need not show their values, as with a list of all devices.
+    """
     found = {}
     for case, item in enumerate(items):
         if isinstance(item, pytest.Function) and hasattr(item, "callspec"):
-            found[case] = hash(
-                tuple(islice(_counts_in(item.callspec.params, depth=4), MOST_COUNTS))
-            )
+            counts = _counts_in(item.callspec.params, depth=4)
+            found[case] = hash(tuple(islice(counts, MOST_COUNTS)))
     return found
 
 
 def _counts_in(value: Any, depth: int) -> Iterator[int]:
-    """Only plain containers are looked into, since any other object may do work when it is asked."""
+    """It looks only into plain containers, since any other object may do work when asked."""
     if type(value) is int:
         yield value
     elif type(value) is str and _DEVICE_NAMES.fullmatch(value):
@@ -37,14 +39,16 @@ def _counts_in(value: Any, depth: int) -> Iterator[int]:
         yield len(value)
     elif isinstance(value, (list, tuple, dict)) and depth:
         yield len(value)
-        for each in islice(value.values() if isinstance(value, dict) else value, MOST_COUNTS):
-            yield from _counts_in(each, depth - 1)
+        members = value.values() if isinstance(value, dict) else value
+        for member in islice(members, MOST_COUNTS):
+            yield from _counts_in(member, depth - 1)
 
 
 def uncertain_cases(items: Sequence[pytest.Item], skipped: Container[int]) -> list[int]:
-    """Those that plain pytest may well not run as they stand here. ``skipped`` ones do no harm if they begin.
+    """Those that plain pytest may well not run as they stand here.
 
-    A false condition of unittest's decorators leaves no trace, so all of its cases are uncertain.
+    The ``skipped`` ones are left out, as they do no harm if they begin. A false condition of
+    unittest's decorators leaves no trace, so all of unittest's cases are uncertain.
     """
     lone = _with_a_lone_parameter(items)
 
@@ -65,10 +69,8 @@ def _with_a_lone_parameter(items: Sequence[pytest.Item]) -> set[pytest.Item]:
             cases_of[item.parent, item.originalname].append(item)
     lone: set[pytest.Item] = set()
     for cases in cases_of.values():
-        first = cases[0].callspec.params
-        if any(
-            all(case.callspec.params.get(name) is value for case in cases)
-            for name, value in first.items()
-        ):
-            lone.update(cases)
+        for name, value in cases[0].callspec.params.items():
+            if all(case.callspec.params.get(name) is value for case in cases):
+                lone.update(cases)
+                break
     return lone

@@ -16,7 +16,7 @@ _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 
 
 class ImportTimer:
-    """Looks at the main thread's stack from another thread, which leaves the import system as it is."""
+    """Samples the main thread's stack from another thread, and leaves the import system alone."""
 
     def __init__(self) -> None:
         self._seconds: defaultdict[str, float] = defaultdict(float)
@@ -29,7 +29,8 @@ class ImportTimer:
     def _sample(self, main_thread: int) -> None:
         last = now()
         while not self._stopped.wait(INTERVAL):
-            before, last = last, now()
+            before = last
+            last = now()
             if package := _package_being_imported(sys._current_frames().get(main_thread)):
                 self._seconds[package] += last - before
 
@@ -41,10 +42,12 @@ class ImportTimer:
 
 
 def _package_being_imported(frame: FrameType | None) -> str | None:
-    """The outermost installed package, or else the outermost of the project's own that holds no tests."""
-    installed = own = None
+    """The outermost installed package, or else the project's outermost that holds no tests."""
+    installed = ""
+    own = ""
     while frame:
-        module, file = frame.f_globals.get("__name__", ""), frame.f_code.co_filename
+        module = frame.f_globals.get("__name__", "")
+        file = frame.f_code.co_filename
         # pytest rewrites test files and conftest.py, and leaves that name in them.
         is_candidate = frame.f_code.co_name == "<module>" and "@pytest_ar" not in frame.f_globals
         if is_candidate and not module.startswith(("__", "test", "conftest", "pytest")):
@@ -53,4 +56,4 @@ def _package_being_imported(frame: FrameType | None) -> str | None:
             elif not file.startswith((_STANDARD_LIBRARY, "<")):
                 own = module
         frame = frame.f_back
-    return (installed or own or "").partition(".")[0] or None
+    return (installed or own).partition(".")[0] or None

@@ -1,4 +1,4 @@
-"""Making a worker a part of the user's session for other plugins, and not a session of its own."""
+"""Making other plugins take a worker for a part of the user's session, not for a new one."""
 
 from __future__ import annotations
 
@@ -14,9 +14,12 @@ SAVING_ALLOWANCE = 0.25  # seconds
 SAVING_SHARE = 0.03
 
 
-def keep_session_files(config: pytest.Config, told: NodeInput) -> None:
-    """Before any plugin is configured. The main process has cleared these, and other workers may have filled them."""
-    if told.is_first_on_host:
+def keep_session_files(config: pytest.Config, node_input: NodeInput) -> None:
+    """Keep plugins from clearing their files again, which other workers may have filled.
+
+    Call it before any plugin is configured.
+    """
+    if node_input.is_first_on_host:
         return
     option = config.option
     option.log_file_mode = "a"
@@ -25,7 +28,7 @@ def keep_session_files(config: pytest.Config, told: NodeInput) -> None:
             setattr(option, name, False)
 
 
-def adapt_plugins(config: pytest.Config, told: NodeInput) -> None:
+def adapt_plugins(config: pytest.Config, node_input: NodeInput) -> None:
     register = config.pluginmanager.register
     if config.pluginmanager.has_plugin("_cov"):
         register(CoverageSaving())
@@ -37,14 +40,14 @@ def adapt_plugins(config: pytest.Config, told: NodeInput) -> None:
         from ..compat.bdd import carry_scenarios
 
         carry_scenarios(config, is_worker=True)
-    if told.measures_benchmarks:
+    if node_input.measures_benchmarks:
         from ..compat.benchmark import measure_in_worker
 
         measure_in_worker(config)
     if hasattr(config.option, "tracing"):
         from ..compat.playwright import KeepArtifactsOfThisRun
 
-        register(KeepArtifactsOfThisRun(told.run_began))
+        register(KeepArtifactsOfThisRun(node_input.run_began))
     if config.getoption("update_snapshots", False):
         from ..compat.syrupy import WriteAfterEachCase
 
@@ -61,7 +64,8 @@ class _RegressionIndex:
 class CoverageSaving:
     """pytest-cov saves after the last case, which a process that is killed never reaches.
 
-    Saving after a case is left out while it has cost more than the allowance plus its share of the time so far.
+    So this saves after each case, unless saving has cost more than ``SAVING_ALLOWANCE`` plus
+    ``SAVING_SHARE`` of the time so far.
     """
 
     def __init__(self) -> None:

@@ -23,16 +23,21 @@ if TYPE_CHECKING:
 
 
 class Plan(NamedTuple):
+    """What this process does with a case. By default it runs it here, with no time limit."""
+
     timeout: float = 0.0
     fresh: bool = False
+    """Whether a one-shot worker runs it."""
     devices: tuple[str, ...] = ()
-    """For the fresh process, where they are not this one's."""
+    """For the one-shot worker, where they are not this process's."""
     refusal: str | None = None
+    """Why the case cannot run."""
     skip: bool = False
     """Whether the refusal is a skip, and not an error."""
     retries: int = 0
     quarantined: bool = False
     memory: int | None = None
+    """The bytes that it has declared."""
 
 
 def timeout_of(config: pytest.Config, needs: Needs) -> float:
@@ -40,31 +45,41 @@ def timeout_of(config: pytest.Config, needs: Needs) -> float:
 
 
 def is_isolated(config: pytest.Config, needs: Needs) -> bool:
-    return bool(needs.ranks) or (
-        settings_of(config).ci_isolate if needs.isolate is None else needs.isolate
-    )
+    if needs.ranks:
+        return True
+    return settings_of(config).ci_isolate if needs.isolate is None else needs.isolate
 
 
 def plan_for(
     config: pytest.Config, worker_config: WorkerConfig, needs: Needs, quarantined: bool = False
 ) -> Plan:
-    retries = (
-        settings_of(config).ci_retries * worker_config.asks_for_cases
-        if needs.retries is None
-        else needs.retries
-    )
-    in_company = (
-        worker_config.run.launched and worker_config.run.launched.is_certain
-    )  # a rank cannot go to another process alone
-    if quarantined or in_company or _is_debugging(config):
+    """Decide whether a case runs here, in a one-shot worker, or not at all.
+
+    It runs here unless it needs other devices, asks for isolation, or has a time limit that this
+    process must not be killed for. A case with retries or in quarantine is isolated too, where
+    nobody else could take it elsewhere or survive its crash.
+
+    It is refused if its marker is wrong, if the devices or the memory that it needs are not there,
+    or if it needs a process that cannot be started. Our planner sends a case to a process that
+    meets its needs wherever there is one, so under it a refusal means that there is none.
+    """
+    launched = worker_config.run.launched
+    # A launcher's rank cannot take a case to another process without the other ranks.
+    is_launched_rank = launched is not None and launched.is_certain
+    if quarantined or is_launched_rank or _is_debugging(config):
+        retries = 0
+    elif needs.retries is not None:
+        retries = needs.retries
+    elif worker_config.asks_for_cases:
+        retries = settings_of(config).ci_retries
+    else:
         retries = 0
     # Only our planner can take a case elsewhere after it has failed, and only a worker may crash.
-    must_be_apart = (retries and not worker_config.asks_for_cases) or (
-        quarantined and not (worker_config.is_replaceable or in_company)
-    )
-    if must_be_apart and hasattr(config.option, "dist"):
+    cannot_retry_here = retries > 0 and not worker_config.asks_for_cases
+    must_not_crash_here = quarantined and not (worker_config.is_replaceable or is_launched_rank)
+    if (cannot_retry_here or must_not_crash_here) and _has_xdist(config):
         needs = needs._replace(isolate=True)
-    plan = _placed(config, worker_config, needs)
+    plan = _for_process(config, worker_config, needs)
     if needs.memory and needs.devices != 0 and not plan.refusal:
         plan = _with_memory(config, worker_config, plan, needs.memory)
     return plan._replace(retries=0 if plan.refusal else retries, quarantined=quarantined)
@@ -73,126 +88,125 @@ def plan_for(
 def _with_memory(
     config: pytest.Config, worker_config: WorkerConfig, plan: Plan, memory: Amount
 ) -> Plan:
-    """The planner of shared devices gives a case a device that is too small only if it has no other."""
     assert worker_config.host
     stated = settings_of(config).ci_device_memory
     sizes = _sizes(worker_config.host.pool, stated)
-    own = min(
-        (sizes[each] for each in plan.devices or worker_config.devices if each in sizes), default=0
-    )
+    devices = plan.devices or worker_config.devices
+    own = min((sizes[device] for device in devices if device in sizes), default=0)
     largest = max(sizes.values(), default=max(stated, default=0))
+    # The planner of shared devices gives a case a device that is too small only if it has no other.
     limit = own if worker_config.run.shares else largest
     if limit and memory.bytes > limit:
-        lack = f"the largest device has {in_binary_units(largest)}"
-        if memory.bytes <= largest:
+        if memory.bytes > largest:
+            lack = f"the largest device has {in_binary_units(largest)}"
+        else:
             lack = f"too few devices with that much are left; this one has {in_binary_units(own)}"
         return _unmet(config, f"{in_binary_units(memory.bytes)} of memory, and {lack}")
-    return plan._replace(memory=memory.of(own or largest) if memory.bytes or largest else None)
+    if not (memory.bytes or largest):
+        return plan  # it is a share of a device whose size nobody knows
+    return plan._replace(memory=memory.of(own or largest))
 
 
 @cache
 def _sizes(pool: Pool, stated: tuple[int, ...]) -> dict[str, int]:
     from ..devices.memory import capacities
 
-    return (
-        {device: capacity.size for device, capacity in capacities(pool, stated).items()}
-        if pool.ids
-        else {}
-    )
+    if not pool.ids:
+        return {}
+    return {device: capacity.size for device, capacity in capacities(pool, stated).items()}
 
 
 def _is_debugging(config: pytest.Config) -> bool:
     return bool(config.getoption("usepdb", False) or config.getoption("trace", False))
 
 
-def _placed(config: pytest.Config, worker_config: WorkerConfig, needs: Needs) -> Plan:
-    timeout = timeout_of(config, needs)
+def _has_xdist(config: pytest.Config) -> bool:
+    return hasattr(config.option, "dist")
+
+
+def _for_process(config: pytest.Config, worker_config: WorkerConfig, needs: Needs) -> Plan:
+    """The plan as far as the process, its devices and the time limit go."""
     if needs.mistake:
         return Plan(refusal=needs.mistake)
-    if (
-        worker_config.run.launched
-        and not worker_config.devices
-        and (needs.ranks or needs.devices not in (None, 0, 1))
-    ):
-        if refusal := _unmet_under_launcher(worker_config.run.launched, needs):
+    timeout = timeout_of(config, needs)
+    launched = worker_config.run.launched
+    needs_several = needs.ranks or needs.devices not in (None, 0, 1)
+    if launched and needs_several and not worker_config.devices:
+        if refusal := _unmet_under_launcher(launched, needs):
             return _unmet(config, refusal)
         needs = needs._replace(devices=None, ranks=None)  # the launcher has met them
-    if worker_config.is_fresh and needs.ranks and worker_config.rank is None:
-        return Plan(
-            refusal="a case with ranks=True has processes of its own, so pytest-dependency cannot tie it"
-        )
-    if worker_config.is_fresh and not (
-        isinstance(needs.devices, int) and needs.devices > max(len(worker_config.devices), 1)
-    ):
-        return Plan(timeout)
+    if worker_config.is_fresh:
+        if needs.ranks and worker_config.rank is None:
+            return Plan(
+                refusal="a case with ranks=True has processes of its own, "
+                "so pytest-dependency cannot tie it"
+            )
+        own_devices = max(len(worker_config.devices), 1)
+        lacks_devices = isinstance(needs.devices, int) and needs.devices > own_devices
+        if not lacks_devices:
+            return Plan(timeout)
     plan = _for_devices(config, worker_config, needs)
     if plan.refusal:
         return plan
     if not (plan.devices or needs.ranks) and _is_debugging(config):
         return Plan()  # the debugger needs the case here, and must not be timed
-    fresh = bool(
-        plan.devices or is_isolated(config, needs) or (timeout and not worker_config.is_replaceable)
-    )
-    if fresh and not hasattr(config.option, "dist"):
+    cannot_be_timed_here = timeout and not worker_config.is_replaceable
+    if not (plan.devices or is_isolated(config, needs) or cannot_be_timed_here):
+        return Plan(timeout)
+    if not _has_xdist(config):
         return Plan(
             refusal="this case needs a process of its own, which takes xdist; leave out -p no:xdist"
         )
-    if fresh and (lacking := complaint(Use.OWN_WORKERS, Use.OWN_LOOP, Use.WATCHDOGS, Use.WAKING)):
+    if lacking := complaint(Use.OWN_WORKERS, Use.OWN_LOOP, Use.WATCHDOGS, Use.WAKING):
         return Plan(refusal=lacking)
-    return plan._replace(timeout=timeout, fresh=fresh)
+    return Plan(timeout, fresh=True, devices=plan.devices)
 
 
 def _for_devices(config: pytest.Config, worker_config: WorkerConfig, needs: Needs) -> Plan:
+    """A plan with the devices of a one-shot worker, with a refusal, or with neither."""
     assert worker_config.host
-    need, pool, settings = (
-        needs.devices,
-        worker_config.host.pool.combinable_ids,
-        settings_of(config),
-    )
-    is_pinned = bool(worker_config.host.pool.ids)
-    if (
-        len(worker_config.devices) > 1
-        and not settings.in_worker
-        and (need == 1 or (needs.ranks and not need))
-    ):
+    settings = settings_of(config)
+    need = needs.devices
+    all_ids = worker_config.host.pool.ids
+    whole_ids = worker_config.host.pool.combinable_ids
+    needs_exactly_one = need == 1 or (needs.ranks and not need)
+    if needs_exactly_one and len(worker_config.devices) > 1 and not settings.in_worker:
         return Plan(devices=worker_config.devices[:1])
-    if (
-        need is None or need in (0, 1) or (need == "all" and not (is_pinned or needs.ranks))
-    ):  # it sees all there is
+    if need is None or need in (0, 1):
         return Plan()
+    if need == "all" and not (all_ids or needs.ranks):
+        return Plan()  # nothing is pinned, so it sees all there is
     wanted = "all devices of a host" if need == "all" else f"{need} devices"
-    if not is_pinned:
-        reason = "none are named; pass --ci-devices"
-    elif len(pool) < len(worker_config.host.pool.ids) and len(pool) < (
-        1 if need == "all" else need
-    ):
-        reason = (
-            f"this host has {counted(len(pool), 'whole device')}, and MIG slices cannot be combined"
-        )
-    elif need != "all" and need > len(pool):
-        reason = f"this host has {counted(len(pool), 'device')}"
-    elif (
-        worker_config.asks_for_cases
-    ):  # the planner hands a warm worker only those that no host can serve
-        reason = "no host has that many left"
-    elif settings.in_worker:
+    fewest = 1 if need == "all" else need
+    if not all_ids:
+        return _unmet(config, f"{wanted}, and none are named; pass --ci-devices")
+    if len(whole_ids) < fewest:
+        if len(whole_ids) < len(all_ids):
+            has = f"{counted(len(whole_ids), 'whole device')}, and MIG slices cannot be combined"
+        else:
+            has = counted(len(whole_ids), "device")
+        return _unmet(config, f"{wanted}, and this host has {has}")
+    if worker_config.asks_for_cases:
+        # The planner hands such a case to a warm worker only if no host can serve it.
+        return _unmet(config, f"{wanted}, and no host has that many left")
+    if settings.in_worker:
         return Plan(
             refusal=f"this case needs {wanted}, which this --dist cannot give it; leave --dist out"
         )
-    elif settings.ci_lock_devices and len(pool) > len(worker_config.devices):
+    if settings.ci_lock_devices and len(whole_ids) > len(worker_config.devices):
         return Plan(
-            refusal=f"this case needs {wanted}, and without workers only one is locked; leave -n0 out"
+            refusal=f"this case needs {wanted}, and without workers only one is locked; "
+            "leave -n0 out"
         )
-    else:
-        return Plan(devices=pool if need == "all" else pool[:need])
-    return _unmet(config, f"{wanted}, and {reason}")
+    return Plan(devices=whole_ids if need == "all" else whole_ids[:need])
 
 
 def _unmet_under_launcher(rank: Rank, needs: Needs) -> str | None:
     need = needs.devices or 1
     if need == "all" or need == rank.size or (need < rank.size and not needs.ranks):
         return None
-    return f"{counted(need, 'rank' if needs.ranks else 'device')}, and {rank.launcher} has started {rank.size} ranks"
+    wanted = counted(need, "rank" if needs.ranks else "device")
+    return f"{wanted}, and {rank.launcher} has started {rank.size} ranks"
 
 
 def _unmet(config: pytest.Config, what: str) -> Plan:
@@ -202,7 +216,23 @@ def _unmet(config: pytest.Config, what: str) -> Plan:
 
 
 class Plans:
-    """The plans of all cases that this process has collected."""
+    """The plans of all cases that this process has collected.
+
+    Most cases have no needs, and share one plan. ``plan_for`` makes one for each of the others, and
+    for each quarantined case. Dependency groups then need a second look, since a case cannot see
+    the result of one that has run in a one-shot worker:
+
+    - If a case would go there only for its retries or its quarantine, it stays here instead.
+    - If it must go there, the cases that may depend on it are cut off.
+
+    Our planner spares a group both, as it can give the whole group one fresh process.
+
+    Attributes:
+        quarantine: None if the run has none.
+        retried: The cases that are here because they have failed. The loop adds to them.
+        cut_off: The cases that may depend on one in another process. ``HiddenDependencies`` fails
+            them if pytest-dependency skips them.
+    """
 
     def __init__(
         self,
@@ -211,42 +241,48 @@ class Plans:
         catalog: Catalog,
         items: Sequence[pytest.Item],
     ) -> None:
-        self._config, self._catalog = config, catalog
+        self._config = config
+        self._worker_config = worker_config
+        self._catalog = catalog
         self._usual = plan_for(config, worker_config, Needs())
         self._own = {
             item: plan_for(config, worker_config, needs) for item, needs in catalog.needs.items()
         }
         self.quarantine: Quarantine | None = None
-        self.retried = {
-            item for item, address in zip(items, worker_config.cases) if address.is_retry
-        }
-        """The cases that are here because they have failed."""
-        self.cut_off = {
-            item for item, address in zip(items, worker_config.cases) if address.is_cut_off
-        }
-        """The cases that may depend on one in another process, whose result pytest-dependency cannot see."""
         if worker_config.run.quarantine:
             from ..config.quarantine import Quarantine
 
             self.quarantine = Quarantine(worker_config.run.quarantine)
-            for item in (item for item in items if self.quarantine.covers(catalog.nodeid(item))):
-                self._own[item] = plan_for(
-                    config, worker_config, catalog.needs.get(item, Needs()), quarantined=True
-                )
-        if not worker_config.asks_for_cases and any(
-            plan.retries or plan.quarantined for plan in self._own.values()
-        ):
-            # What depends on a case in a fresh process would skip, which is worse than no retry, or than a crash.
-            for item in catalog.order().chains.keys() & self._own.keys():
-                plan = plan_for(
-                    config, worker_config, catalog.needs.get(item, Needs())._replace(retries=0)
-                )
-                self._own[item] = plan._replace(quarantined=self._own[item].quarantined)
-        is_planned = worker_config.asks_for_cases and worker_config.devices
-        if not (is_planned or worker_config.is_fresh) and config.pluginmanager.has_plugin(
-            "dependency"
-        ):
-            self.cut_off = self._of_split_chains()
+            for item in items:
+                if self.quarantine.covers(catalog.nodeid(item)):
+                    needs = catalog.needs.get(item, Needs())
+                    self._own[item] = plan_for(config, worker_config, needs, quarantined=True)
+        if not worker_config.asks_for_cases:
+            self._keep_dependency_groups_here()
+        addresses = list(zip(items, worker_config.cases))
+        self.retried = {item for item, address in addresses if address.is_retry}
+        self.cut_off = {item for item, address in addresses if address.is_cut_off}
+        is_planned = worker_config.asks_for_cases and bool(worker_config.devices)
+        may_split_groups = not (is_planned or worker_config.is_fresh)
+        if may_split_groups and config.pluginmanager.has_plugin("dependency"):
+            self.cut_off = self._dependents_in_split_groups()
+
+    def _keep_dependency_groups_here(self) -> None:
+        """Their other cases would skip, which is worse than no retry, or than a crash."""
+        if not any(plan.retries or plan.quarantined for plan in self._own.values()):
+            return
+        for item in self._catalog.order().dependency_groups.keys() & self._own.keys():
+            needs = self._catalog.needs.get(item, Needs())._replace(retries=0)
+            plan = plan_for(self._config, self._worker_config, needs)
+            self._own[item] = plan._replace(quarantined=self._own[item].quarantined)
+
+    def _dependents_in_split_groups(self) -> set[pytest.Item]:
+        if not any(plan.fresh for plan in self.all):
+            return set()
+        order = self._catalog.order()
+        groups = order.dependency_groups
+        split = {group for item, group in groups.items() if self.of(item).fresh}
+        return {item for item in order.dependent if groups.get(item) in split}
 
     def of(self, item: pytest.Item) -> Plan:
         return self._own.get(item, self._usual)
@@ -256,8 +292,8 @@ class Plans:
         return [self._usual, *self._own.values()]
 
     def address(self, item: pytest.Item) -> Address:
-        plan, address = self.of(item), self._catalog.address(item)
-        return address._replace(
+        plan = self.of(item)
+        return self._catalog.address(item)._replace(
             retries=plan.retries,
             quarantined=plan.quarantined,
             is_retry=item in self.retried,
@@ -266,23 +302,13 @@ class Plans:
 
     def unmatched(self, collected: Sequence[pytest.Item]) -> list[Entry]:
         """The entries of the quarantine that name none of the cases, whether selected or not."""
-        return (
-            self.quarantine.unmatched(map(self._catalog.nodeid, collected))
-            if self.quarantine
-            else []
-        )
-
-    def _of_split_chains(self) -> set[pytest.Item]:
-        """Only our planner, with devices to give, can put a chain into one fresh process."""
-        if not any(plan.fresh for plan in self.all):
-            return set()
-        order = self._catalog.order()
-        split = {chain for item, chain in order.chains.items() if self.of(item).fresh}
-        return {item for item in order.dependent if order.chains.get(item) in split}
+        if not self.quarantine:
+            return []
+        return self.quarantine.unmatched(map(self._catalog.nodeid, collected))
 
 
 class Refusals:
-    """Turns a refused case into an error or a skip. Most runs have none, and do not pay for these hooks."""
+    """Turns a refused case into an error or a skip."""
 
     def __init__(self, plan_of: Callable[[pytest.Item], Plan]) -> None:
         self._plan_of = plan_of
@@ -299,9 +325,11 @@ class Refusals:
     def pytest_runtest_makereport(
         self, item: pytest.Item
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
-        report, plan = (yield), self._plan_of(item)
-        if plan.refusal and not plan.skip and vars(report).pop("wasxfail", None) is not None:
-            report.outcome = (
-                "failed" if report.when == "setup" else report.outcome
-            )  # xfail expects the test's failure
+        report = yield
+        plan = self._plan_of(item)
+        # An xfail mark expects a failure of the test itself, so it must not excuse a refusal.
+        if plan.refusal and not plan.skip:
+            was_excused = vars(report).pop("wasxfail", None) is not None
+            if was_excused and report.when == "setup":
+                report.outcome = "failed"
         return report

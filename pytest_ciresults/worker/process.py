@@ -1,4 +1,4 @@
-"""The life of a worker process, from its briefing to its exit."""
+"""The life of a worker process, from its ``WorkerConfig`` to its exit."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ TIME_WHEN_BROKEN = 2.0
 
 
 class ChannelLink:
-    """The worker's end of its execnet channel to the dispatcher."""
+    """The worker's end of its execnet channel to the controller."""
 
     def __init__(self, channel: Channel, tickets: int) -> None:
         self._channel = channel
@@ -51,8 +51,10 @@ class ChannelLink:
         channel.setcallback(self._on_data, endmarker=None)
 
     def _on_data(self, data: bytes | None) -> None:
+        """In execnet's thread. ``data`` is None when the channel has closed."""
         message = pickle.loads(data) if data else Leave()
-        self.told_to_leave |= isinstance(message, Leave)
+        if isinstance(message, Leave):
+            self.told_to_leave = True
         if isinstance(message, Receipt) or not data:
             self._receipts.put(None)
         if not isinstance(message, Receipt):
@@ -78,47 +80,54 @@ class ChannelLink:
 
 
 class WorkerProcess:
+    """Connects a worker to its controller and its watchdog, and tells both how its session ends.
+
+    It is made before conftest.py loads, so that the watchdog also covers imports. In a run with
+    only ``--golden-*`` options it adopts the settings and does nothing else, and has no guard.
+    """
+
     def __init__(
         self,
         config: pytest.Config,
         arrival: tuple[bytes, Channel, list[int], list[int], Mapping[str, str | None]],
     ) -> None:
         """``arrival`` is what ``compat.execnet.prepare`` has left."""
-        worker_config, channel, descriptors, line, self._replaced_variables = arrival
+        pickled_config, channel, scratch_descriptors, line, replaced_variables = arrival
+        worker_config: WorkerConfig = pickle.loads(pickled_config)
         self._config = config
-        self._worker_config: WorkerConfig = pickle.loads(worker_config)
+        self._worker_config = worker_config
+        self._replaced_variables = replaced_variables
         self._guard: WorkerGuard | None = None
         self._interruption: pytest.ExceptionInfo[BaseException] | None = None
         self._internal_error = ""
-        adopt_settings(
-            config, self._worker_config.run.settings, is_fresh=self._worker_config.is_fresh
-        )
-        if self._worker_config.host is None:
+        adopt_settings(config, worker_config.run.settings, is_fresh=worker_config.is_fresh)
+        if worker_config.host is None:
             return
-        scratch, capture = Scratch(*descriptors), config.known_args_namespace.capture
+        scratch = Scratch(*scratch_descriptors)
+        capture = config.known_args_namespace.capture
         self._link = ChannelLink(channel, scratch.tickets)
-        held = [mark_in_use(path) for path in self._worker_config.locks]
+        held = [mark_in_use(path) for path in worker_config.locks]
         self._guard = WorkerGuard(
             scratch,
             line,
             captured=capture == "fd",
-            is_server=self._worker_config.is_server,
-            is_rank=self._worker_config.rank is not None,
+            is_server=worker_config.is_server,
+            is_rank=worker_config.rank is not None,
             held=held,
         )
         self._first_environment = dict(os.environ)
         self._timeout = max(
-            (each.timeout for each in self._worker_config.cases),
+            (address.timeout for address in worker_config.cases),
             default=settings_of(config).ci_timeout,
         )
-        # xdist drops a worker's stdout. But with -s the user wants it, and never asked for this worker.
-        self._shows_output = capture == "no" and bool(
-            self._worker_config.asks_for_cases or self._timeout
-        )
+        # xdist drops a worker's stdout. But with -s the user wants it, and this worker may be
+        # there only because of our options.
+        is_ours = worker_config.asks_for_cases or bool(self._timeout)
+        self._shows_output = capture == "no" and is_ours
         if self._shows_output:
             os.dup2(2, 1)
         self._imports: Callable[[], Mapping[str, float]] = dict
-        if self._worker_config.times_imports:
+        if worker_config.times_imports:
             from .import_timer import ImportTimer
 
             self._imports = ImportTimer().stop
@@ -139,7 +148,11 @@ class WorkerProcess:
         config.pluginmanager.register(self)
         config.pluginmanager.register(self._link)
         return Connection(
-            self._worker_config, self._link, self._first_environment, self._guard, self._imports
+            config=self._worker_config,
+            link=self._link,
+            environment=self._first_environment,
+            guard=self._guard,
+            imports=self._imports,
         )
 
     @property
@@ -155,7 +168,8 @@ class WorkerProcess:
         except pytest.UsageError:
             raise
         except Exception:
-            # Perhaps a test has closed our connection. Then nobody would notice that we wait to be dismissed.
+            # Perhaps a test has closed our connection. Then nobody would notice that we wait to
+            # be dismissed.
             self._guard.tell(Enter("broken", TIME_WHEN_BROKEN))
             raise
         finally:
@@ -199,7 +213,7 @@ class WorkerProcess:
             self._link.send(self._finishing(session, int(exitstatus)))
         return (yield)
 
-    # The innermost wrapper: the watchdog must know before the controller, which may dismiss us at once.
+    # The innermost wrapper: the watchdog must know first, as the controller may dismiss us at once.
     @pytest.hookimpl(wrapper=True, trylast=True, specname="pytest_sessionfinish")
     def pytest_sessionfinish_last(self) -> Generator[None, None, None]:
         assert self._guard
@@ -219,7 +233,8 @@ class WorkerProcess:
             return Finishing(status, "interrupt")
         if self._internal_error:
             return Finishing(status, "internal error", self._internal_error)
-        if isinstance(error := sys.exc_info()[1], pytest.UsageError):
+        error = sys.exc_info()[1]
+        if isinstance(error, pytest.UsageError):
             return Finishing(status, "usage error", "\n".join(map(str, error.args)))
         reason = session.shouldfail or session.shouldstop
         return Finishing(status, "stop", str(reason)) if reason else Finishing(status)

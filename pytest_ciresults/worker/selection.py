@@ -1,4 +1,4 @@
-"""Narrowing a collection: to one shard, to what a resumed run has left, or to the cases of a fresh process."""
+"""Narrowing a collection: to a shard, to what a resumed run has left, or to particular cases."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Generator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import pytest
 
@@ -29,7 +30,7 @@ class ShardSelection:
     def pytest_collection(self, session: pytest.Session) -> None:
         collect_despite_last_failed(session.config)
 
-    # The innermost wrapper: after -k and -m, and before --lf, which depends on the machine's own cache.
+    # The innermost wrapper: after -k and -m, and before --lf, which depends on the local cache.
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_collection_modifyitems(
         self, config: pytest.Config, items: list[pytest.Item]
@@ -37,11 +38,11 @@ class ShardSelection:
         yield
         catalog = Catalog(config, items)
         nodeids = list(map(catalog.nodeid, items))
-        jobs, fixtures = with_timings(nodeids, *catalog.jobs(catalog.order()), self._timings)
+        jobs, fixtures = catalog.jobs(catalog.order())
+        jobs, fixtures = with_timings(nodeids, jobs, fixtures, self._timings)
         parts, digest = split(nodeids, jobs, fixtures, self._parts)
-        config.hook.pytest_deselected(
-            items=[item for item, part in zip(items, parts) if part != self._part]
-        )
+        of_others = [item for item, part in zip(items, parts) if part != self._part]
+        config.hook.pytest_deselected(items=of_others)
         items[:] = [item for item, part in zip(items, parts) if part == self._part]
         self.shard = Shard(self._part, self._parts, digest if nodeids else "")
 
@@ -51,7 +52,7 @@ class ResumeSelection:
         self._done = done
         self.resumed: Resumed | None = None
 
-    # The outermost wrapper: after every other choice, and with every marker that other plugins add.
+    # The outermost wrapper: after every other choice, and with the markers that other plugins add.
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(
         self, config: pytest.Config, items: list[pytest.Item]
@@ -59,42 +60,45 @@ class ResumeSelection:
         yield
         catalog = Catalog(config, items)
         names = {item: recordable(catalog.nodeid(item)) for item in items}
-        left = {
-            name
-            for name, count in Counter(map(names.get, items)).items()
-            if self._done.get(name or "") != count
-        }
-        # A case skips if what it depends on has not passed in the same process, so a chain runs again whole.
-        chains = catalog.order().chains
-        broken = {chain for item, chain in chains.items() if names[item] in left}
-        left.update(names[item] for item, chain in chains.items() if chain in broken)
+        counts = Counter(names[item] for item in items)
+        left = {name for name, count in counts.items() if self._done.get(name) != count}
+        # A case skips if what it depends on has not passed in the same process. So a dependency
+        # group runs again whole.
+        groups = catalog.order().dependency_groups
+        unfinished = {group for item, group in groups.items() if names[item] in left}
+        left.update(names[item] for item, group in groups.items() if group in unfinished)
         done = [item for item in items if names[item] not in left]
         config.hook.pytest_deselected(items=done)
         items[:] = [item for item in items if names[item] in left]
         self.resumed = Resumed(
-            [names[item] for item in done],
-            [names[each] for each in items if names[each] in self._done],
+            done=[names[item] for item in done],
+            again=[names[item] for item in items if names[item] in self._done],
         )
 
 
 class NarrowCollection:
-    """What a process cannot collect for lack of devices is no error, as the case then runs elsewhere."""
+    """What a process cannot collect for lack of devices is no error, as it then runs elsewhere."""
 
     @pytest.hookimpl(wrapper=True)
     def pytest_collection(self, session: pytest.Session) -> Generator[None, object, object]:
         config = session.config
-        config.args = list(
-            dict.fromkeys(each.partition("::")[0] for each in config.args)
-        )  # a case may not be there
-        most_failures, config.option.maxfail = config.option.maxfail, 0
+        # A case that an argument names may not exist here, so its whole file is collected.
+        files = (argument.partition("::")[0] for argument in config.args)
+        config.args = list(dict.fromkeys(files))
+        maxfail = config.option.maxfail
+        config.option.maxfail = 0
         try:
             return (yield)
         finally:
-            config.option.maxfail, session.testsfailed = most_failures, 0
+            config.option.maxfail = maxfail
+            session.testsfailed = 0
 
 
 class FreshSelection:
-    """Collects only the files of the given cases. It keeps the user's arguments, as node ids depend on them."""
+    """Collects only the files of the given cases, and selects exactly those cases.
+
+    It keeps the user's arguments that lead to those files, as node ids depend on them.
+    """
 
     def __init__(self, config: pytest.Config, cases: Sequence[Address], may_widen: bool) -> None:
         self._cases = cases
@@ -111,9 +115,8 @@ class FreshSelection:
             path = Path(os.path.abspath(config.invocation_params.dir / argument.partition("::")[0]))
             return os.path.exists(path) and path not in self._leads_there
 
-        config.args = [each for each in config.args if not leads_elsewhere(each)] or [
-            str(config.rootpath)
-        ]
+        arguments = [argument for argument in config.args if not leads_elsewhere(argument)]
+        config.args = arguments or [str(config.rootpath)]
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
@@ -130,30 +133,37 @@ class FreshSelection:
         collected = list(items)
         yield
         by_id = defaultdict(list)
-        for item in dict.fromkeys(
-            (*items, *collected)
-        ):  # a plugin may select otherwise among fewer items
+        # Among fewer items a plugin may select otherwise, so those that it has dropped count too.
+        for item in dict.fromkeys((*items, *collected)):
             by_id[item.nodeid].append(item)
-        items[:] = [
-            same[case.occurrence]
-            if case.occurrence < len(same := by_id[case.nodeid])
-            else self._lost(session, case)
-            for case in self._cases
-        ]
+        selected = []
+        for case in self._cases:
+            with_same_id = by_id[case.nodeid]
+            if case.occurrence < len(with_same_id):
+                selected.append(with_same_id[case.occurrence])
+            else:
+                selected.append(self._lost(session, case))
+        items[:] = selected
 
     def _lost(self, session: pytest.Session, case: Address) -> pytest.Item:
-        name, path = case.nodeid.rpartition("::")[2], session.config.rootpath / case.path
-        vanished = _Vanished.from_parent(session, name=name, nodeid=case.nodeid, path=path)
-        vanished.reason = (
-            "\n".join(self._errors) or "Its id must not depend on the process or on its devices."
+        errors = "\n".join(self._errors)
+        return _Vanished.from_parent(
+            session,
+            name=case.nodeid.rpartition("::")[2],
+            nodeid=case.nodeid,
+            path=session.config.rootpath / case.path,
+            reason=errors or "Its id must not depend on the process or on its devices.",
+            skips=self._may_widen,
         )
-        vanished.skips = self._may_widen
-        return vanished
 
 
 class _Vanished(pytest.Item):
-    reason: str
-    skips: bool
+    """Takes the place of a case that this process did not collect, so that it gets its row."""
+
+    def __init__(self, *, reason: str, skips: bool, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self.reason = reason
+        self.skips = skips
 
     def setup(self) -> None:
         if self.skips:  # and so runs again with all devices in view

@@ -1,4 +1,4 @@
-"""Telling the controller what other plugins do when this worker's session ends. xdist drops all of that."""
+"""Telling the controller what other plugins do at this worker's end, all of which xdist drops."""
 
 from __future__ import annotations
 
@@ -17,9 +17,9 @@ _GOOD = (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED)
 
 
 class SessionEndReporter:
-    def __init__(self, config: pytest.Config, told: NodeInput) -> None:
+    def __init__(self, config: pytest.Config, node_input: NodeInput) -> None:
         self._config = config
-        self._told = told
+        self._node_input = node_input
         self._failures = 0
         """Of cases and collectors. The controller has their reports, and judges them itself."""
         self._was_cut_short = False
@@ -27,7 +27,8 @@ class SessionEndReporter:
         self._written: defaultdict[str, list[str]] = defaultdict(list)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport | pytest.CollectReport) -> None:
-        self._failures += report.failed
+        if report.failed:
+            self._failures += 1
 
     pytest_collectreport = pytest_runtest_logreport
 
@@ -40,9 +41,8 @@ class SessionEndReporter:
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
         result = yield
-        if settings_of(
-            self._config
-        ).ci_retries:  # the cases may yet pass, and must not mask a plugin's verdict
+        if settings_of(self._config).ci_retries:
+            # The cases may yet pass, and must not mask a plugin's verdict.
             session.testsfailed = max(session.testsfailed - self._failures, 0)
             self._failures = 0
         return result
@@ -56,8 +56,8 @@ class SessionEndReporter:
         finish = put_off_finishing(config, exitstatus)
         if config.pluginmanager.has_plugin("terminalreporter"):
             writer = config.get_terminal_writer()
-            writer.hasmarkup = self._told.has_markup
-            writer.fullwidth = self._told.width
+            writer.hasmarkup = self._node_input.has_markup
+            writer.fullwidth = self._node_input.width
         result: object = []
         error = ""
         try:
@@ -67,14 +67,13 @@ class SessionEndReporter:
             status = session.exitstatus if stop.returncode is None else stop.returncode
             error = f"Exit: {stop.msg}"
         except SystemExit as stop:
-            status = stop.code if isinstance(stop.code, int) else int(stop.code is not None)
+            status = _status_of(stop)
             error = f"SystemExit: {stop.code}"
         except (Exception, pytest.fail.Exception) as raised:
             is_usage_error = isinstance(raised, pytest.UsageError)
             status = pytest.ExitCode.USAGE_ERROR if is_usage_error else pytest.ExitCode.TESTS_FAILED
-            error = "".join(
-                traceback.format_exception(type(raised), raised, raised.__traceback__, limit=-1)
-            )
+            lines = traceback.format_exception(type(raised), raised, raised.__traceback__, limit=-1)
+            error = "".join(lines)
         else:
             is_explained = (
                 self._failures or self._was_cut_short or exitstatus == pytest.ExitCode.USAGE_ERROR
@@ -92,3 +91,10 @@ class SessionEndReporter:
     def _note(self, plugin: str, path: str, empties: bool) -> None:
         if empties:
             self._written[plugin].append(path)
+
+
+def _status_of(stop: SystemExit) -> int:
+    """As Python would exit."""
+    if isinstance(stop.code, int):
+        return stop.code
+    return 0 if stop.code is None else 1

@@ -11,7 +11,7 @@ from ..protocol.reports import ORDINARY_SKIP
 
 
 class OrdinarySkips:
-    """Marks the skips for a missing package, so that the controller need not run those cases again."""
+    """Marks the skips for a missing package, which the controller need not run again."""
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(
@@ -24,7 +24,7 @@ class OrdinarySkips:
 
 
 class HiddenDependencies:
-    """pytest-dependency skips a case whose prerequisite has run in another process. That must not pass for a skip."""
+    """Fails a case that pytest-dependency skips because its prerequisite ran in another process."""
 
     def __init__(self, cut_off: Container[pytest.Item]) -> None:
         self._cut_off = cut_off
@@ -34,21 +34,20 @@ class HiddenDependencies:
         self, item: pytest.Item
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
-        if (
-            report.skipped
-            and item in self._cut_off
-            and skip_reason(report).startswith(f"{item.name} depends on ")
-        ):
+        if not (report.skipped and item in self._cut_off):
+            return report
+        reason = skip_reason(report)
+        if reason.startswith(f"{item.name} depends on "):
             report.longrepr = (
-                f"{skip_reason(report)}, and pytest-dependency cannot see the result of a case in another process; "
-                "pass --ci-devices and no -n0, so that such cases share a fresh process"
+                f"{reason}, and pytest-dependency cannot see the result of a case in another "
+                "process; pass --ci-devices and no -n0, so that such cases share a fresh process"
             )
             report.outcome = "failed"
         return report
 
 
 def _is_for_a_missing_package(skip: pytest.ExceptionInfo[BaseException]) -> bool:
-    """A package that is there may still refuse to be imported without its devices, so that does not count."""
+    """Not for a package that is there and refuses to be imported, as it may lack its devices."""
     if not skip.errisinstance(pytest.skip.Exception):
         return False
     cause = skip.value.__context__
