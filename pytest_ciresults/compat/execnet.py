@@ -25,7 +25,8 @@ TIME_TO_PREPARE = 60.0
 TRIES_TO_ATTACH = 20
 # A watchdog gives its worker 10 s to exit, and takes up to 10 s to kill its process tree.
 TIME_TO_DISMISS = 25.0
-TIME_FOR_LAST_WORDS = 1.0  # a stray process may hold a dead worker's connection open for ever
+# A stray process may hold a dead worker's connection open for ever.
+TIME_TO_DRAIN = 1.0
 POLL_SECONDS = 0.1
 
 # This runs before xdist has set up sys.path, so it can import nothing of ours. The plugin picks up
@@ -68,7 +69,8 @@ connection = [file.fileno() for file in files if file]
 sys.ciresults_arrival = worker_config, line_to_controller, scratch, connection, replaced
 """
 
-# Both ends of a connection run this. A channel that is freed during a write also writes, in the same thread.
+# Both ends of a connection run this. The lock is reentrant, as a channel that is freed during a
+# write also writes, in the same thread.
 _ONE_WRITER = """
 import threading
 
@@ -81,7 +83,7 @@ channel.gateway._io.write = write_alone
 
 
 def send_whole_messages(gateway: Gateway) -> None:
-    """execnet writes to a socket with no lock, so one thread's message can land inside another's long one."""
+    """execnet writes to a socket with no lock, so one thread's message can land in another's."""
     if gateway.spec.socket:
         channel = gateway.remote_exec(_ONE_WRITER)
         exec(_ONE_WRITER, {"channel": channel})
@@ -98,7 +100,8 @@ def prepare(
 ) -> None:
     """Set up a new gateway's process before it imports anything of the user's.
 
-    ``attach`` gets the folder of the process's scratch files, which is removed when it returns True.
+    ``attach`` gets the folder of the process's scratch files, and returns whether it has opened
+    them. The folder is then removed. After False, it is offered another.
     """
     import pickle
 
@@ -126,16 +129,14 @@ def connection_errors() -> tuple[type[Exception], ...]:
 
 def is_from_connection(error: BaseException) -> bool:
     """A user's hook can raise the same kinds of error as a connection does."""
-    modules = (
-        frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__)
-    )
-    return isinstance(error, connection_errors()) and any(
-        name.startswith("execnet.") for name in modules
-    )
+    if not isinstance(error, connection_errors()):
+        return False
+    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+    return any(frame.f_globals.get("__name__", "").startswith("execnet.") for frame in frames)
 
 
 def connect(group: Group, spec: Spec, timeout: float, is_cancelled: threading.Event) -> Gateway:
-    """Make a gateway, for which execnet would wait for ever. Raises TimeoutError, or what it does.
+    """Make a gateway, for which execnet would wait for ever. Raises TimeoutError, among others.
 
     A process that hangs in Python's own start-up has no watchdog yet, so it is killed from here.
     """
@@ -216,7 +217,7 @@ def dismiss(group: Group, gateway: Gateway) -> int | None:
             status = gateway._io.wait()
             if not (status and gateway.spec.ssh):  # ssh's own status says nothing of a signal
                 statuses.append(status)
-            gateway.join(TIME_FOR_LAST_WORDS)
+            gateway.join(TIME_TO_DRAIN)
 
     ending = threading.Thread(target=end, name="ciresults-dismissal", daemon=True)
     ending.start()

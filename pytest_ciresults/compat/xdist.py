@@ -41,7 +41,7 @@ _HOOKS = {
 
 
 class Nodes:
-    """xdist's NodeManager. Only xdist's own loop can start a worker through hooks, and not when we choose."""
+    """xdist's NodeManager, since no hook lets us start a worker at a time of our choice."""
 
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
@@ -65,11 +65,8 @@ class Nodes:
             name, details = event
             details.pop("node", None)
             if name in _HOOKS:
-                receive(
-                    Relayed(
-                        _HOOKS[name], {"report": details["rep"]} if "rep" in details else details
-                    )
-                )
+                arguments = {"report": details["rep"]} if "rep" in details else details
+                receive(Relayed(_HOOKS[name], arguments))
             elif name == "workerready":
                 node.workerinfo = {**details["workerinfo"], "id": gateway.id, "spec": gateway.spec}
                 receive(Relayed("pytest_testnodeready", {"node": node}))
@@ -91,9 +88,11 @@ class Nodes:
 
 
 def call_node_hook(config: pytest.Config, name: str, **arguments: object) -> None:
-    """For a process that we start. xdist's status line knows only of xdist's own, and is left out."""
+    """For a process that we start. xdist's status line knows only its own, and is left out."""
     status_line = config.pluginmanager.getplugin("terminaldistreporter")
-    config.pluginmanager.subset_hook_caller(name, [status_line] if status_line else [])(**arguments)
+    left_out = [status_line] if status_line else []
+    hook = config.pluginmanager.subset_hook_caller(name, left_out)
+    hook(**arguments)
 
 
 def stop_status_line(config: pytest.Config) -> None:
@@ -165,9 +164,10 @@ class XdistLoop:
             self._session._failed_nodes_count -= 1
 
     def tell_of_failed_starts(self, unreachable: Callable[[Spec, Exception], None]) -> None:
-        """No hook says which of the first workers xdist was setting up when a connection failed."""
+        """No hook says which of its first workers xdist was setting up when a connection failed."""
         if self._works(Use.LOST_HOSTS):
-            session, set_up = self._session, self._session.nodemanager.setup_node
+            session = self._session
+            set_up = session.nodemanager.setup_node
 
             def set_up_or_tell(spec: Spec, *others: object, **named: object) -> Node:
                 try:
@@ -185,13 +185,15 @@ class XdistLoop:
         has_collected: Callable[[Node], bool],
         unreachable: Callable[[Node, Exception], None],
     ) -> None:
-        """xdist replaces any worker that dies, even one that had finished and would only hang again.
+        """xdist replaces any worker that dies, even a finished one that would only hang again.
 
-        And it breaks down if that worker's host is gone. But it hands out no case before it has a collection
-        from each of its places, so a place that is left empty without one ends the run.
+        And it breaks down if that worker's host is gone. But it hands out no case before it has a
+        collection from each of its places, so a place that is left empty without one ends the run.
         """
         if self._works(Use.NO_NEEDLESS_WORKERS):
-            session, clone, can_begin = self._session, self._session._clone_node, True
+            session = self._session
+            clone = session._clone_node
+            can_begin = True
 
             def clone_if_needed(node: Node) -> None:
                 nonlocal can_begin
@@ -201,9 +203,8 @@ class XdistLoop:
                         return
                 except connection_errors() as error:
                     unreachable(node, error)
-                can_begin = can_begin and (
-                    has_collected(node) or session.sched.collection_is_completed
-                )
+                if can_begin:
+                    can_begin = has_collected(node) or session.sched.collection_is_completed
                 if not can_begin:
                     session.triggershutdown()
                 self.end_if_last()
@@ -211,7 +212,7 @@ class XdistLoop:
             patch(session, "_clone_node", clone_if_needed)
 
     def end_if_last(self) -> None:
-        """For a worker that is leaving. With cases left, xdist would take the lack of workers for its own fault."""
+        """For a worker that is leaving. With cases and no workers left, xdist breaks down."""
         if self._works(Use.NO_NEEDLESS_WORKERS) and len(self._session._active_nodes) == 1:
             self._session.shuttingdown = True
 
@@ -240,14 +241,12 @@ def mend_sending(node: Node) -> None:
 
 
 def mend_scope_scheduler(scheduler: Any) -> None:
-    """After a crash, loadscope, loadfile and loadgroup run the same case again, or hang on a lone one."""
+    """After a crash, loadscope, loadfile and loadgroup repeat the case, or hang on a lone one."""
     if not (hasattr(scheduler, "assigned_work") and works_on(scheduler, Use.SCOPE_SCHEDULERS)):
         return
-    remove_node, schedule, reschedule = (
-        scheduler.remove_node,
-        scheduler.schedule,
-        scheduler._reschedule,
-    )
+    remove_node = scheduler.remove_node
+    schedule = scheduler.schedule
+    reschedule = scheduler._reschedule
 
     def remove_without_repeating(node: Node) -> str | None:
         work = scheduler.assigned_work[node]
@@ -269,11 +268,11 @@ def mend_scope_scheduler(scheduler: Any) -> None:
             if scheduler._pending_of(work) == 1:  # a worker starts a case only once it has the next
                 scheduler._reschedule(node)
 
-    patch(
-        scheduler,
-        "_reschedule",
-        lambda node: node in scheduler.registered_collections and reschedule(node),
-    )
+    def reschedule_if_collected(node: Node) -> None:
+        if node in scheduler.registered_collections:
+            reschedule(node)
+
+    patch(scheduler, "_reschedule", reschedule_if_collected)
     patch(scheduler, "remove_node", remove_without_repeating)
     patch(scheduler, "schedule", schedule_two)
 
@@ -284,27 +283,26 @@ def collection_difference(
     """The error that xdist's own schedulers give."""
     from xdist.report import report_collection_diff
 
-    return pytest.CollectReport(
-        worker, "failed", report_collection_diff(first, other, "the first worker", worker), []
-    )
+    difference = report_collection_diff(first, other, "the first worker", worker)
+    return pytest.CollectReport(worker, "failed", difference, [])
 
 
 # ---- In a worker ----
 
 
 def interactor_of(config: pytest.Config) -> Any:
-    """xdist's plugin in a worker, or None. It runs from source text, so its class cannot be imported."""
+    """xdist's plugin in a worker, or None. It runs from source text, so it cannot be imported."""
     plugins = config.pluginmanager.get_plugins()
     return next((plugin for plugin in plugins if type(plugin).__name__ == "WorkerInteractor"), None)
 
 
 def announce_case(interactor: Any, case: int) -> None:
-    """xdist stamps each report with the position of the running case, which its own loop would have set."""
+    """xdist stamps each report with the running case's position, which its own loop would set."""
     interactor.item_index = case
 
 
 def put_off_finishing(config: pytest.Config, exitstatus: int) -> Callable[[], None]:
-    """Returns what tells the controller that the worker has finished, and sends it ``workeroutput``.
+    """Returns what tells the controller that the worker has finished, with ``workeroutput``.
 
     xdist does that before the terminal's summary, and not at all if a plugin raises an exception.
     """
@@ -322,7 +320,7 @@ def put_off_finishing(config: pytest.Config, exitstatus: int) -> Callable[[], No
 
 
 def send_any_text(config: pytest.Config) -> None:
-    """execnet refuses a lone surrogate, and xdist then aborts the whole run over one failure message."""
+    """execnet refuses a lone surrogate, and xdist then aborts the run over one failure message."""
     interactor = interactor_of(config)
     send = getattr(interactor, "sendevent", None)
 
@@ -341,7 +339,7 @@ def send_any_text(config: pytest.Config) -> None:
 
 def _escaped(value: Any) -> Any:
     if isinstance(value, dict):
-        return {_escaped(key): _escaped(each) for key, each in value.items()}
+        return {_escaped(key): _escaped(member) for key, member in value.items()}
     if type(value) in (list, tuple):
         return type(value)(map(_escaped, value))
     return value.encode(errors="backslashreplace").decode() if isinstance(value, str) else value

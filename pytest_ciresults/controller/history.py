@@ -20,6 +20,15 @@ from ..util.errors import CiResultsError
 
 CACHE_VERSION = 1
 
+_SIGNS_OF_DAMAGE = (
+    ValueError,
+    LookupError,
+    TypeError,
+    AttributeError,
+    RecursionError,
+    OverflowError,
+)
+
 
 def read_history(paths: Sequence[Path]) -> tuple[dict[str, Timings], list[str]]:
     """The timings by Env Type, and notices for the header."""
@@ -30,16 +39,19 @@ def read_history(paths: Sequence[Path]) -> tuple[dict[str, Timings], list[str]]:
     notices = [f"no history at {path} yet; going on without it" for path in absent]
     try:
         foreign = {path: foreign_timings(path) for path in paths if os.path.isfile(path)}
+        result_paths = [path for path in paths if path not in absent and foreign.get(path) is None]
         # Dates do not matter here, so either order will do.
-        results = load_results(
-            [path for path in paths if path not in absent and foreign.get(path) is None],
-            date_order="dmy",
-        )
+        results = load_results(result_paths, date_order="dmy")
     except CiResultsError as error:
         raise CiResultsError(f"--ci-history: {error}") from error
-    notices += [f"history: {each}" for each in results.findings if each.kind == "foreign-journal"]
+    for finding in results.findings:
+        if finding.kind == "foreign-journal":
+            notices.append(f"history: {finding}")
     timings = timings_from(results.cases)
-    if seconds := {name: each for own in foreign.values() for name, each in (own or {}).items()}:
+    seconds: dict[str, float] = {}
+    for of_file in foreign.values():
+        seconds.update(of_file or {})
+    if seconds:
         # They tell no Env Type, so they fill the gaps of every one.
         timings = {
             name: own._replace(cases={**seconds, **own.cases}) for name, own in timings.items()
@@ -72,28 +84,20 @@ class TimingCache:
                 env_type: Timings(*(_seconds(own.get(kind, {})) for kind in Timings._fields))
                 for env_type, own in stored["env_types"].items()
             }
-        except (
-            OSError,
-            ValueError,
-            LookupError,
-            TypeError,
-            AttributeError,
-            RecursionError,
-            OverflowError,
-        ):
+        except (OSError, *_SIGNS_OF_DAMAGE):
             return {}  # it is only a cache
 
     def all_known(self) -> dict[str, Timings]:
-        """``--ci-history`` wins. But it may be of runs that measured no memory, which the cache then knows better."""
-        history = self._history
-        if not history:
+        """``--ci-history`` wins. Its runs may have measured no memory, so the cache adds that."""
+        if not self._history:
             return self.read()
         cached = self.read() if settings_of(self._config).measures_memory else {}
-        known = {**{name: Timings({}, {}, {}, {}) for name in cached}, **history}
-        return {
-            name: own._replace(peaks={**cached[name].peaks, **own.peaks}) if name in cached else own
-            for name, own in known.items()
-        }
+        known = {env_type: Timings({}, {}, {}, {}) for env_type in cached}
+        known.update(self._history)
+        for env_type, from_cache in cached.items():
+            peaks = {**from_cache.peaks, **known[env_type].peaks}
+            known[env_type] = known[env_type]._replace(peaks=peaks)
+        return known
 
     def add(self, case: Case) -> None:
         self._samples[case.env_type].add(case, (case.test,))
@@ -105,9 +109,9 @@ class TimingCache:
         timings = self.read()
         for env_type, samples in self._samples.items():
             earlier = timings.get(env_type)
-            timings[env_type] = samples.timings(
-                earlier and Timings(*map(self._still_there, earlier))
-            )
+            if earlier:
+                earlier = Timings(*map(self._still_there, earlier))
+            timings[env_type] = samples.timings(earlier)
         stored = {
             "version": CACHE_VERSION,
             "env_types": {name: own._asdict() for name, own in timings.items()},
@@ -117,12 +121,10 @@ class TimingCache:
 
     def _still_there(self, timings: dict[str, float]) -> dict[str, float]:
         files = {module_of(key) for key in timings if "::" in key or key.endswith(".py")}
-        gone = {each for each in files if not os.path.exists(self._config.rootpath / each)}
-        return (
-            {key: seconds for key, seconds in timings.items() if module_of(key) not in gone}
-            if gone
-            else timings
-        )
+        gone = {file for file in files if not os.path.exists(self._config.rootpath / file)}
+        if not gone:
+            return timings
+        return {key: seconds for key, seconds in timings.items() if module_of(key) not in gone}
 
 
 def _seconds(stored: dict[str, float]) -> dict[str, float]:

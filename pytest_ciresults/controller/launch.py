@@ -1,4 +1,4 @@
-"""The main process's first decisions: which devices, whether there will be workers, and who schedules them."""
+"""The main process's first decisions: which devices, which workers, and who schedules them."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ class Mode(Enum):
     SERIAL = auto()
     """The main process runs the cases."""
     XDIST = auto()
-    """xdist starts the workers, and one of its schedulers or another plugin's hands out the cases."""
+    """xdist starts the workers, and its scheduler or another plugin's hands out the cases."""
     PLANNED = auto()
     """Our planner does both."""
 
@@ -50,64 +50,68 @@ def runs_cases(options: object) -> bool:
 
 
 class Launch:
+    """Chooses a run's devices and its ``Mode``, and rewrites xdist's options to match.
+
+    The run stays serial unless the user asks for workers, or one of our options needs them. With
+    workers, our planner schedules if an option asks for what only it can do, and the user has
+    chosen no other scheduler. Options that the mode cannot honour give an error or a notice.
+
+    It is not whole when it is made, because pytest's hook order forces two steps on it:
+
+    1. ``pin_early`` comes before conftest.py loads, since an import there may initialise a device.
+       It pins a run that is sure to be serial, by the options alone.
+    2. ``decide`` comes after that, since hooks in conftest.py may name the devices, and before
+       xdist reads its options. It undoes the first step, and sets the attributes below.
+
+    Attributes:
+        mode: Who runs the cases.
+        request: The devices to look for on each host.
+        local: This host. None if all workers are remote.
+        own_devices: What the main process sees, in a run without workers.
+        shares: Whether the planner must know of memory, or of workers without a device.
+        unit: The ``--dist`` mode, if it only tells our planner which cases to keep together.
+        notices: For the header.
+    """
+
     def __init__(self, config: pytest.Config, settings: Settings, rank: Rank | None) -> None:
         self._config = config
         self._settings = settings
         self._unpin: Callable[[], None] = lambda: None
         self._hosts: dict[SurveyRequest, HostLink] = {}
+        self.mode = Mode.SERIAL
         self.request = SurveyRequest(None, settings.ci_platform, pin=False)
         self.local: HostLink | None = None
-        """None if all workers are remote."""
-        self.mode = Mode.SERIAL
         self.own_devices: tuple[str, ...] = ()
-        """What the main process sees, in a run without workers."""
         self.shares = False
-        """Whether the planner must know of memory, or of workers without a device."""
         self.unit: str | None = None
-        """The ``--dist`` mode, if it only tells our planner which cases to keep together."""
         self.notices: list[str] = []
-        self.locks: DeviceLocks | None = None
+        # A launcher shares the devices out. Or else each rank would start workers on all of them.
         self._launcher = rank.launcher if rank and rank.is_certain else None
-        """Set if a launcher has shared the devices out. Each rank would otherwise start workers on all of them."""
         if is_scheduler(os.environ):
             self._launcher = "msrun"
-        # A pytest that a test starts takes no locks: its parent holds its device, and waiting could close a circle.
-        if settings.ci_lock_devices and not (settings.parent and settings.parent["locks"]):
+        self.locks: DeviceLocks | None = None
+        # A pytest that a test starts takes no locks, as it would wait for its parent's.
+        parent_has_locks = settings.parent and settings.parent["locks"]
+        if settings.ci_lock_devices and not parent_has_locks:
             who = settings.ci_label or f"pytest in {config.rootpath}"
             self.locks = DeviceLocks(settings.ci_lock_dir, who, lambda line: say(config, line))
             config.add_cleanup(self.locks.release_all)
 
     def pin_early(self) -> None:
-        """A run without workers must be pinned before conftest.py loads, so also before its hooks can speak."""
-        if (
-            self._settings.ci_devices
-            and not self._launcher
-            and _stays_in_process(self._config.known_args_namespace)
-        ):
+        is_serial = _stays_in_process(self._config.known_args_namespace)
+        if is_serial and self._settings.ci_devices and not self._launcher:
             with suppress(CiResultsError):  # a hook may yet supply the devices
                 self._pin(self._survey(requested_devices(self._config)))
 
     def decide(self) -> None:
-        """Before xdist reads its options."""
         option = self._config.option
         self._unpin()
         check_rank_is_known(os.environ)
-        if (
-            self._launcher and os.environ.get("PMI_FD", "").isdigit()
-        ):  # MPI_Init reaches MPICH's launcher through it
-            workers_inherit(int(os.environ["PMI_FD"]))
         self.request = requested_devices(self._config)
-        if self._launcher and self.request.pin:
-            if self.locks:
-                raise CiResultsError(
-                    f"{self._launcher} shares out the devices; leave out --ci-lock-devices"
-                )
-            self.request = self.request._replace(wanted=None, pin=False)
-            self.notices.append(
-                f"--ci-devices is not used, as {self._launcher} shares out the devices"
-            )
-        self._wants_no_workers = _stays_in_process(option)
-        if not self._wants_no_workers:
+        if self._launcher:
+            self._defer_to_launcher()
+        wants_no_workers = _stays_in_process(option)
+        if not wants_no_workers:
             self._choose_workers()
         elif hasattr(option, "numprocesses"):
             option.numprocesses = 0
@@ -115,139 +119,170 @@ class Launch:
             raise CiResultsError("--ci-lock-devices has no devices to lock; also pass --ci-devices")
         if self._settings.ci_restart_on_failure and self.mode is not Mode.PLANNED:
             raise CiResultsError(
-                "--ci-restart-on-failure needs this plugin's scheduler; leave out --dist, -n0 and --pdb"
+                "--ci-restart-on-failure needs this plugin's scheduler; "
+                "leave out --dist, -n0 and --pdb"
             )
-        self._check_sharing()
-        self._check_recovery()
+        is_planned_on_devices = self.mode is Mode.PLANNED and self.request.pin
+        self.shares = self._settings.shares_devices and is_planned_on_devices
+        self._check_sharing(wants_no_workers)
+        # These options often stand in an ini file. So where they cannot work, most only say so.
+        self._check_retries()
+        if self._settings.ci_progress and self.mode is Mode.SERIAL:
+            self.notices.append("--ci-progress is not used without workers")
+        self._check_resuming()
+        self._check_logs()
         if self.mode is Mode.SERIAL:
             self.local = self._survey(self.request)
             self._pin(self.local)
 
-    def _check_sharing(self) -> None:
-        settings = self._settings
-        asked = [
-            flag
-            for flag, on in [
-                ("--ci-share", settings.ci_share > 1),
-                ("--ci-cpu-workers", settings.ci_cpu_workers),
-            ]
-            if on
-        ]
-        self.shares = settings.shares_devices and self.mode is Mode.PLANNED and self.request.pin
-        if asked and (self._launcher or self._wants_no_workers):
-            self.notices.append(f"{asked[0]} is not used without this plugin's workers")
-        elif asked and not self.shares:
+    def _defer_to_launcher(self) -> None:
+        descriptor = os.environ.get("PMI_FD", "")  # MPI_Init reaches MPICH's launcher through it
+        if descriptor.isdigit():
+            workers_inherit(int(descriptor))
+        if not self.request.pin:
+            return
+        reason = f"{self._launcher} shares out the devices"
+        if self.locks:
+            raise CiResultsError(f"{reason}; leave out --ci-lock-devices")
+        self.request = self.request._replace(wanted=None, pin=False)
+        self.notices.append(f"--ci-devices is not used, as {reason}")
+
+    # ---- Options that the mode cannot honour ----
+
+    def _check_sharing(self, wants_no_workers: bool) -> None:
+        if self._settings.ci_share > 1:
+            flag = "--ci-share"
+        elif self._settings.ci_cpu_workers:
+            flag = "--ci-cpu-workers"
+        else:
+            return
+        if self._launcher or wants_no_workers:
+            self.notices.append(f"{flag} is not used without this plugin's workers")
+        elif not self.shares:
             raise CiResultsError(
-                f"{asked[0]} needs this plugin's scheduler; pass --ci-devices, and no --dist=load"
+                f"{flag} needs this plugin's scheduler; pass --ci-devices, and no --dist=load"
             )
 
-    def _check_recovery(self) -> None:
-        """These options often stand in an ini file. So where they cannot work, most say so and let the run go on."""
-        settings, option = self._settings, self._config.option
-        if settings.ci_retries and self.mode is Mode.XDIST and not self._launcher:
+    def _check_retries(self) -> None:
+        retries = self._settings.ci_retries
+        option = self._config.option
+        if not retries:
+            return
+        if self._launcher:
+            self.notices.append(f"--ci-retries is not used under {self._launcher}")
+        elif self.mode is Mode.SERIAL:
+            self.notices.append("--ci-retries is not used without workers")
+        elif self.mode is Mode.XDIST:
             raise CiResultsError(
                 f"--ci-retries needs this plugin's scheduler; leave out --dist={option.dist}"
             )
-        if settings.ci_retries and (self._launcher or self.mode is Mode.SERIAL):
+        reruns = getattr(option, "reruns", None) or 0
+        if self.mode is Mode.PLANNED and retries <= reruns:
             self.notices.append(
-                f"--ci-retries is not used {f'under {self._launcher}' if self._launcher else 'without workers'}"
+                "--reruns uses up --ci-retries, so no retry goes to another device; "
+                "raise --ci-retries"
             )
-        if self.mode is Mode.PLANNED and 0 < settings.ci_retries <= (
-            getattr(option, "reruns", None) or 0
-        ):
-            self.notices.append(
-                "--reruns uses up --ci-retries, so no retry goes to another device; raise --ci-retries"
-            )
-        if settings.ci_progress and self.mode is Mode.SERIAL:
-            self.notices.append("--ci-progress is not used without workers")
-        if settings.ci_resume and getattr(option, "dist", None) == "each":
+
+    def _check_resuming(self) -> None:
+        settings = self._settings
+        if not settings.ci_resume:
+            return
+        if getattr(self._config.option, "dist", None) == "each":
             raise CiResultsError(
                 "--ci-resume cannot tell the workers of --dist=each apart; leave one of them out"
             )
-        is_own_history = settings.ci_csv and any(
-            map(settings.ci_csv.is_relative_to, settings.ci_history)
-        )
-        if settings.ci_resume and settings.ci_shard and is_own_history:
+        csv_path = settings.ci_csv
+        if (
+            settings.ci_shard
+            and csv_path
+            and any(map(csv_path.is_relative_to, settings.ci_history))
+        ):
             raise CiResultsError(
-                "this run's results would change the shards before --ci-resume; keep --ci-csv out of --ci-history"
+                "this run's results would change the shards before --ci-resume; "
+                "keep --ci-csv out of --ci-history"
             )
-        if settings.ci_logs and (lacking := complaint(Use.CAPTURE)):
+
+    def _check_logs(self) -> None:
+        if not self._settings.ci_logs:
+            return
+        if lacking := complaint(Use.CAPTURE):
             raise CiResultsError(lacking)
-        if settings.ci_logs and getattr(option, "capture", None) != "fd":
+        if getattr(self._config.option, "capture", None) != "fd":
             self.notices.append(
                 "the logs get only tracebacks, since -s or --capture sends the output elsewhere"
             )
 
+    # ---- Workers ----
+
     def _choose_workers(self) -> None:
-        option, settings = self._config.option, self._settings
-        # Where someone else's scheduler is installed, it too is the user's choice.
-        other_schedulers = self._config.hook.pytest_xdist_make_scheduler.get_hookimpls()
+        """Leaves the run serial if nothing asks for workers."""
+        option = self._config.option
+        settings = self._settings
+        pins = self.request.pin
         dist_chosen = option.dist != "no" or option.distload
-        # The ranks of a launcher must all run the same cases, so none may retry or leave one out by itself.
-        shows_progress = (
-            settings.ci_progress and not settings.parent
-        )  # a nested pytest has merely inherited it
+        only_tx = bool(option.tx) and not option.numprocesses
+        # A nested pytest has merely inherited --ci-progress.
+        shows_progress = settings.ci_progress and not settings.parent
+        # A launcher's ranks must all run the same cases, so none may retry or leave one out.
         steers = not self._launcher and (
             settings.ci_retries or settings.ci_deadline or shows_progress
         )
-        wants_planner = (
-            self.request.pin or settings.ci_history or settings.ci_restart_on_failure or steers
-        )
+        wants_planner = pins or settings.ci_history or settings.ci_restart_on_failure or steers
         needs_worker = settings.ci_timeout or settings.ci_restart_on_failure or steers
-        only_tx = option.tx and not option.numprocesses
-        if not (
-            needs_worker
-            or (
-                dist_chosen or wants_planner if only_tx else option.numprocesses or self.request.pin
-            )
-        ):
+        if only_tx:
+            # Without --dist, xdist itself ignores --tx.
+            asks_for_workers = dist_chosen or wants_planner
+        else:
+            asks_for_workers = option.numprocesses or pins
+        if not (needs_worker or asks_for_workers):
             return
         if not only_tx or any(map(_is_local, option.tx)):
             self.local = self._survey(self.request)
-        if self.request.pin and option.dist in _UNITS and not option.distload:
+        if pins and option.dist in _UNITS and not option.distload:
             self.unit = option.dist
-        may_widen = self._may_widen(
-            has_remote_workers=only_tx and not all(map(_is_local, option.tx))
-        )
-        if may_widen and (other_schedulers or option.dist == "each"):
-            scheduler = (
-                f"the scheduler of {other_schedulers[0].plugin_name}"
-                if other_schedulers
-                else "--dist=each"
-            )
-            raise CiResultsError(
-                f"under {scheduler} each worker sees one device, so cases that need more would skip or vanish; "
-                "leave that out, or pass --ci-no-widen if the suite has no such case"
-            )
-        is_ours = (
-            wants_planner and (self.unit or may_widen or not dist_chosen) and not other_schedulers
-        )
-        self.mode = Mode.PLANNED if is_ours else Mode.XDIST
-        needed = [Use.OWN_WORKERS, Use.OWN_LOOP] if is_ours else []
-        if is_ours or needs_worker:
+        has_remote_workers = only_tx and not all(map(_is_local, option.tx))
+        may_widen = self._may_widen(has_remote_workers)
+        # Where someone else's scheduler is installed, it too is the user's choice.
+        other_schedulers = self._config.hook.pytest_xdist_make_scheduler.get_hookimpls()
+        if may_widen and other_schedulers:
+            raise _cannot_widen(f"the scheduler of {other_schedulers[0].plugin_name}")
+        if may_widen and option.dist == "each":
+            raise _cannot_widen("--dist=each")
+        may_plan = (self.unit or may_widen or not dist_chosen) and not other_schedulers
+        self.mode = Mode.PLANNED if wants_planner and may_plan else Mode.XDIST
+        self._check_compatibility(needs_watchdogs=bool(needs_worker), may_widen=may_widen)
+        if only_tx and not dist_chosen:
+            option.dist = "load"
+        self._set_up_xdist(only_tx)
+        coverage_expects_workers(self._config)
+
+    def _check_compatibility(self, needs_watchdogs: bool, may_widen: bool) -> None:
+        """Whether the installed pytest and xdist have the non-public parts that the run uses."""
+        needed = []
+        if self.mode is Mode.PLANNED:
+            needed += [Use.OWN_WORKERS, Use.OWN_LOOP, Use.WATCHDOGS]
+        elif needs_watchdogs:
             needed.append(Use.WATCHDOGS)
         if may_widen:
             needed.append(Use.MARKS)
         if lacking := complaint(*needed):
             raise CiResultsError(lacking)
-        if only_tx and not dist_chosen:
-            option.dist = "load"
+
+    def _set_up_xdist(self, only_tx: bool) -> None:
+        option = self._config.option
         devices = len(self.local.facts.pool.devices) if self.local else 0
         if option.numprocesses in ("auto", "logical") and devices:
             option.numprocesses = devices
         elif not option.numprocesses and not option.tx:
             option.numprocesses = devices or 1
-        if (
-            only_tx and option.maxworkerrestart is None
-        ):  # xdist sets none, so a crash at import would never end
+        if only_tx and option.maxworkerrestart is None:
+            # xdist sets no limit here, so a crash at import would never end.
             option.maxworkerrestart = str(RESTARTS_PER_WORKER * sum(map(_count, option.tx)))
-        if getattr(
-            option, "px", None
-        ):  # by default a proxy serves one gateway at a time, and our agent is another
+        if getattr(option, "px", None):
+            # By default a proxy serves one gateway at a time, and our host agent is another.
             option.px = [
                 spec if "execmodel=" in spec else f"{spec}//execmodel=thread" for spec in option.px
             ]
-        coverage_expects_workers(self._config)
 
     def _may_widen(self, has_remote_workers: bool) -> bool:
         """The devices of other hosts are known only after xdist has taken the options."""
@@ -264,6 +299,8 @@ class Launch:
         )
         return has_remote_workers and may_have_several and may_hide
 
+    # ---- This host's devices ----
+
     def _survey(self, request: SurveyRequest) -> HostLink:
         if request not in self._hosts:
             self._hosts[request] = HostLink(survey(*request), is_local=True)
@@ -279,14 +316,23 @@ class Launch:
             self._config.add_cleanup(self._unpin)
 
     def all_notices(self) -> list[str]:
-        return [*self.notices, *(self.local.facts.pool.notices if self.local else ())]
+        of_pool = self.local.facts.pool.notices if self.local else ()
+        return [*self.notices, *of_pool]
 
     def pytest_report_header(self) -> list[str]:
         lines = self.all_notices()
-        if self.local and (pool := self.local.facts.pool).devices:
+        pool = self.local.facts.pool if self.local else None
+        if pool and pool.devices:
             in_use = self.own_devices if self.mode is Mode.SERIAL else pool.ids
             lines.insert(0, describe_devices(self._config, pool, in_use))
         return [f"ciresults: {line}" for line in lines]
+
+
+def _cannot_widen(scheduler: str) -> CiResultsError:
+    return CiResultsError(
+        f"under {scheduler} each worker sees one device, so cases that need more would skip or "
+        "vanish; leave that out, or pass --ci-no-widen if the suite has no such case"
+    )
 
 
 def _stays_in_process(options: object) -> bool:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import pytest
 
 from ..compat.pytest import status_after
-from ..config.settings import settings_of
+from ..config.settings import Settings, settings_of
 from ..devices.launchers import is_scheduler, rank_of
 from ..planning.estimates import for_env_type
 from ..protocol.watchdog import Exiting, Reporting, Stopping
@@ -36,6 +36,16 @@ if TYPE_CHECKING:
 
 
 class MainProcess:
+    """Takes a run through pytest's start-up, and closes its record however pytest ends.
+
+    1. Before conftest.py loads, it opens the record, starts the watchdog, and makes the ``Launch``.
+    2. Before xdist reads its options, the launch decides on devices and workers.
+    3. ``configure`` registers the driver for that decision.
+
+    A run with only ``--golden-*`` options has neither a launch nor a record. One that runs no
+    cases, as under ``--collect-only``, has no record.
+    """
+
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
         self._settings = settings_of(config)
@@ -45,7 +55,8 @@ class MainProcess:
         self._launch: Launch | None = None
         self._record: RunRecord | None = None
         self._guard: MainGuard | None = None
-        self._has_begun = self._in_session = False
+        self._has_begun = False
+        self._in_session = False
         self._deadline = now() + self._settings.ci_deadline if self._settings.ci_deadline else None
 
     def around_conftests(self) -> Generator[None, None, None]:
@@ -65,16 +76,15 @@ class MainProcess:
                 with usage_errors(pytest.UsageError):
                     self._launch.decide()
             status = yield
-        except (
-            KeyboardInterrupt
-        ) as interrupt:  # as during the terminal summary, where pytest does not expect it
+        except KeyboardInterrupt as interrupt:
+            # pytest does not expect one everywhere, as during the terminal summary.
             status = self._interrupted(interrupt)
         except BaseException as error:
             self._close(status_after(error), error)
             raise
-        return self._close(
-            pytest.ExitCode.INTERRUPTED if self._guard and self._guard.terminated else status
-        )
+        if self._guard and self._guard.terminated:
+            status = pytest.ExitCode.INTERRUPTED
+        return self._close(status)
 
     @usage_errors(pytest.UsageError)
     def _begin(self) -> None:
@@ -82,15 +92,15 @@ class MainProcess:
         if self._has_begun:
             return
         self._has_begun = True
-        config, settings = self._config, self._settings
+        config = self._config
+        settings = self._settings
         options = config.option if self._in_session else config.known_args_namespace
         if settings.manages_run and runs_cases(options):
-            only_fixtures = getattr(options, "setuponly", False) or getattr(
-                options, "setupplan", False
+            only_fixtures = any(
+                getattr(options, name, False) for name in ("setuponly", "setupplan")
             )
-            self._record = RunRecord(
-                config, settings, not (only_fixtures or is_scheduler(os.environ)), self._rank
-            )
+            writes_files = not (only_fixtures or is_scheduler(os.environ))
+            self._record = RunRecord(config, settings, writes_files, self._rank)
             config.add_cleanup(self._close_unless_in_session)
         if settings.mistake:
             raise CiResultsError(settings.mistake)
@@ -98,28 +108,19 @@ class MainProcess:
         if settings.manages_run:
             self._launch = Launch(config, settings, self._rank)
         if self._launch and self._record:
-            if settings.ci_csv_append and not settings.ci_csv:
-                raise CiResultsError(
-                    "--ci-csv-append has no file to add to; also pass --ci-csv=PATH"
-                )
-            if settings.ci_resume and (settings.ci_csv_append or not settings.ci_csv):
-                raise CiResultsError(
-                    "--ci-resume needs a file of its own; pass --ci-csv=PATH, and no --ci-csv-append"
-                )
-            if settings.ci_logs:
-                with write_errors(settings.ci_logs):
-                    settings.ci_logs.mkdir(parents=True, exist_ok=True)
+            _check_outputs(settings)
             allow_open_files(0)
             if MainGuard.possible() and not getattr(options, "usepdb", False):
-                csv_path, run_id = (
-                    self._record.files.own_place if self._record.files else (None, "")
-                )
+                files = self._record.files
+                csv_path, run_id = files.own_place if files else (None, "")
                 self._guard = MainGuard(run_id, csv_path, settings.ci_csv_append, self._deadline)
             self._launch.pin_early()
 
     def configure(self) -> Connection | WorkerConfig | None:
-        """Returns a connection if this process runs the cases itself, and a briefing if it only collects them."""
-        config, settings, launch = self._config, self._settings, self._launch
+        """Returns a connection if this process runs the cases, and a config if it only collects."""
+        config = self._config
+        settings = self._settings
+        launch = self._launch
         register = config.pluginmanager.register
         if launch is None:
             from .settings_relay import SettingsRelay
@@ -170,11 +171,14 @@ class MainProcess:
 
     def leaves_goldens_to_rank_0(self) -> bool:
         """Not if this process has merely inherited the variables of a rank."""
-        rank, files = self._rank, self._record and self._record.files
-        is_a_later_rank = (
-            rank and rank.number and (rank.has_launcher or (files and files.has_company))
-        )
-        return bool(is_a_later_rank) or is_scheduler(os.environ)
+        if is_scheduler(os.environ):
+            return True
+        if self._rank is None or not self._rank.number:
+            return False
+        if self._rank.has_launcher:
+            return True
+        files = self._record.files if self._record else None
+        return bool(files and files.has_company)
 
     def pytest_sessionstart(self) -> None:
         if self._guard:
@@ -183,7 +187,7 @@ class MainProcess:
     @pytest.hookimpl(trylast=True, specname="pytest_sessionstart")
     def pytest_sessionstart_last(self) -> None:
         notices = list(self._record.notices) if self._record else []
-        # A nested pytest has merely inherited its options, and the test that started it may read its output.
+        # A nested pytest has merely inherited its options, and a test may read its output.
         if self._launch and hides_header(self._config) and not self._settings.parent:
             notices += self._launch.all_notices()
         for notice in notices:
@@ -205,8 +209,8 @@ class MainProcess:
         if self._guard and excinfo.type is KeyboardInterrupt:
             self._guard.deadline = None
             self._guard.tell(Stopping(terminated=False))
-        if self._guard and self._record:
-            self._record.met_deadline |= self._guard.met_deadline
+        if self._guard and self._record and self._guard.met_deadline:
+            self._record.met_deadline = True
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self) -> None:
@@ -220,16 +224,19 @@ class MainProcess:
 
     def _close_unless_in_session(self) -> None:
         """pytest has given up before its session, as over an unknown option."""
-        if not self._in_session and (error := sys.exc_info()[1]):
-            self._close(
-                -signal.SIGINT if isinstance(error, KeyboardInterrupt) else status_after(error),
-                error,
-            )
-        elif not self._in_session:
+        if self._in_session:
+            return
+        error = sys.exc_info()[1]
+        if isinstance(error, KeyboardInterrupt):
+            self._close(-signal.SIGINT, error)
+        elif error:
+            self._close(status_after(error), error)
+        else:
             self._close(pytest.ExitCode.INTERNAL_ERROR)
 
     def _close(self, status: int, error: BaseException | None = None) -> int:
-        record, self._record = self._record, None
+        record = self._record
+        self._record = None
         if record is None or os.getpid() != self._pid:
             return status
         try:
@@ -239,10 +246,20 @@ class MainProcess:
                 self._guard.finish(Exiting(record.lines_on_crash() if _exits_with_pytest() else {}))
 
 
+def _check_outputs(settings: Settings) -> None:
+    if settings.ci_csv_append and not settings.ci_csv:
+        raise CiResultsError("--ci-csv-append has no file to add to; also pass --ci-csv=PATH")
+    if settings.ci_resume and (settings.ci_csv_append or not settings.ci_csv):
+        raise CiResultsError(
+            "--ci-resume needs a file of its own; pass --ci-csv=PATH, and no --ci-csv-append"
+        )
+    if settings.ci_logs:
+        with write_errors(settings.ci_logs):
+            settings.ci_logs.mkdir(parents=True, exist_ok=True)
+
+
 def _exits_with_pytest() -> bool:
     """False where a program calls ``pytest.main``, and may go on to do anything."""
-    entries = sum(
-        frame.f_code.co_name == "pytest_cmdline_main" for frame, _ in traceback.walk_stack(None)
-    )
+    functions = [frame.f_code.co_name for frame, _ in traceback.walk_stack(None)]
     is_pytest = sys.argv[0].endswith(("/pytest", "/py.test", "/pytest/__main__.py"))
-    return is_pytest and entries <= 1  # a test can call it too
+    return is_pytest and functions.count("pytest_cmdline_main") <= 1  # a test can call it too

@@ -31,12 +31,10 @@ class OtherPlugins:
         # By now, config.option also has the workers that we have asked xdist for.
         asked = config.known_args_namespace
         has_own_specs = getattr(asked, "tx", None) and not settings_of(config).ci_devices
-        self._workers_are_ours = is_serial or not (
-            getattr(asked, "numprocesses", None) or has_own_specs
-        )
-        self._measures_benchmarks = self._workers_are_ours and hasattr(
-            config.option, "benchmark_compare_fail"
-        )
+        user_asked_for_workers = getattr(asked, "numprocesses", None) or has_own_specs
+        self._workers_are_ours = is_serial or not user_asked_for_workers
+        has_benchmark_plugin = hasattr(config.option, "benchmark_compare_fail")
+        self._measures_benchmarks = self._workers_are_ours and has_benchmark_plugin
         self._adapt_plugins(is_partial=bool(settings_of(config).ci_shard or run.done))
 
     def _adapt_plugins(self, is_partial: bool) -> None:
@@ -46,13 +44,10 @@ class OtherPlugins:
             from ..compat.allure import OneResultForEachCase, write_result_of_death
 
             register(OneResultForEachCase())
-            register(
-                _DeathListener(
-                    partial(write_result_of_death, config.invocation_params.dir / folder)
-                )
-            )
+            results = config.invocation_params.dir / folder
+            register(_CrashListener(partial(write_result_of_death, results)))
         if config.getoption("csv_path", None):
-            register(_DeathListener(partial(csv_takes_death, config)))
+            register(_CrashListener(partial(csv_takes_death, config)))
         if config.getoption("cucumber_json_path", None):
             from ..compat.bdd import carry_scenarios
 
@@ -84,11 +79,8 @@ class OtherPlugins:
         if reports_session_end:
             self._expect_session_end()
         log_file_appends(config)
-        writer = (
-            config.get_terminal_writer()
-            if config.pluginmanager.has_plugin("terminalreporter")
-            else None
-        )
+        has_terminal = config.pluginmanager.has_plugin("terminalreporter")
+        writer = config.get_terminal_writer() if has_terminal else None
         node.workerinput[KEY] = NodeInput(
             run_began=self._began,
             is_first_on_host=is_first_on_host,
@@ -107,7 +99,7 @@ class OtherPlugins:
         self._session_ends.expect_one()
 
 
-class _DeathListener:
+class _CrashListener:
     """For a reporter that gathers a case's result in the process that runs it."""
 
     def __init__(self, tell: Callable[[pytest.TestReport], None]) -> None:

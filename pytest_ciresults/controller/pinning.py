@@ -20,9 +20,10 @@ _TO_SHARE_MEMORY = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "TF_FORCE_GPU_ALLO
 
 
 def requested_devices(config: pytest.Config) -> SurveyRequest:
-    """A list on the command line, else the hook's, else the ini file's. ``auto`` asks the hook too."""
+    """The command line's list, else the hook's, else the ini file's. ``auto`` asks the hook."""
     settings = settings_of(config)
-    text, platform = settings.ci_devices, settings.ci_platform
+    text = settings.ci_devices
+    platform = settings.ci_platform
     named = text is not None and text.strip() != "auto"
     ids = parse_device_list(text) if text is not None and named else None
     if named and "ci_devices" in settings.from_command_line:
@@ -33,42 +34,40 @@ def requested_devices(config: pytest.Config) -> SurveyRequest:
     if answer is None:
         return SurveyRequest(ids, platform, pin=text is not None)
     listed = parse_device_list(answer) if isinstance(answer, str) else tuple(map(str, answer))
-    if (
-        not listed
-        or len(set(listed)) < len(listed)
-        or not all(re.fullmatch(r"[^+\s]+", each) for each in listed)
-    ):
+    are_distinct = len(set(listed)) == len(listed)
+    are_well_formed = all(re.fullmatch(r"[^+\s]+", device) for device in listed)
+    if not (listed and are_distinct and are_well_formed):
         raise CiResultsError(
-            f"pytest_ciresults_devices returned {answer!r}; return one or more distinct ids without + or spaces"
+            f"pytest_ciresults_devices returned {answer!r}; "
+            "return one or more distinct ids without + or spaces"
         )
     return SurveyRequest(listed, platform, pin=True)
 
 
 def variables_for(config: pytest.Config, pool: Pool, ids: Sequence[str]) -> dict[str, str]:
     """What shows a process exactly the devices ``ids``, and lets it share them if the run does."""
-    shown = _variables_from_hook(config, ids) or (
-        pool.variables(ids) if ids else variables_that_hide(pool.platform)
-    )
+    shown = _variables_from_hook(config, ids)
+    if not shown:
+        shown = pool.variables(ids) if ids else variables_that_hide(pool.platform)
     if settings_of(config).ci_share == 1:
         return shown
-    return {
-        **{name: value for name, value in _TO_SHARE_MEMORY.items() if name not in os.environ},
-        **shown,
-    }
+    sharing = {name: value for name, value in _TO_SHARE_MEMORY.items() if name not in os.environ}
+    return {**sharing, **shown}
 
 
 def widens(config: pytest.Config, pool: Pool) -> bool:
     """Whether cases that count the pool's devices must get to see them all.
 
-    Under ``cpu`` and ``ascend-id`` a pinned process sees all that plain pytest would, so there it takes the flag.
+    Under ``cpu`` and ``ascend-id`` a pinned process sees all that plain pytest would, so there it
+    takes ``--ci-widen``.
     """
-    settings, ids = settings_of(config), pool.combinable_ids
+    settings = settings_of(config)
+    ids = pool.combinable_ids
     if not settings.ci_widen or len(ids) < 2:
         return False
-    hides_devices = pool.platform not in ("cpu", "ascend-id") or bool(
-        _variables_from_hook(config, ids[:1])
-    )
-    return hides_devices or "ci_widen" in settings.given
+    if pool.platform not in ("cpu", "ascend-id") or _variables_from_hook(config, ids[:1]):
+        return True
+    return "ci_widen" in settings.given
 
 
 def pins_by_hook(config: pytest.Config) -> bool:

@@ -100,7 +100,13 @@ class ProgressWatch:
 
 
 class _LiveStatus:
-    """Lines below the cursor, which stays where pytest has left it. They go whenever pytest writes."""
+    """Lines below the cursor, which stays where pytest has left it. They go when pytest writes."""
+
+    _ERASE_BELOW = "\x1b[J"
+    _WRAP_OFF = "\x1b[?7l"
+    _WRAP_ON = "\x1b[?7h"
+    _DIM = "\x1b[2m"
+    _NORMAL = "\x1b[0m"
 
     def __init__(self, config: pytest.Config) -> None:
         self._writer = config.get_terminal_writer()
@@ -116,21 +122,24 @@ class _LiveStatus:
 
     def draw(self, lines: list[str]) -> None:
         width, height = shutil.get_terminal_size()
-        if len(lines) > (most := max(height // 2, 2)):
-            lines[most - 1 :] = [f"  and {len(lines) - most + 1} more"]
-        column = self._writer.width_of_current_line
-        if self._stream and (
-            column == 0 or column % width
-        ):  # at the right edge, terminals differ in where it is
-            # Wrapping is off meanwhile, so that each line takes one row whatever the width of its characters.
-            below = "".join(f"\n{line[:width]}" for line in lines)
-            self._stream.write(
-                f"\x1b[J\x1b[?7l\x1b[2m{below}\x1b[0m\x1b[?7h\x1b[{len(lines)}A\x1b[{column % width + 1}G"
-            )
-            self._stream.flush()
-            self._is_shown = True
+        most = max(height // 2, 2)
+        if len(lines) > most:
+            shown = lines[: most - 1]
+            lines = [*shown, f"  and {len(lines) - len(shown)} more"]
+        written = self._writer.width_of_current_line
+        column = written % width
+        is_at_right_edge = written > 0 and column == 0  # terminals differ in where the cursor is
+        if not self._stream or is_at_right_edge:
+            return
+        below = "".join(f"\n{line[:width]}" for line in lines)
+        # Wrapping is off meanwhile, so that each line takes one row however wide its characters.
+        status = f"{self._WRAP_OFF}{self._DIM}{below}{self._NORMAL}{self._WRAP_ON}"
+        cursor_back = f"\x1b[{len(lines)}A\x1b[{column + 1}G"
+        self._stream.write(f"{self._ERASE_BELOW}{status}{cursor_back}")
+        self._stream.flush()
+        self._is_shown = True
 
     def erase(self) -> None:
         if self._stream and self._is_shown:
             self._is_shown = False
-            self._stream.write("\x1b[J")
+            self._stream.write(self._ERASE_BELOW)

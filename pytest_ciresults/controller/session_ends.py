@@ -1,10 +1,11 @@
-"""Plain pytest's ending for a user who asked for no workers, from plugins that know nothing of xdist.
+"""Plain pytest's ending for a user who asked for no workers, from plugins unaware of xdist.
 
-Such a plugin gathers its data where the cases run, and at the session's end it prints, writes a file or sets the
-exit status. Its copy in the main process does the same with no data. So a worker's verdict counts for the run, and
+Such a plugin gathers its data where the cases run, and at the session's end it prints, writes a
+file or sets the exit status. Its copy in the main process does the same with no data. So a worker's
+verdict counts for the run, and
 
 - if one worker has had the whole session, its text and files take the place of the main process's;
-- if several processes have shared it, their text is shown where the main process's copy prints nothing.
+- if several have shared it, their text is shown where the main process's copy prints nothing.
 """
 
 from __future__ import annotations
@@ -24,16 +25,25 @@ _GOOD = (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED)
 
 
 class SessionEnds:
+    """Gathers the endings of workers, and merges them with that of the main process.
+
+    Attributes:
+        _processes: How many have run cases, or will.
+        _endings: By the worker's name.
+        _replaced: The modules of the plugins whose text in the main process is dropped.
+        _has_printed: The modules of the plugins that have printed in the main process.
+        _files: What the only worker has written. A file is taken out if the main process reads it,
+            and so builds on it.
+        _overwritten: The files that the main process has emptied.
+    """
+
     def __init__(self, config: pytest.Config, runs_cases_itself: bool) -> None:
         self._config = config
-        self._processes = int(runs_cases_itself)
+        self._processes = 1 if runs_cases_itself else 0
         self._endings: dict[str, SessionEnd] = {}
-        """By the worker's name."""
         self._replaced: set[str] = set()
         self._has_printed: set[str] = set()
-        """These two hold the modules of plugins."""
         self._files: dict[str, bytes] = {}
-        """What the only worker has written, unless the main process has read it since and so builds on it."""
         self._overwritten: set[str] = set()
 
     def expect_one(self) -> None:
@@ -45,13 +55,10 @@ class SessionEnds:
         if fields is None:
             return
         # A plugin with this hook brings its workers' data to the main process itself.
-        aware = {
-            package_of(each.function.__module__)
-            for each in self._config.hook.pytest_testnodedown.get_hookimpls()
-        }
-        aware.add(
-            "syrupy"
-        )  # older releases lack the hook, and in a worker tell of deletions that they do not make
+        impls = self._config.hook.pytest_testnodedown.get_hookimpls()
+        aware = {package_of(impl.function.__module__) for impl in impls}
+        # Its older releases lack the hook, and in a worker tell of deletions that they do not make.
+        aware.add("syrupy")
         ending = SessionEnd(**fields)
         self._endings[node.gateway.id] = ending._replace(
             printed={
@@ -117,15 +124,12 @@ class SessionEnds:
         shown: set[tuple[str, str]] = set()
         for name, ending in self._endings.items():
             for plugin, text in ending.printed.items():
-                is_missing = (
-                    ending.status or plugin not in self._has_printed
-                )  # it may hold the reason for the status
+                # After a bad status the text may hold the reason, so it is always shown.
+                is_missing = ending.status or plugin not in self._has_printed
                 if is_missing and text.strip() and (plugin, text) not in shown:
                     shown.add((plugin, text))
                     say(self._config, text.strip("\n"))
             if ending.status:
                 reason = ending.error.rstrip() or f"it set the exit status to {ending.status}"
-                say(
-                    self._config,
-                    f"ciresults: a plugin or conftest.py failed the session in worker {name}: {reason}",
-                )
+                what = f"a plugin or conftest.py failed the session in worker {name}"
+                say(self._config, f"ciresults: {what}: {reason}")

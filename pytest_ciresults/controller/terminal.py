@@ -13,7 +13,9 @@ def say(config: pytest.Config, line: str) -> None:
     if terminal := config.pluginmanager.getplugin("terminalreporter"):
         terminal.ensure_newline()
         # Under -q or xdist, pytest does not know that its dots have begun a line.
-        terminal.write_line("\n" * bool(config.get_terminal_writer().width_of_current_line) + line)
+        if config.get_terminal_writer().width_of_current_line:
+            line = f"\n{line}"
+        terminal.write_line(line)
         terminal.flush()
     else:
         print(line, flush=True)

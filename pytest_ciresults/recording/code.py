@@ -5,11 +5,12 @@ from __future__ import annotations
 import os
 import subprocess
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from ..results.records import Code
 
-PATIENCE = 10.0  # seconds for git
+GIT_TIMEOUT = 10.0  # seconds
 MOST_FILES = 100_000  # to look at in a folder that git does not track
 MOST_BYTES = 16 * 2**20  # to read of one changed file
 
@@ -30,7 +31,11 @@ _SOURCES = (
     ".ini",
     ".cfg",
 )
-_STATUS = "git --no-optional-locks status --porcelain=v2 --branch -z --no-renames -unormal --ignored=matching"
+_STATUS = (
+    "git --no-optional-locks status --porcelain=v2 --branch -z --no-renames -unormal "
+    "--ignored=matching"
+)
+# By an entry's first character: changed, unmerged, untracked and ignored.
 _FIELDS_BEFORE_PATH = {"1": 8, "u": 10, "?": 1, "!": 1}
 
 
@@ -39,7 +44,10 @@ class TooManyFiles(Exception):
 
 
 def repository_of(folder: Path) -> Path | None:
-    return next((each for each in (folder, *folder.parents) if os.path.exists(each / ".git")), None)
+    for candidate in (folder, *folder.parents):
+        if os.path.exists(candidate / ".git"):
+            return candidate
+    return None
 
 
 class CodeProbe:
@@ -47,30 +55,29 @@ class CodeProbe:
 
     def __init__(self, rootdir: Path, outputs: Sequence[Path] = ()) -> None:
         """``outputs`` are the files that the run itself writes."""
-        self._rootdir, self._outputs = rootdir, outputs
+        self._rootdir = rootdir
+        self._outputs = outputs
         self._root = repository_of(rootdir)
         self._git: subprocess.Popen[bytes] | None = None
-        try:
-            if self._root:
-                quiet = subprocess.DEVNULL
+        if self._root:
+            with suppress(OSError):  # there is no git
                 self._git = subprocess.Popen(
                     _STATUS.split(),
                     cwd=self._root,
-                    stdin=quiet,
+                    stdin=subprocess.DEVNULL,
                     stdout=subprocess.PIPE,
-                    stderr=quiet,
+                    stderr=subprocess.DEVNULL,
                 )
-        except OSError:  # there is no git
-            pass
 
     def result(self) -> Code | None:
         """None where git cannot tell, and on every later call."""
-        git, self._git = self._git, None
+        git = self._git
+        self._git = None
         if git is None:
             return None
         with git:
             try:
-                output, _ = git.communicate(timeout=PATIENCE)
+                output, _ = git.communicate(timeout=GIT_TIMEOUT)
                 return None if git.returncode else self._read(os.fsdecode(output).split("\0")[:-1])
             except (subprocess.TimeoutExpired, TooManyFiles):
                 return None
@@ -84,28 +91,32 @@ class CodeProbe:
         for entry in entries:
             if entry.startswith("# branch.oid "):
                 commit = entry.rpartition(" ")[2]
-            elif entry[0] in _FIELDS_BEFORE_PATH:
-                path = self._root / entry.split(" ", _FIELDS_BEFORE_PATH[entry[0]])[-1]
-                if entry[0] == "?":
-                    changed += (
-                        source_files(path)
-                        if entry.endswith("/")
-                        else [path] * entry.endswith(_SOURCES)
-                    )
-                elif entry[0] != "!":
-                    changed += [path] * (path not in self._outputs)
-                elif self._rootdir.is_relative_to(path):  # git ignores the whole suite
+                continue
+            kind = entry[0]
+            if kind not in _FIELDS_BEFORE_PATH:
+                continue
+            path = self._root / entry.split(" ", _FIELDS_BEFORE_PATH[kind])[-1]
+            if kind == "!":
+                if self._rootdir.is_relative_to(path):  # git ignores the whole suite
                     return None
-        return Code(commit, self._digest(sorted(changed)) if changed else "") if commit else None
+            elif kind == "?":
+                if entry.endswith("/"):
+                    changed += source_files(path)
+                elif entry.endswith(_SOURCES):
+                    changed.append(path)
+            elif path not in self._outputs:
+                changed.append(path)
+        if not commit:
+            return None
+        return Code(commit, self._digest(sorted(changed)) if changed else "")
 
     def _digest(self, paths: list[Path]) -> str:
         from hashlib import sha256
 
         digest = sha256()
         for path in paths:
-            digest.update(
-                os.fsencode(os.path.relpath(path, self._root)) + sha256(_content(path)).digest()
-            )
+            digest.update(os.fsencode(os.path.relpath(path, self._root)))
+            digest.update(sha256(_content(path)).digest())
         return digest.hexdigest()[:16]
 
 
@@ -125,20 +136,17 @@ def source_files(folder: Path) -> Iterator[Path]:
         seen += len(names) + 1
         if seen > MOST_FILES:
             raise TooManyFiles
-        is_environment = "pyvenv.cfg" in names or "conda-meta" in subfolders
-        subfolders[:] = [
-            name
-            for name in subfolders
-            if not (is_environment or name.startswith((".", "__pycache__")))
-        ]
-        yield from (
-            Path(parent, name) for name in names if name.endswith(_SOURCES) and not is_environment
-        )
+        if "pyvenv.cfg" in names or "conda-meta" in subfolders:
+            subfolders.clear()
+            continue
+        subfolders[:] = [name for name in subfolders if not name.startswith((".", "__pycache__"))]
+        yield from (Path(parent, name) for name in names if name.endswith(_SOURCES))
 
 
 def first_changed_since(time: float, folder: Path) -> Path | None:
-    """A copy can keep a file's old modification time, but not its old status time. Raises TooManyFiles."""
-    return next(
-        (path for path in source_files(folder) if path.is_file() and path.stat().st_ctime > time),
-        None,
-    )
+    """Raises TooManyFiles."""
+    for path in source_files(folder):
+        # A copy can keep a file's old modification time, but not its old status time.
+        if path.is_file() and path.stat().st_ctime > time:
+            return path
+    return None

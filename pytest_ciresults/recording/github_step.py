@@ -23,17 +23,16 @@ def publish_run(csv_path: Path, run_id: str, default_name: str | None) -> None:
                 f"{csv_path} and its journal do not belong together; see `ciresults validate`"
             )
         name = own[0].label or default_name or "this run"
-        # Where many calls append in one step, the outputs of the last must speak for those before it.
+        # Where many calls append in one step, the last one's outputs must speak for them all.
         ended = [run for run in runs if run.exit_status is not None and run.ci == own[0].ci]
-        publish(
-            summarize_part(_one_leg(name, own)),
-            sys.stdout,
-            os.environ,
-            summarize_part(_one_leg(name, ended)),
-        )
+        of_this_run = summarize_part(_one_leg(name, own))
+        of_the_step = summarize_part(_one_leg(name, ended))
+        publish(of_this_run, sys.stdout, os.environ, of_the_step)
     except CiResultsError as error:
         print(f"ciresults: --ci-github: {error}", file=sys.stderr)
 
 
 def _one_leg(name: str, runs: list[Run]) -> Results:
-    return Results((Leg(name, tuple(case for run in runs for case in run.cases), tuple(runs)),), ())
+    cases = tuple(case for run in runs for case in run.cases)
+    leg = Leg(name, cases, tuple(runs))
+    return Results((leg,), ())

@@ -58,6 +58,6 @@ def _command(settings: Settings, rank: Rank | None) -> tuple[str, ...]:
 
 
 def _within_repository(rootdir: Path) -> str:
-    """Annotations need paths from the repository's root. A checkout without git has only the workspace."""
+    """Annotations need paths from the repository's root, or without git from the workspace."""
     root = repository_of(rootdir) or Path(os.environ.get("GITHUB_WORKSPACE") or rootdir)
     return rootdir.relative_to(root).as_posix() if root in rootdir.parents else ""

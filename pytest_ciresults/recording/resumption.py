@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections import Counter
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -23,54 +22,54 @@ from .code import TooManyFiles, first_changed_since
 # Where no CI system names the run, only age tells last night's job from tonight's.
 HOURS_UNTIL_STALE = 20
 
+# None is for a run that was killed.
+_STATUSES_WITHOUT_FAILURE = (
+    None,
+    pytest.ExitCode.OK,
+    pytest.ExitCode.INTERRUPTED,
+    pytest.ExitCode.USAGE_ERROR,
+    pytest.ExitCode.NO_TESTS_COLLECTED,
+)
+
 
 class NotResumable(Exception):
     """Its text completes "the results are ..."."""
 
 
 class Resumption:
+    """An earlier run that this one goes on from.
+
+    Workers leave out the cases that ``done`` has good rows for. Once they have told what they have
+    selected, ``inheritance`` gives the rows that the new run begins with.
+
+    Attributes:
+        cases: How many cases the earlier run has begun.
+        done: For each node id with a row, how many good rows it has.
+    """
+
     def __init__(self, earlier: Run, utc_offset: int, has_other_devices: bool) -> None:
-        """With another number of devices, a case that gave up before may have a verdict now."""
         self.earlier = earlier
-        time, why = earlier.last_heard, "the run was killed before this case ended"
-        cases = [
-            *earlier.cases,
-            *(start.cut_short(time, earlier.utc_offset, why) for start in earlier.running),
-        ]
+        why = "the run was killed before this case ended"
+        cases = list(earlier.cases)
+        for start in earlier.running:
+            cases.append(start.cut_short(earlier.last_heard, earlier.utc_offset, why))
         self._cases = [
             replace(case, utc_offset=utc_offset)
             for case in sorted(cases, key=lambda case: case.sequence)
         ]
-        self.cases = sum(bool(case.name) for case in cases)
-        # A fixture that failed in its teardown can do so again only with all the cases of its scope.
-        keys = (
-            key for case in cases if case.fails_gate for key in case.attempts[-1].shared_teardowns
-        )
-        scopes = tuple({key.partition("[")[0].rpartition("::")[0] for key in keys})
-        passing = [case for case in cases if not (case.failed or case.test.startswith(scopes))]
-        good = Counter(
-            case.test
-            for case in passing
-            if not (has_other_devices and case.result in ("skip", "xfail"))
-        )
-        self.done = dict.fromkeys((case.test for case in cases), 0)
-        """For each node id with a row, how many good rows it has. Two cases can share an id, so a failure voids all."""
-        self.done.update(
-            {
-                test: good[test]
-                for test in good.keys() - {case.test for case in cases if case.failed}
-            }
-        )
+        self.cases = sum(1 for case in cases if case.name)
+        self.done = _good_rows(cases, has_other_devices)
 
     def inheritance(
         self, selection: Resumed | None, uncollected: Container[str], had_errors: bool
     ) -> Run:
         """What the new run begins with: rows, and cases that wait for another attempt.
 
-        A row whose case is no longer selected goes, as it would without resuming. But a collection that
-        failed or never ended says nothing of what is selected.
+        A row whose case is no longer selected goes, as it would without resuming. But a collection
+        that failed or never ended says nothing of what is selected.
         """
-        done, again = map(set, selection or ((), ()))
+        done = set(selection.done if selection else ())
+        again = set(selection.again if selection else ())
         keeps_all = selection is None or had_errors
         kept = [
             case
@@ -87,8 +86,27 @@ class Resumption:
         )
 
 
+def _good_rows(cases: Sequence[Case], has_other_devices: bool) -> dict[str, int]:
+    # A fixture that failed in its teardown can do so again only with all the cases of its scope.
+    broken_scopes = tuple(
+        key.partition("[")[0].rpartition("::")[0]
+        for case in cases
+        if case.fails_gate
+        for key in case.attempts[-1].shared_teardowns
+    )
+    # Two cases can share an id, so a failure voids all rows of that id.
+    failed = {case.test for case in cases if case.failed}
+    good = dict.fromkeys((case.test for case in cases), 0)
+    for case in cases:
+        # With another number of devices, a case that gave up before may have a verdict now.
+        may_go_further = has_other_devices and case.result in ("skip", "xfail")
+        if not (case.test in failed or case.test.startswith(broken_scopes) or may_go_further):
+            good[case.test] += 1
+    return good
+
+
 def earlier_run(csv_path: Path) -> Run | None:
-    """The one run that has rows in the file. None if there is nothing to go on from. Raises NotResumable."""
+    """The one run that has rows in the file, or None if none has. Raises NotResumable."""
     if not (csv_path.is_file() and csv_path.stat().st_size):
         return None
     if not journal_path(csv_path).exists():
@@ -128,13 +146,17 @@ def resumption_of(
 def _differences(
     earlier: Run, run: Run, shard: tuple[int, int] | None, rootdir: Path
 ) -> Iterator[str]:
-    """A run goes on only from the same job, and only if nothing has changed since that could change a row."""
+    """A run goes on only from the same job, and only if nothing has changed that could change a
+    row. The first of these reasons is told.
+    """
     if earlier.inputs is None:
         yield "of a release that did not record the options of a run"
     yield from CiJob.of(earlier).differences(CiJob.of(run))
-    own_shard = earlier.shard and (earlier.shard.part, earlier.shard.parts)
-    if own_shard != shard:
-        yield f"of another shard ({'/'.join(map(str, own_shard)) if own_shard else 'none'})"
+    if earlier.shard is None:
+        if shard is not None:
+            yield "of another shard (none)"
+    elif (earlier.shard.part, earlier.shard.parts) != shard:
+        yield f"of another shard ({earlier.shard.part}/{earlier.shard.parts})"
     if any(earlier.ci.get(key) != run.ci.get(key) for key in ("provider", "repository", "run_id")):
         yield "of another CI run or job"
     if earlier.command[:1] != run.command[:1]:
@@ -142,18 +164,22 @@ def _differences(
     yield from _other_code(earlier, run, rootdir)
     if _failed_by_itself(earlier):
         yield f"of a run that failed outside any case (exit status {earlier.exit_status})"
-    hours = (run.start - min([earlier.start, *(case.start for case in earlier.cases)])) / 3600
-    reached_its_end = earlier.exit_status in (0, 1) and not earlier.unreached
-    if "run_id" not in run.ci and os.environ.get("CI") and earlier.exit_status == 0:
-        yield "of a run that has passed, and this CI does not tell whether it was this one"
-    if (
-        "run_id" not in run.ci
-        and hours > HOURS_UNTIL_STALE
-        and (reached_its_end or os.environ.get("CI"))
-    ):
-        yield f"{hours:.0f} hours old"
+    if "run_id" not in run.ci:
+        yield from _signs_of_another_job(earlier, run)
     if earlier.inputs and run.inputs:
         yield from _other_inputs(earlier.inputs, run.inputs)
+
+
+def _signs_of_another_job(earlier: Run, run: Run) -> Iterator[str]:
+    """For where no CI system names the run."""
+    in_ci = bool(os.environ.get("CI"))
+    if in_ci and earlier.exit_status == 0:
+        yield "of a run that has passed, and this CI does not tell whether it was this one"
+    first_start = min([earlier.start, *(case.start for case in earlier.cases)])
+    hours = (run.start - first_start) / 3600
+    reached_its_end = earlier.exit_status in (0, 1) and not earlier.unreached
+    if hours > HOURS_UNTIL_STALE and (reached_its_end or in_ci):
+        yield f"{hours:.0f} hours old"
 
 
 def _other_inputs(earlier: Inputs, own: Inputs) -> Iterator[str]:
@@ -167,18 +193,12 @@ def _other_inputs(earlier: Inputs, own: Inputs) -> Iterator[str]:
 
 
 def _failed_by_itself(run: Run) -> bool:
-    """As by a crash at exit, or a check of the whole session. Running only some cases would make that go away."""
-    if run.exit_status in (
-        None,
-        0,
-        pytest.ExitCode.INTERRUPTED,
-        pytest.ExitCode.USAGE_ERROR,
-        pytest.ExitCode.NO_TESTS_COLLECTED,
-    ):
+    """As by a crash at exit, or a check of the whole session, which a partial run would hide."""
+    if run.exit_status in _STATUSES_WITHOUT_FAILURE:
         return False
-    return (run.exit_status or 0) < 0 or not (
-        run.unreached or any(case.fails_gate for case in run.cases)
-    )
+    died_of_signal = (run.exit_status or 0) < 0
+    is_explained = run.unreached or any(case.fails_gate for case in run.cases)
+    return died_of_signal or not is_explained
 
 
 def _other_code(earlier: Run, run: Run, rootdir: Path) -> Iterator[str]:
@@ -189,9 +209,12 @@ def _other_code(earlier: Run, run: Run, rootdir: Path) -> Iterator[str]:
             yield f"of another commit ({earlier.code.commit[:12]})"
         elif earlier.code.changes != run.code.changes:
             yield "of other uncommitted changes"
-    elif "sha" not in run.ci or any(each.code and each.code.changes for each in (earlier, run)):
+    elif "sha" not in run.ci or any(code and code.changes for code in (earlier.code, run.code)):
         try:
             if changed := first_changed_since(earlier.start, rootdir):
                 yield f"older than {changed.relative_to(rootdir)}"
         except TooManyFiles:
-            yield "of code that cannot be compared, as the rootdir is too large and git does not know it"
+            yield (
+                "of code that cannot be compared, "
+                "as the rootdir is too large and git does not know it"
+            )

@@ -39,7 +39,7 @@ class Tally:
         self._narrow_skips: Counter[tuple[str, int]] = Counter()
         """Skipped cases, by host address and the number of devices that they saw."""
         self.pool_sizes: dict[str, int] = {}
-        """By host address. Empty where nothing is pinned, or where skipped cases get to see all devices."""
+        """By host address. Empty where nothing is pinned, or where skipped cases get all."""
         self.remarks: list[str] = []
         """What went wrong with the run itself."""
         self.advice: list[str] = []
@@ -62,22 +62,23 @@ class Tally:
 
     @property
     def interrupted(self) -> int:
-        return sum(case.result == "interrupted" for case in self._notable)
+        return sum(1 for case in self._notable if case.result == "interrupted")
 
     def _skip_lines(self) -> list[str]:
         sizes = {ip: size for ip, size in self.pool_sizes.items() if size > 1}
         count = sum(self._narrow_skips[ip, 1] for ip in sizes)
-        advice = "without --ci-no-widen, those that need more get all of them"
-        return (
-            [f"{counted(count, 'skipped case')} saw 1 of {max(sizes.values())} devices; {advice}"]
-            if count
-            else []
-        )
+        if not count:
+            return []
+        seen = f"{counted(count, 'skipped case')} saw 1 of {max(sizes.values())} devices"
+        return [f"{seen}; without --ci-no-widen, those that need more get all of them"]
 
     def pytest_terminal_summary(self, terminalreporter: TerminalReporter) -> None:
         lines = list(map(one_line, self._case_lines(terminalreporter.config)))
-        lines += self._device_lines() if len(self._work) > 1 else []
-        lines += [*map(one_line, self._memory_lines()), *self._skip_lines(), *self.advice]
+        if len(self._work) > 1:
+            lines += self._device_lines()
+        lines += map(one_line, self._memory_lines())
+        lines += self._skip_lines()
+        lines += self.advice
         if self._csv_path:
             lines.append(f"results: {self._csv_path}")
         if lines or self.remarks:
@@ -91,7 +92,8 @@ class Tally:
         cases = [*self._inherited, *self._notable]
         failures = [case for case in cases if case.fails_gate]
         flaky = [case for case in cases if case.flaky and not case.quarantined]
-        for group in (failures, flaky, [case for case in cases if case.quarantined]):
+        quarantined = [case for case in cases if case.quarantined]
+        for group in (failures, flaky, quarantined):
             for case in group[:MOST_CASES]:
                 yield from self._describe(case, config)
             if len(group) > MOST_CASES:
@@ -101,24 +103,27 @@ class Tally:
         from ..reports.rerun import logs_of, rerun_command
 
         here = config.invocation_params.dir
-        yield f"{'flaky' if case.flaky else case.result}{' (quarantined)' * case.quarantined}: {case.test}"
-        yield from (
-            f"  log: {os.path.relpath(path, here)}" for path in logs_of(case, str(self._home))
-        )
-        if case.failed and (first := case.first_failure).strip() and first != case.message:
-            yield f"  first failure: {first.strip().splitlines()[0][:200]}"
+        verdict = "flaky" if case.flaky else case.result
+        note = " (quarantined)" if case.quarantined else ""
+        yield f"{verdict}{note}: {case.test}"
+        for path in logs_of(case, str(self._home)):
+            yield f"  log: {os.path.relpath(path, here)}"
         if case.failed:
+            first = case.first_failure
+            if first.strip() and first != case.message:
+                yield f"  first failure: {first.strip().splitlines()[0][:200]}"
             run = replace(self._run, hosts=tuple(self.hosts))
             yield f"  rerun: {rerun_command(case, run, os.path.relpath(config.rootpath, here))}"
 
     def _memory_lines(self) -> Iterator[str]:
         hungriest = sorted(self._measured, key=lambda case: -(case.peak_memory or 0))
-        for case in hungriest[:1]:
-            yield f"most memory: {in_binary_units(case.peak_memory or 0)}, {case.test}"
-        for case in [each for each in hungriest if each.is_over_declared][:MOST_CASES]:
-            peak, declared = (
-                in_binary_units(each or 0) for each in (case.peak_memory, case.declared_memory)
-            )
+        if hungriest:
+            most = hungriest[0]
+            yield f"most memory: {in_binary_units(most.peak_memory or 0)}, {most.test}"
+        over_declared = [case for case in hungriest if case.is_over_declared]
+        for case in over_declared[:MOST_CASES]:
+            peak = in_binary_units(case.peak_memory or 0)
+            declared = in_binary_units(case.declared_memory or 0)
             yield f"took {peak}, but declares {declared}: {case.test}"
 
     def _device_lines(self) -> list[str]:
@@ -126,12 +131,11 @@ class Tally:
         if self._all:
             from ..reports.capacity import loads_of
 
-            busy.update(
-                (place, load.busy_seconds(math.inf)) for place, load in loads_of(self._all).items()
-            )
+            for place, load in loads_of(self._all).items():
+                busy[place] = load.busy_seconds(math.inf)
         several_hosts = len({ip for ip, _ in self._work}) > 1
-        lines = [
-            f"{f'{ip} ' * several_hosts}device {device}: {counted(len(seconds), 'case')}, busy {busy[ip, device]:.1f} s"
-            for (ip, device), seconds in self._work.items()
-        ]
+        lines = []
+        for (ip, device), seconds in self._work.items():
+            name = f"{ip} device {device}" if several_hosts else f"device {device}"
+            lines.append(f"{name}: {counted(len(seconds), 'case')}, busy {busy[ip, device]:.1f} s")
         return sorted(lines, key=natural_order)
