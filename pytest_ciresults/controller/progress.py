@@ -1,4 +1,4 @@
-"""Signs of life: a live status on a terminal, plain lines in a CI log, and a pulse in the journal."""
+"""Signs of life: a live status on a terminal, lines in a CI log, and a pulse in the journal."""
 
 from __future__ import annotations
 

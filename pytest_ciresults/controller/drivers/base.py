@@ -113,7 +113,9 @@ class Driver:
             actions.Warn: lambda action: warn(self.config, action.text),
             actions.Remark: lambda action: record.remark(action.text, action.fails_run),
             actions.WriteHost: self._write_host,
-            actions.WriteSelection: lambda write: record.write_selection(write.selected, write.shard),
+            actions.WriteSelection: lambda write: record.write_selection(
+                write.selected, write.shard
+            ),
             actions.TakeOver: lambda action: record.take_over(action.inherited),
             actions.WriteStart: lambda write: record.write_start(write.start),
             actions.WriteWait: lambda write: record.write_wait(write.start),
