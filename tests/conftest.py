@@ -64,27 +64,3 @@ def ciresults(capsys, tmp_path, monkeypatch):
         return Call(status, *capsys.readouterr())
 
     return call
-
-
-def pytest_addoption(parser):
-    parser.addoption(
-        "--every-variant",
-        action="store_true",
-        help="Run every parameter of the tests that start pytest.",
-    )
-
-
-def pytest_collection_modifyitems(config, items):
-    """Each of these tests takes seconds, so by default only its first variant runs."""
-    seen, kept, others = set(), [], []
-    for item in items:
-        name = item.nodeid.partition("[")[0]
-        (others if name in seen and "project" in item.fixturenames else kept).append(item)
-        seen.add(name)
-    if others and not (
-        config.getoption("every_variant")
-        or config.getoption("keyword")
-        or "[" in "".join(config.args)
-    ):
-        config.hook.pytest_deselected(items=others)
-        items[:] = kept

@@ -1,1 +1,1 @@
-"""What runs in pytest's main process: the dispatcher, its executors, the fleet of workers, hosts and locks."""
+"""The code of pytest's main process: the state machine, its drivers, and what they work with."""

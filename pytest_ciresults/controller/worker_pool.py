@@ -317,6 +317,6 @@ class WorkerPool:
 
 
 _NO_SCRATCH = (
-    "a worker's temp folder cannot be seen from outside on {host}, so a case that times out there "
-    "is recorded as a crash, and no other worker can take over its cases; set TMPDIR to a shared one"
+    "a worker's temp folder cannot be seen from outside on {host}, so a timeout there is recorded "
+    "as a crash, and no other worker can take over its cases; set TMPDIR to a shared folder"
 )

@@ -403,7 +403,7 @@ class RunState:
     # ---- Exits ----
 
     def _blame_first_case(self, worker: Worker, event: events.Exited) -> Steps:
-        """A fresh worker that dies before its first case would do so again, so that case gets it."""
+        """A fresh worker that dies before any case would do so again, so its first is blamed."""
         assert worker.assignment
         if worker.has_begun or worker.was_dismissed or worker.was_shut_down:
             return
@@ -448,7 +448,7 @@ class RunState:
             yield from self._scheduler.on_exit(worker, exit)
 
     def _account_for(self, worker: Worker, exit: ProcessExit, time: float) -> Steps:
-        """An exit in a case is that attempt's crash or timeout. Anywhere else no case is to blame."""
+        """An exit in a case is that attempt's crash or timeout. Elsewhere no case is to blame."""
         if worker.test and self._is_closing:
             return
         test = _running(worker)
