@@ -314,7 +314,7 @@ class FaultySimulator(Simulator):
 
     def next_attempt(self, case, failed_on):
         self.retries[case] += 1
-        return NextAttempt(case, self.retries[case] + 1, avoid=frozenset([failed_on]))
+        return NextAttempt(case, avoid=frozenset([failed_on]))
 
 
 class SharedSimulator(FaultySimulator):

@@ -221,19 +221,12 @@ class Launch:
         pins = self.request.pin
         dist_chosen = option.dist != "no" or option.distload
         only_tx = bool(option.tx) and not option.numprocesses
-        # A nested pytest has merely inherited --ci-progress.
-        shows_progress = settings.ci_progress and not settings.parent
-        # A launcher's ranks must all run the same cases, so none may retry or leave one out.
-        steers = not self._launcher and (
-            settings.ci_retries or settings.ci_deadline or shows_progress
-        )
-        wants_planner = pins or settings.ci_history or settings.ci_restart_on_failure or steers
-        needs_worker = settings.ci_timeout or settings.ci_restart_on_failure or steers
-        if only_tx:
-            # Without --dist, xdist itself ignores --tx.
+        needs_planner = self._needs_own_scheduler()
+        wants_planner = needs_planner or pins or settings.ci_history
+        needs_worker = needs_planner or settings.ci_timeout
+        asks_for_workers = option.numprocesses or pins
+        if only_tx:  # without --dist, xdist itself ignores --tx
             asks_for_workers = dist_chosen or wants_planner
-        else:
-            asks_for_workers = option.numprocesses or pins
         if not (needs_worker or asks_for_workers):
             return
         if not only_tx or any(map(_is_local, option.tx)):
@@ -255,6 +248,17 @@ class Launch:
             option.dist = "load"
         self._set_up_xdist(only_tx)
         coverage_expects_workers(self._config)
+
+    def _needs_own_scheduler(self) -> bool:
+        """Whether an option works only if our scheduler hands the cases to a worker."""
+        settings = self._settings
+        if settings.ci_restart_on_failure:
+            return True
+        if self._launcher:
+            return False  # its ranks must all run the same cases, so none may retry or skip one
+        # A nested pytest has merely inherited --ci-progress.
+        shows_progress = settings.ci_progress and not settings.parent
+        return bool(settings.ci_retries or settings.ci_deadline or shows_progress)
 
     def _check_compatibility(self, needs_watchdogs: bool, may_widen: bool) -> None:
         """Whether the installed pytest and xdist have the non-public parts that the run uses."""

@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Callable
 
 import pytest
+from msgspec.structs import replace
 
 from ..compat.pytest import (
     crash_message,
@@ -38,14 +39,14 @@ def facts_of(report: pytest.TestReport, time: float) -> Report:
     xfail = getattr(report, "wasxfail", None)
     subtest = subtest_name(report) if is_subtest(report) else None
     when = report.when or "call"
-    # This runs three times for every case, and keywords are slower.
     facts = Report(
         when, report.outcome, report.duration, time, report, report.user_properties, xfail, subtest
     )
     if report.outcome == "passed":
         return facts
     is_plain_skip = xfail is None and not has_failed(report)
-    facts = facts._replace(
+    facts = replace(
+        facts,
         message=skip_reason(report) if is_plain_skip else crash_message(report),
         places=list(traceback_places(report)),
         shared_teardowns=getattr(report, SHARED_TEARDOWNS, ()),
@@ -58,9 +59,9 @@ def facts_of(report: pytest.TestReport, time: float) -> Report:
         return facts
     # pytest-forked tells of a crash with a phase of its own, and of an expected one with a skip.
     if not has_failed(report):
-        return facts._replace(cut="xfail", message=xfail or "")
+        return replace(facts, cut="xfail", message=xfail or "")
     result: Any = getattr(report, RESULT_OF_DEATH, "crash")
-    return facts._replace(cut=result, message=str(report.longrepr))
+    return replace(facts, cut=result, message=str(report.longrepr))
 
 
 def with_changes(facts: Report) -> pytest.TestReport:

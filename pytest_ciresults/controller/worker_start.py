@@ -5,11 +5,11 @@ from __future__ import annotations
 import pickle
 import threading
 from contextlib import suppress
-from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Callable
 
 import pytest
+from msgspec import Struct, field
 
 from ..compat import execnet
 from ..compat.plugins import measures_coverage
@@ -38,8 +38,7 @@ if TYPE_CHECKING:
     from .state.workers import Assignment, Worker
 
 
-@dataclass(eq=False)
-class Process:
+class Process(Struct, eq=False):
     worker: Worker
     host: HostLink
     spec: execnet.Spec
@@ -81,8 +80,7 @@ class Process:
                 self.channel.send(pickle.dumps(message, PICKLE_PROTOCOL))
 
 
-@dataclass
-class _RankPorts:
+class _RankPorts(Struct):
     """The ranks of a case share two ports. The first rank to connect reserves them."""
 
     ranks_left: int

@@ -76,7 +76,6 @@ class NextAttempt(NamedTuple):
     """A case that must run again."""
 
     case: int
-    number: int
     avoid: frozenset[Device] = frozenset()
     """The devices on which it has failed. It goes to another if there is one."""
     alone: bool = False

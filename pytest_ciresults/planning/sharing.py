@@ -166,7 +166,7 @@ class SharingPlanner(Planner):
 
     def _on_move_to_device(self, event: events.MoveToDevice) -> None:
         self._memory_queue.move_to_devices([event.case])
-        self._retry(NextAttempt(event.case, number=1))
+        self._retry(NextAttempt(event.case))
 
     def _on_worker_gone(self, event: events.WorkerGone) -> None:
         super()._on_worker_gone(event)

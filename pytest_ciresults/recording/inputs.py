@@ -2,6 +2,7 @@
 
 Everything counts unless it is known not to decide a verdict. To count one thing too many costs a
 run that starts afresh and says why. To count one too few would pass cases that never ran.
+This plugin's own options are all known, and count only if ``_OWN_SELECTING_OPTIONS`` lists them.
 """
 
 from __future__ import annotations

@@ -13,7 +13,7 @@ from ..config.settings import settings_of
 from ..protocol import messages
 from ..protocol.worker_config import Connection, Role, View
 from .catalog import Catalog
-from .plans import Plans, Refusals
+from .plans import PLANS, Plans, Refusals
 
 if TYPE_CHECKING:
     from .clocks import Clocks
@@ -76,6 +76,7 @@ class Collection:
         self._warn_of_late_hooks()
         self.catalog = Catalog(self._config, session.items)
         self.plans = Plans(self._config, worker_config, self.catalog, session.items)
+        self._config.stash[PLANS] = self.plans
         self._register_plugins_for_plans()
         collected = self._describe(session.items)
         self._link.send(collected)

@@ -102,8 +102,7 @@ class AskingLoop:
         return True
 
     def _watch_for_failures(self, config: pytest.Config) -> None:
-        may_run_again = self._shares or any(plan.retries for plan in self._collection.plans.all)
-        if may_run_again or (self._is_narrow and config.option.maxfail):
+        if self._collection.plans.may_run_again or (self._is_narrow and config.option.maxfail):
             # Only the controller knows which failures count for -x.
             self._tells_failures = True
             config.option.maxfail = 0

@@ -21,6 +21,9 @@ if TYPE_CHECKING:
     from ..config.quarantine import Entry, Quarantine
     from .catalog import Catalog
 
+PLANS: pytest.StashKey[Plans] = pytest.StashKey()
+"""Set once this process has collected."""
+
 
 class Plan(NamedTuple):
     """What this process does with a case. By default it runs it here, with no time limit."""
@@ -290,6 +293,13 @@ class Plans:
     @property
     def all(self) -> list[Plan]:
         return [self._usual, *self._own.values()]
+
+    @property
+    def may_run_again(self) -> bool:
+        """Whether the controller may answer a failure here with another attempt."""
+        worker_config = self._worker_config
+        shares_device = worker_config.run.shares and not worker_config.is_fresh
+        return shares_device or any(plan.retries for plan in self.all)
 
     def address(self, item: pytest.Item) -> Address:
         plan = self.of(item)

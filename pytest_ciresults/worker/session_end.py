@@ -10,8 +10,8 @@ import pytest
 
 from ..compat.session_end import filtered_output, watched_files
 from ..compat.xdist import put_off_finishing
-from ..config.settings import settings_of
 from ..protocol.node import KEY, NodeInput, SessionEnd
+from .plans import PLANS
 
 _GOOD = (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED)
 
@@ -41,7 +41,8 @@ class SessionEndReporter:
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
         result = yield
-        if settings_of(self._config).ci_retries:
+        plans = self._config.stash.get(PLANS, None)
+        if plans and plans.may_run_again:
             # The cases may yet pass, and must not mask a plugin's verdict.
             session.testsfailed = max(session.testsfailed - self._failures, 0)
             self._failures = 0

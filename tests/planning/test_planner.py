@@ -182,7 +182,7 @@ def test_a_crashed_case_rejoins_its_group():
     planner = planned([Job("m", 1, "db")] * 3)
     planner.handle(events.Asked(0), 0)
     planner.handle(events.CaseBegan(0), 0)
-    planner.handle(events.WorkerGone(0, retry=NextAttempt(0, 2)), 1)
+    planner.handle(events.WorkerGone(0, retry=NextAttempt(0)), 1)
     assert planner.handle(events.Asked(1), 1)[0].cases == [0, 1, 2]
 
 
@@ -192,7 +192,7 @@ def test_a_retry_waits_for_a_device_on_which_it_has_not_failed():
     planner.handle(events.CaseBegan(0), 0)
     planner.handle(events.Asked(1), 0)
     planner.handle(events.WorkerGone(1), 0)
-    retry = NextAttempt(0, 2, avoid=frozenset([(0, "0")]))
+    retry = NextAttempt(0, avoid=frozenset([(0, "0")]))
     assert planner.handle(events.WorkerGone(0, retry=retry), 1) == [events.StartWorker(1)]
 
 
@@ -213,7 +213,7 @@ def test_a_wide_retry_avoids_the_devices_on_which_it_failed():
         commands += planner.handle(events.WorkerGone(slot), 0)
     (first,) = commands
     failed_on = first.reservation.devices
-    retry = NextAttempt(0, 2, avoid=frozenset((0, name) for name in failed_on))
+    retry = NextAttempt(0, avoid=frozenset((0, name) for name in failed_on))
     (second,) = planner.handle(events.FreshGone(first.reservation, retry=retry), 1)
     assert not set(failed_on) & set(second.reservation.devices)
 

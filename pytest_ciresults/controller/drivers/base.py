@@ -80,7 +80,6 @@ class Driver:
         self._actions: deque[actions.Action] = deque()
         self._is_handling = False
         self._has_session = True
-        self._has_passed_on_stop = False
         self._next_tick = 0.0
         self._collection_errors: set[str] = set()
         # The report that we are logging, and its facts as they were when pytest counted it.
@@ -136,20 +135,22 @@ class Driver:
         if self._is_handling:
             return
         pending = self._actions
+        waiting = self._events
         try:
             self._is_handling = True
-            while pending or self._events:
+            while pending or waiting:
                 if not pending:
-                    pending.extend(self.state.handle(self._events.popleft(), now()))
+                    pending += self.state.handle(waiting.popleft(), now())
                 while pending:
                     action = pending[0]  # it stays until it is done, so no interrupt loses a row
                     consequence = self._carry_out[type(action)](action)
                     pending.popleft()
+                    if consequence is None:
+                        continue
                     if type(action) in actions.QUESTIONS:
-                        assert consequence is not None
-                        self._events.appendleft(consequence)
-                    elif consequence is not None:
-                        self._events.append(consequence)
+                        waiting.appendleft(consequence)
+                    else:
+                        waiting.append(consequence)
         except BaseException:
             self._actions = deque(each for each in pending if isinstance(each, actions.WRITES))
             self._events = deque(each for each in self._events if type(each) not in events.ANSWERS)
@@ -167,9 +168,6 @@ class Driver:
 
     def _run_one_task(self, timeout: float) -> None:
         task = self.queue.take(timeout)
-        if not self._has_passed_on_stop and (reason := self._stop_reason()):
-            self._has_passed_on_stop = True
-            self.handle(events.StopRequested(reason))
         event = task() if task else None
         if event is not None:
             self.handle(event)
@@ -178,12 +176,18 @@ class Driver:
             self.tick()
 
     def tick(self) -> None:
+        self._pass_on_stop()
         for host in self.pool.check_hosts():
             self.on_host_lost(host)
         self.handle(events.Tick())
 
     def on_host_lost(self, host: int) -> None:
         self.handle(events.HostLost(host))
+
+    def _pass_on_stop(self) -> None:
+        """After a hook in which a plugin may have stopped the run. ``Logged`` tells that itself."""
+        if reason := self._stop_reason():
+            self.handle(events.StopRequested(reason))
 
     def _stop_reason(self) -> str:
         return str(self.session.shouldfail or self.session.shouldstop or "")
@@ -235,6 +239,8 @@ class Driver:
                 return
             self._collection_errors.add(text)
         hook(**call.arguments)
+        if call.name == "pytest_collectreport":
+            self._pass_on_stop()
 
     def _offer_crash(self, offer: actions.OfferCrash) -> events.CrashOffered:
         node = self.pool.node_of(offer.worker)
@@ -269,6 +275,7 @@ class Driver:
     def _write_row(self, write: actions.WriteRow) -> None:
         self._timings.add(write.case)
         self.record.write_row(write.case)
+        self._pass_on_stop()
 
     # ---- The end of the session ----
 

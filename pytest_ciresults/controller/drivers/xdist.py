@@ -5,11 +5,11 @@ from __future__ import annotations
 import threading
 from collections import deque
 from collections.abc import Generator
-from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any, Callable
 
 import pytest
+from msgspec import Struct, field
 
 from ...compat.execnet import Gateway, Spec, is_from_connection
 from ...compat.xdist import Node, XdistLoop, mend_scope_scheduler, mend_sending
@@ -31,8 +31,7 @@ if TYPE_CHECKING:
 WAKE_EVERY = 0.5  # seconds
 
 
-@dataclass(eq=False)
-class _Followed:
+class _Followed(Struct, eq=False):
     """A worker that xdist has started."""
 
     worker: Worker

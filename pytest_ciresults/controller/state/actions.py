@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Generator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Union
+from typing import TYPE_CHECKING, Any, Literal, Union
+
+from msgspec import Struct
 
 from .report import HookCall
 
@@ -20,20 +22,20 @@ if TYPE_CHECKING:
 # ---- Questions. One is always the last action of its list, and ``events`` has its answer. ----
 
 
-class StartWorker(NamedTuple):
+class StartWorker(Struct):
     """Answered by ``Launched``."""
 
     worker: Worker
 
 
-class Log(NamedTuple):
+class Log(Struct):
     """Call ``pytest_runtest_logreport``. Answered by ``Logged``."""
 
     worker: Worker
     report: Report
 
 
-class OfferCrash(NamedTuple):
+class OfferCrash(Struct):
     """Make a real report of ``report``, for ``pytest_handlecrashitem``. See ``CrashOffered``."""
 
     worker: Worker
@@ -43,7 +45,7 @@ class OfferCrash(NamedTuple):
     may_rerun: bool
 
 
-class JoinRanks(NamedTuple):
+class JoinRanks(Struct):
     """Add what the other ranks have to the leader's reports. Answered by ``RanksJoined``."""
 
     leader: int
@@ -57,7 +59,7 @@ class JoinRanks(NamedTuple):
     """The ranks that were ended in the test's body."""
 
 
-class CheckDevice(NamedTuple):
+class CheckDevice(Struct):
     """Call ``pytest_ciresults_device_healthy``. Answered by ``DeviceChecked``."""
 
     host: str
@@ -69,65 +71,65 @@ QUESTIONS = frozenset({StartWorker, Log, OfferCrash, JoinRanks, CheckDevice})
 # ---- Processes and hosts ----
 
 
-class Send(NamedTuple):
+class Send(Struct):
     worker: Worker
     message: ToWorker
 
 
-class SendWithTickets(NamedTuple):
+class SendWithTickets(Struct):
     """Issue a ticket for each case first, so that the cases can be stolen."""
 
     worker: Worker
     message: RunCases
 
 
-class StealTickets(NamedTuple):
+class StealTickets(Struct):
     """``Replied`` follows at some time."""
 
     worker: Worker
     question: planner.Steal
 
 
-class TakeLocks(NamedTuple):
+class TakeLocks(Struct):
     """``Replied`` follows at some time."""
 
     question: planner.Lock
 
 
-class ReleaseLocks(NamedTuple):
+class ReleaseLocks(Struct):
     devices: Sequence[Device]
 
 
-class Measure(NamedTuple):
+class Measure(Struct):
     """Find out what other programs have left of a device's memory. ``Measured`` may follow."""
 
     device: Device
 
 
-class Dismiss(NamedTuple):
+class Dismiss(Struct):
     """End a worker now, whatever it is doing."""
 
     worker: Worker
 
 
-class CutOff(NamedTuple):
+class CutOff(Struct):
     """Take a worker for dead, although its connection is open. Its watchdog then kills it."""
 
     worker: Worker
 
 
-class FetchLogs(NamedTuple):
+class FetchLogs(Struct):
     worker: Worker
     paths: Sequence[str]
 
 
-class AddExitToLogs(NamedTuple):
+class AddExitToLogs(Struct):
     worker: Worker
     paths: Sequence[str]
     exit: ProcessExit
 
 
-class RemoveLogs(NamedTuple):
+class RemoveLogs(Struct):
     worker: Worker
     paths: Sequence[str]
 
@@ -135,34 +137,34 @@ class RemoveLogs(NamedTuple):
 # ---- pytest and the user ----
 
 
-class AnnounceCollection(NamedTuple):
+class AnnounceCollection(Struct):
     """Tell other plugins what a worker has collected, as xdist would."""
 
     worker: Worker
     nodeids: Sequence[str]
 
 
-class RejectCollection(NamedTuple):
+class RejectCollection(Struct):
     worker: Worker
     expected: Sequence[str]
     found: Sequence[str]
 
 
-class AnnounceCases(NamedTuple):
+class AnnounceCases(Struct):
     """The run's cases are settled."""
 
     nodeids: Sequence[str]
 
 
-class Say(NamedTuple):
+class Say(Struct):
     line: str
 
 
-class Warn(NamedTuple):
+class Warn(Struct):
     text: str
 
 
-class Abort(NamedTuple):
+class Abort(Struct):
     """Leave the loop with the exception that pytest expects for this cause."""
 
     cause: Literal["interrupted", "usage error", "internal error"]
@@ -172,44 +174,44 @@ class Abort(NamedTuple):
 # ---- The record ----
 
 
-class Remark(NamedTuple):
+class Remark(Struct):
     """Something has gone wrong with the run itself, and no case is to blame."""
 
     text: str
     fails_run: bool = False
 
 
-class WriteHost(NamedTuple):
+class WriteHost(Struct):
     number: int
     host: Host
 
 
-class WriteSelection(NamedTuple):
+class WriteSelection(Struct):
     selected: int
     shard: Shard | None
 
 
-class TakeOver(NamedTuple):
+class TakeOver(Struct):
     """Begin the results with the rows of the run that this one resumes."""
 
     inherited: Run
 
 
-class WriteStart(NamedTuple):
+class WriteStart(Struct):
     start: Start
 
 
-class WriteWait(NamedTuple):
+class WriteWait(Struct):
     """The case waits for another attempt."""
 
     start: Start
 
 
-class WriteRow(NamedTuple):
+class WriteRow(Struct):
     case: Case
 
 
-class Conclude(NamedTuple):
+class Conclude(Struct):
     totals: Totals
 
 
@@ -252,3 +254,11 @@ Action = Union[
 
 Steps = Generator[Action, Any, None]
 """A part of the state machine yields actions. The yield of a question gives its answer."""
+
+
+def _nothing() -> Steps:
+    yield from ()
+
+
+NOTHING = _nothing()
+"""For a plain function that has no steps to return. That is quicker than an empty generator."""

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Callable
 
 from ...protocol import messages
 from ...results.records import FAILING
 from ...util.text import one_line
 from . import rows
 from .actions import (
+    NOTHING,
     AddExitToLogs,
     FetchLogs,
     Log,
@@ -67,7 +68,7 @@ class Attempts:
         self._clock = clock
         self._table = table
         self._scheduler = scheduler
-        self._has_given_up = False
+        self._retries_have_stopped = False
         self.stop_reason = ""
 
     # ---- News ----
@@ -101,22 +102,30 @@ class Attempts:
             yield WriteStart(test.start)
 
     def hear_report(self, test: Test, report: Report) -> Steps:
-        if _repeats_a_phase(test.attempt, report):
-            yield from self.restart(test, report.time)
-        test.attempt.note(report)
-        test.attempt.held.append(report)
-        yield from self.advance(test)
+        attempt = test.attempt
+        if _repeats_a_phase(attempt, report):
+            return self._restart_unannounced(test, report, self.hear_report)
+        attempt.note(report)
+        attempt.held.append(report)
+        return self.advance(test)
 
     def overhear_report(self, test: Test, report: Report) -> Steps:
         """pytest has logged the report already."""
-        if _repeats_a_phase(test.attempt, report):
-            yield from self.restart(test, report.time)
         attempt = test.attempt
+        if _repeats_a_phase(attempt, report):
+            return self._restart_unannounced(test, report, self.overhear_report)
         attempt.note(report)
-        if attempt.decision is Decision.UNDECIDED:
-            attempt.decision = Decision.FINAL
-            yield from self.advance(test)
         self._count(attempt, report)
+        if attempt.decision is not Decision.UNDECIDED:
+            return NOTHING
+        attempt.decision = Decision.FINAL
+        return self.advance(test)
+
+    def _restart_unannounced(
+        self, test: Test, report: Report, hear: Callable[[Test, Report], Steps]
+    ) -> Steps:
+        yield from self.restart(test, report.time)
+        yield from hear(test, report)
 
     def hear_hook(self, test: Test, call: HookCall) -> Steps:
         """For the start and the finish that pytest logs around a case's reports."""
@@ -201,9 +210,12 @@ class Attempts:
             attempt.could_get_more = cases.could_get_more(attempt.worker, test.case)
             attempt.is_marked_xfail = cases.is_marked_xfail(test.case)
             usual = cases.usual_seconds(test.case)
+        # The worker gives no retries to a case that is quarantined, refused, or under a launcher.
         if (started.retries or self._setup.shares) and self._can_run_elsewhere(test):
             # Failed attempts that another plugin has made count too, so attempts never multiply.
-            attempt.may_retry = test.failures < started.retries and not self._has_given_up
+            attempt.may_retry = (
+                test.failed_attempts < started.retries and not self._retries_have_stopped
+            )
             is_shielded = started.quarantined or test.was_crowded_out
             attempt.may_run_alone = self._setup.shares and not is_shielded
         attempt.is_admitted = True
@@ -222,8 +234,8 @@ class Attempts:
         if table.broken < limit or decide(attempt) is not Decision.RETRY:
             return
         attempt.may_retry = False
-        if not self._has_given_up:
-            self._has_given_up = True
+        if not self._retries_have_stopped:
+            self._retries_have_stopped = True
             text = f"{table.broken} cases have failed for good, so no more failures were retried"
             yield Remark(text)
 
@@ -271,7 +283,7 @@ class Attempts:
         else:
             yield self._table.wait(test)
         if attempt.decision in AFTER_FAILURE:
-            yield from self._announce_retry(attempt)
+            yield from self._note_retry(attempt)
         if self._scheduler:
             yield from self._scheduler.after_attempt(attempt, result)
 
@@ -280,7 +292,7 @@ class Attempts:
             if isinstance(item, Report):
                 self._count(attempt, as_recorded(attempt, item))
 
-    def _announce_retry(self, attempt: Attempt) -> Steps:
+    def _note_retry(self, attempt: Attempt) -> Steps:
         test = attempt.test
         assert test.start
         nodeid = test.start.nodeid

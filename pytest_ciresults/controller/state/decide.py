@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from enum import Enum, auto
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from ...protocol.worker_config import View
 from ...results import records
 
@@ -132,7 +134,7 @@ def as_published(test: Test, report: Report) -> Report:
     if test.started.quarantined:
         # As an xfail it is understood by -x, --lf and other reporters.
         if report.outcome == "failed" and not report.shared_teardowns:
-            return report._replace(outcome="skipped", xfail="quarantined", is_excused=True)
+            return replace(report, outcome="skipped", xfail="quarantined", is_excused=True)
         return report
     if report.outcome != "skipped" or report.subtest is not None:
         return report
@@ -169,5 +171,5 @@ def as_recorded(attempt: Attempt, report: Report) -> Report:
     """A report that pytest will not hear, as the journal must have it."""
     if attempt.decision in AFTER_GIVING_UP and report.has_failed:
         # A failure for want of devices, or of its group, does not make a case flaky.
-        return report._replace(outcome="skipped", xfail=None, is_excused=False)
+        return replace(report, outcome="skipped", xfail=None, is_excused=False)
     return report

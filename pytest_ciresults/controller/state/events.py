@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple, Union
+from typing import TYPE_CHECKING, Union
+
+from msgspec import Struct
 
 from ...protocol.messages import FromWorker
 from .exits import Postmortem, ProcessExit
@@ -19,19 +21,19 @@ Message = Union[FromWorker, Report, HookCall, ProcessExit]
 # ---- From workers ----
 
 
-class Joined(NamedTuple):
+class Joined(Struct):
     """A worker that we have not started: one of xdist's, or the main process."""
 
     worker: Worker
 
 
-class Connected(NamedTuple):
+class Connected(Struct):
     """pytest is starting in a worker that we have started."""
 
     worker: Worker
 
 
-class Heard(NamedTuple):
+class Heard(Struct):
     """A worker has sent something that the controller's pytest knows nothing of."""
 
     worker: Worker
@@ -39,20 +41,20 @@ class Heard(NamedTuple):
     time: float
 
 
-class Overheard(NamedTuple):
+class Overheard(Struct):
     """pytest or xdist has logged a report of a joined worker, without asking us."""
 
     worker: Worker
     report: Report
 
 
-class WentDown(NamedTuple):
+class WentDown(Struct):
     """A worker's pytest has ended. It says nothing more, and ``Exited`` follows."""
 
     worker: Worker
 
 
-class Exited(NamedTuple):
+class Exited(Struct):
     """Nothing of a worker is left on its devices. Its one-shot workers have exited before it."""
 
     worker: Worker
@@ -64,45 +66,45 @@ class Exited(NamedTuple):
 # ---- From hosts ----
 
 
-class Replied(NamedTuple):
+class Replied(Struct):
     """To ``StealTickets``, how many were taken. To ``TakeLocks``, whether they were."""
 
     question: planner.Steal | planner.Lock
     value: int
 
 
-class Measured(NamedTuple):
+class Measured(Struct):
     device: Device
     free: int
     size: int
 
 
-class HostLost(NamedTuple):
+class HostLost(Struct):
     host: int
 
 
 # ---- From the session ----
 
 
-class Tick(NamedTuple):
+class Tick(Struct):
     """Time has passed. Our own scheduler starts its first workers on the first tick."""
 
 
-class StopRequested(NamedTuple):
+class StopRequested(Struct):
     """pytest wants no more cases to begin, as under ``-x``."""
 
     reason: str
 
 
-class LoopEnded(NamedTuple):
+class LoopEnded(Struct):
     """Our own scheduler has nothing left to do."""
 
 
-class Closing(NamedTuple):
+class Closing(Struct):
     """The session is ending, so nothing more may start. Results may still come in."""
 
 
-class Closed(NamedTuple):
+class Closed(Struct):
     """Every test that has begun gets its row now, and every worker is dismissed."""
 
     reason: str
@@ -112,28 +114,28 @@ class Closed(NamedTuple):
 # ---- Answers. Each must be the very next event after its question in ``actions``. ----
 
 
-class Launched(NamedTuple):
+class Launched(Struct):
     name: str
 
 
-class Logged(NamedTuple):
+class Logged(Struct):
     """The report as pytest has counted it. Another plugin may have changed it in the hook."""
 
     report: Report
     stop_reason: str = ""
 
 
-class CrashOffered(NamedTuple):
+class CrashOffered(Struct):
     reports: Sequence[Report]
     """The crash as the plugins have left it, and the teardown that reporters wait for."""
     is_rerun_wanted: bool = False
 
 
-class RanksJoined(NamedTuple):
+class RanksJoined(Struct):
     reports: Sequence[Report]
 
 
-class DeviceChecked(NamedTuple):
+class DeviceChecked(Struct):
     complaint: str | None
     """Why the device must be retired, if it must."""
 

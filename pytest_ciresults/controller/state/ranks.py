@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Generator, Sequence
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Callable
+
+from msgspec import Struct, field
+from msgspec.structs import replace
 
 from ...protocol import messages
 from ...results.rank_results import RankResult, is_echo, leading_rank, name_ranks
@@ -22,8 +24,7 @@ Merged = Generator[Action, Any, "list[Message]"]
 """Yields actions, and returns what a single worker would have said."""
 
 
-@dataclass(eq=False)
-class Rank:
+class Rank(Struct, eq=False):
     number: int
     worker: Worker
     reports: list[Report] = field(default_factory=list)
@@ -282,7 +283,7 @@ class RankGroup:
             yield RemoveLogs(leader.worker, self._logs)
         peak = max((rank.ended.peak_memory or 0 for rank in self._ranks if rank.ended), default=0)
         self._has_reported = True
-        log_finish = self._log_start._replace(name=LOG_FINISH)
+        log_finish = HookCall(LOG_FINISH, self._log_start.arguments)
         return [*joined.reports, log_finish, messages.Ended(seconds, peak or None)]
 
     def _blame_skip_for_lost_peers(self) -> None:
@@ -335,7 +336,7 @@ def _blame_skip(skipper: Rank, waiting: Sequence[Rank], their_fate: str) -> None
     skip = skipper.skip
     assert skip
     others = name_ranks(rank.number for rank in waiting)
-    error = skip._replace(when="setup").as_failure(
+    error = replace(skip, when="setup").as_failure(
         f"the ranks disagreed: this one skipped ({skip.message}), and {others} did not, "
         f"and {their_fate}. Skip on all ranks, or on none"
     )

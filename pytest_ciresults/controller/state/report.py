@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from ...results.records import Result
 
@@ -11,7 +14,7 @@ LOG_START = "pytest_runtest_logstart"
 LOG_FINISH = "pytest_runtest_logfinish"
 
 
-class Report(NamedTuple):
+class Report(Struct):
     """The facts of one ``TestReport``. A change to them is copied to ``source`` as it is logged."""
 
     when: str
@@ -50,10 +53,10 @@ class Report(NamedTuple):
         return self.is_excused or self.outcome not in ("passed", "skipped")
 
     def as_failure(self, message: str) -> Report:
-        return self._replace(outcome="failed", xfail=None, message=message, is_rewritten=True)
+        return replace(self, outcome="failed", xfail=None, message=message, is_rewritten=True)
 
 
-class HookCall(NamedTuple):
+class HookCall(Struct):
     """A hook that was called in a worker, and must be called in the controller too."""
 
     name: str

@@ -5,7 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
 
 from ...results import records
 from ...results.records import FAILING, Case, FixtureUse, Result, Start, Stay, recordable
@@ -26,7 +28,7 @@ CLOCK_SLACK = 0.05  # seconds by which pytest's duration of a phase may pass our
 _PYTEST_TIMEOUT = re.compile(r"(rank \d+: )?Failed: Timeout \(?>")
 
 
-class PastAttempt(NamedTuple):
+class PastAttempt(Struct):
     record: records.Attempt
     """Without its stay, which only a case with several attempts shows."""
     stay: Stay
@@ -222,6 +224,9 @@ def check_durations(history: list[PastAttempt], measured: float) -> None:
     A real phase neither takes no time nor outlasts its case. The time that the believable phases
     leave of ``measured`` then goes to the call.
     """
+    last = history[-1]
+    if last.is_first_in_process and _is_believable(last.record, measured):
+        return
     first = len(history) - 1
     while first > 0 and not history[first].is_first_in_process:
         first -= 1
@@ -239,7 +244,7 @@ def check_durations(history: list[PastAttempt], measured: float) -> None:
     left_over = max(measured - sum(record.seconds for record in mended), 0.0) / len(mended)
     for position, record in enumerate(mended, first):
         record = replace(record, call=record.call + left_over)
-        history[position] = history[position]._replace(record=record)
+        history[position].record = record
 
 
 def _is_believable(record: records.Attempt, measured: float) -> bool:

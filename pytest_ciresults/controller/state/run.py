@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain
 from typing import TYPE_CHECKING, Any, Callable
 
 from ...protocol import messages
@@ -10,6 +12,7 @@ from ...protocol.worker_config import Role, View
 from ...util.text import inert, one_line
 from . import events
 from .actions import (
+    NOTHING,
     QUESTIONS,
     WRITES,
     Action,
@@ -28,7 +31,7 @@ from .exits import ExitKind, ProcessExit
 from .report import LOG_FINISH, LOG_START, HookCall, Report
 from .setup import Clock, Limits, Setup
 from .table import Table, Test, TestState
-from .workers import Assignment, Worker, Workers
+from .workers import OF_THE_PROCESS, Assignment, Worker, Workers
 
 if TYPE_CHECKING:
     from ...planning.forecast import Forecast
@@ -111,26 +114,21 @@ class RunState:
     def handle(self, event: events.Event, now: float) -> list[Action]:
         """``now`` is in seconds, on any clock that never steps back."""
         self._clock.now = now
-        answer = None
-        if type(event) in events.ANSWERS:
-            assert self._steps, "an answer must follow its question"
-            steps = self._steps
-            answer = event
-        else:
-            steps = self._on_event[type(event)](event)
+        steps = self._steps
         self._steps = None
         if self._actions:  # an interrupt has kept the last call from returning them
             self._actions = [action for action in self._actions if isinstance(action, WRITES)]
         actions = self._actions
-        try:
-            while self._steps is None:
-                action = steps.send(answer)
-                actions.append(action)
-                answer = None
-                if type(action) in QUESTIONS:
-                    self._steps = steps
-        except StopIteration:
-            pass
+        if type(event) in events.ANSWERS:
+            assert steps, "an answer must follow its question"
+            next_actions: Iterator[Action] = _resumed(steps, event)
+        else:
+            next_actions = steps = self._on_event[type(event)](event)
+        for action in next_actions:
+            actions.append(action)
+            if type(action) in QUESTIONS:
+                self._steps = steps
+                break
         self._actions = []
         return actions
 
@@ -155,24 +153,26 @@ class RunState:
     def _on_joined(self, event: events.Joined) -> Steps:
         self._workers.add(event.worker)
         event.worker.connected_at = self._clock.now
-        yield from ()
+        return NOTHING
 
     def _on_connected(self, event: events.Connected) -> Steps:
         event.worker.connected_at = self._clock.now
-        yield from ()
+        return NOTHING
 
     def _on_heard(self, event: events.Heard) -> Steps:
-        worker, message, time = event
-        self._workers.note(worker, message)
+        worker = event.worker
+        message = event.message
+        if type(message) in OF_THE_PROCESS:
+            self._workers.note(worker, message)
         translated = worker.translate(message, self._clock.now)
-        return _nothing() if translated is None else self._hear(worker, translated, time)
+        return NOTHING if translated is None else self._hear(worker, translated, event.time)
 
     def _hear(self, worker: Worker, message: events.Message, time: float) -> Steps:
         if worker.role is Role.RANK:
             return self._hear_rank(worker, message, time)
         if worker.is_pinned and self._must_wait_for_head_start(message):
             self._postponed.append(events.Heard(worker, message, time))
-            return _nothing()
+            return NOTHING
         return self._on_message[type(message)](worker, message, time)
 
     def _hear_rank(self, worker: Worker, message: events.Message, time: float) -> Steps:
@@ -184,7 +184,7 @@ class RunState:
 
     def _on_overheard(self, event: events.Overheard) -> Steps:
         test = _running(event.worker)
-        return self._attempts.overhear_report(test, event.report) if test else _nothing()
+        return self._attempts.overhear_report(test, event.report) if test else NOTHING
 
     def _on_went_down(self, event: events.WentDown) -> Steps:
         event.worker.is_down = True
@@ -283,7 +283,8 @@ class RunState:
                     self.table.discard(test, self._clock.now)
                 yield from self._attempts.advance(test)
         while self._postponed:
-            yield from self._hear(*self._postponed.pop(0))
+            heard = self._postponed.pop(0)
+            yield from self._hear(heard.worker, heard.message, heard.time)
 
     # ---- What workers say ----
 
@@ -356,11 +357,11 @@ class RunState:
         test = _running(worker)
         worker.test = None
         if test is None:
-            return _nothing()
+            return NOTHING
         if ended.peak_memory is not None:
             test.peak_memory = max(test.peak_memory or 0, ended.peak_memory)
         if worker.waiting_worker:
-            return _nothing()  # the attempt goes on until the waiting worker has torn down
+            return NOTHING  # the attempt goes on until the waiting worker has torn down
         return self._attempts.end(test, time, ended.seconds)
 
     def _on_finishing(self, worker: Worker, finishing: messages.Finishing, _: float) -> Steps:
@@ -492,5 +493,8 @@ def _running(worker: Worker) -> Test | None:
     return test if test and test.attempts else None
 
 
-def _nothing() -> Steps:
-    yield from ()
+def _resumed(steps: Steps, answer: events.Event) -> Iterator[Action]:
+    try:
+        return chain([steps.send(answer)], steps)
+    except StopIteration:
+        return NOTHING

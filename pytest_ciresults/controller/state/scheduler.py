@@ -272,10 +272,10 @@ class Scheduler:
         if decision is Decision.FINAL:
             return
         if decision is Decision.ALONE:  # no device is to blame
-            next_attempt = NextAttempt(test.case, test.failures + 1, alone=True)
+            next_attempt = NextAttempt(test.case, alone=True)
         else:
             test.failed_on = test.failed_on.union(self._workers.devices_of(worker))
-            next_attempt = NextAttempt(test.case, test.failures + 1, test.failed_on)
+            next_attempt = NextAttempt(test.case, test.failed_on)
         if worker.exit:
             worker.next_attempt = next_attempt  # the planner must know first that the slot is free
         else:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Callable, NamedTuple
+from typing import TYPE_CHECKING, Callable
+
+from msgspec import Struct
 
 from ...results.records import Host
 from ...util.text import storable
@@ -42,14 +43,13 @@ class Limits:
     ranks_agree = 10.0
 
 
-@dataclass
-class Clock:
+class Clock(Struct):
     """The time of the event that is being handled, in seconds from any fixed moment."""
 
     now: float = 0.0
 
 
-class Scheduling(NamedTuple):
+class Scheduling(Struct, frozen=True):
     """What only a run with our own scheduler needs."""
 
     pools: Sequence[Sequence[str]]
@@ -73,7 +73,7 @@ class Scheduling(NamedTuple):
     """The seconds of ``--ci-deadline``."""
 
 
-class Setup(NamedTuple):
+class Setup(Struct, frozen=True):
     hosts: Sequence[Host]
     """Each as its survey found it. The hooks in a worker may give it another address or type."""
     slots: Sequence[Slot]

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import TYPE_CHECKING
+
+from msgspec import Struct, field
 
 from ...protocol import messages
 from ...recording.totals import Totals
 from ...results import records
 from ...results.records import Case, Shard, Start
-from ...util.compact import SLOTS
 from ...util.text import counted
 from . import rows
 from .actions import Say, Steps, TakeOver, Warn, WriteRow, WriteSelection, WriteStart, WriteWait
@@ -34,9 +34,8 @@ class TestState(Enum):
     """It began in a head start, and plain pytest would not have run it in that way."""
 
 
-@dataclass(eq=False, **SLOTS)
-class Attempt:
-    """One try at a test. ``decide`` looks at nothing else."""
+class Attempt(Struct, eq=False):
+    """One try at a test. ``decide`` looks only at this, its test and its worker."""
 
     test: Test
     worker: Worker
@@ -93,8 +92,7 @@ class Attempt:
             self.skips += (report,)
 
 
-@dataclass(eq=False, **SLOTS)
-class Test:
+class Test(Struct, eq=False):
     """A case from its first start to its row."""
 
     started: messages.Started
@@ -109,7 +107,7 @@ class Test:
     peak_memory: int | None = None
 
     # What its earlier attempts mean for the next.
-    failures: int = 0
+    failed_attempts: int = 0
     """How many attempts have failed in this run, by the test's own fault."""
     failed_on: frozenset[Device] = frozenset()
     was_retried: bool = False
@@ -324,7 +322,7 @@ class Table:
             past = rows.fold(self._setup, attempt)
             test.history.append(past)
             if past.record.is_broken:
-                test.failures += 1
+                test.failed_attempts += 1
             if past.record.result in records.FAILING:
                 attempt.worker.saw_failure = True
         if attempt.measured is not None:

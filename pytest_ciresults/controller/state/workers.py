@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
+
+from msgspec import Struct, field
+from msgspec.structs import replace
 
 from ...protocol import messages
 from ...protocol.worker_config import Address, Role, View
@@ -22,9 +24,11 @@ if TYPE_CHECKING:
     from .table import Test
     from .widening import Numbering
 
+OF_THE_PROCESS = frozenset({messages.Placed, messages.Collected, messages.Finishing})
+"""The messages that ``Workers.note`` keeps."""
 
-@dataclass(eq=False)
-class Assignment:
+
+class Assignment(Struct, eq=False):
     """The cases for which fresh workers are started: one worker, or one for each rank.
 
     Either the planner has reserved devices for them, or they are one-shot workers. Those run one
@@ -47,8 +51,7 @@ class Assignment:
         return tuple(case for case in wanted if case not in self.begun)
 
 
-@dataclass(eq=False)
-class Worker:
+class Worker(Struct, eq=False):
     """One pytest process. Drivers use it as a handle, and never change it."""
 
     role: Role
@@ -64,6 +67,10 @@ class Worker:
     rank: int | None = None
     is_optional: bool = False
     """Whether the run can do without it, so that a failure to start is no failure of the run."""
+
+    is_fresh: bool = False
+    is_pinned: bool = False
+    """Whether it is a warm worker that sees fewer devices than plain pytest would."""
 
     # How far it has got.
     started_at: float = 0.0
@@ -104,14 +111,14 @@ class Worker:
     is_unfit: bool = False
     """Whether it lacks some of the cases that the plan may give it."""
 
+    def __post_init__(self) -> None:
+        # Every message of a worker needs these two, so they are no properties.
+        self.is_fresh = self.role in (Role.FRESH, Role.RANK)
+        self.is_pinned = self.role is Role.WARM and self.view is View.SOME
+
     @property
     def is_starting(self) -> bool:
         return not (self.has_collected or self.is_down)
-
-    @property
-    def is_pinned(self) -> bool:
-        """Whether it is a warm worker that sees fewer devices than plain pytest would."""
-        return self.role is Role.WARM and self.view is View.SOME
 
     @property
     def waiting_worker(self) -> Worker | None:
@@ -124,10 +131,6 @@ class Worker:
     @property
     def addresses(self) -> tuple[Address, ...]:
         return tuple(self.assignment.cases.values()) if self.assignment else ()
-
-    @property
-    def is_fresh(self) -> bool:
-        return self.role in (Role.FRESH, Role.RANK)
 
     def translate(self, message: Message, now: float) -> Message | None:
         """The message with the run's positions for cases. None if it does not concern the run."""
@@ -157,7 +160,7 @@ class Worker:
             self.is_in_prelude = not isinstance(message, messages.Ended)
             return None
         if isinstance(message, Report) and self.unreported_startup:
-            message = message._replace(duration=message.duration + self.unreported_startup)
+            message = replace(message, duration=message.duration + self.unreported_startup)
             self.unreported_startup = 0.0
         # A warm worker has told of the same files already.
         if isinstance(message, (messages.Placed, messages.Collected)) or _is_of_collection(message):

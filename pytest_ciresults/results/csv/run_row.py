@@ -10,6 +10,7 @@ import codecs
 import io
 import os
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Callable
 
@@ -48,19 +49,27 @@ def row_of_run_without_cases(run: Run, sequence: int) -> str:
 
 def _row(run: Run, sequence: int, result: Result, text: str) -> str:
     time = run.start + run.utc_offset
+    before, after = _around_sequence(f"run {run.id} {text}", result, time)
+    return f"{before},{sequence},{after}"
+
+
+@lru_cache(maxsize=8)
+def _around_sequence(name: str, result: Result, time: float) -> tuple[str, str]:
+    """The row is written anew after every case, and only its Sequence changes."""
     as_case = Case(
         ip=NOTHING,
         env_type=NOTHING,
         devices=(NOTHING,),
         stem=STEM,
-        name=f"run {run.id} {text}",
-        sequence=sequence,
+        name=name,
+        sequence=-1,
         result=result,
         seconds=0.0,
         start=time,
         end=time,
     )
-    return format_row(as_case)
+    before, _, after = format_row(as_case).rpartition(",-1,")
+    return before, after
 
 
 def run_id_in(name: str) -> str:

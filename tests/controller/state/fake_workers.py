@@ -4,6 +4,8 @@ from collections import deque
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from pytest_ciresults.controller.state import events
 from pytest_ciresults.controller.state.exits import Postmortem
 from pytest_ciresults.controller.state.report import LOG_FINISH, LOG_START, HookCall, Report
@@ -240,7 +242,7 @@ class Process:
     def _before_teardown(self, has_failed):
         if self.worker.role is Role.MAIN:
             return
-        tells_failure = has_failed and self.worker.role is Role.WARM
+        tells_failure = has_failed and self.worker.role is Role.WARM and self.world.tells_failures
         if tells_failure or not (self._batch or self._told_to_leave):
             yield from self._ask(after_failure=tells_failure, can_wait=False)
 
@@ -249,7 +251,7 @@ class Process:
         report = Report(when, duration=0.01, time=time, source=case.name, stop=time, **facts)
         is_excused = case.quarantined and report.outcome == "failed" and not report.shared_teardowns
         if is_excused and self.worker.role is not Role.RANK:
-            report = report._replace(outcome="skipped", xfail="quarantined", is_excused=True)
+            report = replace(report, outcome="skipped", xfail="quarantined", is_excused=True)
         if self.worker.role is Role.MAIN:
             self.outbox.append(events.Overheard(self.worker, report))
         else:

@@ -3,6 +3,8 @@
 import random
 from collections import defaultdict, deque
 
+from msgspec.structs import replace
+
 from pytest_ciresults.controller.state import actions, events
 from pytest_ciresults.controller.state.report import HookCall
 from pytest_ciresults.controller.state.run import RunState
@@ -139,6 +141,15 @@ class World:
             or any(remark.fails_run for remark in self.remarks)
             or any(report.outcome == "failed" for report in self.logged)
         )
+
+    @property
+    def tells_failures(self):
+        """Whether a real warm worker would ask again after a failure, as ``AskingLoop`` decides."""
+        setup = self.state.setup
+        may_run_again = setup.shares or any(case.retries for case in self.cases)
+        has_health_hook = "complaint_about" in vars(self)
+        restarts = setup.scheduling.restarts_on_failure
+        return bool(may_run_again or has_health_hook or restarts or self._maxfail)
 
     @property
     def alive(self):
@@ -341,10 +352,10 @@ class World:
             self.stop_reason = f"stopping after {failures} failures"
 
     def _do_OfferCrash(self, offer):
-        report = offer.report._replace(source=offer.nodeid.partition("::")[2])
+        report = replace(offer.report, source=offer.nodeid.partition("::")[2])
         if offer.may_rerun and self.wants_rerun(offer.nodeid):
-            return events.CrashOffered([report._replace(outcome="rerun")], is_rerun_wanted=True)
-        teardown = report._replace(when="teardown", outcome="passed", cut=None, duration=0.0)
+            return events.CrashOffered([replace(report, outcome="rerun")], is_rerun_wanted=True)
+        teardown = replace(report, when="teardown", outcome="passed", cut=None, duration=0.0)
         return events.CrashOffered([report] if report.when == "teardown" else [report, teardown])
 
     def _do_JoinRanks(self, join):
