@@ -109,7 +109,7 @@ class HostLink:
         while not self.is_lost and (agent := next(iter(self.agents), None)) is not None:
             try:
                 return _ask(agent, function, *arguments)
-            except connection_errors() as error:
+            except Exception as error:  # whatever it is, this thread must go on answering
                 if agent in self.agents:  # or else it has gone with its worker
                     self.agents = [other for other in self.agents if other is not agent]
                     self.fell_silent = isinstance(error, agent.TimeoutError)

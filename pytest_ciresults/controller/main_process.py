@@ -25,7 +25,7 @@ from ..util.environment import set_variables
 from ..util.errors import CiResultsError, usage_errors
 from ..util.open_files import allow_open_files
 from ..watchdog.guards import MainGuard
-from .drivers.base import RunParts
+from .drivers.base import PLUGIN_NAME, Driver, RunParts
 from .history import TimingCache, read_history
 from .launch import Launch, Mode, runs_cases
 from .other_plugins import OtherPlugins
@@ -162,7 +162,7 @@ class MainProcess:
             from .drivers.serial import SerialDriver
 
             driver = SerialDriver(parts)
-            register(driver)
+            register(driver, PLUGIN_NAME)
             return driver.connection()
         from .drivers.await_hosts import AwaitHosts
 
@@ -240,6 +240,9 @@ class MainProcess:
         if record is None or os.getpid() != self._pid:
             return status
         try:
+            driver = self._config.pluginmanager.getplugin(PLUGIN_NAME)
+            if isinstance(driver, Driver):
+                driver.close_without_session()
             return record.close(status, called_wrongly=isinstance(error, pytest.UsageError))
         finally:
             if self._guard:

@@ -44,7 +44,7 @@ class WorkerPool:
     thread posts the next step to the queue, so all methods here run in the main thread. A process
     passes through these, and each may return an event:
 
-    ``start`` or ``adopt`` -> ``_run_pytest`` -> ``hear`` ... -> ``take_down`` -> ``_finish``
+    ``start`` -> ``_configure`` -> ``_run_pytest`` -> ``hear`` ... -> ``take_down`` -> ``_finish``
     """
 
     def __init__(
@@ -90,17 +90,55 @@ class WorkerPool:
         waiting = self._processes.get(worker.waiting_worker) if worker.waiting_worker else None
         process = self._starter.new_process(worker, copy.copy(self._spec_of(worker)), waiting)
         self._add(process)
-
-        def connect() -> None:
-            try:
-                self._starter.connect(process, partial(self._post_message, process))
-            except Exception as error:
-                self._queue.post(partial(self._fail_to_start, process, error))
-            else:
-                self._queue.post(partial(self._run_pytest, process))
-
-        threading.Thread(target=connect, name="ciresults-starter", daemon=True).start()
+        self._in_thread(process, partial(self._starter.connect, process), self._configure)
         return process.name
+
+    def _in_thread(
+        self,
+        process: Process,
+        work: Callable[[], None],
+        then: Callable[[Process], events.Event | None],
+    ) -> None:
+        """One step of a start. The main thread goes on with ``then``, unless the start is over."""
+
+        def go_on(error: Exception | None) -> events.Event | None:
+            if process.is_down:
+                return None
+            is_cancelled = process.is_cancelled.is_set()
+            if error and process.gateway is None and not is_cancelled:
+                self.tell_of_no_way_to(process.host, error)
+                process.is_unreachable = True
+                return self.take_down(process)
+            if error or is_cancelled:
+                return self.take_down(process, None if is_cancelled else error)
+            try:
+                return then(process)
+            except execnet.connection_errors() as lost:
+                return self.take_down(process, lost)
+
+        def work_and_post() -> None:
+            failure = None
+            try:
+                work()
+            except Exception as error:
+                failure = error
+            process.is_in_thread = False
+            self._queue.post(partial(go_on, failure))
+
+        thread = threading.Thread(target=work_and_post, name="ciresults-starter", daemon=True)
+        process.is_in_thread = True
+        thread.start()
+
+    def _configure(self, process: Process) -> None:
+        # This comes first, so that our variables win over any that a user's hook sets.
+        call_node_hook(self._config, "pytest_xdist_newgateway", gateway=process.gateway)
+        on_message = partial(self._post_message, process)
+        configure = partial(self._starter.configure, process, on_message)
+        self._in_thread(process, configure, self._run_pytest)
+
+    def _run_pytest(self, process: Process) -> events.Event:
+        process.node = self.nodes.start(process.gateway, partial(self._post_from_node, process))
+        return events.Connected(process.worker)
 
     def _spec_of(self, worker: Worker) -> execnet.Spec:
         return self._cluster.specs[worker.slot] or self.nodes.specs[0]
@@ -108,9 +146,8 @@ class WorkerPool:
     def expect_fresh_workers(self, worker: Worker) -> None:
         """Under ``--ci-isolate`` they are sure to come, so their fork server loads meanwhile."""
         settings = settings_of(self._config)
-        if not (
-            settings.ci_isolate and settings.ci_preload and hasattr(self._config.option, "dist")
-        ):
+        has_xdist = hasattr(self._config.option, "dist")
+        if not (settings.ci_isolate and settings.ci_preload and has_xdist):
             return
         if not worker.is_fresh and worker.view is not View.NONE:
             self._starter.start_fork_server_for(worker, self._spec_of(worker))
@@ -125,7 +162,6 @@ class WorkerPool:
         process = self._starter.adopted_process(worker, gateway)
         self._add(process)
         self._starter.configure(process, on_message)
-        process.is_connecting = False
 
     def _add(self, process: Process) -> None:
         """Suites share out ports and databases by a worker's number, so it is the lowest free."""
@@ -136,31 +172,9 @@ class WorkerPool:
         self._processes[process.worker] = process
         self.alive.append(process)
 
-    def _fail_to_start(self, process: Process, error: Exception) -> events.Event | None:
-        process.is_connecting = False
-        if process.gateway is not None:
-            return self.take_down(process, error)
-        if not process.is_cancelled.is_set():
-            self.tell_of_no_way_to(process.host, error)
-            process.is_unreachable = True
-        process.is_down = True
-        process.postmortem = Postmortem()
-        return self._finish(process)
-
     def tell_of_no_way_to(self, host: HostLink, error: Exception) -> None:
         why = why_unreachable(error)
         say(self._config, f"ciresults: cannot start a worker on {host.facts.name}: {why}")
-
-    def _run_pytest(self, process: Process) -> events.Event | None:
-        process.is_connecting = False
-        if process.is_cancelled.is_set():
-            return self.take_down(process)
-        try:
-            call_node_hook(self._config, "pytest_xdist_newgateway", gateway=process.gateway)
-            process.node = self.nodes.start(process.gateway, partial(self._post_from_node, process))
-        except execnet.connection_errors() as error:
-            return self.take_down(process, error)
-        return events.Connected(process.worker)
 
     def configure_node(self, node: Node) -> None:
         if process := self.behind(node.gateway):
@@ -206,7 +220,7 @@ class WorkerPool:
 
     def send(self, worker: Worker, message: messages.ToWorker) -> None:
         process = self._processes[worker]
-        if process.is_connecting:  # the message can only be that it must leave
+        if process.node is None:  # pytest has not started, so it can only be told to leave
             process.is_cancelled.set()
         else:
             process.send(message)
@@ -225,12 +239,8 @@ class WorkerPool:
         process = self._processes.get(worker)
         if process is None:
             return None
-        if not process.is_connecting:
-            return self.take_down(process)
         process.is_cancelled.set()
-        if process.worker.role is Role.XDIST:  # an error has cut its adoption short
-            return self.take_down(process)
-        return None
+        return None if process.is_in_thread else self.take_down(process)
 
     def cut_off(self, worker: Worker) -> None:
         if node := self.node_of(worker):
@@ -247,11 +257,16 @@ class WorkerPool:
         group = self._starter.group
 
         def reap() -> None:
-            status = execnet.dismiss(group, process.gateway)
-            findings = process.host.call(scratch.detach, process.scratch) or Findings()
-            process.postmortem = Postmortem(findings, status, text)
-            process.is_reaped.set()
-            self._queue.post(partial(self._finish, process))
+            postmortem = Postmortem(error=text)
+            try:
+                if process.gateway is not None:
+                    status = execnet.dismiss(group, process.gateway)
+                    findings = process.host.call(scratch.detach, process.scratch) or Findings()
+                    postmortem = Postmortem(findings, status, text)
+            finally:  # the run cannot end without this
+                process.postmortem = postmortem
+                process.is_reaped.set()
+                self._queue.post(partial(self._finish, process))
 
         threading.Thread(target=reap, name="ciresults-reaper", daemon=True).start()
         return events.WentDown(process.worker)
@@ -275,14 +290,22 @@ class WorkerPool:
     def close(self) -> None:
         """Once every process has exited."""
         self._starter.close()
-        for host in self._cluster.hosts:
-            host.call(int)  # it comes after the calls that are waiting, such as those for logs
-        # xdist would end the agents too, but waits with no limit for one whose proxy is silent.
-        for host in self._cluster.hosts:
-            while host.agent_gateways:
-                gateway = host.agent_gateways.pop()
-                host.end_agent_in(gateway)
-                execnet.dismiss(self._starter.group, gateway)
+        remote = [host for host in self._cluster.hosts if host.agent_gateways]
+        threads = [
+            threading.Thread(target=self._leave, args=[host], daemon=True) for host in remote
+        ]
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
+
+    def _leave(self, host: HostLink) -> None:
+        """xdist would end the agents too, but waits with no limit for one whose proxy is silent."""
+        host.call(int)  # it comes after the calls that are waiting, such as those for logs
+        while host.agent_gateways:
+            gateway = host.agent_gateways.pop()
+            host.end_agent_in(gateway)
+            execnet.dismiss(self._starter.group, gateway)
 
     # ---- Hosts ----
 
@@ -290,6 +313,9 @@ class WorkerPool:
         """Returns those that have been lost since the last call."""
         hosts = self._cluster.hosts
         if now() >= self._next_host_check:
+            for process in self.alive:
+                if process.is_reaped.is_set():  # an interrupt may have cut its last step short
+                    self._queue.post(partial(self._finish, process))
             self._next_host_check = now() + CHECK_HOSTS_EVERY
             for host in set(hosts) - self._hosts_being_checked:
                 self._hosts_being_checked.add(host)

@@ -57,7 +57,10 @@ class Process(Struct, eq=False):
     channel: execnet.Channel = None
     node: Node = None
     scratch: str = ""
-    is_connecting: bool = True
+    of_rank: Variables = field(default_factory=dict)
+    """The variables that place it among the ranks of its case."""
+    is_in_thread: bool = False
+    """Whether a thread is busy with a step of its start."""
     is_cancelled: threading.Event = field(default_factory=threading.Event)
     is_unreachable: bool = False
     is_lingering: bool = False
@@ -91,8 +94,8 @@ class _RankPorts(Struct):
 class WorkerStarter:
     """Decides each process's name, devices and environment, connects to it, and configures it.
 
-    ``new_process`` calls the user's hooks, and so runs in the main thread. ``connect`` may wait for
-    a fork server or a host, and runs in a thread of its own.
+    ``new_process`` calls the user's hooks, and so runs in the main thread. ``connect`` and
+    ``configure`` may wait for a fork server or a host, and run in threads.
     """
 
     def __init__(
@@ -221,10 +224,9 @@ class WorkerStarter:
 
     # ---- In the process's own thread ----
 
-    def connect(
-        self, process: Process, on_message: Callable[[int, messages.FromWorker], None]
-    ) -> None:
+    def connect(self, process: Process) -> None:
         of_rank = self._variables_of_rank(process)
+        process.of_rank = of_rank
         if self._fork_servers and process.may_fork:
             inherited = process.request.environment if process.request else {}
             pinning = {name: of_rank.get(name, value) for name, value in process.pinning.items()}
@@ -235,7 +237,6 @@ class WorkerStarter:
             process.spec.python = python or process.spec.python
         process.launched_at = now()
         process.gateway = connect(self.group, process.spec, process.is_cancelled)
-        self.configure(process, on_message, of_rank)
 
     def _variables_of_rank(self, process: Process) -> Variables:
         worker = process.worker
@@ -263,14 +264,13 @@ class WorkerStarter:
         self,
         process: Process,
         on_message: Callable[[int, messages.FromWorker], None],
-        of_rank: Variables | None = None,
     ) -> None:
         """``on_message`` is called from a thread, with the number of reports sent before it."""
         request = process.request
         variables = {
             **(request.environment if request else {}),
             **process.pinning,
-            **(of_rank or {}),
+            **process.of_rank,
             **self._settings.for_children(),
         }
 

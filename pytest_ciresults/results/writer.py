@@ -52,6 +52,7 @@ class ResultWriter:
         self._run = run
         self._rows: dict[int, str] = {}
         self._has_failing_row = False
+        self._has_taken_over = False
         self._early_lines: list[str] | None = []
         for path in (self.csv_path, self.journal_path):
             with _refusing(path):
@@ -127,12 +128,23 @@ class ResultWriter:
         return run_row.run_row(self._run, sequence, self._has_failing_row)
 
     def take_over(self, inherited: Run) -> None:
-        """Replace the earlier results with this run's, beginning with the inherited cases."""
-        assert self._early_lines
-        self._early_lines[0] = self.lines.run(replace(self._run, resumes=inherited.resumes))
-        self._early_lines += [*map(self.lines.host, inherited.hosts), self.lines.cases(inherited)]
+        """Replace the earlier results with this run's, beginning with the inherited cases.
+
+        After an interrupt it may be called again.
+        """
+        if self._early_lines is None:
+            return
+        lines = [
+            self.lines.run(replace(self._run, resumes=inherited.resumes)),
+            *self._early_lines[1:],
+            *map(self.lines.host, inherited.hosts),
+            self.lines.cases(inherited),
+        ]
         self._rows = {case.sequence: format_row(case) for case in inherited.cases}
         self._has_failing_row = any(case.failed for case in inherited.cases)
+        if not self._has_taken_over:
+            self._early_lines = lines
+            self._has_taken_over = True
         self.replace_earlier()
 
     def note(self, line: str) -> None:

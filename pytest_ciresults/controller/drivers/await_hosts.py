@@ -12,7 +12,7 @@ from ...util.errors import usage_errors
 from ..cluster import Cluster
 from ..hosts import why_unreachable
 from ..launch import Mode
-from .base import Driver, RunParts
+from .base import PLUGIN_NAME, Driver, RunParts
 
 
 class AwaitHosts:
@@ -43,7 +43,7 @@ class AwaitHosts:
         with usage_errors(pytest.UsageError):
             cluster = Cluster(self._config, self._parts.launch, specs)
             self._has_hosts = True
-            self._config.pluginmanager.register(self._driver_for(cluster))
+            self._config.pluginmanager.register(self._driver_for(cluster), PLUGIN_NAME)
         yield
         if self._is_planned:
             specs.clear()  # xdist starts a worker for each, and we start them as the planner says

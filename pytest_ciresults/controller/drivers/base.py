@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from ..launch import Launch
     from ..state.workers import Worker
 
+PLUGIN_NAME = "ciresults-driver"
 TICK = 0.1  # seconds
 
 
@@ -75,7 +76,6 @@ class Driver:
         self.starter = WorkerStarter(self.config, cluster, queue, run, parts.launch.locks)
         self.pool = WorkerPool(self.config, cluster, queue, self.starter, parts.other_plugins)
         self._timings = parts.timings
-        self._pid = os.getpid()
         self._events: deque[events.Event] = deque()
         self._actions: deque[actions.Action] = deque()
         self._is_handling = False
@@ -90,7 +90,6 @@ class Driver:
             self.config.pluginmanager.register(_QuarantineStatus())
         if self.record.resumption and scheduling is None:
             self.config.pluginmanager.register(_EarlierFailures(self))
-        self.config.add_cleanup(self._close_without_session)
 
     def _ways_to_act(self) -> dict[type, Callable[[Any], events.Event | None]]:
         """What carries out each kind of action. It returns the event that follows at once."""
@@ -302,13 +301,12 @@ class Driver:
             self.record.tally.advice.append(advice)
         return (yield)
 
-    def _close_without_session(self) -> None:
+    def close_without_session(self) -> None:
         """Every test gets its row, even if an error has kept pytest from finishing its session."""
         self._has_session = False
-        if os.getpid() == self._pid:  # a test's fork may have come back into pytest
-            self.handle(events.Closing())
-            self.handle(events.Closed(_ENDED_TOO_SOON, wall_time()))
-            self.starter.close()
+        self.handle(events.Closing())
+        self.handle(events.Closed(_ENDED_TOO_SOON, wall_time()))
+        self.starter.close()
 
 
 _ENDED_TOO_SOON = "the run ended before this case did"

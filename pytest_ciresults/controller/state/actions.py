@@ -215,7 +215,7 @@ class Conclude(Struct):
     totals: Totals
 
 
-WRITES = (WriteStart, WriteWait, WriteRow)
+WRITES = (WriteSelection, TakeOver, WriteStart, WriteWait, WriteRow)
 """These are carried out even after an interrupt. To repeat one does no harm."""
 
 Action = Union[

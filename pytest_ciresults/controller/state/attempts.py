@@ -73,12 +73,15 @@ class Attempts:
 
     # ---- News ----
 
-    def begin(self, worker: Worker, started: messages.Started, time: float) -> Steps:
+    def begin(
+        self, worker: Worker, started: messages.Started, time: float, known: Test | None = None
+    ) -> Steps:
+        """``known`` is the test, where the same worker begins it again."""
         if self._scheduler and worker.is_pinned and started.case in self._scheduler.cases.revised:
             test = Test(started)
             self._table.discard(test, self._clock.now)
         else:
-            test = self._table.begin(started)
+            test = self._table.begin(started, known)
         worker.test = test
         worker.latest = test
         test.attempts.append(Attempt(test, worker, time, (started.log,) if started.log else ()))
@@ -171,6 +174,8 @@ class Attempts:
             attempt.worker, start.nodeid, location, report, may_rerun
         )
         attempt.has_crashed = True
+        if self._scheduler is None and not is_one_shot:
+            attempt.may_retry = False  # only the worker that has gone could have asked for one
         attempt.is_rerun_wanted = offered.is_rerun_wanted
         for made in offered.reports:
             attempt.note(made)
@@ -218,9 +223,9 @@ class Attempts:
             )
             is_shielded = started.quarantined or test.was_crowded_out
             attempt.may_run_alone = self._setup.shares and not is_shielded
-        attempt.is_admitted = True
         if attempt.is_first_in_process:
             yield self._table.write_start(attempt, usual)
+        attempt.is_admitted = True
 
     def _can_run_elsewhere(self, test: Test) -> bool:
         """Alone in a new process, a case of a dependency group would skip, and hide its failure."""
@@ -281,7 +286,7 @@ class Attempts:
         if attempt.decision is Decision.FINAL:
             yield from self._table.finish(test, time)
         else:
-            yield self._table.wait(test)
+            yield self._table.write_wait(test)
         if attempt.decision in AFTER_FAILURE:
             yield from self._note_retry(attempt)
         if self._scheduler:

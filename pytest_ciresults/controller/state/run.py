@@ -392,7 +392,7 @@ class RunState:
         is_retried_here = attempt.decision is Decision.RETRY and self._scheduler is None
         if is_retried_here or attempt.decision is Decision.PLUGIN_RERUN:
             yield from self._attempts.end(test, time)
-            yield from self._attempts.begin(worker, test.started, time)
+            yield from self._attempts.begin(worker, test.started, time, test)
             yield from self._on_run_fresh(worker, request, time)
             return
         has_failed = bool(attempt.failures) or any(each.has_failed for each in attempt.reports)
@@ -406,7 +406,7 @@ class RunState:
     def _blame_first_case(self, worker: Worker, event: events.Exited) -> Steps:
         """A fresh worker that dies before any case would do so again, so its first is blamed."""
         assert worker.assignment
-        if worker.has_begun or worker.was_dismissed or worker.was_shut_down:
+        if self._is_closing or worker.has_begun or worker.was_dismissed or worker.was_shut_down:
             return
         if event.is_unreachable and worker.reservation:
             return  # the planner can take its cases to another host

@@ -160,15 +160,21 @@ class Scheduler:
 
     def _start_reserved(self, reservation: planner.Reservation) -> Steps:
         slot = min(self._slots_that_start(reservation.host), key=self._is_dead_end)
-        assignment = Assignment({}, reservation)
         if reservation.cases:
-            assignment.cases = self.cases.addresses_of(reservation.cases, self._table)
+            addresses = self.cases.addresses_of(reservation.cases, self._table)
+            assignment = Assignment(addresses, reservation)
             yield from self._workers.start_fresh(
                 assignment, slot, reservation.devices, reservation.sees_all
             )
         else:
-            worker = new_worker(self._setup, Role.COLLECTOR, slot, reservation.devices, True)
-            worker.assignment = assignment
+            worker = new_worker(
+                self._setup,
+                Role.COLLECTOR,
+                slot,
+                reservation.devices,
+                sees_all=True,
+                assignment=Assignment({}, reservation),
+            )
             yield from self._workers.start(worker)
         if self._is_stopped:  # the planner was waiting for a host, and has not heard yet
             yield from self._shut_down_reserved()

@@ -156,6 +156,7 @@ class Table:
         self.broken = 0
         self.saw_rerun = False
         self._by_case: dict[int, Test] = {}
+        self._done_earlier = 0
         self._begun = 0
         self._unfinished = 0
         self._next_sequence = 0
@@ -176,7 +177,7 @@ class Table:
 
     @property
     def unreached(self) -> int:
-        return max((self.selected or 0) - self._begun, 0)
+        return max((self.selected or 0) - self._done_earlier - self._begun, 0)
 
     @property
     def running(self) -> list[Start]:
@@ -209,9 +210,8 @@ class Table:
         self, count: int, shard: Shard | None, resumed: messages.Resumed | None, time: float
     ) -> Steps:
         resumption = self._resumption
-        self._resumption = None
         done = len(resumed.done) if resumed else 0
-        self._begun += done
+        self._done_earlier = done
         self.selected = count + done
         kept = resumed
         if resumption and not (resumed and self.selected):
@@ -220,7 +220,7 @@ class Table:
             kept = None
             shard = earlier.shard
             self.selected = earlier.selected or 0
-            self._begun += resumption.cases
+            self._done_earlier = resumption.cases
         yield WriteSelection(self.selected, shard)
         self._is_empty_by_design = bool(done or (shard and shard.digest))
         if resumption is None:
@@ -240,10 +240,13 @@ class Table:
         self.done = len(inherited.cases)
         self._next_sequence = len(inherited.cases) + len(inherited.running)
         self.saw_rerun |= any(case.flaky for case in inherited.cases)
+        reopened: dict[str, list[Start]] = {}
         for start in inherited.running:
             self.saw_rerun |= any(attempt.is_broken for attempt in start.earlier)
-            self._reopened.setdefault(start.nodeid, []).append(start)
+            reopened.setdefault(start.nodeid, []).append(start)
         yield TakeOver(inherited)
+        self._resumption = None
+        self._reopened = reopened
         for worker, file in self._uncollected.values():
             yield from self._write_uncollected(worker, file, time)
 
@@ -258,7 +261,10 @@ class Table:
     def _write_uncollected(self, worker: Worker, file: messages.NotCollected, time: float) -> Steps:
         path = file.nodeid.partition("::")[0] or "session"
         started = messages.Started(-1, file.nodeid, path, None, "")
-        start = rows.start_of(self._setup, started, worker, *self._next_place_in_order(time))
+        start = rows.start_of(
+            self._setup, started, worker, self._next_sequence, self._in_order(time)
+        )
+        self._next_sequence += 1
         result: records.Result = "error" if file.failed else "skip"
         attempt = records.Attempt(result, message=self._setup.keepable(file.message))
         yield WriteStart(start)
@@ -266,8 +272,8 @@ class Table:
 
     # ---- One test ----
 
-    def begin(self, started: messages.Started) -> Test:
-        test = self._by_case.get(started.case)
+    def begin(self, started: messages.Started, known: Test | None = None) -> Test:
+        test = known or self._by_case.get(started.case)
         if test is None or test.state is not TestState.WAITING:
             test = Test(started)
             self._by_case[started.case] = test
@@ -291,7 +297,8 @@ class Table:
             if self._reopened:
                 self._reopen(test)
         if test.start is None:
-            sequence, time = self._next_place_in_order(attempt.since)
+            sequence = self._next_sequence
+            time = self._in_order(attempt.since)
             attempt.since = time
             since = None
         else:
@@ -301,6 +308,8 @@ class Table:
         test.start = rows.start_of(
             self._setup, test.started, attempt.worker, sequence, time, since, usual, attempt.logs
         )
+        if since is None:
+            self._next_sequence += 1  # only now, so that an interrupt leaves no gap
         return WriteStart(test.start)
 
     def _reopen(self, test: Test) -> None:
@@ -308,30 +317,28 @@ class Table:
             test.start = starts.pop(0)
             test.history = rows.history_of(test.start)
 
-    def _next_place_in_order(self, time: float) -> tuple[int, float]:
+    def _in_order(self, time: float) -> float:
         # The threads of two workers may stamp their messages and queue them in opposite orders.
         if time > self._latest_start:
             self._latest_start = time
-        self._next_sequence += 1
-        return self._next_sequence - 1, self._latest_start
+        return self._latest_start
 
     def close(self, attempt: Attempt) -> None:
         """Move the oldest of a test's attempts to its history."""
         test = attempt.test
         if attempt.reports or attempt.is_first_in_process:
             past = rows.fold(self._setup, attempt)
-            test.history.append(past)
-            if past.record.is_broken:
-                test.failed_attempts += 1
             if past.record.result in records.FAILING:
-                attempt.worker.saw_failure = True
+                _count_failure(attempt, past.record)
+            test.history.append(past)
         if attempt.measured is not None:
             rows.check_durations(test.history, attempt.measured)
+        if attempt.decision is not Decision.FINAL and not attempt.was_restarted:
+            test.state = TestState.WAITING
         del test.attempts[0]
 
-    def wait(self, test: Test) -> WriteWait:
+    def write_wait(self, test: Test) -> WriteWait:
         assert test.start
-        test.state = TestState.WAITING
         return WriteWait(test.start._replace(earlier=rows.with_stays(test.history)))
 
     def finish(self, test: Test, time: float) -> Steps:
@@ -366,3 +373,12 @@ class Table:
             if case.result in records.BROKEN:
                 self.broken += 1
         return WriteRow(case)
+
+
+def _count_failure(attempt: Attempt, record: records.Attempt) -> None:
+    if record.is_broken:
+        attempt.test.failed_attempts += 1
+    # Another plugin's rerun in the same process is no failure, as the test may yet pass.
+    has_failed = any(report.outcome == "failed" or report.is_excused for report in attempt.reports)
+    if has_failed or attempt.has_crashed:
+        attempt.worker.saw_failure = True

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 from msgspec import Struct, field
@@ -44,6 +45,11 @@ class Assignment(Struct, eq=False):
     ranks: RankGroup | None = None
     workers: list[Worker] = field(default_factory=list)
     begun: set[int] = field(default_factory=set)
+    in_order: Sequence[int] = ()
+    """The keys of ``cases``. A fresh worker names a case by its position here."""
+
+    def __post_init__(self) -> None:
+        self.in_order = list(self.cases)
 
     @property
     def unbegun(self) -> tuple[int, ...]:
@@ -145,7 +151,7 @@ class Worker(Struct, eq=False):
     def _translate_fresh(self, message: Message, now: float) -> Message | None:
         assert self.assignment
         if isinstance(message, messages.Started):
-            case = list(self.assignment.cases)[message.case]
+            case = self.assignment.in_order[message.case]
             self.is_in_prelude = self.assignment.cases[case].is_prelude
             if self.is_in_prelude:
                 return None
@@ -225,6 +231,8 @@ def new_worker(
     devices: Sequence[str] = (),
     sees_all: bool = False,
     name: str = "",
+    assignment: Assignment | None = None,
+    rank: int | None = None,
 ) -> Worker:
     """It gets its slot's device, unless ``devices`` names others.
 
@@ -241,7 +249,7 @@ def new_worker(
     else:
         view = View.ALL
     placed = messages.Placed(host.ip, host.env_type, host.platform, tuple(devices) or (device,))
-    return Worker(role, slot, number, tuple(devices), view, placed, name)
+    return Worker(role, slot, number, tuple(devices), view, placed, name, assignment, rank)
 
 
 class Workers:
@@ -279,18 +287,16 @@ class Workers:
     ) -> Steps:
         """The one way in which a case gets a process of its own."""
         first, *others = assignment.cases.values()
+        create = partial(new_worker, self._setup, slot=slot, devices=devices, assignment=assignment)
         if first.ranks and not others:
             from .ranks import RankGroup  # most runs have no ranks
 
             for rank in range(min(first.ranks, len(devices) or 1)):
-                worker = new_worker(self._setup, Role.RANK, slot, devices, sees_all=True)
-                worker.rank = rank
-                assignment.workers.append(worker)
+                assignment.workers.append(create(Role.RANK, sees_all=True, rank=rank))
             assignment.ranks = RankGroup(assignment.workers, self._setup, self._clock)
         else:
-            assignment.workers.append(new_worker(self._setup, Role.FRESH, slot, devices, sees_all))
+            assignment.workers.append(create(Role.FRESH, sees_all=sees_all))
         for worker in assignment.workers:
-            worker.assignment = assignment
             yield from self.start(worker)
 
     def note(self, worker: Worker, message: Message) -> None:
