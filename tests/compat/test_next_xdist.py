@@ -40,7 +40,7 @@ def test_every_part_in_the_table_is_there_today():
     assert [use for use in Use if not works(use)] == []
 
 
-@pytest.mark.parametrize("mode", ["-n2", "--ci-devices=0-1"])
+@pytest.mark.parametrize("mode", ["-n2", pytest.param("--ci-devices=0-1", marks=pytest.mark.slow)])
 def test_recording_goes_on_without_the_private_names_of_xdists_loop(project, mode):
     rename(
         project,
@@ -54,12 +54,14 @@ def test_recording_goes_on_without_the_private_names_of_xdists_loop(project, mod
     assert project.results() == RESULTS
 
 
+@pytest.mark.slow
 def test_such_a_name_may_also_move_to_another_object(project):
     rewrite(project, r"self\.(_active_nodes|_failed_nodes_count)\b", r"self.config.\1", at_least=2)
     project.record("-n2", status=1)
     assert project.results() == RESULTS
 
 
+@pytest.mark.slow
 def test_recording_goes_on_where_the_scheduler_says_in_one_line_that_it_cannot(project):
     rename(project, "putevent", "nodemanager", "shuttingdown")
     outcome = project.run("--ci-devices=0-1")

@@ -10,11 +10,16 @@ MODELS = """
     @pytest.mark.parametrize("n", range(4))
     def test_case(model, n): time.sleep(0.04 + 0.01 * n)
 """
-CLASSES = "import unittest\n" + "".join(
-    f"class Test{name}(unittest.TestCase):\n    @classmethod\n    def setUpClass(cls): note('load'); time.sleep(0.4)\n"
-    + "".join(f"    def test_{n}(self): time.sleep({0.04 + 0.01 * n})\n" for n in range(4))
-    for name in "ABCD"
-)
+CLASS = """
+    class Test{}(unittest.TestCase):
+        @classmethod
+        def setUpClass(cls): note("load"); time.sleep(0.4)
+        def test_0(self): time.sleep(0.04)
+        def test_1(self): time.sleep(0.05)
+        def test_2(self): time.sleep(0.06)
+        def test_3(self): time.sleep(0.07)
+"""
+CLASSES = "    import unittest" + "".join(CLASS.format(name) for name in "ABCD")
 NOTES_THE_PLAN = """
     from pytest_ciresults.planning import events, planner
     def noting(self, event, now, handle=planner.Planner.handle):
@@ -25,12 +30,13 @@ NOTES_THE_PLAN = """
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", [MODELS, CLASSES], ids=["parameters", "setUpClass"])
 @pytest.mark.parametrize("history", ["cache", "journal", "bare CSV"])
 def test_cases_stay_with_their_fixtures_on_a_first_and_a_second_run(project, source, history):
     """A planner that ignores the 4 fixtures needs 8 set-ups or more.
 
-    A stalled worker's batch is rightly shared, so the exact counts are tested on the simulation's clock.
+    A stalled worker's batch is rightly shared, so the exact counts are tested in the simulation.
     """
     project.write(conftest=NOTES_THE_PLAN, test_costly=source)
     project.record("--ci-devices=0-1")
@@ -38,14 +44,15 @@ def test_cases_stay_with_their_fixtures_on_a_first_and_a_second_run(project, sou
     (project.path / "notes.jsonl").unlink()
     if history == "bare CSV":
         (project.path / "out.journal.jsonl").unlink()
-    project.record("--ci-devices=0-1", *["--ci-history=out.csv"] * (history != "cache"))
+    options = [] if history == "cache" else ["--ci-history=out.csv"]
+    project.record("--ci-devices=0-1", *options)
     assert len(project.notes("load")) <= 6
     (plan,) = project.notes("planned")
-    assert sum((seconds or 0) >= 0.4 for seconds in plan["seconds"]) == (
-        0 if history == "bare CSV" else 4
-    )
+    costly = [seconds for seconds in plan["seconds"] if seconds and seconds >= 0.4]
+    assert len(costly) == (0 if history == "bare CSV" else 4)
 
 
+@pytest.mark.slow
 def test_a_worker_whose_first_case_is_announced_late_keeps_its_module(project):
     source = """
         @pytest.fixture(scope="module")
@@ -75,16 +82,15 @@ def test_a_worker_whose_first_case_is_announced_late_keeps_its_module(project):
     assert {each["module"] for each in project.notes("load")[:2]} == {"test_long", "test_short"}
 
 
+@pytest.mark.slow
 def test_the_bound_counts_a_fixture_once_and_the_summary_names_it(project, ciresults):
     project.write(test_costly=MODELS.replace(', "t5", "vit", "gpt"', ""))
     project.record("--ci-devices=0-1", "--dist=load")
     summary = json.loads(ciresults("summary", "out.csv", "--format=json").output)
     (fixture,) = summary["fixtures"]
-    assert (fixture["fixture"], fixture["setups"], fixture["repeated_seconds"] >= 0.4) == (
-        "model[bert]",
-        2,
-        True,
-    )
+    assert fixture["fixture"] == "model[bert]"
+    assert fixture["setups"] == 2
+    assert fixture["repeated_seconds"] >= 0.4
     busy = sum(use["busy_seconds"] for use in summary["legs"][0]["devices"])
     longest = max(float(row["TimeCost"]) for row in project.rows())
     bound = max((busy - fixture["repeated_seconds"]) / 2, longest)

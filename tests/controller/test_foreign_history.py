@@ -5,7 +5,10 @@ import json
 import pytest
 
 from pytest_ciresults.config.parallel_jobs import own_part
+from pytest_ciresults.controller.history import read_history
+from pytest_ciresults.planning.estimates import estimate, for_env_type
 from pytest_ciresults.results.ci_identity import ci_identity
+from pytest_ciresults.util.errors import CiResultsError
 
 SUITE = """
     class TestIt:
@@ -14,6 +17,7 @@ SUITE = """
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["junit.xml", ".test_durations", "old_durations"])
 def test_timings_of_other_tools_put_the_long_case_in_a_shard_of_its_own(project, name):
     project.write(sub__test_a=SUITE)
@@ -29,6 +33,7 @@ def test_timings_of_other_tools_put_the_long_case_in_a_shard_of_its_own(project,
     assert list(project.results()) == ["TestIt::test_it[e]"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("text", "cause"),
     [("<a><b></a>", "broken XML"), ("<html/>", "not JUnit's"), ('{"a": []}', "not pytest-split's")],
@@ -36,7 +41,29 @@ def test_timings_of_other_tools_put_the_long_case_in_a_shard_of_its_own(project,
 def test_a_file_of_another_kind_is_refused(project, text, cause):
     project.write_file("history", text)
     outcome = project.run("--ci-history=history")
-    assert (outcome.status, cause in outcome.output) == (4, True)
+    assert outcome.status == 4
+    assert cause in outcome.output
+
+
+@pytest.mark.parametrize("form", [dict, list], ids=["today's", "old"])
+def test_the_durations_of_pytest_split_give_each_case_its_time(tmp_path, form):
+    seconds = {"sub/test_a.py::TestIt::test_it[a.b]": 0.6, "sub/test_a.py::test_it[c::d]": 0.05}
+    path = tmp_path / ".test_durations"
+    path.write_text(json.dumps(form(seconds.items())))
+    timings, notices = read_history([path])
+    assert estimate(list(seconds), for_env_type(timings, "GPU")) == [0.6, 0.05]
+    assert notices == []
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [("<a><b></a>", "broken XML"), ("<html/>", "not JUnit's"), ('{"a": []}', "not pytest-split's")],
+)
+def test_a_history_of_another_kind_is_refused(tmp_path, text, cause):
+    path = tmp_path / "history"
+    path.write_text(text)
+    with pytest.raises(CiResultsError, match=f"--ci-history: .*{cause}"):
+        read_history([path])
 
 
 def slurm(task, least, most, step, count):

@@ -1,4 +1,4 @@
-"""A fresh process has its device to itself. An exclusive lock stands in for a framework's memory pool."""
+"""A fresh process has its device to itself. A file lock plays a framework's memory pool."""
 
 import pytest
 
@@ -39,6 +39,7 @@ def test_an_isolated_case_runs_beside_no_worker(project, mode):
     assert len(project.ending("test_isolated")["attempts"]) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", [["--ci-devices=0-1"], ["--ci-devices=0"], SHARED])
 def test_a_retry_runs_beside_no_worker(project, mode):
     project.write(

@@ -10,18 +10,28 @@ LOCKING = ("--ci-lock-devices", "--ci-lock-dir=locks")
 HOLDS = "def test_holds():\n note('holding'); wait_for('release')"
 
 
-@pytest.mark.parametrize("mode", ["-n0", "--dist=load", "-n2"])
+@pytest.mark.parametrize(
+    "mode",
+    [
+        pytest.param("-n0", marks=pytest.mark.slow),
+        pytest.param("--dist=load", marks=pytest.mark.slow),
+        "-n2",
+    ],
+)
 def test_a_waiting_run_says_what_for_and_starts_nothing_until_its_turn(project, mode):
     project.write(first=HOLDS, second="note('second')\ndef test_second(): pass")
     first = project.start("first.py", "--ci-devices=0", "--ci-label=nightly", *LOCKING)
     project.wait_for("holding")
     second = project.start("second.py", "--ci-devices=0", mode, *LOCKING)
     wait_until(lambda: "waiting for device 0" in second.log.read_text(), "the notice")
-    assert (project.notes("second"), "in use by nightly" in second.log.read_text()) == ([], True)
+    assert project.notes("second") == []
+    assert "in use by nightly" in second.log.read_text()
     project.note("release")
-    assert (project.finish(first).status, project.finish(second).status) == (0, 0)
+    assert project.finish(first).status == 0
+    assert project.finish(second).status == 0
 
 
+@pytest.mark.slow
 def test_a_device_is_given_up_as_soon_as_its_run_has_no_more_use_for_it(project):
     project.write(first=HOLDS, second="def test_a(): note('second')\ndef test_b(): note('second')")
     first = project.start("first.py", "--ci-devices=0-1", *LOCKING)
@@ -32,6 +42,7 @@ def test_a_device_is_given_up_as_soon_as_its_run_has_no_more_use_for_it(project)
     assert project.finish(first).status == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["-n0", "-n1"])
 def test_a_fork_left_behind_does_not_keep_the_device(project, mode):
     project.write(
@@ -42,6 +53,7 @@ def test_a_fork_left_behind_does_not_keep_the_device(project, mode):
     project.record("second.py", "--ci-devices=0", "-n0", *LOCKING)
 
 
+@pytest.mark.slow
 def test_a_killed_runs_device_stays_closed_until_its_worker_is_gone(project):
     project.write(
         first="def test_hangs():\n note('holding'); hang_in_native_code()",
@@ -56,6 +68,7 @@ def test_a_killed_runs_device_stays_closed_until_its_worker_is_gone(project):
     assert not is_alive(holding["pid"])
 
 
+@pytest.mark.slow
 def test_runs_with_wide_cases_and_nested_pytests_neither_overlap_nor_deadlock(project):
     project.write(
         inner="def test_inner(): pass",
@@ -66,7 +79,8 @@ def test_runs_with_wide_cases_and_nested_pytests_neither_overlap_nor_deadlock(pr
         @pytest.mark.allcards
         def test_wide(ci_device): use(ci_device)
         def test_nested(ci_device):
-            subprocess.check_call([sys.executable, "-m", "pytest", "inner.py", "-n0", "--ci-devices=0", *{LOCKING}])
+            options = ["inner.py", "-n0", "--ci-devices=0", *{LOCKING}]
+            subprocess.check_call([sys.executable, "-m", "pytest", *options])
             use(ci_device)
         """,
     )

@@ -6,11 +6,14 @@ from pytest_ciresults import load_results, merge_results
 from tests.harness import is_alive, start_server, wait_until
 
 WIDE = """
+    import psutil
+    def is_another_live_process(pid):
+        if pid == os.getpid() or not psutil.pid_exists(pid): return False
+        return psutil.Process(pid).status() != "zombie"
     def occupy(name):
-        import psutil
-        workers = [json.loads(line) for line in (HERE / "notes.jsonl").read_text().splitlines()]
-        alive = [each["saw"] for each in workers if each["name"] == "import" and each["pid"] != os.getpid()
-                 and psutil.pid_exists(each["pid"]) and psutil.Process(each["pid"]).status() != "zombie"]
+        notes = [json.loads(line) for line in (HERE / "notes.jsonl").read_text().splitlines()]
+        workers = [entry for entry in notes if entry["name"] == "import"]
+        alive = [worker["saw"] for worker in workers if is_another_live_process(worker["pid"])]
         note(name, saw=os.environ["CUDA_VISIBLE_DEVICES"], beside=alive)
     note("import", saw=os.environ["CUDA_VISIBLE_DEVICES"])
 
@@ -30,17 +33,16 @@ def test_a_wide_case_has_its_devices_to_itself_in_a_fresh_process(project):
     )
     project.record("--ci-devices=auto", "--ci-no-widen")
     devices = project.column("Device ID")
-    assert (devices["test_all"], len(devices["test_two"]), len(devices["test_one"])) == (
-        "4+5+6",
-        3,
-        1,
-    )
+    assert devices["test_all"] == "4+5+6"
+    assert len(devices["test_two"]) == 3
+    assert len(devices["test_one"]) == 1
     for note in project.notes("all|two"):
         assert note["saw"] == devices[f"test_{note['name']}"].replace("+", ",")
         assert not set(note["saw"].split(",")) & set(",".join(note["beside"]).split(","))
     assert not [note for note in project.notes("other") if "," in note["saw"]]
 
 
+@pytest.mark.slow
 def test_without_workers_a_wide_case_still_gets_its_devices(project):
     project.env = {"CUDA_VISIBLE_DEVICES": "4,5,6"}
     project.write(test_wide=WIDE)
@@ -70,14 +72,13 @@ UNMET = """
 )
 def test_unmet_needs_are_told_and_the_case_is_not_run(project, devices, arguments, result, reason):
     project.write(test_unmet=UNMET.format(devices))
-    project.record(*arguments.split(), status=int(result == "error"))
-    assert (project.results(), project.notes()) == (
-        {"test_wide": result, "test_skipped": "skip"},
-        [],
-    )
+    project.record(*arguments.split(), status=1 if result == "error" else 0)
+    assert project.results() == {"test_wide": result, "test_skipped": "skip"}
+    assert project.notes() == []
     assert reason in project.message("test_wide")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["-n0", "--ci-devices=3", "-n1 --dist=loadfile"])
 def test_isolated_cases_leak_nothing_and_report_as_usual(project, mode):
     project.plugins = ["pytest_cov", "rerunfailures"]
@@ -119,6 +120,7 @@ def test_isolated_cases_leak_nothing_and_report_as_usual(project, mode):
     assert len(project.notes("other")) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", [["-n0"], ["--ci-deadline=1h"]])
 def test_one_isolated_case_among_others_leaves_their_fixtures_in_order(project, mode):
     project.write(
@@ -138,17 +140,16 @@ def test_one_isolated_case_among_others_leaves_their_fixtures_in_order(project, 
     )
     outcome = project.record(*mode, status=1)
     assert list(project.results().values()) == ["pass", "pass", "error", "pass"]
-    assert (
-        len({note["pid"] for note in project.notes("here")} - {project.notes("there")[0]["pid"]})
-        == 1
-    )
+    (waiting_worker,) = {note["pid"] for note in project.notes("here")}
+    assert project.notes("there")[0]["pid"] != waiting_worker
     assert "did not collect this case again" in outcome.output
     assert "module teardown" in outcome.output
 
 
 HANGS = """
     def hang():
-        daemon = subprocess.Popen("/bin/sleep 600 & echo $!", shell=True, stdout=-1, start_new_session=True)
+        command = "/bin/sleep 600 & echo $!"
+        daemon = subprocess.Popen(command, shell=True, stdout=-1, start_new_session=True)
         note("daemon", daemon=int(daemon.stdout.readline()))
         print("last words")
         hang_in_native_code()
@@ -180,6 +181,7 @@ def test_a_timeout_ends_the_case_and_all_it_started_and_the_run_goes_on(project,
     assert not list(project.path.glob("tmp/ciresults-*"))
 
 
+@pytest.mark.slow
 def test_waiting_for_the_controller_is_not_the_cases_time(project):
     project.write(
         conftest="def pytest_ciresults_device_healthy(): time.sleep(1.5)",
@@ -189,6 +191,7 @@ def test_waiting_for_the_controller_is_not_the_cases_time(project):
     assert project.results() == {"test_fails": "fail"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("where", ["conftest", "test_wide"])
 def test_an_import_that_fails_only_on_several_devices_is_that_cases_one_row(project, where):
     project.env = {"CUDA_VISIBLE_DEVICES": "0,1"}
@@ -202,6 +205,7 @@ def test_an_import_that_fails_only_on_several_devices_is_that_cases_one_row(proj
     assert "invalid literal for int()" in project.message("test_wide")
 
 
+@pytest.mark.slow
 def test_a_fresh_process_shows_its_output_has_a_clean_environment_and_can_end_the_run(project):
     project.write(
         test_alone="""
@@ -211,7 +215,8 @@ def test_a_fresh_process_shows_its_output_has_a_clean_environment_and_can_end_th
         """
     )
     output = project.record("--ci-isolate", "-s", status=7).output
-    assert ("flags: once end" in output, "no device" in output) == (True, True)
+    assert "flags: once end" in output
+    assert "no device" in output
     assert project.results() == {"test_prints": "pass", "test_exits": "interrupted"}
 
 
@@ -225,13 +230,12 @@ STICKY = """
 """
 
 
+@pytest.mark.slow
 def test_a_fresh_worker_follows_each_failure(project):
     project.write(test_sticky=STICKY.format("n in (1, 4)"))
     project.record("--ci-restart-on-failure", "--max-worker-restart=0", status=1)
-    assert [name for name, result in project.results().items() if result != "pass"] == [
-        "test_case[1]",
-        "test_case[4]",
-    ]
+    failed = [name for name, result in project.results().items() if result != "pass"]
+    assert failed == ["test_case[1]", "test_case[4]"]
     assert len(project.rows()) == 8
 
 
@@ -243,13 +247,13 @@ def test_an_unhealthy_device_is_retired_and_the_others_take_over(project, restar
         test_sticky=STICKY.format("os.environ['DEVICE_ID'] == '1'"),
     )
     outcome = project.record("--ci-devices=0-1", "--ci-platform=cpu", *restart, status=1)
-    assert sorted((row["Device ID"], row["Result"]) for row in project.rows()) == [
-        ("0", "pass")
-    ] * 7 + [("1", "fail")]
+    results = sorted((row["Device ID"], row["Result"]) for row in project.rows())
+    assert results == [("0", "pass")] * 7 + [("1", "fail")]
     assert outcome.output.count("is unhealthy, and was retired") == 1
     assert "is unhealthy, and was retired" in project.journal("warning")[0]["message"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("answer", ["return False", "raise TimeoutError"])
 def test_a_run_that_loses_every_device_ends_and_says_so(project, answer):
     project.write(
@@ -266,10 +270,9 @@ def test_a_fresh_process_that_crashes_as_it_exits_fails_the_run(project):
     assert "test_unloads had ended: crash: the process died of SIGABRT" in outcome.output
 
 
+@pytest.mark.slow
 def test_one_scheduler_spans_hosts_through_crashes_timeouts_and_wide_cases(project, request):
-    if not request.config.pluginmanager.has_plugin("xdist") or "px" not in vars(
-        request.config.option
-    ):
+    if "px" not in vars(request.config.option):
         pytest.skip("--px needs xdist 3.7")
     project.write(
         conftest="def pytest_ciresults_environment(): return os.environ.get('HOST_NAME'), None",
@@ -288,28 +291,33 @@ def test_one_scheduler_spans_hosts_through_crashes_timeouts_and_wide_cases(proje
     project.env = {"LC_ALL": "C.UTF-8"}
     here = f"chdir={project.path}"
     project.record(
-        "--ci-devices=auto", "--ci-lock-devices", "--ci-lock-dir=locks", f"--px=id=a//{small}", f"--px=id=b//{large}",
-        f"--tx=popen//via=a//{here}", f"--tx=2*popen//via=b//{here}", status=1,
-    )  # fmt: skip
+        "--ci-devices=auto",
+        "--ci-lock-devices",
+        "--ci-lock-dir=locks",
+        f"--px=id=a//{small}",
+        f"--px=id=b//{large}",
+        f"--tx=popen//via=a//{here}",
+        f"--tx=2*popen//via=b//{here}",
+        status=1,
+    )
     results = project.results()
     assert [results.pop(name) for name in ("test_crash", "test_hang")] == ["crash", "timeout"]
     assert list(results.values()) == ["pass"] * 7
-    assert (
-        project.column("Environment IP")["test_wide"],
-        project.column("Device ID")["test_wide"],
-    ) == ("large", "4+5")
+    assert project.column("Environment IP")["test_wide"] == "large"
+    assert project.column("Device ID")["test_wide"] == "4+5"
     assert "SIGSEGV" in project.message("test_crash")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("more", [(), ("--ci-csv-append",)])
 def test_the_csv_can_keep_device_id_a_number(project, more):
     project.write(test_a="@pytest.mark.ci_needs(devices=2)\ndef test_wide(): pass")
     project.record("--ci-devices=0-1", "--ci-csv-first-device", *more)
     assert [row["Device ID"] for row in project.rows()] == ["0"]
     merge_results(project.path / "out.csv", project.path / "merged.csv")
-    (project.path / "merged.csv").write_bytes(
-        (project.path / "merged.csv").read_bytes().replace(b"\n", b"\r\n")
-    )
+    merged = project.path / "merged.csv"
+    merged.write_bytes(merged.read_bytes().replace(b"\n", b"\r\n"))
     for name in ("out.csv", "merged.csv"):
         results = load_results(project.path / name)
-        assert (results.cases[0].devices, results.findings) == (("0", "1"), ())
+        assert results.cases[0].devices == ("0", "1")
+        assert results.findings == ()

@@ -13,6 +13,7 @@ ARRAY = {
 }
 
 
+@pytest.mark.slow
 def test_a_leg_of_a_matrix_runs_the_whole_suite(project):
     project.write(test_a="@pytest.mark.parametrize('n', range(6))\ndef test_it(n): pass")
     project.env = {**GITLAB, "CI_JOB_NAME": "test: [cuda, 3.12]"}
@@ -57,7 +58,5 @@ def test_a_rerun_on_circleci_is_the_same_run():
         "CIRCLE_WORKFLOW_WORKSPACE_ID": "w",
     }
     expected = {"provider": "circleci", "job": "test", "sha": "abc", "run_id": "w"}
-    assert [ci_identity({**job, "CIRCLE_WORKFLOW_ID": each}) for each in ("w", "rerun")] == [
-        expected,
-        expected,
-    ]
+    for workflow in ("w", "rerun"):
+        assert ci_identity({**job, "CIRCLE_WORKFLOW_ID": workflow}) == expected

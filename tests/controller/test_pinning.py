@@ -8,16 +8,16 @@ import pytest
 
 from tests.harness import wait_until
 
-AT_IMPORT = "note('import', saw=os.environ.get('CUDA_VISIBLE_DEVICES'), worker=os.environ.get('PYTEST_XDIST_WORKER'))"
+AT_IMPORT = """
+    worker = os.environ.get("PYTEST_XDIST_WORKER")
+    note("import", saw=os.environ.get("CUDA_VISIBLE_DEVICES"), worker=worker)
+"""
 ONE_TEST = "def test_one(): pass"
 
 
 def seen_by_workers(project):
-    return [
-        note["saw"]
-        for note in sorted(project.notes("import"), key=lambda n: n["worker"] or "")
-        if note["worker"]
-    ]
+    notes = [note for note in project.notes("import") if note["worker"]]
+    return [note["saw"] for note in sorted(notes, key=lambda note: note["worker"])]
 
 
 @pytest.mark.parametrize(("workers", "expected"), [("-n4", "2323"), ("-nauto", "23"), ("", "23")])
@@ -31,7 +31,12 @@ def test_workers_share_out_the_inherited_list_before_any_import(project, workers
 
 @pytest.mark.parametrize(
     ("mode", "seen"),
-    [("-n0", "3,5"), ("--pdb", "3,5"), ("-pno:xdist", "3,5"), ("-n0 --ci-no-widen", "3")],
+    [
+        ("-n0", "3,5"),
+        pytest.param("--pdb", "3,5", marks=pytest.mark.slow),
+        pytest.param("-pno:xdist", "3,5", marks=pytest.mark.slow),
+        pytest.param("-n0 --ci-no-widen", "3", marks=pytest.mark.slow),
+    ],
 )
 def test_a_run_without_workers_takes_its_devices_before_conftest(project, mode, seen):
     project.env = {"CUDA_VISIBLE_DEVICES": "2,3,5"}
@@ -41,6 +46,7 @@ def test_a_run_without_workers_takes_its_devices_before_conftest(project, mode, 
     assert project.column("Device ID") == {"test_one": seen.replace(",", "+")}
 
 
+@pytest.mark.slow
 def test_without_devices_nothing_is_pinned_and_the_inherited_one_is_recorded(project):
     project.env = {"CUDA_VISIBLE_DEVICES": "6"}
     project.write(conftest=AT_IMPORT, test_one=ONE_TEST)
@@ -49,7 +55,8 @@ def test_without_devices_nothing_is_pinned_and_the_inherited_one_is_recorded(pro
     assert project.column("Device ID") == {"test_one": "6"}
 
 
-def test_running_cases_have_their_own_device_and_port(project):
+@pytest.mark.slow
+def test_running_cases_have_their_own_device_and_port_and_the_run_leaves_nothing_behind(project):
     project.write(
         test_pair="""
         import socket
@@ -63,15 +70,19 @@ def test_running_cases_have_their_own_device_and_port(project):
     outcome = project.record("--ci-devices=4,7")
     first, second = project.notes("port")
     assert first["port"] != second["port"]
-    assert (sorted(first["ids"] + second["ids"]), first["platform"]) == (["4", "7"], "cpu")
+    assert sorted(first["ids"] + second["ids"]) == ["4", "7"]
+    assert first["platform"] == "cpu"
     for text in (
         "the ids are only labels",
         "device 4: 1 case, busy",
         f"results: {project.path / 'out.csv'}",
     ):
         assert text in outcome.output
+    wait_until(lambda: not project.leftovers(), "the watchdogs to go")
+    assert not list(project.path.glob("tmp/ciresults-*"))
 
 
+@pytest.mark.slow
 def test_a_good_run_leaves_nothing_behind(project):
     project.write(test_one=ONE_TEST)
     project.record("--ci-devices=0-1")
@@ -80,19 +91,21 @@ def test_a_good_run_leaves_nothing_behind(project):
 
 
 def real_gpus():
-    return (
-        shutil.which("nvidia-smi")
-        and subprocess.run(["nvidia-smi", "-L"], capture_output=True).returncode == 0
-    )
+    if not shutil.which("nvidia-smi"):
+        return False
+    return subprocess.run(["nvidia-smi", "-L"], capture_output=True).returncode == 0
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux" or not real_gpus(), reason="needs an NVIDIA GPU")
 def test_the_driver_shows_each_worker_one_real_gpu(project):
     (project.path / "bin" / "nvidia-smi").symlink_to(shutil.which("nvidia-smi"))
     project.write(
         test_gpu="""
         def test_driver():
-            cuda, count, uuid = ctypes.CDLL("libcuda.so.1"), ctypes.c_int(), ctypes.create_string_buffer(16)
+            cuda = ctypes.CDLL("libcuda.so.1")
+            count = ctypes.c_int()
+            uuid = ctypes.create_string_buffer(16)
             assert cuda.cuInit(0) == cuda.cuDeviceGetCount(ctypes.byref(count)) == 0
             assert count.value == 1
             assert cuda.cuDeviceGetUuid_v2(uuid, 0) == 0
@@ -100,12 +113,12 @@ def test_the_driver_shows_each_worker_one_real_gpu(project):
         """
     )
     project.record("--ci-devices=auto", "--dist=each")
-    assert len({note["uuid"] for note in project.notes("gpu")}) == len(
-        project.journal("host")[0]["devices"]
-    )
+    uuids = {note["uuid"] for note in project.notes("gpu")}
+    assert len(uuids) == len(project.journal("host")[0]["devices"])
     assert project.rows()[0]["Env Type"].startswith("GPU_")
 
 
+@pytest.mark.slow
 def test_only_whole_gpus_serve_a_case_on_several_devices(project):
     slices = "".join(f"  MIG 1g.20gb     Device  {n}: (UUID: MIG-5965dcb{n})\n" for n in range(2))
     listing = (
@@ -125,9 +138,11 @@ def test_only_whole_gpus_serve_a_case_on_several_devices(project):
     assert "MIG slices cannot be combined" in project.message("test_two")
 
 
+@pytest.mark.slow
 def test_the_header_says_that_an_inherited_list_names_gpus_that_are_not_there(project):
     project.install_program("nvidia-smi", "echo 'GPU 0: NVIDIA A100 (UUID: GPU-4e95022b)'")
     project.env = {"CUDA_VISIBLE_DEVICES": "0,1"}
     project.write(test_one=ONE_TEST)
     header = project.record("--ci-devices=auto").output.partition("rootdir")[0]
-    assert (header.count("ciresults:"), project.journal("host")[0]["devices"]) == (2, ["0"])
+    assert header.count("ciresults:") == 2
+    assert project.journal("host")[0]["devices"] == ["0"]

@@ -16,11 +16,14 @@ from tests.harness import wait_until
 
 SUITE = """
     def test_bad(): assert False
-    def test_slow(): note("slow"); noted("quick") > noted("slow") - 1 or wait_for("go")
+    def test_slow():
+        note("slow")
+        if noted("slow") > noted("quick"): wait_for("go")
     def test_last(): time.sleep(0.2)
 """
 
 
+@pytest.mark.slow
 def test_plain_lines_name_a_case_that_is_slow_and_status_tells_the_same(project, ciresults):
     project.write(test_a=SUITE)
     project.note("quick")
@@ -33,7 +36,8 @@ def test_plain_lines_name_a_case_that_is_slow_and_status_tells_the_same(project,
     )
     wait_until(lambda: re.search(slow, process.log.read_text()))
     call = ciresults("status", ".")
-    assert (call.status, "out.csv: running for" in call.output) == (0, True)
+    assert call.status == 0
+    assert "out.csv: running for" in call.output
     assert re.search(slow + r"\n +log: logs/test_a", call.output)
     project.note("go")
     project.finish(process)
@@ -50,19 +54,20 @@ def test_status_tells_a_dead_run(project, ciresults):
     process.kill()
     process.wait()
     call = ciresults("status", "out.csv")
-    assert (call.status, "out.csv: dead" in call.output) == (1, True)
+    assert call.status == 1
+    assert "out.csv: dead" in call.output
     assert re.search(r": at least [\d.]+s test_a.py::test_slow", call.output)
 
 
 def test_a_run_on_another_machine_is_judged_by_its_pulse():
     run = Run("a", 1000.0, 0, process=Process("elsewhere", os.getpid()))
     assert state_of(run, 1001.0) == "unknown"
-    assert [state_of(replace(run, pulse=Pulse(2000.0, None)), time) for time in (2060, 2200)] == [
-        "running",
-        "dead",
-    ]
+    with_pulse = replace(run, pulse=Pulse(2000.0, None))
+    assert state_of(with_pulse, 2060) == "running"
+    assert state_of(with_pulse, 2200) == "dead"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("option", "is_shown"), [("-q", True), ("--ci-progress=0", False)])
 def test_a_terminal_gets_a_live_status_that_goes_before_pytest_writes(project, option, is_shown):
     project.write(test_a="def test_first(): pass\ndef test_slow(): time.sleep(2.5)")
@@ -78,13 +83,7 @@ def test_a_terminal_gets_a_live_status_that_goes_before_pytest_writes(project, o
             while piece := os.read(ours, 4096):
                 output += piece
     os.close(ours)
-    assert (
-        bool(
-            re.search(
-                rb"1 of 2 done\r\n  device 0: [\d.]+s test_a.py::test_slow.*?\x1b\[2A\x1b\[2G\x1b\[J\.",
-                output,
-            )
-        )
-        == is_shown
-    )
+    status = rb"1 of 2 done\r\n  device 0: [\d.]+s test_a.py::test_slow"
+    erased_before_the_next_dot = rb".*?\x1b\[2A\x1b\[2G\x1b\[J\."
+    assert bool(re.search(status + erased_before_the_next_dot, output)) == is_shown
     assert b"2 passed" in output.rpartition(b"\x1b[J")[2]

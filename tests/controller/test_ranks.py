@@ -4,7 +4,10 @@ import pytest
 
 from tests.harness import DUMPS, wait_until
 
-TWO = "pytestmark = pytest.mark.ci_needs(devices=2, ranks=True)\nRANK = int(os.environ.get('RANK', -1))\n"
+TWO = """
+pytestmark = pytest.mark.ci_needs(devices=2, ranks=True)
+RANK = int(os.environ.get("RANK", -1))
+"""
 IMPATIENT = """
 from pytest_ciresults.controller.state.setup import Limits
 Limits.ranks_catch_up = Limits.ranks_tear_down = 0.5
@@ -23,8 +26,10 @@ def test_ranks_know_who_they_are_and_two_cases_share_a_host(project, mode):
 @pytest.mark.parametrize("case", "ab")
 def test_ranks(case, ci_device):
     names = "RANK LOCAL_RANK WORLD_SIZE LOCAL_WORLD_SIZE MASTER_ADDR CUDA_VISIBLE_DEVICES".split()
-    assert [os.environ[name] for name in names] == [str(RANK)] * 2 + ["2", "2", "127.0.0.1", ",".join(ci_device.ids)]
-    assert (ci_device.rank, ci_device.id) == (RANK, ci_device.ids[RANK])
+    expected = [str(RANK), str(RANK), "2", "2", "127.0.0.1", ",".join(ci_device.ids)]
+    assert [os.environ[name] for name in names] == expected
+    assert ci_device.rank == RANK
+    assert ci_device.id == ci_device.ids[RANK]
     note("rank", case=case, ports=[int(os.environ["MASTER_PORT"]), ci_device.port])
     wait_for("rank", 4)
     time.sleep(0.5 * RANK)
@@ -50,14 +55,13 @@ def test_the_rank_that_fails_leads_and_the_other_is_ended(project, mode, trouble
     output = project.record(*mode, status=1).output
     assert project.results() == {"test_bad": result, "test_next": "pass"}
     assert project.message("test_bad").startswith(f"rank 1: {words}")
-    assert all(
-        part in output
-        for part in ("from 0", "from 1", "ended while it was still running", "in test_bad")
-    )
+    for part in ("from 0", "from 1", "ended while it was still running", "in test_bad"):
+        assert part in output
     assert project.journal("warning") == []
     wait_until(lambda: not project.leftovers(), "all processes to go")
 
 
+@pytest.mark.slow
 def test_the_verdict_is_that_of_the_worst_rank(project):
     project.write(
         conftest=IMPATIENT,
@@ -100,38 +104,53 @@ def test_xpass(): pass
     assert (project.path / "junit.xml").read_text().count("<testcase ") == 7
 
 
+@pytest.mark.slow
 def test_a_timeout_has_the_stack_of_every_rank(project):
-    body = "def first(): time.sleep(600)\ndef second(): time.sleep(600)\ndef test_hang(): (first, second)[RANK]()"
+    body = """
+def first(): time.sleep(600)
+def second(): time.sleep(600)
+def test_hang():
+    if RANK: second()
+    else: first()
+"""
     project.write(test_ranks=TWO + body)
     project.record(*FORKED, "--ci-timeout=1", status=1)
     assert project.results() == {"test_hang": "timeout"}
     zero, one = project.message("test_hang").split("rank 1: ")
-    assert ("in first" in zero, "in second" in one) == (True, True)
+    assert "in first" in zero
+    assert "in second" in one
 
 
+@pytest.mark.slow
 def test_a_rank_that_dies_while_it_starts_is_a_crash(project):
     project.write(test_ranks=TWO + "if RANK == 1: die()\ndef test_never(): note('ran')")
     project.record(*FORKED, status=1)
-    assert (project.results(), project.notes("ran")) == ({"test_never": "crash"}, [])
+    assert project.results() == {"test_never": "crash"}
+    assert project.notes("ran") == []
     assert project.message("test_never").startswith("rank 1: crash")
 
 
+@pytest.mark.slow
 def test_no_rank_runs_a_case_again_alone(project):
     project.plugins = ["rerunfailures"]
     project.write(test_ranks=TWO + "def test_bad(): note('ran'); assert RANK == 0")
     project.record(*FORKED, "--reruns=2", status=1)
-    assert (project.results(), len(project.notes("ran"))) == ({"test_bad": "fail"}, 2)
+    assert project.results() == {"test_bad": "fail"}
+    assert len(project.notes("ran")) == 2
 
 
+@pytest.mark.slow
 def test_an_interrupt_ends_all_ranks_and_leaves_one_row(project):
     project.write(test_ranks=TWO + "def test_long(): note('began'); time.sleep(600)")
     process = project.start(*FORKED, "--ci-csv=out.csv")
     project.wait_for("began", 2)
     process.terminate()
-    assert (project.finish(process).status, project.results()) == (2, {"test_long": "interrupted"})
+    assert project.finish(process).status == 2
+    assert project.results() == {"test_long": "interrupted"}
     wait_until(lambda: not project.leftovers(), "all processes to go")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("devices", "world"), [("", "1"), ("devices='all',", "3")])
 def test_the_number_of_ranks_is_the_number_of_devices(project, devices, world):
     body = (
@@ -143,6 +162,7 @@ def test_the_number_of_ranks_is_the_number_of_devices(project, devices, world):
     assert all(note["own"] == note["device"] for note in project.notes("world"))
 
 
+@pytest.mark.slow
 def test_an_order_does_not_hold_ranks_but_a_dependency_is_refused(project):
     project.plugins = ["pytest_order", "dependency"]
     project.write(
@@ -161,12 +181,12 @@ def test_an_order_does_not_hold_ranks_but_a_dependency_is_refused(project):
         """
     )
     project.record(*FORKED, status=1)
-    assert [name for name, result in project.results().items() if result != "pass"] == [
-        "test_dependent"
-    ]
+    failed = [name for name, result in project.results().items() if result != "pass"]
+    assert failed == ["test_dependent"]
     assert "pytest-dependency cannot tie it" in project.message("test_dependent")
 
 
+@pytest.mark.slow
 def test_each_rank_can_have_a_golden_of_its_own(project):
     hits = str(DUMPS / "range" / "golden.json")
     project.write(
@@ -180,6 +200,7 @@ def test_each_rank_can_have_a_golden_of_its_own(project):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first", ["pytest.xfail('known')", "raise ConnectionResetError"])
 def test_a_rank_that_is_slow_to_fail_is_still_heard(project, first):
     project.write(
@@ -196,6 +217,7 @@ def test_a_rank_that_is_slow_to_fail_is_still_heard(project, first):
     assert project.message("test_it").startswith("rank 1: AssertionError: the real fault")
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(pytest.version_tuple < (9,), reason="subtests came with pytest 9")
 def test_a_death_after_a_failed_subtest_ends_the_other_ranks(project):
     project.write(
@@ -213,6 +235,7 @@ def test_a_death_after_a_failed_subtest_ends_the_other_ranks(project):
     assert project.results() == {"test_it": "crash"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", [FORKED, ("--ci-devices=0-1", "-n0")])
 def test_a_rank_that_skips_while_another_waits_makes_an_error(project, mode):
     project.write(
@@ -245,6 +268,7 @@ def test_own_failure():
     wait_until(lambda: not project.leftovers(), "all processes to go")
 
 
+@pytest.mark.slow
 def test_ranks_that_all_skip_may_take_their_time_to_tear_down(project):
     body = "@pytest.fixture\ndef slow():\n    yield\n    time.sleep(4 * RANK)\ndef test_it(slow): pytest.skip('no')"
     project.write(conftest=IMPATIENT + "Limits.ranks_agree = 2", test_ranks=TWO + body)
@@ -252,6 +276,7 @@ def test_ranks_that_all_skip_may_take_their_time_to_tear_down(project):
     assert project.results() == {"test_it": "skip"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("mode", "own", "threads"),
     [
@@ -269,8 +294,6 @@ def test_ranks_get_what_torchrun_gives_and_nothing_of_an_outer_launcher(
         "TORCHELASTIC_ERROR_FILE": "e",
         "GROUP_RANK": "3",
         "PMI_RANK": "0",
-    }
-    outer |= {
         "SLURM_PROCID": "0",
         "SLURM_STEP_NUM_TASKS": "1",
         "OMPI_COMM_WORLD_RANK": "0",
@@ -279,7 +302,10 @@ def test_ranks_get_what_torchrun_gives_and_nothing_of_an_outer_launcher(
     kept = {"SLURM_JOB_ID": "7", "OMPI_MCA_btl": "self"}
     project.env = {**outer, **kept, **own}
     names = [*outer, *kept, "OMP_NUM_THREADS", "PMI_FD"]
-    body = f"def test_it(): note('ran', seen={{name: os.environ[name] for name in {names} if name in os.environ}})"
+    body = f"""
+def test_it():
+    note("ran", seen={{name: os.environ[name] for name in {names} if name in os.environ}})
+"""
     project.write(test_ranks=TWO + body)
     project.record(*mode, "--ci-platform=cpu")
     expected = {

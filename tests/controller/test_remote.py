@@ -30,9 +30,8 @@ def test_each_row_names_its_own_host_and_device_whatever_its_clock_says(project)
         "--ci-devices=auto", "--ci-no-widen", f"--tx={early}{here}", f"--tx={late}{here}"
     )
     truth = {f"test_case[{note['n']}]": (note["host"], note["saw"]) for note in project.notes()}
-    assert {
-        row["Module"]: (row["Environment IP"], row["Device ID"]) for row in project.rows()
-    } == truth
+    places = {row["Module"]: (row["Environment IP"], row["Device ID"]) for row in project.rows()}
+    assert places == truth
     assert set(truth.values()) == {("early", "4"), ("late", "7")}
     for row in project.rows():
         assert row["Env Type"].startswith("GPU_")
@@ -40,6 +39,7 @@ def test_each_row_names_its_own_host_and_device_whatever_its_clock_says(project)
     assert "ciresults: early: devices 4,5 (cuda)" in outcome.output
 
 
+@pytest.mark.slow
 def test_a_host_without_the_device_is_a_usage_error(project):
     project.write(test_remote=TAKING_TURNS)
     server = start_server(project, "small", CUDA_VISIBLE_DEVICES="0")
@@ -48,7 +48,8 @@ def test_a_host_without_the_device_is_a_usage_error(project):
     outcome = project.run(
         "--ci-csv=out.csv", "--ci-devices=0-1", f"--tx={server}//chdir={project.path}"
     )
-    assert (outcome.status, project.results()) == (4, {"earlier": "pass"})
+    assert outcome.status == 4
+    assert project.results() == {"earlier": "pass"}
     assert "device 1 is outside" in outcome.output
 
 
@@ -72,7 +73,8 @@ def test_a_lost_host_costs_one_case_and_neither_the_summary_nor_the_goldens(proj
         ]
     outcome = project.record("--ci-devices=0", "--golden-update", *hosts, status=1)
     assert sorted(project.results().values()) == ["crash", "pass", "pass", "pass"]
-    assert ("3 created" in outcome.output, "Traceback" in outcome.output) == (True, False)
+    assert "3 created" in outcome.output
+    assert "Traceback" not in outcome.output
 
 
 @pytest.fixture
@@ -83,8 +85,9 @@ def proxies(request):
 
 @pytest.fixture(params=["two machines", "two ways to one machine"])
 def slow_and_sound_host(project, request, proxies):
-    """The options for two proxies. A process behind the first, which is named ``doomed``, can take it down."""
-    options, variables = [], {}
+    """The options for two proxies. A process behind the first, ``doomed``, can take it down."""
+    options = []
+    variables = {}
     if request.param == "two machines":
         renaming = "import os, socket; socket.gethostname = lambda: os.environ['HOST_NAME']"
         variables["PYTHONPATH"] = str(project.write_file("site/sitecustomize.py", renaming).parent)
@@ -94,6 +97,7 @@ def slow_and_sound_host(project, request, proxies):
     return options
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", [[], ["--dist=load"], ["--ci-isolate"]])
 def test_a_case_that_takes_its_host_down_at_once_is_a_crash_however_slow_the_network(
     project, slow_and_sound_host, mode
@@ -108,15 +112,20 @@ def test_a_case_that_takes_its_host_down_at_once_is_a_crash_however_slow_the_net
         """
     )
     outcome = project.record("--ci-devices=0", *slow_and_sound_host, *mode, status=1)
-    results, (lost,) = project.results(), project.notes("lost")
+    results = project.results()
+    (lost,) = project.notes("lost")
     assert results.pop(f"test_case[{lost['n']}]") == "crash"
-    # xdist has told the sound worker to finish, so nobody takes the lost worker's second case.
-    left = mode == ["--dist=load"]
-    assert list(results.values()) == ["pass"] * (3 - left)
-    assert ("1 selected case did not run" in outcome.output) == left
+    if mode == ["--dist=load"]:
+        # xdist has told the sound worker to finish, so nobody takes the lost worker's second case.
+        assert list(results.values()) == ["pass"] * 2
+        assert "1 selected case did not run" in outcome.output
+    else:
+        assert list(results.values()) == ["pass"] * 3
+        assert "did not run" not in outcome.output
     assert "<Gateway" not in outcome.output
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "mode", ["--dist=load", "--ci-devices=0", "--dist=worksteal", "--dist=loadfile"]
 )
@@ -130,12 +139,16 @@ def test_a_host_that_is_lost_while_it_collects_does_not_hang_the_run(
         def test_case(): pass
         """
     )
-    is_ours = mode == "--ci-devices=0"
-    outcome = project.record(*slow_and_sound_host, mode, status=0 if is_ours else 1)
-    assert project.results() == ({"test_case": "pass"} if is_ours else {})
-    assert is_ours or "as no worker was left" in outcome.output
+    if mode == "--ci-devices=0":
+        project.record(*slow_and_sound_host, mode)
+        assert project.results() == {"test_case": "pass"}
+    else:
+        outcome = project.record(*slow_and_sound_host, mode, status=1)
+        assert project.results() == {}
+        assert "as no worker was left" in outcome.output
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dist", ["load", "loadfile"])
 def test_the_others_run_the_suite_of_a_host_that_is_lost_once_it_has_collected(
     project, slow_and_sound_host, dist
@@ -150,8 +163,10 @@ def test_the_others_run_the_suite_of_a_host_that_is_lost_once_it_has_collected(
             note("down")
         """,
         test_remote="""
-        if os.environ["HOST_NAME"] == "doomed": pathlib.Path("pid").write_text(os.environ["SERVER_PID"])
-        else: wait_for("down")
+        if os.environ["HOST_NAME"] == "doomed":
+            pathlib.Path("pid").write_text(os.environ["SERVER_PID"])
+        else:
+            wait_for("down")
         def test_one(): pass
         def test_two(): pass
         """,
@@ -174,6 +189,7 @@ def losing_the_doomed_host_after(collections):
         """
 
 
+@pytest.mark.slow
 def test_under_dist_each_the_cases_of_a_host_that_is_lost_as_it_ends_collecting_count(
     project, slow_and_sound_host
 ):
@@ -191,6 +207,7 @@ def test_under_dist_each_the_cases_of_a_host_that_is_lost_as_it_ends_collecting_
     assert "2 selected cases did not run" in outcome.output
 
 
+@pytest.mark.slow
 def test_under_dist_each_a_host_with_no_cases_does_not_hide_those_of_a_lost_one(
     project, slow_and_sound_host
 ):
@@ -207,6 +224,7 @@ def test_under_dist_each_a_host_with_no_cases_does_not_hide_those_of_a_lost_one(
     assert "1 selected case did not run" in outcome.output
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("hook", ["pytest_configure_node", "pytest_sessionstart"])
 def test_an_error_in_a_hook_is_not_blamed_on_a_host(project, proxies, hook):
     project.write(
@@ -217,7 +235,8 @@ def test_an_error_in_a_hook_is_not_blamed_on_a_host(project, proxies, hook):
         f"--tx=popen//via=one//chdir={project.path}",
     ]
     outcome = project.run("--ci-csv=out.csv", "--dist=load", *hosts)
-    assert (outcome.status, "cannot reach" in outcome.output) == (3, False)
+    assert outcome.status == 3
+    assert "cannot reach" not in outcome.output
     assert "No such file or directory: 'settings.json'" in outcome.output
 
 
@@ -232,10 +251,12 @@ def assert_loss_at_the_start_is_named(project, name, *hosts):
         test_remote="def test_case(): pass",
     )
     outcome = project.run("--ci-csv=out.csv", "--dist=load", *hosts)
-    assert (outcome.status, "Traceback" in outcome.output) == (4, False)
+    assert outcome.status == 4
+    assert "Traceback" not in outcome.output
     assert f"ERROR: cannot reach {name}: the connection closed" in outcome.output
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("order", [1, -1])
 def test_a_host_that_is_lost_while_xdist_starts_its_worker_is_a_usage_error(
     project, slow_and_sound_host, order
@@ -243,6 +264,7 @@ def test_a_host_that_is_lost_while_xdist_starts_its_worker_is_a_usage_error(
     assert_loss_at_the_start_is_named(project, "doomed", *slow_and_sound_host[::order])
 
 
+@pytest.mark.slow
 def test_a_bare_socket_server_that_is_lost_while_xdist_starts_its_worker_is_a_usage_error(project):
     server = start_server(project, "bare")
     assert_loss_at_the_start_is_named(
@@ -250,6 +272,7 @@ def test_a_bare_socket_server_that_is_lost_while_xdist_starts_its_worker_is_a_us
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("slow_end", ["controller", "server"])
 def test_messages_that_share_a_socket_do_not_mix(project, proxies, slow_end):
     """A full buffer makes a socket send in parts. Here every message goes in two."""
@@ -274,8 +297,9 @@ def test_messages_that_share_a_socket_do_not_mix(project, proxies, slow_end):
     assert list(project.results().values()) == ["pass"] * 100
 
 
+@pytest.mark.slow
 def test_a_channel_that_is_freed_during_a_write_does_not_hang_the_run(project, proxies):
-    """The garbage collector may run at any moment, and a channel that it frees writes to the socket."""
+    """The garbage collector may run at any moment, and a freed channel writes to the socket."""
     project.write(
         conftest="""
         import socket
@@ -294,8 +318,9 @@ def test_a_channel_that_is_freed_during_a_write_does_not_hang_the_run(project, p
     assert project.results() == {"test_case": "pass"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", [[], ["--dist=worksteal"]])
-def test_a_host_whose_lock_agent_dies_is_used_no_more(project, proxies, mode):
+def test_a_host_whose_host_agent_dies_is_used_no_more(project, proxies, mode):
     project.write(
         test_remote="""
         import psutil
@@ -313,25 +338,25 @@ def test_a_host_whose_lock_agent_dies_is_used_no_more(project, proxies, mode):
         *mode,
     ]
     outcome = project.record(
-        "--ci-devices=0", "--ci-lock-devices", "--ci-lock-dir=locks", *host, status=1 + bool(mode)
+        "--ci-devices=0", "--ci-lock-devices", "--ci-lock-dir=locks", *host, status=2 if mode else 1
     )
     assert "its devices are no longer used" in outcome.output
     assert project.results() == {"test_kills_the_agent": "pass"}
 
 
+@pytest.mark.slow
 def test_a_proxy_that_cannot_be_reached_is_one_line(project, proxies):
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         proxy = f"--px=id=a//socket=127.0.0.1:{unused.getsockname()[1]}"
         outcome = project.run("--ci-devices=0", proxy, "--tx=popen//via=a")
     line = outcome.output.strip().splitlines()[-1]
-    assert (outcome.status, "cannot reach" in line, "Traceback" in outcome.output) == (
-        4,
-        True,
-        False,
-    )
+    assert outcome.status == 4
+    assert "cannot reach" in line
+    assert "Traceback" not in outcome.output
 
 
+@pytest.mark.slow
 def test_a_bare_socket_server_outlives_a_timeout(project):
     project.write(test_remote="def test_hangs(): hang_in_native_code()\ndef test_after(): pass")
     server = f"--tx={start_server(project, 'bare')}//chdir={project.path}"
@@ -339,6 +364,7 @@ def test_a_bare_socket_server_outlives_a_timeout(project):
     assert project.results() == {"test_hangs": "timeout", "test_after": "pass"}
 
 
+@pytest.mark.slow
 def test_a_bare_socket_server_takes_a_new_worker_after_one_that_started_fresh_processes(project):
     project.write(
         test_remote="""
@@ -352,6 +378,7 @@ def test_a_bare_socket_server_takes_a_new_worker_after_one_that_started_fresh_pr
     assert project.results() == {"test_flaky": "pass", "test_after": "pass"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", [["--dist=load"], []])
 def test_a_crash_that_takes_the_only_bare_socket_server_down_still_ends_in_a_summary(project, mode):
     project.write(test_remote="def test_dies(): die()\ndef test_after(): pass")
@@ -361,6 +388,7 @@ def test_a_crash_that_takes_the_only_bare_socket_server_down_still_ends_in_a_sum
     assert "cannot start a worker on bare" in outcome.output
 
 
+@pytest.mark.slow
 def test_reruns_work_in_a_worker_that_cannot_reach_the_controllers_loopback(project):
     project.plugins = ["rerunfailures"]
     project.write(
@@ -373,12 +401,11 @@ def test_reruns_work_in_a_worker_that_cannot_reach_the_controllers_loopback(proj
         test_flaky="def test_flaky():\n note('try'); assert noted('try') == 2",
     )
     project.record("--ci-devices=0", "--reruns=1")
-    assert [attempt["result"] for attempt in project.ending("test_flaky")["attempts"]] == [
-        "fail",
-        "pass",
-    ]
+    attempts = project.ending("test_flaky")["attempts"]
+    assert [attempt["result"] for attempt in attempts] == ["fail", "pass"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["--ci-devices=0", "--dist=load"])
 def test_a_worker_with_a_private_temp_folder_runs_its_cases(project, mode):
     """The controller finds nothing under the names that the worker tells, as in a container."""
@@ -394,6 +421,7 @@ def test_a_worker_with_a_private_temp_folder_runs_its_cases(project, mode):
     assert "a worker's temp folder cannot be seen from outside" in output
 
 
+@pytest.mark.slow
 def test_a_host_that_falls_silent_does_not_hold_up_the_others(project, slow_and_sound_host):
     """The sound host runs its cases while the other's proxy is stopped, and only then wakes it."""
     project.write(
@@ -414,5 +442,6 @@ def test_a_host_that_falls_silent_does_not_hold_up_the_others(project, slow_and_
     finally:
         os.kill(stopped["server"], signal.SIGCONT)
     outcome = project.finish(process)
-    assert (outcome.status, list(project.results().values())) == (0, ["pass"] * 12)
+    assert outcome.status == 0
+    assert list(project.results().values()) == ["pass"] * 12
     assert "lost the connection" not in outcome.output

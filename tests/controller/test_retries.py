@@ -45,9 +45,8 @@ def test_a_failure_runs_again_in_a_new_process_on_another_device(project, failur
     assert [each.test for each in summary_of(project).flaky] == ["test_a.py::test_flaky"]
     assert "flaky: test_a.py::test_flaky" in outcome.output
     assert " 2 passed " in outcome.output
-    assert [
-        len(case) for case in ElementTree.parse(project.path / "junit.xml").iter("testcase")
-    ] == [0, 0]
+    junit = ElementTree.parse(project.path / "junit.xml")
+    assert [len(case) for case in junit.iter("testcase")] == [0, 0]
 
 
 @pytest.mark.parametrize(
@@ -62,17 +61,20 @@ def test_the_marker_works_in_every_mode(project, mode):
     assert len({note["pid"] for note in project.notes("flaky")}) == 2
 
 
+@pytest.mark.slow
 def test_a_case_that_always_fails_is_reported_once_with_its_command(project):
     project.write(test_a="def test_bad(): note('ran'); assert False\ndef test_good(): pass")
     outcome = project.record("--ci-devices=0-1", "--ci-retries=2", status=1)
     assert len(project.notes("ran")) == 3
     assert " 1 failed, 1 passed " in outcome.output
-    command = f"pytest --ci-platform=cpu --ci-devices={project.notes('ran')[-1]['device']} test_a.py::test_bad"
+    device = project.notes("ran")[-1]["device"]
+    command = f"pytest --ci-platform=cpu --ci-devices={device} test_a.py::test_bad"
     assert f"rerun: {command}" in outcome.output
     assert summary_of(project).failures[0].command == command
     assert " 1 failed in " in project.run(*command.split()[1:]).output
 
 
+@pytest.mark.slow
 def test_a_case_with_two_devices_is_retried_on_two_others(project):
     project.write(
         test_a=FAILS_ONCE.format(marker="@pytest.mark.ci_needs(devices=2)", failure="assert False")
@@ -82,15 +84,22 @@ def test_a_case_with_two_devices_is_retried_on_two_others(project):
     assert sorted(first + second) == ["0", "1", "2", "3"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way_out", ["skip", "xfail"])
 def test_a_skip_on_the_retry_does_not_hide_the_failure(project, way_out):
     project.write(
-        test_a=f"def test_it():\n note('ran')\n assert noted('ran') > 1\n pytest.{way_out}('no such card')"
+        test_a=f"""
+        def test_it():
+            note("ran")
+            assert noted("ran") > 1
+            pytest.{way_out}("no such card")
+        """
     )
     project.record("--ci-retries=1", status=1)
     assert "its retry was skipped: no such card" in project.message("test_it")
 
 
+@pytest.mark.slow
 def test_a_failure_whose_retry_never_comes_reaches_pytest(project):
     project.write(
         test_a="""
@@ -103,19 +112,19 @@ def test_a_failure_whose_retry_never_comes_reaches_pytest(project):
     assert "FAILED test_a.py::test_flaky - AssertionError: the first failure" in outcome.output
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("reruns", "retries"), [(1, 3), (2, 1)])
 @pytest.mark.parametrize("failure", ["assert False", "die()"])
 def test_attempts_do_not_multiply_with_rerunfailures(project, reruns, retries, failure):
     project.plugins = ["rerunfailures"]
     project.write(test_a=f"def test_bad(): note('ran'); {failure}")
     project.record(f"--reruns={reruns}", f"--ci-retries={retries}", status=1)
-    assert (
-        len(project.notes("ran"))
-        == len(project.ending("test_bad")["attempts"])
-        == 1 + max(reruns, retries)
-    )
+    expected = 1 + max(reruns, retries)
+    assert len(project.notes("ran")) == expected
+    assert len(project.ending("test_bad")["attempts"]) == expected
 
 
+@pytest.mark.slow
 def test_retries_stop_once_the_build_is_plainly_broken(project):
     project.write(
         test_a="@pytest.mark.parametrize('n', range(60))\ndef test_bad(n): note('ran'); assert False"
@@ -127,6 +136,7 @@ def test_retries_stop_once_the_build_is_plainly_broken(project):
     assert "retired" not in outcome.output
 
 
+@pytest.mark.slow
 def test_a_bad_card_is_retired_after_a_handful_of_cases(project):
     project.write(
         test_a="""
@@ -149,6 +159,7 @@ def test_a_bad_card_is_retired_after_a_handful_of_cases(project):
     ] == ["device 2"]
 
 
+@pytest.mark.slow
 def test_a_spoilt_process_does_not_condemn_its_card(project):
     project.write(
         test_a="""
@@ -166,7 +177,8 @@ def test_a_spoilt_process_does_not_condemn_its_card(project):
     assert len(summary_of(project).flaky) == 2
 
 
-def test_a_failure_neither_splits_a_chain_nor_is_retried_out_of_it(project):
+@pytest.mark.slow
+def test_a_failure_neither_splits_a_dependency_group_nor_is_retried_out_of_it(project):
     project.plugins = ["dependency"]
     project.write(
         test_a="""
@@ -180,17 +192,18 @@ def test_a_failure_neither_splits_a_chain_nor_is_retried_out_of_it(project):
         test_b="@pytest.mark.parametrize('n', range(20))\ndef test_other(n): time.sleep(0.05)",
     )
     project.record("--ci-devices=0-1", "--ci-retries=1", status=1)
-    assert (project.results()["test_good"], len(project.notes("bad"))) == ("pass", 1)
+    assert project.results()["test_good"] == "pass"
+    assert len(project.notes("bad")) == 1
 
 
+@pytest.mark.slow
 def test_xdists_scheduler_is_refused(project):
     outcome = project.run("-n2", "--dist=load", "--ci-retries=1")
-    assert (outcome.status, "--ci-retries needs this plugin's scheduler" in outcome.output) == (
-        4,
-        True,
-    )
+    assert outcome.status == 4
+    assert "--ci-retries needs this plugin's scheduler" in outcome.output
 
 
+@pytest.mark.slow
 def test_a_case_on_all_devices_is_not_retried_on_fewer(project):
     project.write(
         conftest="def pytest_ciresults_device_healthy(device): return device != '1'",
@@ -205,6 +218,7 @@ def test_a_case_on_all_devices_is_not_retried_on_fewer(project):
     assert len(project.notes("all")) == 1
 
 
+@pytest.mark.slow
 def test_a_retry_does_not_wait_for_a_device_that_another_run_has(project):
     project.write(
         test_a=FAILS_ONCE.format(marker="", failure="assert False"),
@@ -217,6 +231,7 @@ def test_a_retry_does_not_wait_for_a_device_that_another_run_has(project):
     assert attempts(project, "test_flaky") == [("fail", ["0"]), ("pass", ["0"])]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("option", ["--ci-retries=1", "--ci-resume", "--ci-quarantine=list.txt"])
 def test_the_error_of_a_shared_fixture_is_not_put_down_to_the_last_case(project, option):
     project.write_file("list.txt", "test_a.py::test_unrelated")
@@ -232,16 +247,14 @@ def test_the_error_of_a_shared_fixture_is_not_put_down_to_the_last_case(project,
         """
     )
     for _ in range(2):
-        project.record("--ci-devices=0", option, status=1)
+        outcome = project.record("--ci-devices=0", option, status=1)
+        assert "leaked 3 buffers" in outcome.output
         assert summary_of(project).status == "failure"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("terse", [[], ["-q"], ["--no-header"]])
 def test_an_option_that_is_not_used_is_named_once_with_or_without_a_header(project, terse):
     project.write(test_a="def test_it(): pass")
-    assert (
-        project.record("-n0", "--ci-retries=1", *terse).output.count(
-            "--ci-retries is not used without workers"
-        )
-        == 1
-    )
+    outcome = project.record("-n0", "--ci-retries=1", *terse)
+    assert outcome.output.count("--ci-retries is not used without workers") == 1

@@ -19,7 +19,8 @@ TIMED = """
         yield
         note("end", case=request.node.name)
 """
-# What nvidia-ml-py offers, for one card of 1 GiB. A process "allocates" by writing a file named after its pid.
+# What nvidia-ml-py offers, for one card of 1 GiB.
+# A process "allocates" by writing a file named after its pid.
 NVML = """
     from types import SimpleNamespace as Record
 
@@ -30,7 +31,8 @@ NVML = """
 
     def nvmlDeviceGetComputeRunningProcesses(handle):
         files = [path for path in HERE.glob("*.used") if os.path.exists(f"/proc/{path.stem}")]
-        return [Record(pid=int(path.stem), usedGpuMemory=int(path.read_text() or 0)) for path in files]
+        used = {int(path.stem): int(path.read_text() or 0) for path in files}
+        return [Record(pid=pid, usedGpuMemory=size) for pid, size in used.items()]
 
     def nvmlDeviceGetMemoryInfo(handle):
         used = sum(each.usedGpuMemory for each in nvmlDeviceGetComputeRunningProcesses(handle))
@@ -40,9 +42,13 @@ NVML = """
 
 def companies(project):
     """The sets of cases that ran at the same moment."""
-    running, seen = set(), []
+    running = set()
+    seen = []
     for note in project.notes("begin|end"):
-        (running.add if note["name"] == "begin" else running.discard)(note["case"])
+        if note["name"] == "begin":
+            running.add(note["case"])
+        else:
+            running.discard(note["case"])
         seen.append(frozenset(running))
     return seen
 
@@ -100,6 +106,7 @@ def test_cases_share_a_device_as_far_as_their_declared_memory_fits(project):
     assert project.results() == {"test_huge": "skip"}
 
 
+@pytest.mark.slow
 def test_the_second_run_packs_by_what_the_first_has_measured(project):
     project.write(
         test_a=TIMED
@@ -107,7 +114,7 @@ def test_the_second_run_packs_by_what_the_first_has_measured(project):
     @pytest.mark.parametrize("n", range(2))
     def test_small(n):
         kept = take(100)
-        noted("second") and (note("small"), wait_for("small", 2))
+        if noted("second"): note("small"); wait_for("small", 2)
 
     @pytest.mark.parametrize("n", range(2))
     def test_large(n): kept = take(600); time.sleep(0.2)
@@ -120,6 +127,7 @@ def test_the_second_run_packs_by_what_the_first_has_measured(project):
     assert not any(each >= {"test_large[0]", "test_large[1]"} for each in companies(project))
 
 
+@pytest.mark.slow
 def test_a_peak_has_the_children_and_the_cases_own_fixtures_but_nothing_of_earlier_cases(project):
     project.write(
         test_a=TIMED
@@ -136,7 +144,8 @@ def test_a_peak_has_the_children_and_the_cases_own_fixtures_but_nothing_of_earli
     def test_uses(model): pass
     @pytest.mark.ci_needs(memory="50MiB")
     def test_child():
-        subprocess.run([sys.executable, "-c", "import time; kept = b'x' * 250 * 2**20; time.sleep(1)"])
+        code = "import time; kept = b'x' * 250 * 2**20; time.sleep(1)"
+        subprocess.run([sys.executable, "-c", code])
     def test_leak(): leaked.append(take(200))
     """
     )
@@ -144,13 +153,12 @@ def test_a_peak_has_the_children_and_the_cases_own_fixtures_but_nothing_of_earli
     lean, *others = peaks(project).values()
     assert [each - lean for each in others] == pytest.approx([300, 150, 0, 150, 260, 200], abs=25)
     summary = summarize(load_results(project.path / "out.csv"))
-    assert (summary.hungriest[0].test, summary.over_declared[0].test) == (
-        "test_a.py::test_spike",
-        "test_a.py::test_child",
-    )
+    assert summary.hungriest[0].test == "test_a.py::test_spike"
+    assert summary.over_declared[0].test == "test_a.py::test_child"
     assert "but declares 50 MiB: test_a.py::test_child" in outcome.output
 
 
+@pytest.mark.slow
 def test_a_peak_that_a_pool_may_hide_is_unknown(project):
     project.write(
         test_a=TIMED
@@ -168,17 +176,17 @@ def test_a_peak_that_a_pool_may_hide_is_unknown(project):
     assert "peak_memory" not in project.ending("test_second")
 
 
+@pytest.mark.slow
 def test_frameworks_are_told_not_to_take_a_shared_card_unless_the_user_has_spoken(project):
     project.env = {"TF_FORCE_GPU_ALLOW_GROWTH": "false"}
     project.write(test_a="def test_it(): note('ran', seen=dict(os.environ))")
     project.record(*ONE_DEVICE, "--ci-platform=cpu", "--ci-share=2")
     seen = project.notes("ran")[0]["seen"]
-    assert (seen["XLA_PYTHON_CLIENT_PREALLOCATE"], seen["TF_FORCE_GPU_ALLOW_GROWTH"]) == (
-        "false",
-        "false",
-    )
+    assert seen["XLA_PYTHON_CLIENT_PREALLOCATE"] == "false"
+    assert seen["TF_FORCE_GPU_ALLOW_GROWTH"] == "false"
 
 
+@pytest.mark.slow
 def test_a_worker_that_keeps_memory_makes_way(project):
     project.write(
         test_a=TIMED
@@ -214,28 +222,33 @@ def test_a_case_that_is_crowded_out_runs_again_alone_and_its_estimate_rises(proj
     """
     )
     project.record(*ONE_DEVICE, "--ci-share=2", "-x")
-    assert [each.get("crowded_out") for each in project.ending("test_greedy")["attempts"]] == [
-        True,
-        None,
-    ]
+    crowded, alone = project.ending("test_greedy")["attempts"]
+    assert crowded["crowded_out"]
+    assert "crowded_out" not in alone
     ends = [note for note in project.notes("end") if note["case"] == "test_neighbour"]
     assert ends[0]["time"] < project.notes("again")[0]["time"]
     assert summarize(load_results(project.path / "out.csv")).flaky == ()
-    (cached,) = json.loads((project.path / ".pytest_cache/d/ciresults/timings.json").read_text())[
-        "env_types"
-    ].values()
+    cache = project.path / ".pytest_cache/d/ciresults/timings.json"
+    (cached,) = json.loads(cache.read_text())["env_types"].values()
     assert cached["peaks"]["test_a.py::test_greedy"] > 1.2 * peaks(project)["test_greedy"] * MIB
 
 
+@pytest.mark.slow
 def test_a_case_that_runs_out_of_memory_alone_fails(project):
     project.write(test_a="def test_it(): note('ran'); raise MemoryError")
     project.record(*ONE_DEVICE, "--ci-share=2", status=1)
     assert len(project.notes("ran")) == 1
 
 
+@pytest.mark.slow
 def test_a_session_fixture_that_fails_after_a_wait_fails_the_run(project):
     project.write(
-        conftest="@pytest.fixture(scope='session')\ndef bad():\n yield\n raise RuntimeError('leak check')",
+        conftest="""
+        @pytest.fixture(scope="session")
+        def bad():
+            yield
+            raise RuntimeError("leak check")
+        """,
         test_a="""
         @pytest.mark.ci_needs(memory="10%")
         def test_short(bad): note("short")
@@ -260,6 +273,7 @@ def test_a_session_fixture_that_fails_after_a_wait_fails_the_run(project):
     assert "error" in (*project.results().values(), *project.run_rows())
 
 
+@pytest.mark.slow
 def test_devices_of_different_sizes_and_cases_with_several(project):
     project.write(
         test_a="""
@@ -280,28 +294,33 @@ def test_devices_of_different_sizes_and_cases_with_several(project):
     assert set(project.column("Device ID").values()) <= {"1", "2", "1+2"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [[], ["--ci-widen"], ["--ci-shard=1/1", "--ci-retries=1"]])
 def test_cases_without_a_device_run_beside_the_others_in_workers_that_see_none(project, options):
     project.env = {"CUDA_VISIBLE_DEVICES": "0,1"}
     project.write(
-        conftest="def pytest_ciresults_needs(item): return {'devices': 0} if item.path.parent.name == 'unit' else None",
+        conftest="""
+        def pytest_ciresults_needs(item):
+            if item.path.parent.name == "unit": return {"devices": 0}
+        """,
         test_gpu="""
         assert os.environ["CUDA_VISIBLE_DEVICES"], "this file needs a device to be imported"
         def test_gpu(): note("gpu"); wait_for("cpu")
         @pytest.mark.ci_needs(devices=0)
         def test_stranded(): pass
         """,
-        unit__test_cpu="def test_cpu(): note('cpu', mask=os.environ['CUDA_VISIBLE_DEVICES']); wait_for('gpu')",
+        unit__test_cpu="""
+        def test_cpu(): note("cpu", mask=os.environ["CUDA_VISIBLE_DEVICES"]); wait_for("gpu")
+        """,
     )
     project.record("--ci-devices=auto", "--ci-platform=cuda", "--ci-cpu-workers=2", *options)
     devices = project.column("Device ID")
-    assert (
-        devices["test_cpu"],
-        project.notes("cpu")[0]["mask"],
-        devices["test_stranded"] in "01",
-    ) == ("cpu", "", True)
+    assert devices["test_cpu"] == "cpu"
+    assert project.notes("cpu")[0]["mask"] == ""
+    assert devices["test_stranded"] in ("0", "1")
 
 
+@pytest.mark.slow
 def test_a_suite_that_cannot_start_without_a_device_runs_all_on_devices(project):
     project.write(
         conftest="assert os.environ.get('DEVICE_ID') != 'cpu'",
@@ -314,6 +333,7 @@ def test_a_suite_that_cannot_start_without_a_device_runs_all_on_devices(project)
     assert project.column("Device ID") == {"test_it": "0"}
 
 
+@pytest.mark.slow
 def test_nvml_tells_the_size_what_others_use_and_each_peak(project):
     project.install_program("nvidia-smi", "echo 'GPU 0: NVIDIA H100 (UUID: GPU-4e95022b)'")
     project.write(
@@ -329,19 +349,25 @@ def test_nvml_tells_the_size_what_others_use_and_each_peak(project):
     )
     project.env = {"STRANGERS": "500"}
     project.record("--ci-devices=auto", "--ci-share=4")
-    assert (max(map(len, companies(project))), set(peaks(project).values())) == (1, {300})
+    assert max(map(len, companies(project))) == 1
+    assert set(peaks(project).values()) == {300}
     assert project.journal("host")[0]["memory"] == [1024 * MIB]
 
 
+@pytest.mark.slow
 def test_a_hook_measures_for_another_vendor(project):
     project.write(
-        conftest="def pytest_ciresults_memory_used(devices, pids): return (os.getpid() in pids) * noted('used') << 20",
+        conftest="""
+        def pytest_ciresults_memory_used(devices, pids):
+            return noted("used") * 2**20 if os.getpid() in pids else 0
+        """,
         test_a="def test_it(): note('used'); note('used')",
     )
     project.record(*ONE_DEVICE, "--ci-share=2")
     assert peaks(project) == {"test_it": 2}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -353,13 +379,12 @@ def test_a_hook_measures_for_another_vendor(project):
 )
 def test_what_cannot_work_is_refused_in_one_line(project, options, message):
     outcome = project.run(*options)
-    assert (outcome.status, message in outcome.output, "Traceback" in outcome.output) == (
-        4,
-        True,
-        False,
-    )
+    assert outcome.status == 4
+    assert message in outcome.output
+    assert "Traceback" not in outcome.output
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("nvidia-smi"), reason="there is no NVIDIA GPU")
 def test_a_real_gpu_is_measured_and_shared(project):
     pytest.importorskip("pynvml")
@@ -368,11 +393,13 @@ def test_a_real_gpu_is_measured_and_shared(project):
         test_gpu="""
         @pytest.mark.parametrize("n", range(2))
         def test_it(n):
-            cuda, context, block = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p(), ctypes.c_void_p()
+            cuda = ctypes.CDLL("libcuda.so.1")
+            context = ctypes.c_void_p()
+            block = ctypes.c_void_p()
             assert cuda.cuInit(0) == cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0) == 0
             assert cuda.cuCtxSetCurrent(context) == 0
             assert cuda.cuMemAlloc_v2(ctypes.byref(block), ctypes.c_size_t(2**30)) == 0
-            noted("second") and (note("here"), wait_for("here", 2))
+            if noted("second"): note("here"); wait_for("here", 2)
             time.sleep(1)
             assert cuda.cuMemFree_v2(block) == 0
         """
@@ -387,6 +414,7 @@ SMALL = '@pytest.mark.ci_needs(memory="10%")\n'
 NEIGHBOUR = f"{SMALL}def test_neighbour(): note('here'); wait_for('tried'); time.sleep(0.5)\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "deed", ["assert False", "if noted('tried') == 1: pytest.skip('too little is free')"]
 )
@@ -394,9 +422,11 @@ def test_a_case_that_gives_up_beside_another_has_its_verdict_alone(project, deed
     body = f"def test_it():\n wait_for('here'); note('tried')\n {deed}\n assert False"
     project.write(test_a=NEIGHBOUR + SMALL + body)
     project.record(*ONE_DEVICE, "--ci-share=2", status=1)
-    assert (project.results()["test_it"], len(project.notes("tried"))) == ("fail", 2)
+    assert project.results()["test_it"] == "fail"
+    assert len(project.notes("tried")) == 2
 
 
+@pytest.mark.slow
 def test_a_fixture_that_found_no_memory_does_not_fail_its_other_cases(project):
     project.write(
         test_a=NEIGHBOUR,
@@ -417,6 +447,7 @@ def test_a_fixture_that_found_no_memory_does_not_fail_its_other_cases(project):
     project.record(*ONE_DEVICE, "--ci-share=2")
 
 
+@pytest.mark.slow
 def test_a_worker_that_cannot_collect_beside_running_cases_is_done_without(project):
     cases = f"{SMALL}@pytest.mark.parametrize('n', range(2))\ndef test_it(n): wait_for('imported', 2); time.sleep(1)"
     project.write(test_a=f"note('imported')\nif noted('imported') > 1: raise MemoryError\n{cases}")
@@ -426,11 +457,13 @@ def test_a_worker_that_cannot_collect_beside_running_cases_is_done_without(proje
     assert project.results() == {"test_it[0]": "pass", "test_it[1]": "pass"}
 
 
-def test_a_chain_is_not_cut_by_a_case_that_keeps_memory(project):
+@pytest.mark.slow
+def test_a_dependency_group_is_not_cut_by_a_case_that_keeps_memory(project):
     project.plugins = ["dependency"]
     project.write(
         test_a="""
-        pytestmark, kept = pytest.mark.ci_needs(devices=2), []
+        pytestmark = pytest.mark.ci_needs(devices=2)
+        kept = []
         @pytest.mark.dependency()
         def test_first(): kept.append(b"x" * 64 * 2**20)
         @pytest.mark.dependency(depends=["test_first"])
@@ -438,8 +471,10 @@ def test_a_chain_is_not_cut_by_a_case_that_keeps_memory(project):
         """
     )
     project.record("--ci-devices=0-1", "--ci-device-memory=1GiB", status=1)
+    assert project.results() == {"test_first": "pass", "test_second": "fail"}
 
 
+@pytest.mark.slow
 def test_measuring_does_not_touch_a_tests_mocks(project):
     project.write(
         test_a="""
@@ -454,6 +489,7 @@ def test_measuring_does_not_touch_a_tests_mocks(project):
     project.record(*ONE_DEVICE)
 
 
+@pytest.mark.slow
 def test_a_retry_does_not_go_to_a_cpu_worker_that_lacks_the_case(project):
     project.write(
         test_a="""
@@ -465,6 +501,7 @@ def test_a_retry_does_not_go_to_a_cpu_worker_that_lacks_the_case(project):
     project.record("--ci-devices=0", "--ci-cpu-workers=1", "--ci-retries=1")
 
 
+@pytest.mark.slow
 def test_a_case_that_runs_out_of_memory_after_a_leak_gets_a_fresh_process(project):
     project.write(
         test_a="""
@@ -479,6 +516,7 @@ def test_a_case_that_runs_out_of_memory_after_a_leak_gets_a_fresh_process(projec
     assert "so it runs again alone" in project.record(*ONE_DEVICE, "--ci-share=2").output
 
 
+@pytest.mark.slow
 def test_a_cache_that_parameters_share_counts_for_each(project):
     project.write(
         test_a="""

@@ -3,6 +3,7 @@
 import getpass
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -31,13 +32,23 @@ def client_for(project, port):
     """Returns a ``--tx`` for two workers on the host ``box``."""
     project.write_file(
         "ssh_config",
-        f"Host box\n HostName 127.0.0.1\n Port {port}\n User {getpass.getuser()}\n IdentityFile {project.path}/user\n"
-        " IdentitiesOnly yes\n BatchMode yes\n StrictHostKeyChecking no\n UserKnownHostsFile /dev/null\n"
-        " LogLevel QUIET\n",
+        f"""
+        Host box
+            HostName 127.0.0.1
+            Port {port}
+            User {getpass.getuser()}
+            IdentityFile {project.path}/user
+            IdentitiesOnly yes
+            BatchMode yes
+            StrictHostKeyChecking no
+            UserKnownHostsFile /dev/null
+            LogLevel QUIET
+        """,
     )
     (project.path / "bin/ssh").symlink_to(shutil.which("ssh"))
     remote = project.path / "remote" / "suite"
-    return f"--tx=2*ssh=box//ssh_config={project.path}/ssh_config//python={sys.executable}//chdir={remote}"
+    config = project.path / "ssh_config"
+    return f"--tx=2*ssh=box//ssh_config={config}//python={sys.executable}//chdir={remote}"
 
 
 @pytest.fixture
@@ -49,10 +60,13 @@ def box(project):
         )
     if os.geteuid() == 0:
         os.makedirs("/run/sshd", exist_ok=True)
-    port, variables = free_port(), project.environment()
+    port = free_port()
+    variables = project.environment()
     project.write_file(
         "sshd_config",
-        f"ListenAddress 127.0.0.1:{port}\nHostKey {project.path}/host\nAuthorizedKeysFile {project.path}/user.pub\n"
+        f"ListenAddress 127.0.0.1:{port}\n"
+        f"HostKey {project.path}/host\n"
+        f"AuthorizedKeysFile {project.path}/user.pub\n"
         "PidFile none\nStrictModes no\nUsePAM no\nPasswordAuthentication no\n"
         f"SetEnv CUDA_VISIBLE_DEVICES=4,5 TMPDIR={variables['TMPDIR']} "
         f'"PYTEST_ADDOPTS={variables["PYTEST_ADDOPTS"]}"\n',
@@ -73,13 +87,15 @@ def install(project, **modules):
     )
 
 
+@pytest.mark.slow
 def test_pinning_a_crash_a_timeout_and_a_case_on_two_devices(project, box):
     install(
         project,
         test_far="""
         @pytest.mark.parametrize("n", range(4))
         def test_case(n):
-            note(f"test_case[{n}]", saw=os.environ["CUDA_VISIBLE_DEVICES"], ssh="SSH_CLIENT" in os.environ)
+            saw = os.environ["CUDA_VISIBLE_DEVICES"]
+            note(f"test_case[{n}]", saw=saw, ssh="SSH_CLIENT" in os.environ)
         def test_crash(): ctypes.string_at(0)
         @pytest.mark.ci_needs(timeout=1)
         def test_hang(): hang_in_native_code()
@@ -90,10 +106,14 @@ def test_pinning_a_crash_a_timeout_and_a_case_on_two_devices(project, box):
         """,
     )
     project.record("--ci-devices=auto", box, status=1)
-    results, devices = project.results(), project.column("Device ID")
+    results = project.results()
+    devices = project.column("Device ID")
     assert [results.pop(name) for name in ("test_crash", "test_hang")] == ["crash", "timeout"]
-    assert (list(results.values()), devices["test_wide"]) == (["pass"] * 6, "4+5")
-    assert all(note["ssh"] and devices[note["name"]] == note["saw"] for note in project.notes())
+    assert list(results.values()) == ["pass"] * 6
+    assert devices["test_wide"] == "4+5"
+    for note in project.notes():
+        assert note["ssh"]
+        assert devices[note["name"]] == note["saw"]
     assert "Segmentation fault" in project.message("test_crash")
     assert "in hang_in_native_code" in project.message("test_hang")
 
@@ -111,6 +131,7 @@ LOSES_ITS_CONNECTION = """
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["kill", "suspend"])
 def test_a_lost_connection_costs_the_running_case_and_ends_the_run(project, box, how):
     install(
@@ -121,18 +142,18 @@ def test_a_lost_connection_costs_the_running_case_and_ends_the_run(project, box,
     try:
         outcome = project.record("--ci-devices=4", box.replace("2*", ""), status=1)
     finally:
-        for note in project.notes("session") if how == "suspend" else ():
-            os.kill(note["session"], 9)
+        if how == "suspend":
+            for note in project.notes("session"):
+                os.kill(note["session"], signal.SIGKILL)
     assert project.results() == {"test_before": "pass", "test_cut": "crash"}
     assert "1 selected case did not run" in outcome.output
     assert "Traceback" not in outcome.output
 
 
+@pytest.mark.slow
 def test_a_host_that_cannot_be_reached_is_one_line(project):
     outcome = project.run("--ci-csv=out.csv", "--ci-devices=auto", client_for(project, free_port()))
     line = outcome.output.strip().splitlines()[-1]
-    assert (outcome.status, "cannot reach box" in line, "Traceback" in outcome.output) == (
-        4,
-        True,
-        False,
-    )
+    assert outcome.status == 4
+    assert "cannot reach box" in line
+    assert "Traceback" not in outcome.output

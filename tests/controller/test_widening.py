@@ -18,7 +18,14 @@ def test_marked(): note("wide")
 def test_single(): assert False
 @pytest.mark.xfail(count() > 1, reason="broken on several")
 def test_expected(): assert count() == 1
+def test_gives_up():
+    if count() < 2: pytest.xfail("one device")
+    assert False
 class TestUnit(unittest.TestCase):
+    def test_part(self):
+        with self.subTest("wide"):
+            if count() < 2: self.skipTest("needs 2")
+            self.fail()
     @unittest.skipUnless(count() > 2, "needs 3")
     def test_unless(self): note("wide"); self.fail("a real failure")
 def test_body():
@@ -44,17 +51,18 @@ def test_marked_and_gives_up():
     raise ValueError
 def test_in_a_handler():
     try: import not_installed
-    except ImportError: count() < 2 and pytest.skip("needs 2")
+    except ImportError:
+        if count() < 2: pytest.skip("needs 2")
 @pytest.mark.parametrize("n", range(20))
 def test_never(n): note("never"); pytest.skip("no data")
 @pytest.mark.skip(reason="not today")
 def test_off(): pass
 """
 )
-WHOLE_FILE = (
-    COUNT
-    + "if count() < 2: pytest.skip('needs 2', allow_module_level=True)\ndef test_in_file(): note('wide')"
-)
+WHOLE_FILE = f"""{COUNT}
+if count() < 2: pytest.skip("needs 2", allow_module_level=True)
+def test_in_file(): note("wide")
+"""
 WIDEN = ("--ci-devices=auto",)
 
 
@@ -65,47 +73,54 @@ def host(project):
     return project
 
 
+def collecting_all_devices_after(statement):
+    """A conftest.py that gives the pinned workers a head start."""
+    return f"{COUNT}def pytest_collection_finish():\n    if count() > 1: {statement}"
+
+
 def summary_line(outcome):
     return outcome.output.strip().splitlines()[-1].strip("= ").rpartition(" in ")[0]
 
 
 def test_each_case_has_one_row_with_the_verdict_of_plain_pytest(host, ciresults):
+    """The all-devices collection ends only once the pinned workers have run some cases."""
+    host.write(
+        test_sure="@pytest.mark.parametrize('n', range(20))\ndef test_sure(n): note('sure')",
+    )
     plain = host.record("-n0", status=1)
     expected = host.results()
     (host.path / "notes.jsonl").unlink()
-    outcome = host.record(*WIDEN, status=1)
-    assert (host.results(), summary_line(outcome)) == (expected, summary_line(plain))
+    host.write(conftest=collecting_all_devices_after("wait_for('sure', 20)"))
+    outcome = host.record(*WIDEN, "--junitxml=junit.xml", status=1)
+    assert host.results() == expected
+    assert expected["test_gives_up"] == expected["TestUnit::test_part"] == "fail"
+    assert summary_line(outcome) == summary_line(plain)
+    assert f'tests="{len(expected)}"' in (host.path / "junit.xml").read_text()
     devices = host.column("Device ID")
-    assert (devices["test_body"], devices["test_world[4]"], len(devices["test_world[1]"])) == (
-        "4+5+6+7",
-        "4+5+6+7",
-        1,
-    )
+    assert devices["test_body"] == "4+5+6+7"
+    assert devices["test_world[4]"] == "4+5+6+7"
+    assert len(devices["test_world[1]"]) == 1
     assert len({note["pid"] for note in host.notes("wide")}) == 1
     assert len({note["pid"] for note in host.notes("never")}) <= 5
     summary = json.loads(ciresults("summary", "out.csv", "--format=json").output)
-    assert (summary["problems"], summary["flaky"], host.journal("selected")[0]["count"]) == (
-        [],
-        [],
-        len(expected),
-    )
+    assert summary["problems"] == []
+    assert summary["flaky"] == []
+    assert host.journal("selected")[0]["count"] == len(expected)
     assert "saw 1 of 4" not in outcome.output
 
 
+@pytest.mark.slow
 def test_keywords_and_shards_select_among_what_plain_pytest_would_collect(host, ciresults):
     names = []
     for part in (1, 2):
-        assert (
-            host.run(
-                *WIDEN, "-k", "world or file", f"--ci-shard={part}/2", f"--ci-csv=out/{part}.csv"
-            ).status
-            == 0
-        )
+        options = ["-k", "world or file", f"--ci-shard={part}/2", f"--ci-csv=out/{part}.csv"]
+        assert host.run(*WIDEN, *options).status == 0
         names += host.results(f"out/{part}.csv")
     assert sorted(names) == ["test_in_file", "test_world[1]", "test_world[2]", "test_world[4]"]
     assert ciresults("summary", "out").status == 0
 
 
+@pytest.mark.slow
 def test_a_crash_among_widened_cases_costs_one_row_and_marked_needs_are_kept(project):
     project.env = {"CUDA_VISIBLE_DEVICES": "4,5,6"}
     project.write(
@@ -124,19 +139,19 @@ def test_too_many(): pass
     )
     project.record(*WIDEN, status=1)
     results = project.results()
-    assert (results.pop("test_dies"), results.pop("test_too_many"), list(results.values())) == (
-        "crash",
-        "error",
-        ["pass"] * 4,
-    )
+    assert results.pop("test_dies") == "crash"
+    assert results.pop("test_too_many") == "error"
+    assert list(results.values()) == ["pass"] * 4
 
 
+@pytest.mark.slow
 def test_an_isolated_case_that_skips_is_widened_into_a_process_of_its_own(host):
     host.record(*WIDEN, "--ci-isolate", "-k", "body or fixture")
     assert host.results() == {"test_body": "pass", "test_fixture": "pass"}
     assert len({note["pid"] for note in host.notes("wide")}) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "off", [["--ci-no-widen"], ["-o", "ci_widen=false"], ["--ci-no-widen", "--dist=load"]]
 )
@@ -174,14 +189,14 @@ def test_unguarded():
     assert project.results() == {**expected, "test_isolated": "pass"}
 
 
+@pytest.mark.slow
 def test_a_scheduler_that_cannot_widen_is_refused(host):
     outcome = host.run("--ci-devices=auto", "--dist=each")
-    assert (
-        outcome.status,
-        "pass --ci-no-widen if the suite has no such case" in outcome.output,
-    ) == (4, True)
+    assert outcome.status == 4
+    assert "pass --ci-no-widen if the suite has no such case" in outcome.output
 
 
+@pytest.mark.slow
 def test_cases_run_before_the_all_devices_collection_ends_and_only_plain_pytests_count(host):
     host.write(test_sure="@pytest.mark.parametrize('n', range(20))\ndef test_sure(n): note('sure')")
     plain = host.record("-n0", status=1)
@@ -191,30 +206,39 @@ def test_cases_run_before_the_all_devices_collection_ends_and_only_plain_pytests
     )
     (host.path / "notes.jsonl").unlink()
     outcome = host.record(*WIDEN, "--junitxml=junit.xml", status=1)
-    assert (host.results(), summary_line(outcome)) == (expected, summary_line(plain))
+    assert host.results() == expected
+    assert summary_line(outcome) == summary_line(plain)
     assert f'tests="{len(expected)}"' in (host.path / "junit.xml").read_text()
 
 
-@pytest.mark.parametrize(
-    "case",
-    [
-        "@pytest.mark.skipif(count() > 1, reason='needs exactly 1')\ndef test_it(): note('harm')",
-        "@pytest.mark.parametrize('n', [count()])\ndef test_it(n): n == 1 and note('harm')",
-        "class TestIt(unittest.TestCase):\n @unittest.skipIf(count() > 1, '')\n def test_it(self): note('harm')",
-    ],
-    ids=["mark", "parameter", "unittest"],
-)
-def test_a_case_that_plain_pytest_may_not_run_does_not_begin_early(project, case):
+@pytest.mark.slow
+def test_a_case_that_plain_pytest_may_not_run_does_not_begin_early(project):
+    """Each kind has its own file, since the later cases of a file wait too."""
     project.env = {"CUDA_VISIBLE_DEVICES": "0,1"}
     project.write(
-        conftest=COUNT
-        + "def pytest_collection_finish(): count() > 1 and (wait_for('first'), time.sleep(0.5))",
-        test_a=f"{COUNT}def test_first(): note('first')\n{case}\ndef test_last(): pass",
+        conftest=collecting_all_devices_after("wait_for('first'); time.sleep(0.5)"),
+        test_a="def test_first(): note('first')",
+        test_mark=f"""{COUNT}
+@pytest.mark.skipif(count() > 1, reason="needs exactly 1")
+def test_marked(): note("harm", by="mark")
+""",
+        test_parameter=f"""{COUNT}
+@pytest.mark.parametrize("n", [count()])
+def test_counts(n):
+    if n == 1: note("harm", by="parameter")
+""",
+        test_unittest=f"""{COUNT}
+class TestIt(unittest.TestCase):
+    @unittest.skipIf(count() > 1, "")
+    def test_it(self): note("harm", by="unittest")
+""",
     )
     project.record(*WIDEN)
-    assert (len(project.rows()), project.notes("harm")) == (3, [])
+    assert len(project.rows()) == 4
+    assert project.notes("harm") == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "guard",
     [
@@ -231,10 +255,11 @@ def test_a_suite_that_insists_on_two_devices_runs_with_them(project, guard):
     assert project.results() == {"test_a": "pass", "test_b": "fail"}
 
 
+@pytest.mark.slow
 def test_a_failure_that_plain_pytest_would_never_see_does_not_stop_the_run(project):
     project.env = {"CUDA_VISIBLE_DEVICES": "0,1"}
     project.write(
-        conftest=COUNT + "def pytest_collection_finish(): count() > 1 and wait_for('narrow')",
+        conftest=collecting_all_devices_after("wait_for('narrow')"),
         test_a=COUNT
         + "@pytest.mark.parametrize('n', [count(), 4])\ndef test_n(n): note('narrow'); assert n > 1",
     )
@@ -242,6 +267,7 @@ def test_a_failure_that_plain_pytest_would_never_see_does_not_stop_the_run(proje
     assert project.results() == {"test_n[2]": "pass", "test_n[4]": "pass"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("end", "status"), [("die()", 1), ("note('stuck'); time.sleep(60)", 2)])
 def test_without_the_all_devices_collection_early_cases_keep_their_rows_and_the_run_is_red(
     project, end, status
@@ -266,13 +292,14 @@ def test_without_the_all_devices_collection_early_cases_keep_their_rows_and_the_
     assert {"error", "interrupted"} & {*project.run_rows(), *project.results().values()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("deed", ["time.sleep(600)", "ctypes.string_at(0)", "os._exit(3)"])
 def test_an_early_attempt_at_a_case_that_plain_pytest_skips_cannot_hang_or_fail_the_run(
     project, deed
 ):
     project.env = {"CUDA_VISIBLE_DEVICES": "0,1"}
     project.write(
-        conftest=COUNT + "def pytest_collection_finish(): count() > 1 and wait_for('narrow')",
+        conftest=collecting_all_devices_after("wait_for('narrow')"),
         test_a=COUNT
         + f"""
 def test_before(): pass
@@ -292,6 +319,7 @@ def test_after(): pass
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", [[], ["--ci-cpu-workers=1"]])
 def test_a_case_that_skips_itself_gets_its_verdict_with_the_state_of_its_group(project, mode):
     project.env = {"CUDA_VISIBLE_DEVICES": "0,1"}
@@ -312,12 +340,11 @@ def test_skips():
     outcome = project.record(*WIDEN, "--dist=loadfile", *mode, status=1)
     expected = {"test_first": "pass", "test_asserts": "skip", "test_skips": "fail"}
     assert project.results() == {**expected, "test_once": "pass", "test_never": "skip"}
-    assert (summary_line(outcome), len(project.notes("once"))) == (
-        "1 failed, 2 passed, 2 skipped",
-        1,
-    )
+    assert summary_line(outcome) == "1 failed, 2 passed, 2 skipped"
+    assert len(project.notes("once")) == 1
 
 
+@pytest.mark.slow
 def test_a_case_that_is_widened_after_the_start_is_retried_like_any_other(project):
     project.env = {"CUDA_VISIBLE_DEVICES": "0,1"}
     project.write(
@@ -333,14 +360,17 @@ def test_flaky(): note("tried"); assert noted("tried") > 1
     assert [each["result"] for each in project.ending("test_flaky")["attempts"]] == ["fail", "pass"]
 
 
+@pytest.mark.slow
 def test_a_bare_socket_server_with_several_devices_is_refused(project):
     project.write(test_a="def test_a(): pass")
     server = start_server(project, "bare", CUDA_VISIBLE_DEVICES="0,1")
     project.env = {"LC_ALL": "C.UTF-8"}
     outcome = project.run(*WIDEN, f"--tx={server}//chdir={project.path}")
-    assert (outcome.status, "use --px with popen//via=" in outcome.output) == (4, True)
+    assert outcome.status == 4
+    assert "use --px with popen//via=" in outcome.output
 
 
+@pytest.mark.slow
 def test_ordinary_skips_cost_no_process(project):
     project.env = {"CUDA_VISIBLE_DEVICES": "0,1"}
     project.write(
@@ -359,9 +389,11 @@ def test_ordinary_skips_cost_no_process(project):
         """,
     )
     project.record(*WIDEN)
-    assert (list(project.results().values()), len(project.notes("collected"))) == (["skip"] * 4, 3)
+    assert list(project.results().values()) == ["skip"] * 4
+    assert len(project.notes("collected")) == 3
 
 
+@pytest.mark.slow
 def test_a_quarantined_failure_is_no_reason_to_widen(project):
     project.env = {"CUDA_VISIBLE_DEVICES": "0,1"}
     project.write(test_a=COUNT + "def test_it(): assert count() > 1")
@@ -370,6 +402,7 @@ def test_a_quarantined_failure_is_no_reason_to_widen(project):
     assert [each["result"] for each in project.ending("test_it")["attempts"]] == ["fail"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("devices", ["0", "0,1"])
 def test_a_skip_for_want_of_any_device_in_a_cpu_worker_is_no_skip(project, devices):
     project.env = {"CUDA_VISIBLE_DEVICES": devices}
@@ -396,17 +429,23 @@ def test_a_skip_for_want_of_any_device_in_a_cpu_worker_is_no_skip(project, devic
     assert project.column("Device ID")["test_plain"] == "cpu"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", [[], ["-n1"]])
 def test_a_case_that_is_ordered_first_still_goes_first(project, mode):
     project.env = {"CUDA_VISIBLE_DEVICES": "0,1"}
     project.plugins = ["pytest_order"]
     project.write(
-        test_a="def test_uses(): assert noted('ready')\n@pytest.mark.order(0)\ndef test_prepares(): note('ready')"
+        test_a="""
+        def test_uses(): assert noted("ready")
+        @pytest.mark.order(0)
+        def test_prepares(): note("ready")
+        """
     )
     project.record(*WIDEN, *mode)
     assert project.results() == {"test_prepares": "pass", "test_uses": "pass"}
 
 
+@pytest.mark.slow
 def test_the_all_devices_collection_waits_for_no_lock(project):
     project.env = {"CUDA_VISIBLE_DEVICES": "0,1"}
     project.write(
@@ -423,12 +462,11 @@ def test_the_all_devices_collection_waits_for_no_lock(project):
     project.wait_for("holding")
     project.record("test_a.py", *WIDEN, *locks)
     project.note("done")
-    assert (project.finish(holder).status, list(project.column("Device ID").values())) == (
-        0,
-        ["1"] * 3,
-    )
+    assert project.finish(holder).status == 0
+    assert list(project.column("Device ID").values()) == ["1"] * 3
 
 
+@pytest.mark.slow
 def test_a_hook_translates_a_projects_own_markers(project):
     project.write(
         conftest="""
@@ -449,11 +487,11 @@ def test_a_hook_translates_a_projects_own_markers(project):
     project.record("--ci-devices=0-2", "-Wignore", status=1)
     widths = {name: devices.count("+") + 1 for name, devices in project.column("Device ID").items()}
     assert widths == {"test_translated": 3, "test_overruled": 2, "test_mistaken": 1}
-    assert "pytest_ciresults_needs(devices='many'): give a whole number" in project.message(
-        "test_mistaken"
-    )
+    message = project.message("test_mistaken")
+    assert "pytest_ciresults_needs(devices='many'): give a whole number" in message
 
 
+@pytest.mark.slow
 def test_a_skipped_subtest_and_a_call_of_xfail_are_widened_too(host):
     host.write(
         test_parts=COUNT
@@ -472,6 +510,7 @@ class TestParts(unittest.TestCase):
     assert host.results() == {"test_gives_up": "fail", "TestParts::test_part": "fail"}
 
 
+@pytest.mark.slow
 def test_a_widened_case_runs_by_its_id_and_an_import_that_needs_all_devices_does_not_stop_the_run(
     host,
 ):
@@ -480,6 +519,7 @@ def test_a_widened_case_runs_by_its_id_and_an_import_that_needs_all_devices_does
     assert host.results() == {"test_there": "pass", "test_world[2]": "pass"}
 
 
+@pytest.mark.slow
 def test_a_devices_id_may_be_a_parameter_and_a_group_is_widened_whole(host):
     host.write(
         test_ids=COUNT
@@ -487,8 +527,9 @@ def test_a_devices_id_may_be_a_parameter_and_a_group_is_widened_whole(host):
 @pytest.mark.parametrize("device", os.environ["CUDA_VISIBLE_DEVICES"].split(","))
 def test_each(device): pass
 STATE = []
+needs_two = pytest.mark.skipif(count() < 2, reason="needs 2")
 @pytest.mark.xdist_group("steps")
-@pytest.mark.parametrize("n", [0, pytest.param(1, marks=pytest.mark.skipif(count() < 2, reason="needs 2")), 2])
+@pytest.mark.parametrize("n", [0, pytest.param(1, marks=needs_two), 2])
 def test_step(n): assert len(STATE) == n; STATE.append(n)
 def test_narrow(): assert count() == 1
 """
@@ -497,6 +538,7 @@ def test_narrow(): assert count() == 1
     assert list(host.results().values()) == ["pass"] * 8
 
 
+@pytest.mark.slow
 def test_a_case_that_never_gets_all_devices_is_not_called_skipped(host):
     host.write(
         test_stop=COUNT
@@ -506,6 +548,7 @@ def test_a_case_that_never_gets_all_devices_is_not_called_skipped(host):
     assert host.results() == {"test_put_off": "interrupted", "test_fails": "fail"}
 
 
+@pytest.mark.slow
 def test_a_skip_in_another_plugins_rerun_is_widened_too(project):
     project.plugins = ["rerunfailures"]
     project.write(
@@ -523,3 +566,4 @@ def test_a_skip_in_another_plugins_rerun_is_widened_too(project):
     )
     project.record("--ci-devices=0-1", "--ci-widen", "--reruns=1", status=1)
     assert project.results() == {"test_needs_two": "fail", "test_other": "pass"}
+    assert "a real fault" in project.message("test_needs_two")

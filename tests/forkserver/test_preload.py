@@ -24,7 +24,14 @@ def warnings_of(project):
     return [line["message"] for line in project.journal("warning")]
 
 
-@pytest.mark.parametrize(("mode", "imports"), [("-n0", 2), ("-n1", 2), ("--ci-devices=0", 1)])
+@pytest.mark.parametrize(
+    ("mode", "imports"),
+    [
+        pytest.param("-n0", 2, marks=pytest.mark.slow),
+        pytest.param("-n1", 2, marks=pytest.mark.slow),
+        ("--ci-devices=0", 1),
+    ],
+)
 def test_each_case_gets_a_clean_fork_and_the_module_is_imported_once(project, mode, imports):
     """A main process, or a worker that xdist has started, imports it too."""
     project.write(heavy=HEAVY, test_three=THREE)
@@ -37,6 +44,7 @@ def test_each_case_gets_a_clean_fork_and_the_module_is_imported_once(project, mo
     wait_until(lambda: not project.leftovers(), "all processes to go")
 
 
+@pytest.mark.slow
 def test_without_the_option_nothing_is_forked_and_the_summary_suggests_it(project):
     project.write(heavy=HEAVY + "time.sleep(0.6)", light="", test_three="    import light" + THREE)
     output = project.record("--ci-isolate").output
@@ -46,6 +54,7 @@ def test_without_the_option_nothing_is_forked_and_the_summary_suggests_it(projec
     assert "--ci-preload=" not in project.record(*ISOLATED).output
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["heavy", "transformers"])
 def test_a_module_that_reads_the_mask_while_imported_has_seen_the_cases_devices(project, name):
     """Also one that is expected to read it late."""
@@ -69,6 +78,7 @@ def test_a_module_that_reads_the_mask_while_imported_has_seen_the_cases_devices(
     assert warnings_of(project) == []
 
 
+@pytest.mark.slow
 def test_native_code_that_reads_the_mask_has_seen_it_too(project):
     project.write(
         heavy="""
@@ -88,6 +98,7 @@ def test_native_code_that_reads_the_mask_has_seen_it_too(project):
     assert set(project.column("Device ID").values()) == {"0", "1"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("seeding", "distinct"), [("", 3), ("random.seed(1); numpy.random.seed(1)", 1)]
 )
@@ -107,6 +118,7 @@ def test_random_state_differs_between_forks_unless_it_was_seeded(project, seedin
     assert warnings_of(project) == []
 
 
+@pytest.mark.slow
 def test_what_an_import_has_made_lasts_and_what_a_case_has_made_is_closed(project):
     project.write(
         heavy="""
@@ -130,6 +142,7 @@ def test_what_an_import_has_made_lasts_and_what_a_case_has_made_is_closed(projec
     assert warnings_of(project) == []
 
 
+@pytest.mark.slow
 def test_the_exit_handlers_of_an_import_run_in_each_fork_and_not_in_the_fork_server(project):
     project.write(
         heavy="""
@@ -148,6 +161,7 @@ def test_the_exit_handlers_of_an_import_run_in_each_fork_and_not_in_the_fork_ser
     assert [exits[note["pid"]] for note in (fork_server, *project.notes("ran"))] == [0, 1, 1, 1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "making",
     [
@@ -172,6 +186,7 @@ def test_a_module_whose_exit_handler_removes_its_temporary_files_is_not_forked(p
     assert not list(project.path.glob("tmp/made*"))
 
 
+@pytest.mark.slow
 def test_crashes_timeouts_and_output_are_as_in_a_spawned_process(project):
     project.write(
         heavy=HEAVY,
@@ -190,10 +205,8 @@ def test_crashes_timeouts_and_output_are_as_in_a_spawned_process(project):
         "--ci-devices=0", "--ci-preload=heavy", "--ci-timeout=1.5", status=1
     ).output
     assert list(project.results().values()) == ["crash", "crash", "timeout", "fail", "pass"]
-    assert all(
-        part in project.message("test_segfault")
-        for part in ("SIGSEGV", "in test_segfault", "last words")
-    )
+    for part in ("SIGSEGV", "in test_segfault", "last words"):
+        assert part in project.message("test_segfault")
     assert "exited with status 3" in project.message("test_exits")
     assert "in test_hangs" in project.message("test_hangs")
     assert "printed" in output
@@ -201,6 +214,7 @@ def test_crashes_timeouts_and_output_are_as_in_a_spawned_process(project):
     assert len(project.notes("imported")) == 1, "a replacement worker was spawned"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["-n0", "--ci-devices=0"])
 def test_coverage_has_the_preloaded_modules_own_lines(project, mode):
     project.plugins = ["pytest_cov"]
@@ -216,6 +230,7 @@ IN_FORK_SERVER = "'pytest_ciresults.forkserver.serving' in sys.modules"
 STAND_IN_DEVICE = "sys.modules['pytest_ciresults.forkserver.loading'].DEVICE_FILES = ('/dev/zero',)"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("trouble", "words"),
     [
@@ -249,6 +264,7 @@ def test_an_unfit_fork_server_is_named_once_and_costs_no_case(project, trouble, 
     wait_until(lambda: not project.leftovers(), "all processes to go")
 
 
+@pytest.mark.slow
 def test_a_fork_server_that_is_killed_under_a_case_costs_no_case(project):
     project.write(
         heavy=HEAVY,
@@ -275,6 +291,7 @@ def test_no_process_outlives_a_run_that_is_ended(project, where, number):
     wait_until(lambda: not project.leftovers(), "all processes to go")
 
 
+@pytest.mark.slow
 def test_another_host_has_a_fork_server_of_its_own(project, request):
     if "px" not in vars(request.config.option):
         pytest.skip("--px needs xdist 3.7")
@@ -287,6 +304,7 @@ def test_another_host_has_a_fork_server_of_its_own(project, request):
     assert warnings_of(project) == []
 
 
+@pytest.mark.slow
 def test_a_name_that_is_no_module_is_a_usage_error(project):
     outcome = project.run("--ci-preload=torch==2.1")
     assert outcome.status == 4

@@ -25,6 +25,7 @@ def warnings_of(project):
     return " ".join(line["message"] for line in project.journal("warning"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["--ci-devices=0", "-n1", "-n0 --ci-isolate"])
 def test_a_hang_while_finishing_keeps_the_row_and_is_a_warning(project, mode):
     project.write(
@@ -38,6 +39,7 @@ def test_a_hang_while_finishing_keeps_the_row_and_is_a_warning(project, mode):
     assert "killed after 2 s while finishing" in warnings_of(project)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["--ci-devices=0-1", "-n2"])
 def test_a_replacement_that_hangs_while_starting_does_not_hold_up_the_end(project, mode):
     project.write(
@@ -54,6 +56,7 @@ def test_a_replacement_that_hangs_while_starting_does_not_hold_up_the_end(projec
     wait_until(lambda: not project.leftovers(), "all processes to go")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["--ci-devices=0-1", "--ci-devices=0-1 --dist=load"])
 def test_a_first_worker_that_hangs_while_starting_does_not_hold_up_the_others(project, mode):
     wedged = (
@@ -65,6 +68,7 @@ def test_a_first_worker_that_hangs_while_starting_does_not_hold_up_the_others(pr
     assert list(project.results().values()) == ["pass", "pass"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["-n2", "-n2 --dist=worksteal", "--ci-devices=0-1"])
 def test_a_worker_that_is_slow_just_after_collecting_loses_no_case(project, mode):
     project.write(
@@ -80,6 +84,7 @@ def test_a_worker_that_is_slow_just_after_collecting_loses_no_case(project, mode
     assert list(project.results().values()) == ["pass", "pass"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("marker", "mode"), [("isolate=True", "-n0"), ("devices=2", "--ci-devices=0-1")]
 )
@@ -125,6 +130,7 @@ def test_a_worker_that_is_stopped_outside_a_case_is_replaced(project, mode, when
     assert not is_alive(project.notes("stop")[0]["pid"])
 
 
+@pytest.mark.slow
 def test_a_worker_may_wait_for_the_controller_for_longer_than_any_limit(project):
     project.write(
         conftest=IMPATIENT + "def pytest_ciresults_device_healthy(): time.sleep(3)",
@@ -135,6 +141,7 @@ def test_a_worker_may_wait_for_the_controller_for_longer_than_any_limit(project)
     assert warnings_of(project) == ""
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["--ci-devices=0", "-n1", "-n0 --ci-isolate"])
 @pytest.mark.parametrize(
     "deed", ["os.closerange(3, 200)", "os.execv('/bin/sleep', ['sleep', '600'])"]
@@ -145,6 +152,7 @@ def test_a_case_that_closes_our_descriptors_is_a_crash(project, mode, deed):
     assert project.results() == {"test_closes": "crash", "test_after": "pass"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["--ci-devices=0", "-n1"])
 def test_a_stray_process_that_holds_a_dead_workers_connection_does_not_hold_up_the_run(
     project, mode
@@ -163,6 +171,7 @@ def test_a_stray_process_that_holds_a_dead_workers_connection_does_not_hold_up_t
     assert project.results() == {"test_dies": "crash", "test_after": "pass"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["-n0", "-n1", "--ci-devices=0"])
 def test_a_fork_that_comes_back_into_pytest_ends_there(project, ciresults, mode):
     project.write(
@@ -182,7 +191,8 @@ def test_a_fork_that_comes_back_into_pytest_ends_there(project, ciresults, mode)
     assert ciresults("summary", "out.csv").status == 0
 
 
-def test_a_request_for_a_fresh_process_that_overtakes_earlier_reports_is_answered(project):
+@pytest.mark.slow
+def test_a_request_for_a_one_shot_worker_that_overtakes_earlier_reports_is_answered(project):
     """A busy controller hears of the request first, and the waiting worker sends nothing more."""
     project.write(
         conftest=f"""
@@ -200,6 +210,7 @@ def test_a_request_for_a_fresh_process_that_overtakes_earlier_reports_is_answere
     assert project.results() == {"test_first": "pass", "test_second": "pass"}
 
 
+@pytest.mark.slow
 def test_sigterm_ends_a_run_whose_test_left_a_thread(project):
     project.write(
         test_thread="""
@@ -218,6 +229,7 @@ def test_sigterm_ends_a_run_whose_test_left_a_thread(project):
     assert project.results() == {"test_leaves": "interrupted"}
 
 
+@pytest.mark.slow
 def test_a_hang_in_a_hook_at_the_end_of_collection_is_still_a_hang_while_starting(project):
     hook = "def pytest_collection_finish():\n    if os.environ['DEVICE_ID'] == '1': time.sleep(600)"
     project.write(conftest=IMPATIENT + hook, test_two=TWO)
@@ -225,6 +237,7 @@ def test_a_hang_in_a_hook_at_the_end_of_collection_is_still_a_hang_while_startin
     assert list(project.results().values()) == ["pass", "pass"]
 
 
+@pytest.mark.slow
 def test_workers_that_leave_without_running_their_cases_are_not_replaced_for_ever(project):
     project.write(
         deep__conftest="@pytest.hookimpl(tryfirst=True)\ndef pytest_runtestloop(): return True",
@@ -247,6 +260,7 @@ def test_a_watchdog_that_is_slow_reads_the_dump_of_a_crash_before_it_hears_of_th
     os.close(faults)
 
 
+@pytest.mark.slow
 def test_a_worker_that_hangs_in_pythons_own_start_up_does_not_outlive_the_run(project):
     """It has no watchdog yet, and would keep the run's stderr open for whoever reads it."""
     hanging = "import os, time\nif os.environ.get('HANGS'): time.sleep(600)"

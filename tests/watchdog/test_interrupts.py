@@ -28,6 +28,7 @@ CONFTEST = """
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("hook", "fixture"),
     [("def pytest_terminal_summary(): block()", ""), ("", "blocks_in_setup")],
@@ -36,4 +37,5 @@ CONFTEST = """
 def test_a_ctrl_c_that_another_thread_takes_is_no_hang(project, hook, fixture):
     """The watchdog would take the run for stuck, and kill it after 17 s, or 3 s in a case."""
     project.write(conftest=f"{CONFTEST}\n    {hook}", test_one=f"def test_one({fixture}): pass")
-    assert project.run("--ci-csv=out.csv", "-n0").status == pytest.ExitCode.INTERRUPTED
+    outcome = project.run("--ci-csv=out.csv", "-n0")
+    assert outcome.status == pytest.ExitCode.INTERRUPTED

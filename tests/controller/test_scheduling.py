@@ -7,12 +7,17 @@ import pytest
 from pytest_ciresults.results.csv.layout import HEADER
 from tests.harness import validator
 
-THREE = "def test_short(): time.sleep(0.04)\ndef test_long(): time.sleep(0.3)\ndef test_middle(): time.sleep(0.15)"
+THREE = """
+    def test_short(): time.sleep(0.04)
+    def test_long(): time.sleep(0.3)
+    def test_middle(): time.sleep(0.15)
+"""
 
 
 def history(project, name="history.csv", stem="test_order", **seconds):
+    day = "2025-01-07 00:00:00"
     rows = [
-        f"1_1_1_1,ASCEND,0,{stem},{test},{n},pass,{cost:.3f},2025-01-07 00:00:00,2025-01-07 00:00:00,\n"
+        f"1_1_1_1,ASCEND,0,{stem},{test},{n},pass,{cost:.3f},{day},{day},\n"
         for n, (test, cost) in enumerate(seconds.items())
     ]
     return project.write_file(name, HEADER + "".join(rows))
@@ -26,6 +31,7 @@ def test_history_orders_the_run_even_from_the_file_that_it_overwrites(project):
     assert "no history at" in outcome.output
 
 
+@pytest.mark.slow
 def test_the_cache_orders_a_second_run_and_survives_partial_runs_and_damage(project):
     project.write(test_order=THREE)
     project.record("--ci-devices=0")
@@ -38,6 +44,7 @@ def test_the_cache_orders_a_second_run_and_survives_partial_runs_and_damage(proj
     project.record("--ci-devices=0")
 
 
+@pytest.mark.slow
 def test_a_history_that_is_no_result_file_is_a_usage_error(project):
     project.write_file("other.csv", "a,b\n1,2\n")
     outcome = project.run("--ci-history=other.csv")
@@ -50,7 +57,8 @@ def test_no_case_waits_behind_one_that_holds_the_gil(project):
         test_batch="""
         def test_blocks():
             # The shell returns once all the others have run, and until then no Python runs here.
-            ctypes.PyDLL(None).system(f"until [ -e {HERE}/done ]; do /bin/sleep 0.02; done".encode())
+            command = f"until [ -e {HERE}/done ]; do /bin/sleep 0.02; done"
+            ctypes.PyDLL(None).system(command.encode())
         @pytest.mark.parametrize("n", range(30))
         def test_quick(n):
             note("quick")
@@ -61,6 +69,7 @@ def test_no_case_waits_behind_one_that_holds_the_gil(project):
     assert len(project.results()) == len(project.notes()) + 1 == 31
 
 
+@pytest.mark.slow
 def test_fixtures_and_their_failures_fall_as_in_a_serial_run_of_each_worker(project):
     project.write(
         conftest="""
@@ -100,13 +109,19 @@ def test_fixtures_and_their_failures_fall_as_in_a_serial_run_of_each_worker(proj
     assert project.ending("test_b1")["module_fixture_seconds"] >= 0.02
 
 
+@pytest.mark.slow
 def test_a_group_stays_in_one_worker(project):
-    source = "@pytest.mark.xdist_group('db')\n@pytest.mark.parametrize('n', range(4))\ndef test_{}(n): note('db')"
+    source = """
+        @pytest.mark.xdist_group("db")
+        @pytest.mark.parametrize("n", range(4))
+        def test_{}(n): note("db")
+        """
     project.write(test_a=source.format("a"), test_b=source.format("b"))
     project.record("--ci-devices=0-1")
     assert len({note["pid"] for note in project.notes()}) == 1
 
 
+@pytest.mark.slow
 def test_last_failed_runs_only_the_failure(project):
     project.write(test_some="def test_good(): pass\ndef test_bad(): assert False")
     project.record("--ci-devices=0-1", status=1)
@@ -117,18 +132,27 @@ def test_last_failed_runs_only_the_failure(project):
 @pytest.mark.parametrize(
     ("source", "status", "text"),
     [
-        (
+        pytest.param(
             "@pytest.mark.parametrize('n', [os.getpid()])\ndef test_differs(n): pass",
             1,
             "Different tests",
+            id="collections differ",
+            marks=pytest.mark.slow,
         ),
-        (
+        pytest.param(
             "def test_exits(): pytest.exit('enough', returncode=0)\ndef test_never(): pass",
             2,
             "before its cases did: enough",
+            id="pytest.exit",
         ),
-        ("def test_interrupts(): raise KeyboardInterrupt", 2, "keyboard-interrupt"),
-        ("", 5, "no tests ran"),
+        pytest.param(
+            "def test_interrupts(): raise KeyboardInterrupt",
+            2,
+            "keyboard-interrupt",
+            id="KeyboardInterrupt",
+            marks=pytest.mark.slow,
+        ),
+        pytest.param("", 5, "no tests ran", id="no tests", marks=pytest.mark.slow),
     ],
 )
 def test_odd_endings_do_not_hang(project, source, status, text):
@@ -139,18 +163,21 @@ def test_odd_endings_do_not_hang(project, source, status, text):
 def test_shards_are_disjoint_complete_and_balanced_whatever_the_cache_says(project):
     project.write(test_order=THREE)
     history(project, test_short=90, test_long=40, test_middle=50)
-    parts, digests = [], set()
+    parts = []
+    digests = set()
     for part, mode in [(1, "-n0"), (2, "--ci-devices=0")]:
         project.record(f"--ci-shard={part}/2", "--ci-history=history.csv", mode)
         parts.append(sorted(project.results()))
         shard = project.journal("selected")[0]["shard"]
         digests.add(shard.pop("digest"))
         assert shard == {"part": part, "parts": 2}
-    assert (parts, len(digests)) == ([["test_short"], ["test_long", "test_middle"]], 1)
+    assert parts == [["test_short"], ["test_long", "test_middle"]]
+    assert len(digests) == 1
     project.record("--ci-shard=5/5")
     assert project.rows() == []
 
 
+@pytest.mark.slow
 def test_last_failed_does_not_move_a_case_to_another_shard(project):
     project.write(
         test_four="@pytest.mark.parametrize('n', range(4))\ndef test_case(n): assert n > 1"
@@ -161,7 +188,9 @@ def test_last_failed_does_not_move_a_case_to_another_shard(project):
     assert list(project.results()) == failed
 
 
-@pytest.mark.parametrize(("dist", "first"), [("load", "pass"), ("loadfile", "crash")])
+@pytest.mark.parametrize(
+    ("dist", "first"), [("load", "pass"), pytest.param("loadfile", "crash", marks=pytest.mark.slow)]
+)
 def test_cases_that_xdist_sends_to_a_worker_that_has_just_died_are_not_lost(project, dist, first):
     """loadfile cannot take back the case that xdist blames."""
     project.write(
@@ -171,12 +200,17 @@ def test_cases_that_xdist_sends_to_a_worker_that_has_just_died_are_not_lost(proj
                 os.kill(int(pathlib.Path("pid").read_text()), signal.SIGKILL)
                 node.gateway.join()
         """,
-        test_a="pathlib.Path('pid').write_text(str(os.getpid()))\ndef test_one(): pass\ndef test_two(): pass",
+        test_a="""
+        pathlib.Path("pid").write_text(str(os.getpid()))
+        def test_one(): pass
+        def test_two(): pass
+        """,
     )
-    project.record("-n1", f"--dist={dist}", status=int(first == "crash"))
+    project.record("-n1", f"--dist={dist}", status=1 if first == "crash" else 0)
     assert project.results() == {"test_one": first, "test_two": "pass"}
 
 
+@pytest.mark.slow
 def test_a_session_that_a_test_runs_in_its_own_process_keeps_its_fixtures(project):
     project.write(
         test_a="""
