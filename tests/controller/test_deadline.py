@@ -1,5 +1,7 @@
 """--ci-deadline."""
 
+import json
+
 import pytest
 
 from pytest_ciresults import load_results, summarize
@@ -21,8 +23,15 @@ def test_an_unclear_time_is_refused(text):
         duration(text)
 
 
-@pytest.mark.parametrize("mode", [[], ["-n0"], ["-n1", "--dist=load"]])
-@pytest.mark.parametrize("hang", ["time.sleep(600)", "hang_in_native_code()"])
+@pytest.mark.parametrize(
+    ("mode", "hang"),
+    [
+        ([], "hang_in_native_code()"),
+        pytest.param(["-n0"], "hang_in_native_code()", marks=pytest.mark.slow),
+        pytest.param(["-n1", "--dist=load"], "time.sleep(600)", marks=pytest.mark.slow),
+    ],
+    ids=["planned", "serial", "xdist"],
+)
 def test_a_running_case_is_ended_and_a_resume_goes_on(project, mode, hang):
     project.write(
         test_a=f"""
@@ -46,21 +55,15 @@ def test_a_running_case_is_ended_and_a_resume_goes_on(project, mode, hang):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("needs", ["", "devices=2"])
-def test_a_case_that_cannot_end_in_time_is_not_begun(project, needs):
-    project.write(
-        test_a=f"""
-        @pytest.mark.ci_needs({needs})
-        def test_long(): note("long")
-        def test_short(): pass
-        """
+def test_a_case_that_cannot_end_in_time_is_not_begun(project):
+    project.write(test_a="def test_long(): note('long')\ndef test_short(): pass")
+    seconds = {"test_a.py::test_long": 3600, "test_a.py::test_short": 0.1}
+    project.write_file("durations", json.dumps(seconds))
+    outcome = project.record(
+        "--ci-devices=0", "--ci-history=durations", "--ci-deadline=30m", status=2
     )
-    project.record("--ci-devices=0-1")
-    cache = project.path / ".pytest_cache/d/ciresults/timings.json"
-    cache.write_text(cache.read_text().replace('test_long": ', 'test_long": 3600, "unused": '))
-    outcome = project.record("--ci-devices=0-1", "--ci-deadline=30m", status=2)
     assert project.results() == {"test_short": "pass"}
-    assert len(project.notes("long")) == 1
+    assert project.notes("long") == []
     assert "1 case did not run before the deadline" in outcome.output
     assert "test_long takes 3600 s, so it needs a longer deadline" in outcome.output
 

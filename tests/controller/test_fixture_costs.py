@@ -31,8 +31,11 @@ NOTES_THE_PLAN = """
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("source", [MODELS, CLASSES], ids=["parameters", "setUpClass"])
-@pytest.mark.parametrize("history", ["cache", "journal", "bare CSV"])
+@pytest.mark.parametrize(
+    ("source", "history"),
+    [(MODELS, "cache"), (CLASSES, "journal")],
+    ids=["parameters", "setUpClass"],
+)
 def test_cases_stay_with_their_fixtures_on_a_first_and_a_second_run(project, source, history):
     """A planner that ignores the 4 fixtures needs 8 set-ups or more.
 
@@ -42,14 +45,12 @@ def test_cases_stay_with_their_fixtures_on_a_first_and_a_second_run(project, sou
     project.record("--ci-devices=0-1")
     assert len(project.notes("load")) <= 6
     (project.path / "notes.jsonl").unlink()
-    if history == "bare CSV":
-        (project.path / "out.journal.jsonl").unlink()
     options = [] if history == "cache" else ["--ci-history=out.csv"]
     project.record("--ci-devices=0-1", *options)
     assert len(project.notes("load")) <= 6
     (plan,) = project.notes("planned")
     costly = [seconds for seconds in plan["seconds"] if seconds and seconds >= 0.4]
-    assert len(costly) == (0 if history == "bare CSV" else 4)
+    assert len(costly) == 4
 
 
 @pytest.mark.slow

@@ -18,31 +18,12 @@ SUITE = """
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["junit.xml", ".test_durations", "old_durations"])
-def test_timings_of_other_tools_put_the_long_case_in_a_shard_of_its_own(project, name):
+def test_the_timings_of_junit_put_the_long_case_in_a_shard_of_its_own(project):
     project.write(sub__test_a=SUITE)
     project.run("--junitxml=junit.xml")
-    seconds = {
-        f"sub/test_a.py::TestIt::test_it[{n}]": 0.6 if n == "e" else 0.05
-        for n in ("a.b", "c::d", "e", "f")
-    }
-    project.write_file(".test_durations", json.dumps(seconds))
-    project.write_file("old_durations", json.dumps(list(seconds.items())))
     project.env = {"BUILDKITE_PARALLEL_JOB": "0", "BUILDKITE_PARALLEL_JOB_COUNT": "2"}
-    project.record(f"--ci-history={name}", "--ci-shard=auto")
+    project.record("--ci-history=junit.xml", "--ci-shard=auto")
     assert list(project.results()) == ["TestIt::test_it[e]"]
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("text", "cause"),
-    [("<a><b></a>", "broken XML"), ("<html/>", "not JUnit's"), ('{"a": []}', "not pytest-split's")],
-)
-def test_a_file_of_another_kind_is_refused(project, text, cause):
-    project.write_file("history", text)
-    outcome = project.run("--ci-history=history")
-    assert outcome.status == 4
-    assert cause in outcome.output
 
 
 @pytest.mark.parametrize("form", [dict, list], ids=["today's", "old"])

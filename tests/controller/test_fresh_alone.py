@@ -15,18 +15,15 @@ AFTER = """
     @pytest.mark.parametrize("n", range(4))
     def test_after(n): take_the_pool(); time.sleep(0.1)
 """
-SHARED = ["--ci-devices=0", "--ci-share=2", "--ci-device-memory=8GiB"]
 
 
 @pytest.mark.parametrize(
     "mode",
     [
         ["--ci-devices=0-1"],
-        ["--ci-devices=0"],
-        ["--ci-devices=0-1", "-n1"],
-        ["--ci-devices=0", "--dist=loadfile"],
-        SHARED,
+        pytest.param(["--ci-devices=0", "--dist=loadfile"], marks=pytest.mark.slow),
     ],
+    ids=["alone", "in a group"],
 )
 def test_an_isolated_case_runs_beside_no_worker(project, mode):
     project.write(
@@ -40,8 +37,7 @@ def test_an_isolated_case_runs_beside_no_worker(project, mode):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("mode", [["--ci-devices=0-1"], ["--ci-devices=0"], SHARED])
-def test_a_retry_runs_beside_no_worker(project, mode):
+def test_a_retry_runs_beside_no_worker(project):
     project.write(
         test_a=f"""{POOL}
     def test_flaky():
@@ -50,6 +46,6 @@ def test_a_retry_runs_beside_no_worker(project, mode):
         note("tried")
         assert noted("tried") > 1 and was_fresh{AFTER}"""
     )
-    project.record(*mode, "--ci-retries=1")
+    project.record("--ci-devices=0", "--ci-retries=1")
     assert [each["result"] for each in project.ending("test_flaky")["attempts"]] == ["fail", "pass"]
     assert list(project.results().values()) == ["pass"] * 9

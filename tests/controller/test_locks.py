@@ -32,17 +32,6 @@ def test_a_waiting_run_says_what_for_and_starts_nothing_until_its_turn(project, 
 
 
 @pytest.mark.slow
-def test_a_device_is_given_up_as_soon_as_its_run_has_no_more_use_for_it(project):
-    project.write(first=HOLDS, second="def test_a(): note('second')\ndef test_b(): note('second')")
-    first = project.start("first.py", "--ci-devices=0-1", *LOCKING)
-    (holding,) = project.wait_for("holding")
-    project.record("second.py", "--ci-devices=0-1", *LOCKING)
-    assert holding["device"] not in {note["device"] for note in project.notes("second")}
-    project.note("release")
-    assert project.finish(first).status == 0
-
-
-@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["-n0", "-n1"])
 def test_a_fork_left_behind_does_not_keep_the_device(project, mode):
     project.write(

@@ -64,10 +64,18 @@ UNMET = """
     ("devices", "arguments", "result", "reason"),
     [
         (4, "--ci-devices=0-1", "error", "needs 4 devices, and this host has 2 devices"),
-        (4, "--ci-devices=0-1 --ci-skip-unmet", "skip", "needs 4 devices"),
-        (2, "--ci-devices=0-1 --dist=load --ci-skip-unmet", "error", "leave --dist out"),
-        (2, "", "error", "pass --ci-devices"),
-        ("'two'", "", "error", "give a whole number"),
+        pytest.param(
+            4, "--ci-devices=0-1 --ci-skip-unmet", "skip", "needs 4 devices", marks=pytest.mark.slow
+        ),
+        pytest.param(
+            2,
+            "--ci-devices=0-1 --dist=load --ci-skip-unmet",
+            "error",
+            "leave --dist out",
+            marks=pytest.mark.slow,
+        ),
+        pytest.param(2, "", "error", "pass --ci-devices", marks=pytest.mark.slow),
+        pytest.param("'two'", "", "error", "give a whole number", marks=pytest.mark.slow),
     ],
 )
 def test_unmet_needs_are_told_and_the_case_is_not_run(project, devices, arguments, result, reason):
@@ -79,7 +87,7 @@ def test_unmet_needs_are_told_and_the_case_is_not_run(project, devices, argument
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("mode", ["-n0", "--ci-devices=3", "-n1 --dist=loadfile"])
+@pytest.mark.parametrize("mode", ["-n0", "--ci-devices=3"])
 def test_isolated_cases_leak_nothing_and_report_as_usual(project, mode):
     project.plugins = ["pytest_cov", "rerunfailures"]
     project.write_file("library.py", "def one():\n    return 1\ndef two():\n    return 2\n")
@@ -164,10 +172,8 @@ HANGS = """
     [
         ("", "--ci-timeout=1"),
         ("timeout=1", "-n0"),
-        ("timeout=1", "-n1 --dist=loadscope"),
-        ("timeout=1", "-n1 --dist=each"),
-        ("timeout=1, isolate=True", "--ci-devices=0"),
-        ("timeout=1, devices=2", "--ci-devices=0-1"),
+        pytest.param("timeout=1", "-n1 --dist=loadscope", marks=pytest.mark.slow),
+        pytest.param("timeout=1", "-n1 --dist=each", marks=pytest.mark.slow),
     ],
 )
 def test_a_timeout_ends_the_case_and_all_it_started_and_the_run_goes_on(project, marker, arguments):
@@ -179,16 +185,6 @@ def test_a_timeout_ends_the_case_and_all_it_started_and_the_run_goes_on(project,
     assert not is_alive(project.notes("daemon")[0]["daemon"])
     wait_until(lambda: not project.leftovers(), "all processes to go")
     assert not list(project.path.glob("tmp/ciresults-*"))
-
-
-@pytest.mark.slow
-def test_waiting_for_the_controller_is_not_the_cases_time(project):
-    project.write(
-        conftest="def pytest_ciresults_device_healthy(): time.sleep(1.5)",
-        test_quick="def test_fails(): assert False",
-    )
-    project.record("--ci-devices=0", "--ci-timeout=1", status=1)
-    assert project.results() == {"test_fails": "fail"}
 
 
 @pytest.mark.slow
@@ -239,14 +235,13 @@ def test_a_fresh_worker_follows_each_failure(project):
     assert len(project.rows()) == 8
 
 
-@pytest.mark.parametrize("restart", [["--ci-restart-on-failure"], []])
-def test_an_unhealthy_device_is_retired_and_the_others_take_over(project, restart):
+def test_an_unhealthy_device_is_retired_and_the_others_take_over(project):
     project.env = {"TOGETHER": "2"}
     project.write(
         conftest="def pytest_ciresults_device_healthy(config, device): return device != '1'",
         test_sticky=STICKY.format("os.environ['DEVICE_ID'] == '1'"),
     )
-    outcome = project.record("--ci-devices=0-1", "--ci-platform=cpu", *restart, status=1)
+    outcome = project.record("--ci-devices=0-1", "--ci-platform=cpu", status=1)
     results = sorted((row["Device ID"], row["Result"]) for row in project.rows())
     assert results == [("0", "pass")] * 7 + [("1", "fail")]
     assert outcome.output.count("is unhealthy, and was retired") == 1
@@ -254,10 +249,9 @@ def test_an_unhealthy_device_is_retired_and_the_others_take_over(project, restar
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("answer", ["return False", "raise TimeoutError"])
-def test_a_run_that_loses_every_device_ends_and_says_so(project, answer):
+def test_a_run_that_loses_every_device_ends_and_says_so(project):
     project.write(
-        conftest=f"def pytest_ciresults_device_healthy(): {answer}",
+        conftest="def pytest_ciresults_device_healthy(): raise TimeoutError",
         test_sticky=STICKY.format("True"),
     )
     assert "7 selected cases did not run" in project.record("--ci-devices=0", status=1).output

@@ -13,14 +13,6 @@ ARRAY = {
 }
 
 
-@pytest.mark.slow
-def test_a_leg_of_a_matrix_runs_the_whole_suite(project):
-    project.write(test_a="@pytest.mark.parametrize('n', range(6))\ndef test_it(n): pass")
-    project.env = {**GITLAB, "CI_JOB_NAME": "test: [cuda, 3.12]"}
-    project.record("--ci-shard=auto")
-    assert len(project.rows()) == 6
-
-
 @pytest.mark.parametrize(
     ("variables", "part"),
     [

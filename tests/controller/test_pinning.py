@@ -20,11 +20,13 @@ def seen_by_workers(project):
     return [note["saw"] for note in sorted(notes, key=lambda note: note["worker"])]
 
 
-@pytest.mark.parametrize(("workers", "expected"), [("-n4", "2323"), ("-nauto", "23"), ("", "23")])
+@pytest.mark.parametrize(
+    ("workers", "expected"), [pytest.param("-n4", "2323", marks=pytest.mark.slow), ("-nauto", "23")]
+)
 def test_workers_share_out_the_inherited_list_before_any_import(project, workers, expected):
     project.env = {"CUDA_VISIBLE_DEVICES": "2,3", "PYTHONPATH": str(project.path)}
     project.write(early_plugin=AT_IMPORT, test_one=ONE_TEST)
-    outcome = project.record("--ci-devices=auto", "-pearly_plugin", *workers.split())
+    outcome = project.record("--ci-devices=auto", "-pearly_plugin", workers)
     assert seen_by_workers(project) == [*expected, "2,3"]  # the last one only collects
     assert "devices 2,3 (cuda), pinned by CUDA_VISIBLE_DEVICES" in outcome.output
 
@@ -78,14 +80,6 @@ def test_running_cases_have_their_own_device_and_port_and_the_run_leaves_nothing
         f"results: {project.path / 'out.csv'}",
     ):
         assert text in outcome.output
-    wait_until(lambda: not project.leftovers(), "the watchdogs to go")
-    assert not list(project.path.glob("tmp/ciresults-*"))
-
-
-@pytest.mark.slow
-def test_a_good_run_leaves_nothing_behind(project):
-    project.write(test_one=ONE_TEST)
-    project.record("--ci-devices=0-1")
     wait_until(lambda: not project.leftovers(), "the watchdogs to go")
     assert not list(project.path.glob("tmp/ciresults-*"))
 

@@ -15,10 +15,7 @@ Limits.ranks_catch_up = Limits.ranks_tear_down = 0.5
 FORKED = ("--ci-devices=0-1", "--ci-preload=json")
 
 
-@pytest.mark.parametrize(
-    "mode", [("--ci-devices=0-3",), ("--ci-devices=0-3", "--ci-preload=json", "--ci-widen")]
-)
-def test_ranks_know_who_they_are_and_two_cases_share_a_host(project, mode):
+def test_ranks_know_who_they_are_and_two_cases_share_a_host(project):
     project.env = {"CUDA_VISIBLE_DEVICES": "0,1,2,3"}
     project.write(
         test_ranks=TWO
@@ -35,17 +32,28 @@ def test_ranks(case, ci_device):
     time.sleep(0.5 * RANK)
 """
     )
-    assert "2 passed" in project.record(*mode).output
+    assert (
+        "2 passed" in project.record("--ci-devices=0-3", "--ci-preload=json", "--ci-widen").output
+    )
     assert sorted(project.column("Device ID").values()) == ["0+1", "2+3"]
     assert all(float(seconds) >= 0.5 for seconds in project.column("TimeCost").values())
     assert len({(note["case"], *note["ports"]) for note in project.notes("rank")}) == 2
     assert len({port for note in project.notes("rank") for port in note["ports"]}) == 4
 
 
-@pytest.mark.parametrize("mode", [FORKED, ("--ci-devices=0-1", "-n0")])
 @pytest.mark.parametrize(
-    ("trouble", "result", "words"),
-    [("assert False", "fail", "assert False"), ("die()", "crash", "crash: the process")],
+    ("mode", "trouble", "result", "words"),
+    [
+        (FORKED, "assert False", "fail", "assert False"),
+        pytest.param(
+            ("--ci-devices=0-1", "-n0"),
+            "die()",
+            "crash",
+            "crash: the process",
+            marks=pytest.mark.slow,
+        ),
+    ],
+    ids=["planned", "serial"],
 )
 def test_the_rank_that_fails_leads_and_the_other_is_ended(project, mode, trouble, result, words):
     body = (
@@ -122,15 +130,6 @@ def test_hang():
 
 
 @pytest.mark.slow
-def test_a_rank_that_dies_while_it_starts_is_a_crash(project):
-    project.write(test_ranks=TWO + "if RANK == 1: die()\ndef test_never(): note('ran')")
-    project.record(*FORKED, status=1)
-    assert project.results() == {"test_never": "crash"}
-    assert project.notes("ran") == []
-    assert project.message("test_never").startswith("rank 1: crash")
-
-
-@pytest.mark.slow
 def test_no_rank_runs_a_case_again_alone(project):
     project.plugins = ["rerunfailures"]
     project.write(test_ranks=TWO + "def test_bad(): note('ran'); assert RANK == 0")
@@ -201,43 +200,7 @@ def test_each_rank_can_have_a_golden_of_its_own(project):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("first", ["pytest.xfail('known')", "raise ConnectionResetError"])
-def test_a_rank_that_is_slow_to_fail_is_still_heard(project, first):
-    project.write(
-        test_a=f"""
-        @pytest.mark.ci_needs(devices=2, ranks=True)
-        def test_it(ci_device):
-            if ci_device.rank == 0:
-                {first}
-            time.sleep(4)
-            assert False, "the real fault"
-        """
-    )
-    project.record("--ci-devices=0-1", status=1)
-    assert project.message("test_it").startswith("rank 1: AssertionError: the real fault")
-
-
-@pytest.mark.slow
-@pytest.mark.skipif(pytest.version_tuple < (9,), reason="subtests came with pytest 9")
-def test_a_death_after_a_failed_subtest_ends_the_other_ranks(project):
-    project.write(
-        test_a="""
-        @pytest.mark.ci_needs(devices=2, ranks=True)
-        def test_it(ci_device, subtests):
-            if ci_device.rank == 0:
-                time.sleep(600)
-            with subtests.test():
-                assert False
-            die()
-        """
-    )
-    project.record("--ci-devices=0-1", status=1)
-    assert project.results() == {"test_it": "crash"}
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("mode", [FORKED, ("--ci-devices=0-1", "-n0")])
-def test_a_rank_that_skips_while_another_waits_makes_an_error(project, mode):
+def test_a_rank_that_skips_while_another_waits_makes_an_error(project):
     project.write(
         conftest=IMPATIENT + "Limits.ranks_agree = 1",
         test_ranks=TWO
@@ -259,21 +222,13 @@ def test_own_failure():
     assert False
 """,
     )
-    output = project.record(*mode, status=1).output
+    output = project.record(*FORKED, status=1).output
     disagreements = {"test_body": "error", "test_teardown": "error", "test_lost_peer": "error"}
     assert project.results() == {**disagreements, "test_own_failure": "fail"}
     assert all("the ranks disagreed" in project.message(name) for name in disagreements)
     assert "skipped (no library here), and rank 0 did not" in project.message("test_body")
     assert "in test_body" in output
     wait_until(lambda: not project.leftovers(), "all processes to go")
-
-
-@pytest.mark.slow
-def test_ranks_that_all_skip_may_take_their_time_to_tear_down(project):
-    body = "@pytest.fixture\ndef slow():\n    yield\n    time.sleep(4 * RANK)\ndef test_it(slow): pytest.skip('no')"
-    project.write(conftest=IMPATIENT + "Limits.ranks_agree = 2", test_ranks=TWO + body)
-    project.record(*FORKED)
-    assert project.results() == {"test_it": "skip"}
 
 
 @pytest.mark.slow

@@ -12,12 +12,25 @@ from tests.harness import start_server
 from tests.made import case, write_run
 
 NAMES_ITS_HOST = "def pytest_ciresults_environment(): return os.environ.get('HOST_NAME'), None"
+# xdist copies all of pytest to each host, which takes 10 s over the slow connection.
+NO_RSYNC = """
+    from xdist.workermanage import NodeManager
+    NodeManager.rsync_roots = lambda self, gateway: None
+"""
 TAKING_TURNS = """
     @pytest.mark.parametrize("n", range(4))
     def test_case(n):
         note("began", host=os.environ["HOST_NAME"], saw=os.environ["CUDA_VISIBLE_DEVICES"], n=n)
         wait_for("began", 2)
 """
+
+
+def path_that_runs(project, source):
+    """A PYTHONPATH under which Python runs ``source`` first, and still finds the same plugin."""
+    folders = [str(project.write_file("site/sitecustomize.py", source).parent)]
+    if "PYTHONPATH" in os.environ:
+        folders.append(os.environ["PYTHONPATH"])
+    return os.pathsep.join(folders)
 
 
 def test_each_row_names_its_own_host_and_device_whatever_its_clock_says(project):
@@ -83,14 +96,21 @@ def proxies(request):
         pytest.skip("--px needs xdist 3.7")
 
 
-@pytest.fixture(params=["two machines", "two ways to one machine"])
-def slow_and_sound_host(project, request, proxies):
+@pytest.fixture
+def layout():
+    return "two machines"
+
+
+@pytest.fixture
+def slow_and_sound_host(project, layout, proxies):
     """The options for two proxies. A process behind the first, ``doomed``, can take it down."""
+    project.write(no_rsync=NO_RSYNC)
+    project.ini("addopts = -p no_rsync")
     options = []
     variables = {}
-    if request.param == "two machines":
+    if layout == "two machines":
         renaming = "import os, socket; socket.gethostname = lambda: os.environ['HOST_NAME']"
-        variables["PYTHONPATH"] = str(project.write_file("site/sitecustomize.py", renaming).parent)
+        variables["PYTHONPATH"] = path_that_runs(project, renaming)
     for name, lag in (("doomed", 0.05), ("sound", 0)):
         server = start_server(project, name, lag=lag, **variables)
         options += [f"--px=id={name}//{server}", f"--tx=popen//via={name}//chdir={project.path}"]
@@ -98,7 +118,15 @@ def slow_and_sound_host(project, request, proxies):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("mode", [[], ["--dist=load"], ["--ci-isolate"]])
+@pytest.mark.parametrize(
+    ("layout", "mode"),
+    [
+        ("two machines", []),
+        ("two machines", ["--dist=load"]),
+        ("two ways to one machine", ["--ci-isolate"]),
+    ],
+    ids=["planned", "xdist", "isolated"],
+)
 def test_a_case_that_takes_its_host_down_at_once_is_a_crash_however_slow_the_network(
     project, slow_and_sound_host, mode
 ):
@@ -127,7 +155,13 @@ def test_a_case_that_takes_its_host_down_at_once_is_a_crash_however_slow_the_net
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "mode", ["--dist=load", "--ci-devices=0", "--dist=worksteal", "--dist=loadfile"]
+    ("layout", "mode"),
+    [
+        ("two ways to one machine", "--ci-devices=0"),
+        ("two ways to one machine", "--dist=load"),
+        ("two machines", "--dist=worksteal"),
+        ("two machines", "--dist=loadfile"),
+    ],
 )
 def test_a_host_that_is_lost_while_it_collects_does_not_hang_the_run(
     project, slow_and_sound_host, mode
@@ -257,10 +291,13 @@ def assert_loss_at_the_start_is_named(project, name, *hosts):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize(
+    ("layout", "order"), [("two machines", 1), ("two ways to one machine", -1)]
+)
 def test_a_host_that_is_lost_while_xdist_starts_its_worker_is_a_usage_error(
     project, slow_and_sound_host, order
 ):
+    project.ini()  # xdist's copying is the first thing to meet the lost host
     assert_loss_at_the_start_is_named(project, "doomed", *slow_and_sound_host[::order])
 
 
@@ -285,9 +322,7 @@ def test_messages_that_share_a_socket_do_not_mix(project, proxies, slow_end):
     project.write(test_remote="@pytest.mark.parametrize('n', range(100))\ndef test_case(n): pass")
     variables = {}
     if slow_end == "server":
-        variables["PYTHONPATH"] = str(
-            project.write_file("site/sitecustomize.py", dedent(in_parts)).parent
-        )
+        variables["PYTHONPATH"] = path_that_runs(project, dedent(in_parts))
     else:
         project.write(conftest=in_parts)
     server = start_server(project, "one", **variables)

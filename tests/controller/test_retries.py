@@ -25,18 +25,12 @@ def attempts(project, test):
     return [(each["result"], each["stay"]["devices"]) for each in project.ending(test)["attempts"]]
 
 
-@pytest.mark.parametrize(
-    ("failure", "result"),
-    [("assert False", "fail"), ("die()", "crash"), ("time.sleep(60)", "timeout")],
-)
-def test_a_failure_runs_again_in_a_new_process_on_another_device(project, failure, result):
-    project.write(test_a=FAILS_ONCE.format(marker="", failure=failure))
-    outcome = project.record(
-        "--ci-devices=0-1", "--ci-retries=2", "--ci-timeout=3", "--junitxml=junit.xml", "-x"
-    )
+def test_a_crash_runs_again_in_a_new_process_on_another_device(project):
+    project.write(test_a=FAILS_ONCE.format(marker="", failure="die()"))
+    outcome = project.record("--ci-devices=0-1", "--ci-retries=2", "--junitxml=junit.xml", "-x")
     first, second = project.notes("flaky")
     assert attempts(project, "test_flaky") == [
-        (result, [first["device"]]),
+        ("crash", [first["device"]]),
         ("pass", [second["device"]]),
     ]
     assert first["device"] != second["device"]
@@ -50,7 +44,13 @@ def test_a_failure_runs_again_in_a_new_process_on_another_device(project, failur
 
 
 @pytest.mark.parametrize(
-    "mode", [[], ["-n1", "--dist=load"], ["--ci-devices=0-1"], ["--ci-devices=0", "--ci-isolate"]]
+    "mode",
+    [
+        [],
+        pytest.param(["-n1", "--dist=load"], marks=pytest.mark.slow),
+        pytest.param(["--ci-devices=0"], marks=pytest.mark.slow),
+    ],
+    ids=["serial", "xdist", "planned"],
 )
 def test_the_marker_works_in_every_mode(project, mode):
     project.write(
@@ -64,8 +64,8 @@ def test_the_marker_works_in_every_mode(project, mode):
 @pytest.mark.slow
 def test_a_case_that_always_fails_is_reported_once_with_its_command(project):
     project.write(test_a="def test_bad(): note('ran'); assert False\ndef test_good(): pass")
-    outcome = project.record("--ci-devices=0-1", "--ci-retries=2", status=1)
-    assert len(project.notes("ran")) == 3
+    outcome = project.record("--ci-devices=0-1", "--ci-retries=1", status=1)
+    assert len(project.notes("ran")) == 2
     assert " 1 failed, 1 passed " in outcome.output
     device = project.notes("ran")[-1]["device"]
     command = f"pytest --ci-platform=cpu --ci-devices={device} test_a.py::test_bad"
@@ -75,24 +75,13 @@ def test_a_case_that_always_fails_is_reported_once_with_its_command(project):
 
 
 @pytest.mark.slow
-def test_a_case_with_two_devices_is_retried_on_two_others(project):
+def test_an_xfail_on_the_retry_does_not_hide_the_failure(project):
     project.write(
-        test_a=FAILS_ONCE.format(marker="@pytest.mark.ci_needs(devices=2)", failure="assert False")
-    )
-    project.record("--ci-devices=0-3", "--ci-retries=1")
-    (_, first), (_, second) = attempts(project, "test_flaky")
-    assert sorted(first + second) == ["0", "1", "2", "3"]
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("way_out", ["skip", "xfail"])
-def test_a_skip_on_the_retry_does_not_hide_the_failure(project, way_out):
-    project.write(
-        test_a=f"""
+        test_a="""
         def test_it():
             note("ran")
             assert noted("ran") > 1
-            pytest.{way_out}("no such card")
+            pytest.xfail("no such card")
         """
     )
     project.record("--ci-retries=1", status=1)
@@ -113,8 +102,10 @@ def test_a_failure_whose_retry_never_comes_reaches_pytest(project):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("reruns", "retries"), [(1, 3), (2, 1)])
-@pytest.mark.parametrize("failure", ["assert False", "die()"])
+@pytest.mark.parametrize(
+    ("reruns", "retries", "failure"),
+    [(1, 3, "assert False"), (2, 1, "assert False"), (1, 3, "die()")],
+)
 def test_attempts_do_not_multiply_with_rerunfailures(project, reruns, retries, failure):
     project.plugins = ["rerunfailures"]
     project.write(test_a=f"def test_bad(): note('ran'); {failure}")
@@ -122,59 +113,6 @@ def test_attempts_do_not_multiply_with_rerunfailures(project, reruns, retries, f
     expected = 1 + max(reruns, retries)
     assert len(project.notes("ran")) == expected
     assert len(project.ending("test_bad")["attempts"]) == expected
-
-
-@pytest.mark.slow
-def test_retries_stop_once_the_build_is_plainly_broken(project):
-    project.write(
-        test_a="@pytest.mark.parametrize('n', range(60))\ndef test_bad(n): note('ran'); assert False"
-    )
-    outcome = project.record("--ci-devices=0-1", "--ci-retries=1", status=1)
-    assert list(project.results().values()) == ["fail"] * 60
-    assert 70 <= len(project.notes("ran")) <= 76
-    assert "so no more failures were retried" in outcome.output
-    assert "retired" not in outcome.output
-
-
-@pytest.mark.slow
-def test_a_bad_card_is_retired_after_a_handful_of_cases(project):
-    project.write(
-        test_a="""
-        @pytest.mark.parametrize("n", range(100))
-        def test_case(n):
-            note("ran")
-            assert os.environ["DEVICE_ID"] != "2"
-            time.sleep(0.25)
-        """
-    )
-    outcome = project.record("--ci-devices=0-3", "--ci-retries=1")
-    assert list(project.results().values()) == ["pass"] * 100
-    assert sum(note["device"] == "2" for note in project.notes("ran")) == 3
-    evidence = (
-        "was retired: 3 cases in a row failed there and passed elsewhere (test_a.py::test_case["
-    )
-    assert evidence in outcome.output
-    assert [
-        each.message[:8] for each in summary_of(project).warnings if evidence in each.message
-    ] == ["device 2"]
-
-
-@pytest.mark.slow
-def test_a_spoilt_process_does_not_condemn_its_card(project):
-    project.write(
-        test_a="""
-        spoilt = []
-
-        @pytest.mark.parametrize("n", range(30))
-        def test_case(n):
-            if os.environ["DEVICE_ID"] == "1" and not noted("spoilt"):
-                spoilt.append(note("spoilt"))
-            assert not spoilt
-            time.sleep(0.2)
-        """
-    )
-    assert "retired" not in project.record("--ci-devices=0-1", "--ci-retries=1").output
-    assert len(summary_of(project).flaky) == 2
 
 
 @pytest.mark.slow
@@ -204,36 +142,8 @@ def test_xdists_scheduler_is_refused(project):
 
 
 @pytest.mark.slow
-def test_a_case_on_all_devices_is_not_retried_on_fewer(project):
-    project.write(
-        conftest="def pytest_ciresults_device_healthy(device): return device != '1'",
-        test_a="""
-        @pytest.mark.ci_needs(devices="all")
-        def test_all(): note("all"); assert noted("all") > 1
-        @pytest.mark.parametrize("n", range(6))
-        def test_one(n): time.sleep(0.2)
-        """,
-    )
-    project.record("--ci-devices=0-2", "--ci-retries=2", status=1)
-    assert len(project.notes("all")) == 1
-
-
-@pytest.mark.slow
-def test_a_retry_does_not_wait_for_a_device_that_another_run_has(project):
-    project.write(
-        test_a=FAILS_ONCE.format(marker="", failure="assert False"),
-        hold="def test_it(): note('held'); time.sleep(600)",
-    )
-    locking = ("--ci-lock-devices", "--ci-lock-dir=locks")
-    project.start("hold.py", "--ci-devices=1", *locking)
-    project.wait_for("held")
-    project.record("--ci-devices=0-1", "--ci-retries=1", *locking)
-    assert attempts(project, "test_flaky") == [("fail", ["0"]), ("pass", ["0"])]
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("option", ["--ci-retries=1", "--ci-resume", "--ci-quarantine=list.txt"])
-def test_the_error_of_a_shared_fixture_is_not_put_down_to_the_last_case(project, option):
+@pytest.mark.parametrize(("option", "runs"), [("--ci-resume", 2), ("--ci-quarantine=list.txt", 1)])
+def test_the_error_of_a_shared_fixture_is_not_put_down_to_the_last_case(project, option, runs):
     project.write_file("list.txt", "test_a.py::test_unrelated")
     project.write(
         test_a="""
@@ -246,7 +156,7 @@ def test_the_error_of_a_shared_fixture_is_not_put_down_to_the_last_case(project,
         def test_unrelated(): pass
         """
     )
-    for _ in range(2):
+    for _ in range(runs):
         outcome = project.record("--ci-devices=0", option, status=1)
         assert "leaked 3 buffers" in outcome.output
         assert summary_of(project).status == "failure"

@@ -124,8 +124,8 @@ def test_a_group_stays_in_one_worker(project):
 @pytest.mark.slow
 def test_last_failed_runs_only_the_failure(project):
     project.write(test_some="def test_good(): pass\ndef test_bad(): assert False")
-    project.record("--ci-devices=0-1", status=1)
-    project.record("--ci-devices=0-1", "--lf", status=1)
+    project.record("--ci-devices=0", status=1)
+    project.record("--ci-devices=0", "--lf", status=1)
     assert project.results() == {"test_bad": "fail"}
 
 

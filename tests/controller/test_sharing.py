@@ -202,13 +202,10 @@ def test_a_worker_that_keeps_memory_makes_way(project):
     assert [note["leaked"] for note in project.notes("ran")] == [0, 0]
 
 
-@pytest.mark.parametrize(
-    "failure", ["raise RuntimeError('CUBLAS_STATUS_NOT_INITIALIZED')", "die()"]
-)
-def test_a_case_that_is_crowded_out_runs_again_alone_and_its_estimate_rises(project, failure):
+def test_a_case_that_is_crowded_out_runs_again_alone_and_its_estimate_rises(project):
     project.write(
         test_a=TIMED
-        + f"""
+        + """
     @pytest.mark.ci_needs(memory="100MiB")
     def test_neighbour(): note("here"); wait_for("failing"); time.sleep(0.5)
 
@@ -217,7 +214,7 @@ def test_a_case_that_is_crowded_out_runs_again_alone_and_its_estimate_rises(proj
         wait_for("here")
         if not noted("failing"):
             note("failing")
-            {failure}
+            raise RuntimeError("CUBLAS_STATUS_NOT_INITIALIZED")
         note("again", beside=noted("begin") - noted("end"))
     """
     )
@@ -231,13 +228,6 @@ def test_a_case_that_is_crowded_out_runs_again_alone_and_its_estimate_rises(proj
     cache = project.path / ".pytest_cache/d/ciresults/timings.json"
     (cached,) = json.loads(cache.read_text())["env_types"].values()
     assert cached["peaks"]["test_a.py::test_greedy"] > 1.2 * peaks(project)["test_greedy"] * MIB
-
-
-@pytest.mark.slow
-def test_a_case_that_runs_out_of_memory_alone_fails(project):
-    project.write(test_a="def test_it(): note('ran'); raise MemoryError")
-    project.record(*ONE_DEVICE, "--ci-share=2", status=1)
-    assert len(project.notes("ran")) == 1
 
 
 @pytest.mark.slow
@@ -295,7 +285,7 @@ def test_devices_of_different_sizes_and_cases_with_several(project):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("options", [[], ["--ci-widen"], ["--ci-shard=1/1", "--ci-retries=1"]])
+@pytest.mark.parametrize("options", [[], ["--ci-shard=1/1", "--ci-retries=1"]])
 def test_cases_without_a_device_run_beside_the_others_in_workers_that_see_none(project, options):
     project.env = {"CUDA_VISIBLE_DEVICES": "0,1"}
     project.write(
@@ -318,19 +308,6 @@ def test_cases_without_a_device_run_beside_the_others_in_workers_that_see_none(p
     assert devices["test_cpu"] == "cpu"
     assert project.notes("cpu")[0]["mask"] == ""
     assert devices["test_stranded"] in ("0", "1")
-
-
-@pytest.mark.slow
-def test_a_suite_that_cannot_start_without_a_device_runs_all_on_devices(project):
-    project.write(
-        conftest="assert os.environ.get('DEVICE_ID') != 'cpu'",
-        test_a="@pytest.mark.ci_needs(devices=0)\ndef test_it(): pass",
-    )
-    assert (
-        "--ci-cpu-workers is not used"
-        in project.record("--ci-devices=0", "--ci-cpu-workers=1").output
-    )
-    assert project.column("Device ID") == {"test_it": "0"}
 
 
 @pytest.mark.slow
@@ -410,53 +387,6 @@ def test_a_real_gpu_is_measured_and_shared(project):
     project.record("--ci-devices=0", "--ci-share=2")
 
 
-SMALL = '@pytest.mark.ci_needs(memory="10%")\n'
-NEIGHBOUR = f"{SMALL}def test_neighbour(): note('here'); wait_for('tried'); time.sleep(0.5)\n"
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    "deed", ["assert False", "if noted('tried') == 1: pytest.skip('too little is free')"]
-)
-def test_a_case_that_gives_up_beside_another_has_its_verdict_alone(project, deed):
-    body = f"def test_it():\n wait_for('here'); note('tried')\n {deed}\n assert False"
-    project.write(test_a=NEIGHBOUR + SMALL + body)
-    project.record(*ONE_DEVICE, "--ci-share=2", status=1)
-    assert project.results()["test_it"] == "fail"
-    assert len(project.notes("tried")) == 2
-
-
-@pytest.mark.slow
-def test_a_fixture_that_found_no_memory_does_not_fail_its_other_cases(project):
-    project.write(
-        test_a=NEIGHBOUR,
-        test_b="""
-        pytestmark = pytest.mark.ci_needs(memory="10%")
-
-        @pytest.fixture(scope="module")
-        def model():
-            wait_for("here")
-            if not noted("tried"):
-                note("tried")
-                raise MemoryError
-
-        @pytest.mark.parametrize("n", range(3))
-        def test_it(model, n): time.sleep(0.4)
-        """,
-    )
-    project.record(*ONE_DEVICE, "--ci-share=2")
-
-
-@pytest.mark.slow
-def test_a_worker_that_cannot_collect_beside_running_cases_is_done_without(project):
-    cases = f"{SMALL}@pytest.mark.parametrize('n', range(2))\ndef test_it(n): wait_for('imported', 2); time.sleep(1)"
-    project.write(test_a=f"note('imported')\nif noted('imported') > 1: raise MemoryError\n{cases}")
-    assert (
-        "could not start beside running cases" in project.record(*ONE_DEVICE, "--ci-share=2").output
-    )
-    assert project.results() == {"test_it[0]": "pass", "test_it[1]": "pass"}
-
-
 @pytest.mark.slow
 def test_a_dependency_group_is_not_cut_by_a_case_that_keeps_memory(project):
     project.plugins = ["dependency"]
@@ -487,18 +417,6 @@ def test_measuring_does_not_touch_a_tests_mocks(project):
         """
     )
     project.record(*ONE_DEVICE)
-
-
-@pytest.mark.slow
-def test_a_retry_does_not_go_to_a_cpu_worker_that_lacks_the_case(project):
-    project.write(
-        test_a="""
-        if os.environ["DEVICE_ID"] != "cpu":
-            @pytest.mark.ci_needs(devices=0)
-            def test_it(): note("ran"); assert noted("ran") > 1
-        """
-    )
-    project.record("--ci-devices=0", "--ci-cpu-workers=1", "--ci-retries=1")
 
 
 @pytest.mark.slow

@@ -69,6 +69,7 @@ def box(project):
         f"AuthorizedKeysFile {project.path}/user.pub\n"
         "PidFile none\nStrictModes no\nUsePAM no\nPasswordAuthentication no\n"
         f"SetEnv CUDA_VISIBLE_DEVICES=4,5 TMPDIR={variables['TMPDIR']} "
+        f'"PYTHONPATH={variables.get("PYTHONPATH", "")}" '
         f'"PYTEST_ADDOPTS={variables["PYTEST_ADDOPTS"]}"\n',
     )
     project.spawn(SSHD, "-D", "-e", "-f", project.path / "sshd_config")

@@ -256,9 +256,14 @@ def test_an_unfit_fork_server_is_named_once_and_costs_no_case(project, trouble, 
             fork_servers.TIME_TO_LOAD = 3.0
             """
         )
-    project.write(heavy=f"STATE = []\nif {IN_FORK_SERVER}: {trouble}", test_three=THREE)
-    project.record("--ci-devices=0-1", "--ci-isolate", "--ci-preload=json,heavy", "-Werror")
-    assert Counter(project.results().values()) == {"pass": 3}
+    project.write(
+        heavy=f"if {IN_FORK_SERVER}: {trouble}",
+        test_two="import heavy\ndef test_a(): pass\ndef test_b(): pass",
+    )
+    # Each device has its own fork server. One kind of trouble shows that it is still named once.
+    devices = "0-1" if trouble == "die()" else "0"
+    project.record(f"--ci-devices={devices}", "--ci-preload=json,heavy", "-Werror")
+    assert project.results() == {"test_a": "pass", "test_b": "pass"}
     (warning,) = warnings_of(project)
     assert words in warning
     wait_until(lambda: not project.leftovers(), "all processes to go")
@@ -278,8 +283,16 @@ def test_a_fork_server_that_is_killed_under_a_case_costs_no_case(project):
     ]
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
-@pytest.mark.parametrize("where", ["heavy", "case", "spawned case"])
+@pytest.mark.parametrize(
+    ("where", "number"),
+    [
+        pytest.param("heavy", signal.SIGTERM, marks=pytest.mark.slow),
+        pytest.param("heavy", signal.SIGKILL, marks=pytest.mark.slow),
+        pytest.param("case", signal.SIGTERM, marks=pytest.mark.slow),
+        ("case", signal.SIGKILL),
+        pytest.param("spawned case", signal.SIGKILL, marks=pytest.mark.slow),
+    ],
+)
 def test_no_process_outlives_a_run_that_is_ended(project, where, number):
     hang = "note('hung'); hang_in_native_code()"
     project.write(heavy=hang if where == "heavy" else "", test_hang=f"def test_hang(): {hang}")

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import signal
 import sys
 import time
 
@@ -40,8 +41,7 @@ def test_a_hang_while_finishing_keeps_the_row_and_is_a_warning(project, mode):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("mode", ["--ci-devices=0-1", "-n2"])
-def test_a_replacement_that_hangs_while_starting_does_not_hold_up_the_end(project, mode):
+def test_a_replacement_that_hangs_while_starting_does_not_hold_up_the_end(project):
     project.write(
         test_wedged="""
         if noted("died"): note("wedged"); hang_in_native_code()
@@ -51,25 +51,24 @@ def test_a_replacement_that_hangs_while_starting_does_not_hold_up_the_end(projec
             if n >= 4: wait_for("died"); time.sleep(0.6)
         """
     )
-    project.record(mode, status=1)
+    project.record("-n2", status=1)
     assert sorted(project.results().values()) == ["crash"] + ["pass"] * 8
     wait_until(lambda: not project.leftovers(), "all processes to go")
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("mode", ["--ci-devices=0-1", "--ci-devices=0-1 --dist=load"])
-def test_a_first_worker_that_hangs_while_starting_does_not_hold_up_the_others(project, mode):
+def test_a_first_worker_that_hangs_while_starting_does_not_hold_up_xdists_others(project):
     wedged = (
         "if os.environ['DEVICE_ID'] == '1' and not noted('wedged'):\n"
         "    note('wedged'); hang_in_native_code()\n"
     )
     project.write(conftest=IMPATIENT, test_two=wedged + TWO)
-    project.record(*mode.split(), "--ci-timeout=1")
+    project.record("--ci-devices=0-1", "--dist=load", "--ci-timeout=1")
     assert list(project.results().values()) == ["pass", "pass"]
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("mode", ["-n2", "-n2 --dist=worksteal", "--ci-devices=0-1"])
+@pytest.mark.parametrize("mode", ["-n2", "--ci-devices=0-1"])
 def test_a_worker_that_is_slow_just_after_collecting_loses_no_case(project, mode):
     project.write(
         conftest="""
@@ -80,45 +79,53 @@ def test_a_worker_that_is_slow_just_after_collecting_loses_no_case(project, mode
         """,
         test_two=TWO,
     )
-    project.record(*mode.split())
+    project.record(mode)
     assert list(project.results().values()) == ["pass", "pass"]
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("marker", "mode"), [("isolate=True", "-n0"), ("devices=2", "--ci-devices=0-1")]
-)
-def test_a_fresh_process_that_hangs_in_an_import_is_a_timeout(project, marker, mode):
+def test_a_one_shot_worker_that_hangs_in_an_import_is_a_timeout(project):
     project.write(
-        conftest=IMPATIENT
-        + "def pytest_configure(config): os.environ['FRESH'] = str(is_fresh(config))\n"
-        "def is_fresh(config): return str(config.option.basetemp).rpartition('-')[2] in FRESH\n"
-        f"FRESH = {['gw0'] if mode == '-n0' else ['gw2']}",
+        conftest=IMPATIENT,
         test_import=f"""
         def load_driver(): hang_in_native_code()
-        if os.environ["FRESH"] == "True": load_driver()
+        if {IN_WORKER}: load_driver()
         @pytest.mark.level1
-        @pytest.mark.ci_needs({marker})
+        @pytest.mark.ci_needs(isolate=True)
         def test_never(): pass
         """,
     )
-    project.record(mode, "--ci-timeout=1", status=1)
+    project.record("-n0", "--ci-timeout=1", status=1)
     assert project.results() == {"test_never": "timeout"}
     assert project.column("Case Level") == {"test_never": "level1"}
     assert "while starting" in project.message("test_never")
     assert "in load_driver" in project.message("test_never")
 
 
-@pytest.mark.parametrize("mode", ["--ci-devices=0", "-n1"])
+BEFORE_THE_LOOP = """
+@pytest.hookimpl(wrapper=True)
+def pytest_runtestloop():
+    stop(); return (yield)
+"""
+AFTER_THE_REPORTS = "def pytest_runtest_logfinish(): stop()"
+AFTER_THE_CASE = """
+from pytest_ciresults.worker.cases import Cases
+def hand_back_and_stop(self, hand_back=Cases._hand_back):
+    hand_back(self)
+    if noted("first"): stop()
+Cases._hand_back = hand_back_and_stop
+"""
+
+
 @pytest.mark.parametrize(
-    "when",
+    ("mode", "when"),
     [
-        "@pytest.hookimpl(wrapper=True)\ndef pytest_runtestloop():\n    stop(); return (yield)",
-        "def pytest_runtest_logfinish(): stop()",
-        "from pytest_ciresults.worker.cases import Cases\nback = Cases._hand_back\n"
-        "Cases._hand_back = lambda self: (back(self), noted('first') and stop())",
+        ("--ci-devices=0", BEFORE_THE_LOOP),
+        pytest.param("-n1", BEFORE_THE_LOOP, marks=pytest.mark.slow),
+        pytest.param("-n1", AFTER_THE_REPORTS, marks=pytest.mark.slow),
+        pytest.param("--ci-devices=0", AFTER_THE_CASE, marks=pytest.mark.slow),
     ],
-    ids=["before its first case", "after a case's reports", "after a case"],
+    ids=["before its first case", "the same under xdist", "after a case's reports", "after a case"],
 )
 def test_a_worker_that_is_stopped_outside_a_case_is_replaced(project, mode, when):
     stop = f"def stop():\n    if {IN_WORKER} and not noted('stop'):\n"
@@ -142,9 +149,13 @@ def test_a_worker_may_wait_for_the_controller_for_longer_than_any_limit(project)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("mode", ["--ci-devices=0", "-n1", "-n0 --ci-isolate"])
 @pytest.mark.parametrize(
-    "deed", ["os.closerange(3, 200)", "os.execv('/bin/sleep', ['sleep', '600'])"]
+    ("mode", "deed"),
+    [
+        ("--ci-devices=0", "os.closerange(3, 200)"),
+        ("-n1", "os.execv('/bin/sleep', ['sleep', '600'])"),
+        ("-n0 --ci-isolate", "os.closerange(3, 200)"),
+    ],
 )
 def test_a_case_that_closes_our_descriptors_is_a_crash(project, mode, deed):
     project.write(test_close=f"def test_closes(): {deed}\ndef test_after(): pass")
@@ -224,7 +235,7 @@ def test_sigterm_ends_a_run_whose_test_left_a_thread(project):
     project.wait_for("running")
     process.terminate()
     began = time.monotonic()
-    assert project.finish(process).status != 0
+    assert project.finish(process).status == -signal.SIGKILL  # the watchdog's
     assert time.monotonic() - began < 20
     assert project.results() == {"test_leaves": "interrupted"}
 

@@ -59,13 +59,12 @@ def test_only_the_confirmation_waits_for_a_python_that_hangs(start_guard, monkey
 @pytest.mark.parametrize(
     ("watchdog", "mode"),
     [
-        ("of_worker", "--ci-timeout=60"),
-        ("of_main", "-n0"),
-        ("of_main", "-n1"),
-        ("of_main", "--ci-devices=0-1"),
+        pytest.param("of_main", "-n0", marks=pytest.mark.slow),
+        pytest.param("of_main", "-n1", marks=pytest.mark.slow),
+        pytest.param("of_main", "--ci-devices=0-1", marks=pytest.mark.slow),
         ("of_worker", "--ci-devices=0-1"),
-        ("of_worker", "-n1 --dist=load"),
-        ("of_worker", "-n0 --ci-isolate"),
+        pytest.param("of_worker", "-n1 --dist=load", marks=pytest.mark.slow),
+        pytest.param("of_worker", "-n0 --ci-isolate", marks=pytest.mark.slow),
     ],
 )
 def test_no_case_runs_without_a_watchdog(project, watchdog, mode):

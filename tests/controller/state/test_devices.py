@@ -2,8 +2,9 @@
 
 import pytest
 
+from pytest_ciresults.protocol.messages import Finishing
 from pytest_ciresults.util.amounts import amount
-from tests.controller.state.fake_workers import Case
+from tests.controller.state.fake_workers import CLEAN, Case, DiesError
 from tests.controller.state.world import World, run
 
 SMALL = {"memory": amount("1GiB")}
@@ -117,3 +118,17 @@ def test_a_widened_case_is_retried_like_any_other(seed):
     world.while_starting = while_starting
     assert world.run().attempts("flaky") == ["fail", "pass"]
     assert world.row("flaky").devices == ("0", "1")
+
+
+@pytest.mark.parametrize("cause", ["usage error", "exit"])
+def test_a_suite_that_ends_its_session_with_one_device_runs_with_all(cause):
+    def while_starting(process):
+        yield
+        if len(process.worker.devices) < 2:
+            process._say(Finishing(4, cause, "needs 2"))
+            raise DiesError(CLEAN)
+
+    world = World(Case("a"), Case("b", "fail"), hides_devices=True)
+    world.while_starting = while_starting
+    assert world.run().results == {"a": "pass", "b": "fail"}
+    assert "does not start with one device" in world.warnings[-1]
