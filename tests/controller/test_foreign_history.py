@@ -5,7 +5,10 @@ import json
 import pytest
 
 from pytest_ciresults.config.parallel_jobs import own_part
+from pytest_ciresults.controller.history import read_history
+from pytest_ciresults.planning.estimates import estimate, for_env_type
 from pytest_ciresults.results.ci_identity import ci_identity
+from pytest_ciresults.util.errors import CiResultsError
 
 SUITE = """
     class TestIt:
@@ -14,29 +17,34 @@ SUITE = """
 """
 
 
-@pytest.mark.parametrize("name", ["junit.xml", ".test_durations", "old_durations"])
-def test_timings_of_other_tools_put_the_long_case_in_a_shard_of_its_own(project, name):
+@pytest.mark.slow
+def test_the_timings_of_junit_put_the_long_case_in_a_shard_of_its_own(project):
     project.write(sub__test_a=SUITE)
     project.run("--junitxml=junit.xml")
-    seconds = {
-        f"sub/test_a.py::TestIt::test_it[{n}]": 0.6 if n == "e" else 0.05
-        for n in ("a.b", "c::d", "e", "f")
-    }
-    project.write_file(".test_durations", json.dumps(seconds))
-    project.write_file("old_durations", json.dumps(list(seconds.items())))
     project.env = {"BUILDKITE_PARALLEL_JOB": "0", "BUILDKITE_PARALLEL_JOB_COUNT": "2"}
-    project.record(f"--ci-history={name}", "--ci-shard=auto")
+    project.record("--ci-history=junit.xml", "--ci-shard=auto")
     assert list(project.results()) == ["TestIt::test_it[e]"]
+
+
+@pytest.mark.parametrize("form", [dict, list], ids=["today's", "old"])
+def test_the_durations_of_pytest_split_give_each_case_its_time(tmp_path, form):
+    seconds = {"sub/test_a.py::TestIt::test_it[a.b]": 0.6, "sub/test_a.py::test_it[c::d]": 0.05}
+    path = tmp_path / ".test_durations"
+    path.write_text(json.dumps(form(seconds.items())))
+    timings, notices = read_history([path])
+    assert estimate(list(seconds), for_env_type(timings, "GPU")) == [0.6, 0.05]
+    assert notices == []
 
 
 @pytest.mark.parametrize(
     ("text", "cause"),
     [("<a><b></a>", "broken XML"), ("<html/>", "not JUnit's"), ('{"a": []}', "not pytest-split's")],
 )
-def test_a_file_of_another_kind_is_refused(project, text, cause):
-    project.write_file("history", text)
-    outcome = project.run("--ci-history=history")
-    assert (outcome.status, cause in outcome.output) == (4, True)
+def test_a_history_of_another_kind_is_refused(tmp_path, text, cause):
+    path = tmp_path / "history"
+    path.write_text(text)
+    with pytest.raises(CiResultsError, match=f"--ci-history: .*{cause}"):
+        read_history([path])
 
 
 def slurm(task, least, most, step, count):
