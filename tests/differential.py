@@ -55,7 +55,8 @@ OPTIONS = [
     "--ci-deadline=1h",
 ]
 NEED_WORKERS = ("--ci-timeout", "--ci-restart-on-failure")
-# Like most reporters, it knows xdist and keeps a file for each case, in a folder that it empties for a new session.
+# Like most reporters, it knows xdist and keeps a file for each case, in a folder that it empties
+# for a new session.
 REPORTER = """
 def pytest_sessionstart(session):
     if not hasattr(session.config, "workerinput"):
@@ -79,7 +80,10 @@ def conftest(chance):
             )
             parts.append(
                 f"@pytest.fixture(scope={scope!r}, params={params})\n"
-                f"def {name}(request):\n    time.sleep({chance.choice([0, 0.03])})\n    {deed}\n    yield"
+                f"def {name}(request):\n"
+                f"    time.sleep({chance.choice([0, 0.03])})\n"
+                f"    {deed}\n"
+                "    yield"
             )
     return "\n".join(parts)
 
@@ -88,8 +92,10 @@ def case(chance, name, in_class):
     fixtures = [
         f"{chance.choice(SCOPES)}_{chance.choice(['plain', 'plain', 'varied'])}" for _ in range(2)
     ]
-    arguments = ["self"] * in_class + sorted(set(fixtures[: chance.randint(0, 2)]))
-    lines = [chance.choice(DECORATORS)] * (chance.random() < 0.3)
+    arguments = ["self"] if in_class else []
+    arguments += sorted(set(fixtures[: chance.randint(0, 2)]))
+    decorator = chance.choice(DECORATORS)
+    lines = [decorator] if chance.random() < 0.3 else []
     if chance.random() < 0.15:
         worlds = chance.choice(["[n for n in (1, 2, 4) if n <= max(count(), 1)]", "[count()]"])
         lines.append(f"@pytest.mark.parametrize('world', {worlds})")
@@ -144,9 +150,9 @@ def module(chance, number):
             f"@pytest.mark.order({second})",
             "def test_reads(): time.sleep(0.1); assert STATE",
         ]
-        lines += [f"@pytest.mark.order({first})"] * bool(first) + [
-            "def test_writes(): STATE.append(1)"
-        ]
+        if first:
+            lines.append(f"@pytest.mark.order({first})")
+        lines.append("def test_writes(): STATE.append(1)")
     return "\n".join(lines) + "\n"
 
 
@@ -184,7 +190,8 @@ def compare_with_plain_pytest(project, seed):
         **{f"test_m{n}": module(chance, n) for n in range(chance.randint(2, 4))},
     )
     status = project.run("-pno:ciresults", "--junitxml=junit.xml", "-pno:cacheprovider").status
-    expected, expected_files = verdicts(project), reported(project)
+    expected = verdicts(project)
+    expected_files = reported(project)
     options = random_options(chance)
     for _ in ("without timings", "with them"):
         project.record("--ci-devices=auto", *options, "--junitxml=junit.xml", status=status)

@@ -26,7 +26,7 @@ needs_shared = pytest.mark.skipif(
     not SHARED.is_dir(), reason="the reference data is not beside this checkout"
 )
 
-PATIENCE = 90
+LONGEST_WAIT = 90  # seconds
 OPTIONAL_PLUGINS = (
     "hypothesispytest",
     "pytest_cov",
@@ -45,13 +45,15 @@ HERE = pathlib.Path(__file__).parent
 
 def note(name, **facts):
     """Leave a fact for the test outside, such as the moment that a case began."""
-    facts = {"name": name, "time": time.time(), "pid": os.getpid(), "device": os.environ.get("DEVICE_ID"), **facts}
+    device = os.environ.get("DEVICE_ID")
+    facts = {"name": name, "time": time.time(), "pid": os.getpid(), "device": device, **facts}
     with open(HERE / "notes.jsonl", "a") as file:
         file.write(json.dumps(facts) + "\\n")
 
 def noted(name):
     path = HERE / "notes.jsonl"
-    return path.exists() and sum(json.loads(line)["name"] == name for line in path.read_text().splitlines())
+    lines = path.read_text().splitlines() if path.exists() else []
+    return sum(json.loads(line)["name"] == name for line in lines)
 
 def wait_for(name, times=1):
     deadline = time.time() + 60
@@ -78,7 +80,7 @@ def validator(name):
 
 
 def wait_until(condition, what="the condition"):
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + LONGEST_WAIT
     while not (value := condition()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
         time.sleep(0.02)
@@ -101,6 +103,11 @@ def read_rows(path):
     return rows
 
 
+def slow(*values, id=None):
+    """A variant of a test that the quick run leaves out."""
+    return pytest.param(*values, marks=pytest.mark.slow, id=id)
+
+
 @dataclass
 class Outcome:
     status: int
@@ -108,7 +115,7 @@ class Outcome:
 
 
 class Project:
-    """A folder with a test suite, on a machine without accelerators unless a test installs a stand-in."""
+    """A folder with a test suite, on a machine without accelerators unless a test fakes some."""
 
     def __init__(self, path):
         self.path = path
@@ -155,25 +162,30 @@ class Project:
         log = self.path / f"log{len(self._processes)}.txt"
         with log.open("wb") as output:
             process = subprocess.Popen(
-                command, cwd=self.path, env=self.environment(), stdin=subprocess.DEVNULL, stdout=output,
-                stderr=subprocess.STDOUT, start_new_session=True, **options,
-            )  # fmt: skip
+                command,
+                cwd=self.path,
+                env=self.environment(),
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,
+                **options,
+            )
         process.log = log
         self._processes.append(process)
         return process
 
     def start(self, *arguments, **options):
         # Without /dev/nvidiactl and its kin counting, a GPU machine behaves like any other.
-        platform = (
-            [] if any((self.path / "bin").iterdir()) or self.env else ["-o", "ci_platform=cpu"]
-        )
+        fakes_hardware = any((self.path / "bin").iterdir()) or self.env
+        platform = [] if fakes_hardware else ["-o", "ci_platform=cpu"]
         return self.spawn(
             sys.executable, "-m", "pytest", *platform, *map(str, arguments), **options
         )
 
     def finish(self, process):
         try:
-            process.wait(PATIENCE)
+            process.wait(LONGEST_WAIT)
         except subprocess.TimeoutExpired:
             pytest.fail(f"pytest hung:\n{process.log.read_text()}")
         outcome = Outcome(
@@ -291,11 +303,12 @@ server.startserver(listening, loop=True)
 
 
 def start_server(project, name, skew=0, lag=0, **variables):
-    """A real execnet socket server on loopback that passes for the host ``name``. Returns its address.
+    """Returns the address of a real socket server on loopback that passes for the host ``name``.
 
     Its clock is ``skew`` seconds ahead, and each message takes ``lag`` seconds to leave it.
     """
-    before, project.env = project.env, {**project.env, "HOST_NAME": name, **variables}
+    before = project.env
+    project.env = {**before, "HOST_NAME": name, **variables}
     project.spawn(sys.executable, "-c", SERVER, name, str(skew), str(lag))
     project.env = before
     port = project.path / f"{name}.port"
@@ -311,3 +324,10 @@ class Call:
     status: int
     output: str
     errors: str
+
+
+def failing_gate(ciresults, *arguments):
+    """The output of ``ciresults summary``, which must fail. It tells the reason."""
+    call = ciresults("summary", *arguments)
+    assert call.status == 1
+    return call.output

@@ -28,9 +28,15 @@ def write_run(
     ip="10_0_0_1",
     **more,
 ):
-    """Each case starts when its devices are free. With a ``status`` of None the run never ends."""
     run = replace(Run(f"run{next(_RUN_IDS)}", NOON + at, 0, label=label), **more)
-    files = ResultWriter(path, run)
+    write_cases(ResultWriter(path, run), run, cases, shard, status, ip)
+    if bare:
+        journal_path(path).unlink()
+    return path
+
+
+def write_cases(files, run, cases, shard=None, status="as pytest", ip="10_0_0_1"):
+    """Each case starts when its devices are free. With a ``status`` of None the run never ends."""
     for host in run.hosts:
         files.host(host)
     files.selected(len(cases), shard)
@@ -68,6 +74,3 @@ def write_run(
         end = max(free.values(), default=run.start)
         files.finish(end, int(failed) if status == "as pytest" else status, run.unreached)
     files.close()
-    if bare:
-        journal_path(path).unlink()
-    return path

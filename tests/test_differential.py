@@ -1,8 +1,13 @@
-"""On made-up suites, every case has the verdict that plain pytest gives it. The soak tries many more seeds."""
+"""On made-up suites, every case has the verdict that plain pytest gives it.
+
+The soak test tries many more seeds.
+"""
 
 import pytest
 
 from tests.differential import compare_with_plain_pytest
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -113,6 +113,7 @@ def test_each_command_gets_the_output_below_it():
     assert COMMAND.findall(body) == [("touch a", ""), ("cat b", "one\n\ntwo\n"), ("ls", "...\n")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [name for name, text in TEXTS.items() if BLOCK.search(text)])
 def test_the_examples_run(project, page):
     """A block with a title is a file. Other Python is run, and so is each line after a prompt.

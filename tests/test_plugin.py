@@ -55,16 +55,16 @@ def test_the_command_line_wins_over_hooks_and_hooks_over_the_ini_file(project, a
     )
     outcome = project.record(*arguments.split())
     (row,) = project.rows()
-    assert (row["Environment IP"], row["Env Type"], row["Device ID"], row["Case Level"]) == (
-        *expected,
-        "smoke",
-    )
+    assert (row["Environment IP"], row["Env Type"], row["Device ID"]) == expected
+    assert row["Case Level"] == "smoke"
     assert project.notes("ran")[0]["saw"] == expected[2]
     (finished,) = project.notes("finished")
-    assert (finished["case"], finished["worker"]) == (["test_smoke", "pass", [expected[2]]], False)
+    assert finished["case"] == ["test_smoke", "pass", [expected[2]]]
+    assert not finished["worker"]
     assert "pinned by TPU_VISIBLE" in outcome.output
 
 
+@pytest.mark.slow
 def test_ini_keys_work_alone(project):
     project.ini(
         "ci_csv = results/out.csv",
@@ -77,6 +77,7 @@ def test_ini_keys_work_alone(project):
     assert list(project.rows("results/out.csv")[0].values())[:3] == ["1_2_3_4", "FROM_INI", "6"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["-n0", "-n2"])
 def test_a_hook_that_loads_too_late_is_reported(project, mode):
     project.write(
@@ -88,6 +89,7 @@ def test_a_hook_that_loads_too_late_is_reported(project, mode):
     assert [line["file"] for line in project.journal("warning")] == ["deep/conftest.py"]
 
 
+@pytest.mark.slow
 def test_a_hook_with_a_wrong_answer_is_a_usage_error(project):
     project.write(conftest="def pytest_ciresults_devices(): return [1, 1]")
     outcome = project.run("--ci-csv=out.csv")

@@ -1,4 +1,4 @@
-"""A suite with real PyTorch: its import, its forked loaders and its native code, inside our workers."""
+"""A suite with real PyTorch: its import, forked loaders and native code, inside our workers."""
 
 import socket
 import sys
@@ -8,7 +8,7 @@ import pytest
 
 from tests.harness import REPOSITORY
 
-pytestmark = pytest.mark.skipif(not find_spec("torch"), reason="needs PyTorch")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(not find_spec("torch"), reason="needs PyTorch")]
 
 SUITE = """
     import torch
@@ -23,8 +23,10 @@ SUITE = """
         assert model(torch.ones(batch, 3)).shape == (batch, model.out_features)
 
     def test_loader():
-        # Tensors would travel through a socket, whose path is too long in the project's temp folder.
-        loader = torch.utils.data.DataLoader(range(4), num_workers=2, collate_fn=sum, multiprocessing_context="fork")
+        # Tensors would travel through a socket, whose path is too long in this temp folder.
+        loader = torch.utils.data.DataLoader(
+            range(4), num_workers=2, collate_fn=sum, multiprocessing_context="fork"
+        )
         assert sum(loader) == 6
 
     def test_wrong():
@@ -79,7 +81,7 @@ COLLECTIVES = """
 VERDICTS = {"test_sum": "pass", "test_wrong_on_one": "fail", "test_slow_on_the_other": "pass"}
 
 
-def test_pytorch_ranks_are_forked_from_one_template(project):
+def test_pytorch_ranks_are_forked_from_one_fork_server(project):
     leaves_the_other_waiting = (
         "    def test_barrier():\n        dist.get_rank() and die()\n        dist.barrier()"
     )
@@ -111,15 +113,15 @@ def test_pytorchs_own_launcher_gives_one_row_for_each_case(project, ciresults):
         address = ("--master-addr=127.0.0.1", f"--master-port={free.getsockname()[1]}")
     own = ("-m", "pytest", "--ci-csv=out.csv", "--ci-platform=cpu")
     assert project.finish(project.spawn(sys.executable, *torchrun, *address, *own)).status == 1
-    assert (project.results(), set(project.column("Device ID").values())) == (VERDICTS, {"0+1"})
+    assert project.results() == VERDICTS
+    assert set(project.column("Device ID").values()) == {"0+1"}
     assert project.message("test_wrong_on_one").startswith("rank 1: ")
-    assert (ciresults("validate", "out.csv").status, ciresults("summary", "out.csv").status) == (
-        0,
-        1,
-    )
+    assert ciresults("validate", "out.csv").status == 0
+    assert ciresults("summary", "out.csv").status == 1
 
 
 def test_the_pytorch_example_passes(project):
     project.record(REPOSITORY / "examples" / "pytorch", "--ci-devices=0-3", "-pno:cacheprovider")
     assert sorted(len(row["Device ID"].split("+")) for row in project.rows()) == [1] * 4 + [2] * 3
-    assert (set(project.results().values()), project.journal("warning")) == ({"pass"}, [])
+    assert set(project.results().values()) == {"pass"}
+    assert project.journal("warning") == []

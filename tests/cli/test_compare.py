@@ -12,7 +12,9 @@ def test_two_files(ciresults):
     assert ciresults("compare", SPECIAL, SPECIAL).status == 0
     differing = ciresults("compare", SPECIAL, OTHER, "--format=json")
     (entry,) = json.loads(differing.output, parse_constant=int)["goldens"]
-    assert (differing.status, entry["status"], len(entry["missing"])) == (1, "differing", 7)
+    assert differing.status == 1
+    assert entry["status"] == "differing"
+    assert len(entry["missing"]) == 7
 
 
 def test_order_and_tolerance_options(ciresults):
@@ -46,7 +48,9 @@ def test_folders_pair_by_name_and_leftovers_differ(ciresults):
     assert call.status == 1
     assert "b_expected.json: there is no output" in call.output
     assert "there is no golden for out/d.json" in call.output
-    assert ciresults("compare", "golden", "golden").status == 1
+    call = ciresults("compare", "golden", "golden")
+    assert call.status == 1
+    assert "a_expected.json: there is no output" in call.output
 
 
 def test_unusable_input_exits_2_with_the_place(ciresults):

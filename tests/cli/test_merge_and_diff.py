@@ -1,12 +1,13 @@
 import json
 import os
+import re
 from pathlib import Path
 
 import pytest
 
 from pytest_ciresults import load_results
 from pytest_ciresults.results.records import Shard
-from tests.harness import read_rows
+from tests.harness import failing_gate, read_rows
 from tests.made import case, write_run
 
 
@@ -28,13 +29,14 @@ def test_merging_orders_by_real_time_and_keeps_legs_and_journals(ciresults):
         assert names("in/all.csv") == [("0", "a1"), ("1", "b1"), ("2", "a2"), ("3", "c1")]
     assert ciresults("validate", "--strict", "in/all.csv").status == 0
     legs = {leg.name: leg for leg in load_results("in/all.csv").legs}
-    assert (sorted(legs), legs["cuda"].cases[1].message) == (["all.csv", "b.csv", "cuda"], "why")
+    assert sorted(legs) == ["all.csv", "b.csv", "cuda"]
+    assert legs["cuda"].cases[1].message == "why"
 
 
 def test_an_unfinished_run_stays_one(ciresults):
     write_run(Path("a.csv"), case("a"), status=None)
     ciresults("merge", "a.csv", "-o", "all.csv")
-    assert ciresults("summary", "all.csv").status == 1
+    assert "did not finish" in failing_gate(ciresults, "all.csv")
 
 
 def test_a_failed_merge_loses_nothing(ciresults, monkeypatch):
@@ -126,14 +128,18 @@ def test_a_run_that_was_slower_as_a_whole_names_only_the_cases_beyond_that(cires
     assert output.endswith(
         "1 slower (over 1.5 times, and by over 1 s)\n  tests/test_a.py::t3: 5.000 s -> 30.000 s\n"
     )
-    assert ciresults("diff", "base.csv", "even.csv", "--fail-on-slower").status == 1
+    call = ciresults("diff", "base.csv", "even.csv", "--fail-on-slower")
+    assert call.status == 1
+    assert "the whole run was 2 times as slow" in call.output
 
 
 def test_one_legs_old_failure_does_not_hide_anothers_new_one(ciresults):
     for run, results in [("base", ("fail", "pass")), ("new", ("pass", "fail"))]:
         for leg, result in zip(("cpu", "cuda"), results):
             write_run(Path(run, f"{leg}.csv"), case("a", result), label=leg)
-    assert ciresults("diff", "base", "new").status == 1
+    call = ciresults("diff", "base", "new")
+    assert call.status == 1
+    assert re.search(r"cuda.*test_a.py::a|test_a.py::a.*cuda", call.output)
 
 
 @pytest.mark.parametrize(
@@ -172,7 +178,8 @@ def test_merging_does_not_make_a_damaged_run_green(ciresults, bare):
     for _ in range(2):
         assert ciresults("merge", "in", "-o", "in/all.csv").status == 1
         first, (_, of_the_run) = names("in/all.csv")
-        assert (first, of_the_run.endswith("did not finish")) == (("0", "first"), True)
+        assert first == ("0", "first")
+        assert of_the_run.endswith("did not finish")
         assert (
             ciresults("summary", "in/all.csv").output.count(
                 "a.csv (damaged): the run did not finish"
@@ -208,7 +215,8 @@ def test_a_bad_output_is_refused_under_its_own_name(ciresults, command):
         ("", "empty"),
     ]:
         call = ciresults(*command, "a.tsv", "-o", output)
-        assert (call.status, cause in call.errors) == (2, True), call.errors
+        assert call.status == 2
+        assert cause in call.errors
     ciresults(*command, "a.tsv", "-o", "a.tsv")
     assert names("a.tsv") == [("0", "a")]
 
@@ -230,4 +238,5 @@ def test_a_slow_host_excuses_no_case_from_the_gate_and_half_a_suite_is_no_slow_h
     write_run(Path("host.csv"), *(case(f"t{n}", seconds=14 if n else 20) for n in range(12)))
     assert "7 slower (" in ciresults("diff", "base.csv", "half.csv").output
     call = ciresults("diff", "base.csv", "host.csv", "--fail-on-slower")
-    assert (call.status, "that explains 1 slower case," in call.output) == (1, True)
+    assert call.status == 1
+    assert "that explains 1 slower case," in call.output

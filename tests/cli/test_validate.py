@@ -24,7 +24,8 @@ def test_every_kind_is_recognised_in_a_folder(ciresults):
     shutil.copy("out.journal.jsonl", "alone.journal.jsonl")
     Path("other.csv").write_text("a,b\n1,2\n"), Path("other.json").write_text('{"a": 1}')
     call = ciresults("validate", ".")
-    assert (call.status, "alone.csv, is missing" in call.output) == (0, True)
+    assert call.status == 0
+    assert "alone.csv, is missing" in call.output
     assert re.findall(r": valid (\w+)", call.output) == ["journal", "golden", "results", "summary"]
     assert [
         ciresults("validate", path).status for path in ("other.csv", "other.json", "absent")
@@ -52,7 +53,8 @@ def test_findings_give_file_line_and_column(ciresults, old, new, finding):
     path = three_rows(bare=True)
     path.write_text(path.read_text().replace(old, new))
     call = ciresults("validate", path)
-    assert (call.status, finding in call.output) == (1, True)
+    assert call.status == 1
+    assert finding in call.output
 
 
 def test_faults_of_journals_goldens_and_summaries(ciresults):
@@ -102,11 +104,9 @@ def test_ends_that_equal_starts_are_one_warning(ciresults, source):
         path = write_run(Path("out.csv"), case("test_a", seconds=5.5), bare=True)
         path.write_text(path.read_text().replace("12:00:05", "12:00:00"))
     call = ciresults("validate", path)
-    assert (
-        call.status,
-        call.output.count("warning:"),
-        ciresults("validate", path, "--strict").status,
-    ) == (0, 1, 1)
+    assert call.status == 0
+    assert call.output.count("warning:") == 1
+    assert ciresults("validate", path, "--strict").status == 1
     summary = json.loads(ciresults("summary", path, "--format=json").output)
     figures = (
         summary["counts"]["pass"],

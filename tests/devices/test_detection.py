@@ -36,7 +36,8 @@ def test_hardware_outranks_variables(install, load_driver, programs, drivers, en
 def test_a_mask_chooses_among_the_hardware_that_is_there(install, load_driver):
     install("nvidia-smi")
     load_driver("rocm")
-    assert (detect_platform({}), detect_platform({"ROCR_VISIBLE_DEVICES": "0"})) == ("cuda", "rocm")
+    assert detect_platform({}) == "cuda"
+    assert detect_platform({"ROCR_VISIBLE_DEVICES": "0"}) == "rocm"
 
 
 def test_several_vendors_masks_alone_ask_for_the_platform(install):
@@ -68,7 +69,8 @@ def test_a_run_that_pins_nothing_is_not_asked(install):
 )
 def test_one_vendors_masks_alone_are_enough(install, environ, platform):
     pool = find_pool(None, "auto", environ)
-    assert (pool.platform, pool.ids) == (platform, ("3",))
+    assert pool.platform == platform
+    assert pool.ids == ("3",)
 
 
 @pytest.mark.parametrize("dropped", ["nothing", "SLURM_JOB_ID", "ZE_AFFINITY_MASK"])
@@ -78,7 +80,8 @@ def test_equal_lists_under_slurm_are_one_list(install, devices, dropped):
     pool = find_pool(
         None, "auto", {name: value for name, value in slurm_job(devices).items() if name != dropped}
     )
-    assert (pool.platform, ",".join(pool.ids)) == ("rocm", devices)
+    assert pool.platform == "rocm"
+    assert ",".join(pool.ids) == devices
 
 
 @pytest.mark.parametrize(
@@ -123,6 +126,7 @@ def test_a_slurm_job_in_an_nvidia_container_gives_each_worker_its_own_gpu(projec
     assert sorted(project.column("Device ID").values()) == ["0", "1"]
 
 
+@pytest.mark.slow
 def test_a_slurm_job_on_an_amd_host_gives_each_worker_its_own_gpu(project):
     project.env = slurm_job("2,3")
     project.install_program("amd-smi", f"echo '{FOUR_AMD_GPUS}'")
@@ -134,6 +138,7 @@ def test_a_slurm_job_on_an_amd_host_gives_each_worker_its_own_gpu(project):
     }
 
 
+@pytest.mark.slow
 def test_a_slurm_job_without_a_sign_of_hardware_is_a_usage_error(project):
     project.env = slurm_job("0,1")
     write_suite(project)

@@ -98,7 +98,8 @@ def test_ascend_masks_ascend(install):
 def test_a_split_gpu_is_used_through_its_slices(install):
     install("nvidia-smi", SPLIT_GPU)
     pool = find_pool(None, "auto", {})
-    assert (pool.ids, pool.model) == (("MIG-c1", "MIG-c2", "1"), "H100")
+    assert pool.ids == ("MIG-c1", "MIG-c2", "1")
+    assert pool.model == "H100"
     assert pool.variables(["1"])["CUDA_VISIBLE_DEVICES"] == "GPU-bbb2"
 
 
@@ -287,7 +288,8 @@ def test_an_inherited_device_that_the_host_lacks_is_refused(install, wanted, lis
 def test_an_inherited_list_stands_where_the_program_cannot_judge_it(install, script, listed):
     install("nvidia-smi", script=script)
     pool = find_pool(None, "auto", {"CUDA_VISIBLE_DEVICES": listed})
-    assert (",".join(pool.ids), pool.notices) == (listed, ())
+    assert ",".join(pool.ids) == listed
+    assert pool.notices == ()
 
 
 def test_a_pool_travels_between_hosts_as_a_key(install):
@@ -365,7 +367,8 @@ def test_an_ascend_chip_is_known_by_its_physical_id(install, environ):
     titles = "NPU ID  Chip ID  Chip Logic ID  Chip Phy-ID  Chip Name"
     install("npu-smi", f"{titles}\n2 0 0 4 Ascend910\n2 1 1 5 Ascend910\n2 2 - - Mcu")
     pool = find_pool(None, "auto", environ)
-    assert (pool.ids, identities(pool)) == (("0", "1"), ["ascend-4", "ascend-5"])
+    assert pool.ids == ("0", "1")
+    assert identities(pool) == ["ascend-4", "ascend-5"]
 
 
 def test_without_a_physical_id_an_ascend_chip_is_known_by_its_card(install):
@@ -428,7 +431,8 @@ def test_the_mask_counts_amd_gpus_by_position_where_a_container_lacks_some(insta
         "GPU: 1\n    HIP_ID: 0\n    HIP_UUID: GPU-ab12",
     )
     pool = find_pool(None, "auto", {})
-    assert (pool.ids, identities(pool)) == (("0", "1"), ["rocm-GPU-ab12", "rocm-GPU-cd18"])
+    assert pool.ids == ("0", "1")
+    assert identities(pool) == ["rocm-GPU-ab12", "rocm-GPU-cd18"]
     assert find_pool(["GPU-cd18"], "auto", {}).variables(["GPU-cd18"]) == {
         "HIP_VISIBLE_DEVICES": "1"
     }
@@ -445,7 +449,8 @@ FIRST_GPU_HAS_NO_SLICES = (
 def test_a_gpu_with_mig_on_and_no_slices_gets_no_worker(install, environ, mask):
     install("nvidia-smi", script=FIRST_GPU_HAS_NO_SLICES)
     pool = find_pool(None, "auto", environ)
-    assert (pool.ids, pool.variables(pool.ids)["CUDA_VISIBLE_DEVICES"]) == (("1",), mask)
+    assert pool.ids == ("1",)
+    assert pool.variables(pool.ids)["CUDA_VISIBLE_DEVICES"] == mask
     assert pool.notices[0].startswith("MIG is on for GPU 0 and no slice exists")
 
 
@@ -466,6 +471,7 @@ def test_a_running_mps_gets_a_notice(install, tmp_path):
     assert "MPS is on" in find_pool(None, "auto", environ).notices[0]
 
 
+@pytest.mark.slow
 def test_a_dgx_spark_is_shared_by_the_hosts_memory(project):
     project.install_program("nvidia-smi", f"echo '{gpus('NVIDIA GB10')}'")
     project.write(

@@ -51,19 +51,23 @@ def assert_two_ranks_ran(project, *command):
 
 def assert_an_ordinary_run(project, ciresults):
     assert [note["worker"] is not None for note in project.notes("ran")] == [True]
-    assert (project.journal("warning"), ciresults("summary", "out.csv").status) == ([], 0)
+    assert project.journal("warning") == []
+    assert ciresults("summary", "out.csv").status == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", VARIABLES)
 def test_a_rank_behind_a_wrapper_script_is_a_rank(project, name):
     assert_two_ranks_ran(project, *launcher(project, name), *wrapper(project))
 
 
+@pytest.mark.slow
 def test_a_wrapper_may_translate_the_variables_for_pytorch(project):
     translating = wrapper(project, "export RANK=$SLURM_PROCID WORLD_SIZE=$SLURM_STEP_NUM_TASKS")
     assert_two_ranks_ran(project, *launcher(project, "slurmstepd"), *translating)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("outer", "inner"), [("slurmstepd", "hydra_pmi_proxy"), ("torchrun", "slurmstepd")]
 )
@@ -71,6 +75,7 @@ def test_the_innermost_launcher_counts(project, outer, inner):
     assert_two_ranks_ran(project, *launcher(project, outer, size=1), *launcher(project, inner))
 
 
+@pytest.mark.slow
 def test_an_inner_launcher_of_one_process_starts_an_ordinary_run(project, ciresults):
     project.write(test_suite=SUITE)
     launchers = (
@@ -81,6 +86,7 @@ def test_an_inner_launcher_of_one_process_starts_an_ordinary_run(project, ciresu
     assert_an_ordinary_run(project, ciresults)
 
 
+@pytest.mark.slow
 def test_a_rank_whose_peer_never_leaves_its_wrapper_is_not_green(project, ciresults):
     project.write(
         conftest="from pytest_ciresults.results import rank_files; rank_files.TIME_TO_FINISH = 0.5",
@@ -92,6 +98,7 @@ def test_a_rank_whose_peer_never_leaves_its_wrapper_is_not_green(project, ciresu
     assert ciresults("summary", "out.csv").status == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "start",
     [
@@ -115,6 +122,7 @@ def test_a_pytest_that_a_ranks_test_starts_is_an_ordinary_run(project, ciresults
     assert_an_ordinary_run(project, ciresults)
 
 
+@pytest.mark.slow
 def test_a_pytest_that_is_typed_into_a_tasks_shell_is_an_ordinary_run(project, ciresults):
     project.write(test_suite=SUITE)
     keyboard, terminal = pty.openpty()
@@ -126,6 +134,7 @@ def test_a_pytest_that_is_typed_into_a_tasks_shell_is_an_ordinary_run(project, c
     assert_an_ordinary_run(project, ciresults)
 
 
+@pytest.mark.slow
 def test_a_batch_script_that_a_task_has_submitted_is_an_ordinary_run(project, ciresults):
     project.write(test_suite=SUITE)
     project.write_file("slurmstepd: [8.batch]", LAUNCHER)
@@ -134,6 +143,7 @@ def test_a_batch_script_that_a_task_has_submitted_is_an_ordinary_run(project, ci
     assert_an_ordinary_run(project, ciresults)
 
 
+@pytest.mark.slow
 def test_msruns_ranks_on_a_second_host_have_that_hosts_devices(project):
     project.write(
         test_suite="def test_it(ci_device): note('ran', rank=ci_device.rank, own=ci_device.id)"
@@ -158,6 +168,26 @@ def test_msruns_ranks_on_a_second_host_have_that_hosts_devices(project):
     }
 
 
+@pytest.mark.parametrize(
+    ("name", "variables"),
+    [
+        ("torchrun", "RANK=5 LOCAL_RANK=1 WORLD_SIZE=8 TORCHELASTIC_RUN_ID=none"),
+        ("deepspeed", "RANK=5 LOCAL_RANK=1 WORLD_SIZE=8 CROSS_RANK=1"),
+        ("msrun", "MS_NODE_ID=5 DEVICE_ID=1 MS_WORKER_NUM=8 MS_ROLE=MS_WORKER"),
+        ("mpirun", "OMPI_COMM_WORLD_RANK=5 OMPI_COMM_WORLD_LOCAL_RANK=1 OMPI_COMM_WORLD_SIZE=8"),
+        ("mpiexec", "PMI_RANK=5 MPI_LOCALRANKID=1 PMI_SIZE=8"),
+        ("srun", "SLURM_PROCID=5 SLURM_LOCALID=1 SLURM_STEP_NUM_TASKS=8"),
+        ("the launcher", "RANK=5 LOCAL_RANK=1 WORLD_SIZE=8"),
+    ],
+)
+def test_each_launchers_variables_tell_the_rank(name, variables):
+    rank = rank_of(dict(pair.split("=") for pair in variables.split()))
+    assert rank.launcher == name
+    assert rank.number == 5
+    assert rank.local == 1
+    assert rank.size == 8
+
+
 def test_a_worker_that_msrun_has_not_numbered_is_refused():
     unnumbered = {"MS_ROLE": "MS_WORKER", "MS_WORKER_NUM": "16", "DEVICE_ID": "3"}
     with pytest.raises(CiResultsError, match="--node_rank"):
@@ -175,9 +205,11 @@ def test_variables_that_make_no_sense_make_no_rank(rank, size):
     assert rank_of({"RANK": rank, "WORLD_SIZE": size}) is None
 
 
+@pytest.mark.slow
 def test_msrun_on_several_hosts_without_node_rank_is_a_usage_error(project):
     project.env = {"MS_ROLE": "MS_WORKER", "MS_WORKER_NUM": "16"}
     outcome = project.finish(
         project.spawn("/usr/bin/env", "-u", "PYTEST_CURRENT_TEST", *ON_DEVICES)
     )
-    assert (outcome.status, "pass --node_rank" in outcome.output) == (4, True)
+    assert outcome.status == 4
+    assert "pass --node_rank" in outcome.output

@@ -75,7 +75,8 @@ def test_cards_are_numbered_by_pci_address(two_cards):
 def test_an_inherited_mask_keeps_its_numbering(two_cards, mask, environ, behind, notices):
     two_cards(2)
     pool = find_pool(None, "auto", {"ZE_AFFINITY_MASK": mask, **environ})
-    assert (hardware(pool), len(pool.notices)) == (behind, notices)
+    assert hardware(pool) == behind
+    assert len(pool.notices) == notices
     assert pool.variables(pool.ids[:1]) == {"ZE_AFFINITY_MASK": pool.ids[0]}
 
 
@@ -118,7 +119,8 @@ def test_xpu_smi_2_is_not_believed_that_every_card_has_one_tile(install, name, b
         "xpu-smi", script=f"""if [ "$2" = -d ]; then echo '{details}'; else echo '{XPUS}'; fi"""
     )
     pool = find_pool(None, "auto", {})
-    assert (hardware(pool), pool.variables(["0"])[HIERARCHY]) == (behind, hierarchy)
+    assert hardware(pool) == behind
+    assert pool.variables(["0"])[HIERARCHY] == hierarchy
 
 
 def test_a_oneapi_selector_that_would_hide_a_workers_device_is_refused(two_cards):
@@ -137,7 +139,8 @@ def test_a_card_and_its_tiles_are_never_locked_at_once(two_cards, tmp_path):
         *find_pool(["0"], "auto", {HIERARCHY: "COMPOSITE"}).devices,
     ]
     first, second, card = (locks.lock_path(str(tmp_path), device.identity) for device in devices)
-    assert (locks.try_acquire(first, "a"), locks.try_acquire(second, "b")) == (None, None)
+    assert locks.try_acquire(first, "a") is None
+    assert locks.try_acquire(second, "b") is None
     locks.release(first)
     assert locks.try_acquire(card, "c")
     locks.release(second)

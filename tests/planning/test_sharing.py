@@ -154,6 +154,7 @@ def mixed_needs(seed):
     return [(gib, chance.lognormvariate(0, 0.6)) for gib in needs]
 
 
+@pytest.mark.slow
 def test_a_mix_of_needs_ends_near_its_bound():
     ratios = []
     for cases in map(mixed_needs, range(5)):

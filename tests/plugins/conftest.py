@@ -5,11 +5,13 @@ import pytest
 
 @pytest.fixture
 def use(project):
-    """Have the project's runs load only xdist, us and the plugins with these entry points. Skips if one is missing."""
+    """Have the project's runs load only xdist, us and the plugins with these entry points.
+
+    Skips if one is missing.
+    """
     found = entry_points()
-    group = (
-        found.select(group="pytest11") if hasattr(found, "select") else found["pytest11"]
-    )  # Python 3.9
+    # Python 3.9 has no select().
+    group = found.select(group="pytest11") if hasattr(found, "select") else found["pytest11"]
     installed = {each.name for each in group}
 
     def use(*names):

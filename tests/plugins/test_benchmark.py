@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 # The clock is the suite's own, so a busy machine changes no result.
 SUITE = """
     NOW = [0.0]
@@ -48,7 +50,8 @@ def test_results_are_saved_and_slower_code_fails(project, mode):
         "--benchmark-cprofile=tottime",
     )
     output = project.record(mode, *options).output
-    assert (output.count("benchmark: 2 tests"), output.count("(work)")) == (1, 2)
+    assert output.count("benchmark: 2 tests") == 1
+    assert output.count("(work)") == 2
     (saved,) = project.path.glob(".benchmarks/*/*.json")
     assert (
         measured(saved)

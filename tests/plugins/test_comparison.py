@@ -1,4 +1,4 @@
-"""One suite under many plugins at once. Their files must agree with plain pytest's, whatever processes ran it."""
+"""One suite under many plugins at once. Their files must agree with plain pytest's."""
 
 import csv
 import json
@@ -9,19 +9,22 @@ from xml.etree import ElementTree
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 PLUGINS = """
-    allure_pytest anyio asyncio base_url check ctrf custom_exit_code dependency django env faker flaky html
-    html_fixtures hypothesispytest inline_snapshot instafail metadata playwright pytest-bdd pytest-datadir
-    pytest-durations pytest-md-report pytest-split pytest_cov pytest_httpx pytest_jsonreport pytest_mock pytest_order
-    pytest_reportlog randomly regressions repeat requests_mock rerunfailures socket sugar syrupy timeout benchmark
-    pytest_csv
+    allure_pytest anyio asyncio base_url check ctrf custom_exit_code dependency django env faker
+    flaky html html_fixtures hypothesispytest inline_snapshot instafail metadata playwright
+    pytest-bdd pytest-datadir pytest-durations pytest-md-report pytest-split pytest_cov pytest_httpx
+    pytest_jsonreport pytest_mock pytest_order pytest_reportlog randomly regressions repeat
+    requests_mock rerunfailures socket sugar syrupy timeout benchmark pytest_csv
 """
 OPTIONS = """
-    --junitxml=out/junit.xml --log-file=out/log.txt --log-file-level=INFO --basetemp=base --cache-clear
-    --alluredir=out/allure --clean-alluredir --html=out/report.html --json-report --json-report-file=out/report.json
-    --report-log=out/log.jsonl --ctrf=out/ctrf.json --md-report --md-report-output=out/report.md
-    --store-durations --durations-path=out/durations.json --output=out/playwright --regression-artifacts=out/regressions
-    --cucumberjson=out/cucumber.json --cov=product --cov-report=json:out/coverage.json --snapshot-update
+    --junitxml=out/junit.xml --log-file=out/log.txt --log-file-level=INFO --basetemp=base
+    --cache-clear --alluredir=out/allure --clean-alluredir --html=out/report.html --json-report
+    --json-report-file=out/report.json --report-log=out/log.jsonl --ctrf=out/ctrf.json --md-report
+    --md-report-output=out/report.md --store-durations --durations-path=out/durations.json
+    --output=out/playwright --regression-artifacts=out/regressions --cucumberjson=out/cucumber.json
+    --cov=product --cov-report=json:out/coverage.json --snapshot-update
     --base-url=http://127.0.0.1:1 --instafail --timeout=80 --randomly-dont-reorganize --ds=settings
     --csv=out/cases.csv
 """
@@ -44,7 +47,9 @@ SUITE = """
     @pytest.mark.asyncio
     async def test_asyncio(): product.first()
 
-    def test_fixtures(mocker, faker, httpx_mock, requests_mock, base_url, check, snapshot, pytestconfig):
+    def test_fixtures(
+        mocker, faker, httpx_mock, requests_mock, base_url, check, snapshot, pytestconfig
+    ):
         note("seed", seed=pytestconfig.getoption("randomly_seed"))
         httpx_mock.add_response()
         requests_mock.get(base_url)
@@ -100,7 +105,11 @@ def query():
 def never():
     return 3
 """
-SETTINGS = "DATABASES = {'default': {'ENGINE': 'django.db.backends.sqlite3', 'NAME': 'db', 'TEST': {'NAME': 'test_db'}}}"
+SETTINGS = """
+DATABASES = {
+    "default": {"ENGINE": "django.db.backends.sqlite3", "NAME": "db", "TEST": {"NAME": "test_db"}}
+}
+"""
 NAMES = re.findall(r"def (test_\w+)", SUITE)
 RAN = set(NAMES) - {"test_skips"}
 
@@ -129,7 +138,7 @@ def name_of(nodeid):
 
 
 def verdicts(out):
-    """By reporter, a sorted list of each case's name and outcome. A list shows a case that is there twice."""
+    """By reporter, each case's name and outcome. A list shows a case that is there twice."""
 
     def load(name):
         return json.loads((out / name).read_text())
@@ -187,36 +196,29 @@ def verdicts(out):
     ],
 )
 def test_every_plugin_has_the_whole_run(project, suite, mode, trouble):
-    """The runs with none of our options show that the expectations are plain pytest's and xdist's."""
+    """The runs without our options show that the expectations are plain pytest's and xdist's."""
     project.env["TROUBLE"] = trouble
     outcome = project.run(*OPTIONS.split(), *mode.split())
     out = project.path / "out"
     failed = {"test_regression", "test_regression_later"}
     if trouble != "crash once":
         failed.add("test_trouble")
-    expected = sorted(
-        (name, "failed" if name in failed else "passed" if name in RAN else "skipped")
-        for name in NAMES
-    )
+    outcomes = dict.fromkeys(NAMES, "skipped")
+    outcomes.update(dict.fromkeys(RAN, "passed"))
+    outcomes.update(dict.fromkeys(failed, "failed"))
+    expected = sorted(outcomes.items())
     found = verdicts(out)
-    assert (outcome.status, found) == (1, dict.fromkeys(found, expected))
+    assert outcome.status == 1
+    assert found == dict.fromkeys(found, expected)
     assert f"{len(failed)} failed, {len(RAN - failed)} passed, 1 skipped" in outcome.output
     assert "failed the session" not in outcome.output
-    assert (
-        set(
-            map(
-                name_of, json.loads((project.path / ".pytest_cache/v/cache/lastfailed").read_text())
-            )
-        )
-        == failed
-    )
+    last_failed = json.loads((project.path / ".pytest_cache/v/cache/lastfailed").read_text())
+    assert set(map(name_of, last_failed)) == failed
     assert set(map(name_of, json.loads((out / "durations.json").read_text()))) == set(NAMES)
-    assert re.findall(r"\d+", (out / "report.md").read_text().splitlines()[-1])[-1] == str(
-        len(NAMES)
-    )
-    assert json.loads((out / "coverage.json").read_text())["files"]["product.py"][
-        "missing_lines"
-    ] == [10]
+    totals = (out / "report.md").read_text().splitlines()[-1]
+    assert re.findall(r"\d+", totals)[-1] == str(len(NAMES))
+    coverage = json.loads((out / "coverage.json").read_text())
+    assert coverage["files"]["product.py"]["missing_lines"] == [10]
     assert (project.path / "__snapshots__/test_suite.ambr").read_text().count("# name:") == 2
     indexes = [json.loads(each.read_text()) for each in out.glob("regressions/index-*.json")]
     assert len({entry["nodeid"] for each in indexes for entry in each["entries"]}) == 2
@@ -230,7 +232,7 @@ def test_every_plugin_has_the_whole_run(project, suite, mode, trouble):
 
 
 def test_every_part_of_another_plugin_that_we_use_is_there_today(project, use):
-    """In a process of its own, as pytest-csv cannot be imported under this suite's --strict-markers."""
+    """In a process of its own, as pytest-csv cannot be imported under --strict-markers."""
     use(*PLUGINS.split())
-    code = "from pytest_ciresults.compat.table import PluginUse, complaint; exit(complaint(*PluginUse))"
+    code = "from pytest_ciresults.compat import table; exit(table.complaint(*table.PluginUse))"
     assert project.finish(project.spawn(sys.executable, "-c", code)).status == 0

@@ -1,5 +1,9 @@
 """pytest-django puts its transactional cases last, since they empty the tables."""
 
+import pytest
+
+pytestmark = pytest.mark.slow
+
 SETTINGS = """
 SECRET_KEY = "test"
 INSTALLED_APPS = ["django.contrib.contenttypes", "django.contrib.auth"]

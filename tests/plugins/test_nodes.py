@@ -1,4 +1,4 @@
-"""Every process that we start is a node to other plugins, with a number that a suite can share things out by."""
+"""Every process that we start is a node to other plugins, with a number of its own."""
 
 import pytest
 
@@ -20,7 +20,8 @@ NUMBERS = """
         LOCK = open(f"{name}.lock", "w")
         fcntl.lockf(LOCK, fcntl.LOCK_EX | fcntl.LOCK_NB)
         count = int(os.environ["PYTEST_XDIST_WORKER_COUNT"])
-        note("process", number=int(name[2:]), count=count, mask=os.environ.get("CUDA_VISIBLE_DEVICES"))
+        mask = os.environ.get("CUDA_VISIBLE_DEVICES")
+        note("process", number=int(name[2:]), count=count, mask=mask)
 
     @pytest.fixture(autouse=True)
     def case(tmp_path_factory): note("case", base=str(tmp_path_factory.getbasetemp()))
@@ -32,7 +33,7 @@ def numbers(project):
 
 
 @pytest.mark.parametrize("mode", ["-n0", "-n2", "--ci-devices=0-1"])
-def test_a_fresh_process_is_announced_and_what_it_hands_back_arrives(project, mode):
+def test_a_one_shot_worker_is_announced_and_what_it_hands_back_arrives(project, mode):
     project.write(
         conftest=NODES, test_one="@pytest.mark.ci_needs(isolate=True)\ndef test_alone(): pass"
     )
@@ -41,11 +42,12 @@ def test_a_fresh_process_is_announced_and_what_it_hands_back_arrives(project, mo
         [each["id"] for each in project.notes(name)] for name in ("configured", "ready", "down")
     )
     assert sorted(set(configured)) == sorted(configured) == sorted(down)
-    assert [
-        (each["ran"], each["id"] in ready) for each in project.notes("down") if each["ran"]
-    ] == [(["test_alone"], True)]
+    (used,) = (note for note in project.notes("down") if note["ran"])
+    assert used["ran"] == ["test_alone"]
+    assert used["id"] in ready
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["--ci-devices=0-1", "-n2"])
 def test_a_replacement_takes_the_free_number_and_a_temporary_folder_of_its_own(project, mode):
     project.write(
@@ -58,20 +60,24 @@ def test_a_replacement_takes_the_free_number_and_a_temporary_folder_of_its_own(p
         """,
     )
     project.record(mode, status=1)
-    assert (len(numbers(project)), set(numbers(project))) == (3, {(0, 2), (1, 2)})
+    assert len(numbers(project)) == 3
+    assert set(numbers(project)) == {(0, 2), (1, 2)}
     cases = project.notes("case")
     assert len({each["base"] for each in cases}) == len({each["pid"] for each in cases})
 
 
+@pytest.mark.slow
 def test_a_process_for_several_devices_has_a_number_below_the_count(project):
     project.write(
         conftest=NUMBERS, test_two="@pytest.mark.ci_needs(devices=2)\ndef test_two(): pass"
     )
     project.record("--ci-devices=0-1")
-    assert (len(numbers(project)) > 2, set(numbers(project))) == (True, {(0, 2), (1, 2)})
+    assert len(numbers(project)) > 2
+    assert set(numbers(project)) == {(0, 2), (1, 2)}
 
 
-def test_the_count_is_raised_for_a_process_beside_a_waiting_worker(project):
+@pytest.mark.slow
+def test_the_count_is_raised_for_a_one_shot_worker_beside_a_waiting_worker(project):
     project.write(
         conftest=NUMBERS, test_one="@pytest.mark.ci_needs(isolate=True)\ndef test_alone(): pass"
     )
@@ -79,12 +85,14 @@ def test_the_count_is_raised_for_a_process_beside_a_waiting_worker(project):
     assert numbers(project) == [(0, 1), (1, 2)]
 
 
+@pytest.mark.slow
 def test_the_count_includes_the_workers_without_a_device(project):
     project.write(conftest=NUMBERS, test_one="def test_one(): pass")
     project.record("--ci-devices=0", "--ci-cpu-workers=2")
     assert numbers(project)[0] == (0, 3)
 
 
+@pytest.mark.slow
 def test_the_collection_with_all_devices_leaves_the_low_numbers_to_the_workers(project):
     project.env["CUDA_VISIBLE_DEVICES"] = "0,1"
     project.write(conftest=NUMBERS, test_one="def test_one(): pass")
@@ -96,6 +104,7 @@ def test_the_collection_with_all_devices_leaves_the_low_numbers_to_the_workers(p
     assert seen == {(0, 2, 1), (1, 2, 1), (2, 3, 2)}
 
 
+@pytest.mark.slow
 def test_a_name_that_the_user_has_chosen_stays(project):
     project.write(test_one="def test_one(worker_id): assert worker_id == 'mine'")
     project.record("--tx=popen//id=mine", "--dist=load")

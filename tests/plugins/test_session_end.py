@@ -1,4 +1,4 @@
-"""A user who asked for no workers gets plain pytest's ending, even from a conftest.py that knows nothing of xdist."""
+"""A user who asked for no workers gets plain pytest's ending, whatever conftest.py assumes."""
 
 import pytest
 
@@ -47,14 +47,17 @@ def test_a_session_that_fails_in_our_worker_fails_the_run(project, mode, hook, s
     assert list(project.results().values()) == ["pass", "pass"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("status", [1, 0])
 def test_a_failure_that_is_retried_neither_fails_the_session_nor_masks_its_failure(project, status):
     project.write(
-        conftest=GATHER
-        + f"def pytest_sessionfinish(session):\n    if 'test_one' in CALLS: session.exitstatus |= {status}",
+        conftest=GATHER + "def pytest_sessionfinish(session):\n"
+        f"    if 'test_one' in CALLS: session.exitstatus |= {status}",
         test_two=TWO + "def test_flaky(): note('tried'); assert noted('tried') > 1",
     )
-    project.record("--ci-retries=1", status=status)
+    output = project.record("--ci-retries=1", status=status).output
+    assert set(project.results().values()) == {"pass"}
+    assert ("set the exit status to 1" in output) == bool(status)
 
 
 REPORTING = """
@@ -68,6 +71,7 @@ def pytest_terminal_summary(terminalreporter):
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["--ci-timeout=60", "--ci-retries=1 -s"])
 def test_the_text_and_files_of_the_only_worker_replace_the_empty_ones(project, mode):
     project.write(conftest=GATHER + REPORTING, test_two=TWO)
@@ -76,12 +80,14 @@ def test_the_text_and_files_of_the_only_worker_replace_the_empty_ones(project, m
     assert (project.path / "calls.txt").read_text() == "test_one test_two"
 
 
+@pytest.mark.slow
 def test_a_file_that_the_main_process_builds_on_is_left_to_it(project):
     project.write(
         conftest="""
         def pytest_sessionfinish(session):
             file = pathlib.Path("merged.txt")
-            file.write_text("worker" if hasattr(session.config, "workerinput") else file.read_text() + " and main")
+            in_worker = hasattr(session.config, "workerinput")
+            file.write_text("worker" if in_worker else file.read_text() + " and main")
         """,
         test_two=TWO,
     )
@@ -89,6 +95,7 @@ def test_a_file_that_the_main_process_builds_on_is_left_to_it(project):
     assert (project.path / "merged.txt").read_text() == "worker and main"
 
 
+@pytest.mark.slow
 def test_of_several_processes_only_what_the_main_process_lacks_is_shown(project):
     project.write(
         conftest=GATHER + "def pytest_terminal_summary(terminalreporter):\n"
@@ -103,6 +110,7 @@ def test_of_several_processes_only_what_the_main_process_lacks_is_shown(project)
     assert shown == ["counted 2", "called test_one", "called test_two"]
 
 
+@pytest.mark.slow
 def test_workers_that_the_user_asked_for_end_as_under_xdist(project):
     project.write(conftest=GATHER + FAIL, test_two=TWO)
     project.record("-n1", "--ci-timeout=60")

@@ -1,10 +1,12 @@
-"""No snapshot is lost that plain pytest would keep, and one that is really unused is still found."""
+"""No snapshot is lost that plain pytest would keep, and an unused one is still found."""
 
 import re
 
 import pytest
 
 from pytest_ciresults.compat.table import PluginUse, works
+
+pytestmark = pytest.mark.slow
 
 needs_reports = pytest.mark.skipif(
     not works(PluginUse.SNAPSHOT_REPORTS), reason="needs a syrupy that hears of workers"
@@ -75,7 +77,8 @@ def test_an_unused_snapshot_fails_a_run_with_an_isolated_case(project, snapshots
 def test_a_death_costs_no_snapshot_old_or_new(project, snapshots, trouble, mode, status):
     project.env.update(TROUBLE=trouble, VALUE="new")
     assert "deleted" not in project.record(mode, "--snapshot-update", status=status).output
-    assert (names_in(snapshots), snapshots.read_text().count("'new'")) == (LIVE, 3)
+    assert names_in(snapshots) == LIVE
+    assert snapshots.read_text().count("'new'") == 3
 
 
 @pytest.mark.parametrize("selection", [["-k", "test_many"], []])

@@ -11,6 +11,7 @@ from pytest_ciresults import load_results
 from pytest_ciresults.util.secrets import keepable
 
 
+@pytest.mark.slow
 def test_each_attempt_counts_for_the_device_that_it_ran_on(project, ciresults):
     project.plugins = ["rerunfailures"]
     project.write(
@@ -24,10 +25,8 @@ def test_each_attempt_counts_for_the_device_that_it_ran_on(project, ciresults):
     first, second = (note["device"] for note in project.notes("try"))
     (case,) = load_results(project.path / "out.csv").cases
     assert first != second
-    assert (case.devices, [each.stay.devices for each in case.attempts]) == (
-        (second,),
-        [(first,), (second,)],
-    )
+    assert case.devices == (second,)
+    assert [each.stay.devices for each in case.attempts] == [(first,), (second,)]
     (leg,) = json.loads(ciresults("summary", "out.csv", "--format=json").output)["legs"]
     busy = {use["device"]: use["busy_seconds"] for use in leg["devices"]}
     assert 0.5 < busy[first] <= leg["wall_seconds"] - busy[second]
@@ -35,6 +34,7 @@ def test_each_attempt_counts_for_the_device_that_it_ran_on(project, ciresults):
     assert float(printed) == pytest.approx(busy[first], abs=0.06)
 
 
+@pytest.mark.slow
 def test_a_case_that_empties_the_temp_folder_does_not_hide_a_later_timeout(project):
     project.write(
         test_tidy="""
@@ -75,6 +75,7 @@ def test_only_secrets_are_masked(monkeypatch, name, value, is_secret):
     assert keepable(f"assert {value} == 0") == f"assert {'***' if is_secret else value} == 0"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["-n0", "--ci-devices=0"])
 def test_frozen_time_does_not_reach_the_rows(project, ciresults, mode):
     project.write(
@@ -91,10 +92,14 @@ def test_frozen_time_does_not_reach_the_rows(project, ciresults, mode):
         """
     )
     project.record(mode)
-    assert [0.3 <= float(cost) < 3 for cost in project.column("TimeCost").values()] == [True] * 3
+    costs = [float(cost) for cost in project.column("TimeCost").values()]
+    assert len(costs) == 3
+    assert min(costs) >= 0.3
+    assert max(costs) < 3
     assert ciresults("summary", "out.csv").status == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["-n0", "--ci-devices=0"])
 def test_a_crash_under_pytest_forked_has_its_word_and_its_time(project, mode):
     project.plugins = ["pytest_forked"]
@@ -104,6 +109,7 @@ def test_a_crash_under_pytest_forked_has_its_word_and_its_time(project, mode):
     assert float(project.column("TimeCost")["test_dies"]) >= 0.45
 
 
+@pytest.mark.slow
 def test_a_timeout_leads_with_the_tests_own_thread_and_has_its_time_in_junit(project, ciresults):
     project.write(
         test_loader="""
@@ -118,11 +124,11 @@ def test_a_timeout_leads_with_the_tests_own_thread_and_has_its_time_in_junit(pro
     message = project.message("test_loader")
     assert message.index("in test_loader") < message.index("in feed")
     assert "in test_loader" in ciresults("summary", "out.csv").output
-    assert (
-        float(next(ElementTree.parse(project.path / "out.xml").iter("testcase")).get("time")) >= 0.9
-    )
+    (testcase,) = ElementTree.parse(project.path / "out.xml").iter("testcase")
+    assert float(testcase.get("time")) >= 0.9
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(pytest.version_tuple < (9,), reason="pytest 8 does not tell subtests apart")
 @pytest.mark.parametrize("mode", ["-n0", "--ci-devices=0"])
 def test_a_failed_subtest_is_named(project, mode):
@@ -140,6 +146,7 @@ def test_a_failed_subtest_is_named(project, mode):
     assert "fp16" in project.message("TestOps::test_add").partition("AssertionError")[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["-n0", "--ci-devices=0-3"])
 def test_too_few_open_files_is_one_line(project, mode):
     project.write(test_one="def test_one(): pass")
@@ -149,23 +156,27 @@ def test_too_few_open_files_is_one_line(project, mode):
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (20, 20)),
     )
     (line,) = outcome.output.strip().splitlines()
-    assert (outcome.status, "ulimit -n" in line) == (4, True)
+    assert outcome.status == 4
+    assert "ulimit -n" in line
 
 
+@pytest.mark.slow
 def test_without_capture_there_is_one_summary(project):
     project.write(test_prints="def test_a(): print('from a')\ndef test_b(): print('from b')")
     output = project.record("--ci-devices=0-2", "-s").output
-    assert (
-        output.count(" in "),
-        output.count("test session starts"),
-        "no tests ran" in output,
-    ) == (2, 1, False)
+    assert output.count(" in ") == 2
+    assert output.count("test session starts") == 1
+    assert "no tests ran" not in output
     assert "from a" in output
 
 
+@pytest.mark.slow
 def test_we_can_read_the_longest_node_id_that_we_write(project, ciresults):
     project.write(
-        test_long="@pytest.mark.parametrize('n', ['x' * 2**20 + end for end in 'ab'])\ndef test_id(n): pass"
+        test_long="""
+        @pytest.mark.parametrize("n", ["x" * 2**20 + end for end in "ab"])
+        def test_id(n): pass
+        """
     )
     assert project.run("--ci-csv=out.csv").status == 0
     assert ciresults("validate", "out.csv", "--strict").status == 0

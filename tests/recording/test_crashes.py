@@ -45,6 +45,7 @@ def test_a_replacement_keeps_its_lane_where_nothing_is_pinned(project):
     assert set(project.column("Device ID").values()) == {"0"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["-n1", "--ci-devices=0"])
 def test_running_out_of_restarts_leaves_a_valid_file(project, mode):
     project.write(test_all="@pytest.mark.parametrize('n', range(9))\ndef test_dies(n): die()")
@@ -60,6 +61,7 @@ def test_workers_that_die_while_collecting_fail_the_run(project):
     assert "the cases did not run" in outcome.output
 
 
+@pytest.mark.slow
 def test_a_fork_left_by_a_crash_neither_hangs_the_run_nor_survives(project):
     project.write(
         test_fork="""
@@ -75,6 +77,7 @@ def test_a_fork_left_by_a_crash_neither_hangs_the_run_nor_survives(project):
     assert not is_alive(project.notes("fork")[0]["pid"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["-n2", "--ci-devices=0-1"])
 def test_a_rerun_after_a_crash_is_still_one_row(project, mode):
     project.plugins = ["rerunfailures"]
@@ -94,6 +97,7 @@ def test_a_rerun_after_a_crash_is_still_one_row(project, mode):
     ]
 
 
+@pytest.mark.slow
 def test_a_crash_whose_rerun_never_comes_fails_the_run(project):
     project.plugins = ["rerunfailures"]
     project.write(test_flaky="def test_once(): die()")
@@ -101,6 +105,7 @@ def test_a_crash_whose_rerun_never_comes_fails_the_run(project):
     assert project.results() == {"test_once": "crash"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("method", "mode", "result"),
     [("signal", "-n0", "timeout"), ("signal", "-n1", "timeout"), ("thread", "-n1", "crash")],
@@ -108,7 +113,11 @@ def test_a_crash_whose_rerun_never_comes_fails_the_run(project):
 def test_pytest_timeout_gives_one_failing_row(project, method, mode, result):
     project.plugins = ["timeout"]
     project.write(
-        test_slow="@pytest.mark.timeout(0.3)\ndef test_slow(): time.sleep(60)\ndef test_rest(): pass"
+        test_slow="""
+        @pytest.mark.timeout(0.3)
+        def test_slow(): time.sleep(60)
+        def test_rest(): pass
+        """
     )
     project.record(mode, f"--timeout-method={method}", status=1)
     assert project.results() == {"test_slow": result, "test_rest": "pass"}

@@ -29,11 +29,9 @@ def test_a_killed_run_fails_the_gate_and_so_does_its_merge(project, gate_on_csv,
     process.wait()
     assert read_rows(project.path / "out.csv")[-1]["Result"] == "interrupted"
     call = gate_on_csv()
-    assert (call.status, "did not finish" in call.output, "success" in call.output) == (
-        1,
-        True,
-        False,
-    )
+    assert call.status == 1
+    assert "did not finish" in call.output
+    assert "success" not in call.output
     for source in ("upload", "out.csv"):
         ciresults("merge", source, "-o", "merged.csv")
         assert project.run_rows("merged.csv") == ["interrupted"]
@@ -41,15 +39,19 @@ def test_a_killed_run_fails_the_gate_and_so_does_its_merge(project, gate_on_csv,
         (project.path / "merged.journal.jsonl").unlink()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", [[], ["--ci-csv-append"]])
 def test_a_finished_file_has_only_the_rows_of_its_cases(project, gate_on_csv, mode):
     project.write(test_a=THREE)
     project.note("go")
     project.record(*mode)
     text = (project.path / "out.csv").read_text()
-    assert (text.startswith(HEADER), text.count("\n"), gate_on_csv().status) == (True, 4, 0)
+    assert text.startswith(HEADER)
+    assert text.count("\n") == 4
+    assert gate_on_csv().status == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", [[], ["--ci-csv-append"], ["--ci-resume"]])
 def test_last_nights_rows_do_not_pass_for_a_run_that_dies_while_it_starts(
     project, gate_on_csv, mode
@@ -58,9 +60,11 @@ def test_last_nights_rows_do_not_pass_for_a_run_that_dies_while_it_starts(
     project.record(*mode)
     project.note("tonight")
     assert project.run("--ci-csv=out.csv", *mode).status == -9
-    assert (project.results(), gate_on_csv().status) == ({"test_a": "pass"}, 1)
+    assert project.results() == {"test_a": "pass"}
+    assert gate_on_csv().status == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("conftest", "status", "result"),
     [
@@ -74,4 +78,5 @@ def test_a_run_that_is_bad_beside_good_rows_keeps_its_own_row(
 ):
     project.write(test_a="def test_a(): pass\ndef test_b(): pass", conftest=conftest)
     assert project.run("--ci-csv=out.csv").status == status
-    assert (project.run_rows(), gate_on_csv().status) == ([result], 1)
+    assert project.run_rows() == [result]
+    assert gate_on_csv().status == 1

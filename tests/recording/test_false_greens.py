@@ -1,11 +1,11 @@
-"""A run is bad until it has proved good: ways in which a bad run could pass the gate, or lose a result."""
+"""Ways in which a bad run could pass the gate, or lose a result."""
 
 import signal
 import sys
 
 import pytest
 
-from tests.harness import wait_until
+from tests.harness import failing_gate, wait_until
 
 ONE = "def test_one(): pass"
 LOCKING = ("--ci-devices=0", "--ci-lock-devices", "--ci-lock-dir=locks")
@@ -29,6 +29,7 @@ def test_a_case_that_passes_after_its_limit_is_a_timeout(project, mode):
     assert project.results() == {"test_woken": "timeout", "test_after": "pass"}
 
 
+@pytest.mark.slow
 def test_a_second_writer_of_one_file_is_refused(project):
     project.write(
         first="def test_fails():\n note('running'); wait_for('refused'); assert False", second=ONE
@@ -37,10 +38,12 @@ def test_a_second_writer_of_one_file_is_refused(project):
     project.wait_for("running")
     for extra in ([], ["--ci-csv-append"]):
         second = project.run("second.py", "--ci-csv=out.csv", *extra)
-        assert (second.status, "another pytest is writing" in second.output) == (4, True)
+        assert second.status == 4
+        assert "another pytest is writing" in second.output
     project.note("refused")
     assert project.finish(first).status == 1
-    assert (project.results(), len(project.journal("run"))) == ({"test_fails": "fail"}, 1)
+    assert project.results() == {"test_fails": "fail"}
+    assert len(project.journal("run")) == 1
     assert not list(project.path.glob(".out.csv*"))
 
 
@@ -52,33 +55,36 @@ def test_a_usage_error_fails_the_gate_and_keeps_the_earlier_rows(
 ):
     assert project.run("--ci-csv=out.csv", mistake).status == 4
     gate = ciresults("summary", "out.csv")
-    assert (gate.status, "called wrongly" in gate.output) == (1, True)
+    assert gate.status == 1
+    assert "called wrongly" in gate.output
     assert (project.path / "out.csv").read_text().startswith(last_night)
     assert project.run_rows() == ["error"]
     project.record()
-    assert (ciresults("summary", "out.csv").status, len(project.journal("run"))) == (0, 1)
+    assert ciresults("summary", "out.csv").status == 0
+    assert len(project.journal("run")) == 1
 
 
+@pytest.mark.slow
 def test_a_usage_error_fails_the_gate_beside_a_bare_csv_too(project, ciresults, last_night):
     (project.path / "out.journal.jsonl").unlink()
     assert project.run("--ci-csv=out.csv", "--no-such-option").status == 4
     gate = ciresults("summary", "out.csv")
-    assert (gate.status, "1 passed" in gate.output, "does not belong" in gate.output) == (
-        1,
-        True,
-        False,
-    )
+    assert gate.status == 1
+    assert "1 passed" in gate.output
+    assert "does not belong" not in gate.output
 
 
+@pytest.mark.slow
 def test_sigterm_while_conftest_imports_is_on_record(project, ciresults, last_night):
     project.write(conftest="note('importing'); time.sleep(600)")
     process = project.start("--ci-csv=out.csv")
     project.wait_for("importing")
-    assert ciresults("summary", "out.csv").status == 1
+    assert "did not finish" in failing_gate(ciresults, "out.csv")
     process.terminate()
     assert project.finish(process).status == project.journal("finish")[-1]["exit_status"] == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["-n0", "--dist=load", "-n1"])
 def test_sigterm_while_waiting_for_a_device_is_on_record(project, ciresults, last_night, mode):
     project.write(holder="def test_holds():\n note('holding'); time.sleep(600)")
@@ -88,7 +94,7 @@ def test_sigterm_while_waiting_for_a_device_is_on_record(project, ciresults, las
     wait_until(lambda: "waiting for device" in waiting.log.read_text())
     waiting.terminate()
     assert project.finish(waiting).status == project.journal("finish")[-1]["exit_status"] == 2
-    assert ciresults("summary", "out.csv").status == 1
+    assert "(exit status 2)" in failing_gate(ciresults, "out.csv")
     assert not list(project.path.glob("tmp/ciresults-*"))
 
 
@@ -116,7 +122,8 @@ def test_a_failure_after_the_last_case_is_in_the_journal(
 ):
     project.write(conftest=conftest, test_one=ONE)
     project.record(option, status=status)
-    assert (project.results(), ciresults("summary", "out.csv").status) == ({"test_one": "pass"}, 1)
+    assert project.results() == {"test_one": "pass"}
+    assert f"(exit status {status})" in failing_gate(ciresults, "out.csv")
 
 
 @pytest.mark.parametrize("mode", ["-n0", "-n1", "--ci-devices=0"])
@@ -132,13 +139,16 @@ def test_a_crash_while_python_exits_fails_the_run_everywhere(project, ciresults,
     assert warning["message"] in ciresults("summary", "out.csv").output
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["--ci-timeout=60", "--ci-isolate", "--ci-devices=0", "-n0"])
 def test_fail_on_flaky_sees_reruns_in_other_processes(project, mode):
     project.plugins = ["rerunfailures"]
     project.write(test_flaky="def test_flaky():\n note('try'); assert noted('try') == 2")
     project.record("--reruns=2", "--fail-on-flaky", mode, status=7)
+    assert project.results() == {"test_flaky": "pass"}
 
 
+@pytest.mark.slow
 def test_a_report_with_a_context_is_not_taken_for_a_subtest(project):
     project.write(
         conftest="""
@@ -151,12 +161,11 @@ def test_a_report_with_a_context_is_not_taken_for_a_subtest(project):
         test_one="def test_one(): time.sleep(0.05)",
     )
     project.record()
-    assert (project.results(), float(project.column("TimeCost")["test_one"]) >= 0.05) == (
-        {"test_one": "pass"},
-        True,
-    )
+    assert project.results() == {"test_one": "pass"}
+    assert float(project.column("TimeCost")["test_one"]) >= 0.05
 
 
+@pytest.mark.slow
 def test_an_attempt_that_a_plugin_hides_is_still_a_failed_attempt(project):
     project.write(
         conftest="""
@@ -179,6 +188,7 @@ def test_an_attempt_that_a_plugin_hides_is_still_a_failed_attempt(project):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "removed", ["shutil.rmtree(HERE / 'out')", "os.remove(HERE / 'out/all.csv')"]
 )
@@ -198,6 +208,7 @@ def test_appended_rows_outlast_a_test_that_cleans_up(project, ciresults, removed
     assert ciresults("validate", "out", "--strict").status == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["-n0", "-n1", "--ci-devices=0"])
 def test_two_cases_with_one_node_id_keep_their_own_marks(project, mode):
     project.write(
@@ -220,9 +231,13 @@ def test_two_cases_with_one_node_id_keep_their_own_marks(project, mode):
     ]
 
 
+@pytest.mark.slow
 def test_a_program_that_calls_pytest_main_keeps_no_watchdog(project):
     project.write(test_one=ONE)
-    program = "import pytest, kit; pytest.main(['--ci-csv=out.csv']); kit.note('done'); kit.wait_for('seen')"
+    program = (
+        "import pytest, kit; pytest.main(['--ci-csv=out.csv']); "
+        "kit.note('done'); kit.wait_for('seen')"
+    )
     process = project.spawn(sys.executable, "-c", program)
     project.wait_for("done")
     wait_until(
@@ -232,6 +247,7 @@ def test_a_program_that_calls_pytest_main_keeps_no_watchdog(project):
     assert project.finish(process).status == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("needs", "mode"), [("isolate=True", "-n0"), ("devices=2", "--ci-devices=0-1")]
 )
@@ -239,7 +255,8 @@ def test_a_usage_error_in_a_fresh_process_fails_its_case(project, needs, mode):
     project.write(
         conftest="""
         def pytest_collection_modifyitems(items):
-            if not any(item.name == "test_listed" for item in items): raise pytest.UsageError("test_listed is gone")
+            if not any(item.name == "test_listed" for item in items):
+                raise pytest.UsageError("test_listed is gone")
         """,
         test_a=f"@pytest.mark.ci_needs({needs})\ndef test_fresh(): pass",
         test_b="def test_listed(): pass",

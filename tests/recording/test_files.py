@@ -5,10 +5,11 @@ import resource
 import pytest
 
 from pytest_ciresults.results.csv.layout import HEADER
+from tests.harness import failing_gate
 
 EARLIER = (
-    HEADER
-    + "8_92_9_212,ASCEND,1,test_old,test_old,0,pass,1.000,2025-01-07 00:52:56,2025-01-07 00:52:56,level0"
+    f"{HEADER}8_92_9_212,ASCEND,1,test_old,test_old,0,pass,1.000,"
+    "2025-01-07 00:52:56,2025-01-07 00:52:56,level0"
 )
 
 
@@ -32,13 +33,12 @@ def test_bad_input_is_one_line_and_costs_no_row(project, arguments, cause):
     assert outcome.status == 4
     (line,) = outcome.output.strip().splitlines()
     assert cause in line
-    assert (earlier.read_text().startswith(EARLIER), len(project.rows()), project.notes()) == (
-        True,
-        1,
-        [],
-    )
+    assert earlier.read_text().startswith(EARLIER)
+    assert len(project.rows()) == 1
+    assert project.notes() == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("option", ["--collect-only", "--setup-plan", "--fixtures"])
 def test_a_call_that_runs_no_case_writes_nothing(project, option):
     project.write(test_one="def test_one(): pass")
@@ -64,13 +64,15 @@ def test_rows_are_there_while_the_run_goes_on_and_outlast_a_cleaned_folder(proje
 @pytest.mark.parametrize("mode", ["-n0", "--ci-csv-append"])
 def test_a_full_disk_fails_the_run_but_not_its_tests(project, mode):
     project.write(test_many="@pytest.mark.parametrize('n', range(200))\ndef test_case(n): pass")
-    project.env = {
-        "PYTHONDONTWRITEBYTECODE": "1"
-    }  # at the limit, Python would leave torn .pyc files to other tests
+    # At the limit, Python would leave torn .pyc files to other tests.
+    project.env = {"PYTHONDONTWRITEBYTECODE": "1"}
     outcome = project.run(
-        "--ci-csv=out.csv", "-q", mode, "-pno:cacheprovider",
+        "--ci-csv=out.csv",
+        "-q",
+        mode,
+        "-pno:cacheprovider",
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (5000, 5000)),
-    )  # fmt: skip
+    )
     assert outcome.status == 3
     assert "200 passed" in outcome.output
     assert "could not write all results" in outcome.output
@@ -78,6 +80,7 @@ def test_a_full_disk_fails_the_run_but_not_its_tests(project, mode):
     assert all(line["exit_status"] for line in project.journal("finish"))
 
 
+@pytest.mark.slow
 def test_calls_append_in_turn_and_at_once(project):
     project.write(
         test_many="""
@@ -105,15 +108,18 @@ def test_calls_append_in_turn_and_at_once(project):
     assert len(project.journal("finish")) == 4
 
 
+@pytest.mark.slow
 def test_appending_refuses_another_layout(project):
     project.write(test_one="def test_one(): pass")
     foreign = project.write_file("out.csv", "id,status\n1,passed\n")
     outcome = project.run("--ci-csv=out.csv", "--ci-csv-append")
-    assert (outcome.status, foreign.read_text()) == (4, "id,status\n1,passed\n")
+    assert outcome.status == 4
+    assert foreign.read_text() == "id,status\n1,passed\n"
     assert "is not a result file" in outcome.output
     assert not (project.path / "out.journal.jsonl").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["addopts", "ini"])
 def test_a_pytest_started_by_a_test_ignores_inherited_options(project, source):
     if source == "ini":
@@ -126,7 +132,8 @@ def test_a_pytest_started_by_a_test_ignores_inherited_options(project, source):
         test_outer="""
         def start(*options):
             env = {**os.environ, "PARENT": os.environ["DEVICE_ID"]}
-            return subprocess.run([sys.executable, "-m", "pytest", "inner.py", *options], env=env).returncode
+            command = [sys.executable, "-m", "pytest", "inner.py", *options]
+            return subprocess.run(command, env=env).returncode
         def test_inherits(): assert start() == 0
         def test_own_file(): assert start("--ci-csv=own.csv") == 0
         def test_same_file(): assert start("--ci-csv=out.csv") == 4
@@ -140,6 +147,7 @@ def test_a_pytest_started_by_a_test_ignores_inherited_options(project, source):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("conftest", "mode", "status"),
     [
@@ -153,15 +161,13 @@ def test_a_run_that_breaks_at_start_up_cannot_pass_for_the_one_before(
 ):
     project.write(conftest=conftest, test_one="def test_one(): pass")
     project.write_file("out.csv", EARLIER)
-    assert (
-        project.run("--ci-csv=out.csv", mode).status
-        == project.journal("finish")[0]["exit_status"]
-        == status
-    )
-    assert len(project.rows()) == (mode == "--ci-csv-append")
-    assert ciresults("summary", "out.csv").status == 1
+    assert project.run("--ci-csv=out.csv", mode).status == status
+    assert project.journal("finish")[0]["exit_status"] == status
+    assert len(project.rows()) == (1 if mode == "--ci-csv-append" else 0)
+    assert f"(exit status {status})" in failing_gate(ciresults, "out.csv")
 
 
+@pytest.mark.slow
 def test_appended_shards_pass_the_gate_only_when_all_are_there(project, ciresults):
     project.write(
         **dict.fromkeys(("test_a", "test_b"), "def test_one(): pass\ndef test_two(): pass")
@@ -175,11 +181,9 @@ def test_appended_shards_pass_the_gate_only_when_all_are_there(project, ciresult
         ]
         assert [project.finish(call).status for call in calls] == [0, 0]
         gate = ciresults("summary", "out.csv")
-        assert (gate.status, gate.output.count("missing shard"), "splits" in gate.output) == (
-            status,
-            status,
-            False,
-        )
+        assert gate.status == status
+        assert gate.output.count("missing shard") == status
+        assert "splits" not in gate.output
     assert len({(row["Case Name"], row["Module"]) for row in project.rows()}) == 4
 
 
@@ -187,13 +191,16 @@ def test_appended_shards_pass_the_gate_only_when_all_are_there(project, ciresult
 def test_a_file_that_holds_no_results_is_never_overwritten(project, mode):
     project.write(test_a="def test_a(): pass")
     outcome = project.run(*mode, "--ci-csv", "test_a.py")
-    assert (outcome.status, "is not a result file" in outcome.output) == (4, True)
+    assert outcome.status == 4
+    assert "is not a result file" in outcome.output
     assert (project.path / "test_a.py").read_text().endswith("def test_a(): pass")
 
 
+@pytest.mark.slow
 def test_a_path_that_would_hide_the_ini_file_is_refused(project, tmp_path_factory):
     project.write(test_a="def test_a(): pass")
     elsewhere = tmp_path_factory.mktemp("elsewhere") / "out.csv"
     assert project.run("--ci-csv", elsewhere).status == 0
     outcome = project.run("--ci-csv", elsewhere)
-    assert (outcome.status, f"write --ci-csv={elsewhere}" in outcome.output) == (4, True)
+    assert outcome.status == 4
+    assert f"write --ci-csv={elsewhere}" in outcome.output

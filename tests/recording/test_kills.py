@@ -11,12 +11,14 @@ SUITE = """
     def test_first(): pass
     def test_second(): pass
     def test_third():
-        child = subprocess.Popen([sys.executable, "-S", "-c", "import time; time.sleep(600)"], start_new_session=True)
+        command = [sys.executable, "-S", "-c", "import time; time.sleep(600)"]
+        child = subprocess.Popen(command, start_new_session=True)
         note("hanging", child=child.pid)
         {hang}
     def test_never(): pass
 """
-IN_PYTHON, IN_NATIVE_CODE = "time.sleep(600)", "hang_in_native_code()"
+IN_PYTHON = "time.sleep(600)"
+IN_NATIVE_CODE = "hang_in_native_code()"
 
 
 def start_hanging(project, hang, *arguments):
@@ -34,7 +36,8 @@ def test_sigkill_leaves_the_finished_rows_and_names_the_running_case(project, mo
     process.wait()
     assert project.results() == {"test_first": "pass", "test_second": "pass"}
     assert project.journal("start")[-1]["nodeid"] == "test_run.py::test_third"
-    assert (len(project.journal("end")), project.journal("finish")) == (2, [])
+    assert len(project.journal("end")) == 2
+    assert project.journal("finish") == []
     wait_until(lambda: not is_alive(note["pid"]), "the worker to go")
     if mode == "-n1":
         wait_until(lambda: not project.leftovers(), "all processes to go")
@@ -63,10 +66,12 @@ def test_a_cancelled_run_ends_and_marks_the_running_case(project, hang, mode, ki
         "test_third": "interrupted",
     }
     (finish,) = project.journal("finish")
-    assert (finish["exit_status"], finish["unreached"]) == (2, 1)
+    assert finish["exit_status"] == 2
+    assert finish["unreached"] == 1
     assert not is_alive(note["pid"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("mode", "number"), [("--ci-devices=0", signal.SIGTERM), ("-n0", signal.SIGINT)]
 )
@@ -76,7 +81,8 @@ def test_a_cancelled_run_keeps_its_summary_though_the_disk_is_slow(project, mode
         def pytest_keyboard_interrupt():
             def slow_fsync(fd, fsync=os.fsync):
                 os.fsync = fsync
-                ctypes.CDLL(None).system(b"/bin/sleep 5")  # as in a real fsync, no signal handler runs
+                # As in a real fsync, no signal handler runs.
+                ctypes.CDLL(None).system(b"/bin/sleep 5")
                 note("synced")
             os.fsync = slow_fsync
         """
@@ -84,11 +90,13 @@ def test_a_cancelled_run_keeps_its_summary_though_the_disk_is_slow(project, mode
     process, _ = start_hanging(project, IN_PYTHON, mode)
     process.send_signal(number)
     outcome = project.finish(process)
-    assert (outcome.status, len(project.notes("synced"))) == (2, 1)
+    assert outcome.status == 2
+    assert len(project.notes("synced")) == 1
     assert "interrupted: test_run.py::test_third" in outcome.output
     assert "guards.py" not in outcome.output
 
 
+@pytest.mark.slow
 def test_a_cancelled_run_that_hangs_while_it_reports_is_ended(project):
     project.write(conftest="def pytest_terminal_summary(): hang_in_native_code()")
     process, _ = start_hanging(project, IN_PYTHON, "-n0")
@@ -97,6 +105,7 @@ def test_a_cancelled_run_that_hangs_while_it_reports_is_ended(project):
     assert project.journal("finish")[0]["exit_status"] == 2
 
 
+@pytest.mark.slow
 def test_the_time_after_sigterm_counts_from_the_signal_though_its_handler_is_late(project):
     project.write(
         conftest="""
@@ -109,15 +118,19 @@ def test_the_time_after_sigterm_counts_from_the_signal_though_its_handler_is_lat
         """,
         test_run="def test_case(): pass",
     )
-    assert (project.run("--ci-csv=out.csv", "-n0").status, project.notes("outlived")) == (
-        -signal.SIGKILL,
-        [],
-    )
+    assert project.run("--ci-csv=out.csv", "-n0").status == -signal.SIGKILL
+    assert project.notes("outlived") == []
 
 
+@pytest.mark.slow
 def test_a_cancelled_worker_tears_down_its_fixtures(project):
     project.write(
-        conftest="@pytest.fixture(scope='session', autouse=True)\ndef server():\n yield\n note('stopped')"
+        conftest="""
+        @pytest.fixture(scope="session", autouse=True)
+        def server():
+            yield
+            note("stopped")
+        """
     )
     process, _ = start_hanging(project, IN_PYTHON, "--ci-devices=0")
     process.terminate()
@@ -125,6 +138,7 @@ def test_a_cancelled_worker_tears_down_its_fixtures(project):
     assert project.notes("stopped")
 
 
+@pytest.mark.slow
 def test_tests_keep_their_own_signals_and_forks(project):
     project.write(
         test_signals="""

@@ -11,10 +11,16 @@ LAUNCHERS = {
     "msrun": "MS_NODE_ID={0} MS_WORKER_NUM={1} MS_ROLE=MS_WORKER",
     "mpirun": "OMPI_COMM_WORLD_RANK={0} OMPI_COMM_WORLD_LOCAL_RANK={0} OMPI_COMM_WORLD_SIZE={1}",
     "mpich": "PMI_RANK={0} MPI_LOCALRANKID={0} PMI_SIZE={1}",
-    "srun": "SLURM_PROCID={0} SLURM_LOCALID={0} SLURM_STEP_NUM_TASKS={1} SLURM_JOB_ID=7 SLURM_STEP_ID=0",
+    "srun": (
+        "SLURM_PROCID={0} SLURM_LOCALID={0} SLURM_STEP_NUM_TASKS={1} SLURM_JOB_ID=7 SLURM_STEP_ID=0"
+    ),
     "a pod": "RANK={0} WORLD_SIZE={1}",
 }
-IMPATIENT = "from pytest_ciresults.results import rank_files; rank_files.TIME_TO_FINISH = 1.5; rank_files.TIME_TO_BE_JOINED = 0"
+IMPATIENT = """
+    from pytest_ciresults.results import rank_files
+    rank_files.TIME_TO_FINISH = 1.5
+    rank_files.TIME_TO_BE_JOINED = 0
+"""
 SUITE = """
     def test_good(): note("began"); wait_for("began", 2)
     def test_bad(ci_device): assert ci_device.rank == 0
@@ -23,10 +29,10 @@ SUITE = """
 # As the real one, it is the parent of its ranks, and its command ends in theirs.
 TORCHRUN = """
 import os, subprocess, sys
-ranks = [
-    subprocess.Popen([sys.executable, *sys.argv[2:]], env={**os.environ, "RANK": n, "LOCAL_RANK": n, "WORLD_SIZE": "2"})
-    for n in sys.argv[1]
-]
+ranks = []
+for n in sys.argv[1]:
+    env = {**os.environ, "RANK": n, "LOCAL_RANK": n, "WORLD_SIZE": "2"}
+    ranks.append(subprocess.Popen([sys.executable, *sys.argv[2:]], env=env))
 sys.exit(max(rank.wait() for rank in ranks))
 """
 
@@ -69,13 +75,12 @@ def test_all_ranks_make_one_row_with_the_worst_result(project, ciresults, launch
     assert set(project.column("Device ID").values()) == {"0+1"}
     assert project.message("test_bad").startswith("rank 1: AssertionError: assert 1 == 0")
     assert [line["exit_status"] for line in project.journal("finish")] == [1]
-    assert (ciresults("validate", "out.csv").status, ciresults("summary", "out.csv").status) == (
-        0,
-        1,
-    )
+    assert ciresults("validate", "out.csv").status == 0
+    assert ciresults("summary", "out.csv").status == 1
     assert not list(project.path.glob(".*ranks*"))
 
 
+@pytest.mark.slow
 def test_a_second_launch_replaces_the_first_or_adds_to_it(project, ciresults):
     project.write(test_suite=SUITE)
     project.env = {"CUDA_VISIBLE_DEVICES": "4,6"}
@@ -83,9 +88,11 @@ def test_a_second_launch_replaces_the_first_or_adds_to_it(project, ciresults):
     assert launch(project, "--ci-platform=cuda", "-k", "good") == [0, 0]
     assert launch(project, "--ci-platform=cuda", "-k", "skips", "--ci-csv-append") == [0, 0]
     assert project.column("Device ID") == {"test_good": "4+6", "test_skips_on_one": "4+6"}
-    assert (len(project.journal("finish")), ciresults("summary", "out.csv").status) == (2, 0)
+    assert len(project.journal("finish")) == 2
+    assert ciresults("summary", "out.csv").status == 0
 
 
+@pytest.mark.slow
 def test_a_usage_error_keeps_the_earlier_rows_and_fails_the_gate(project, ciresults):
     project.write(test_one="def test_one(): pass")
     project.record()
@@ -94,6 +101,7 @@ def test_a_usage_error_keeps_the_earlier_rows_and_fails_the_gate(project, ciresu
     assert "was called wrongly" in ciresults("summary", "out.csv").output
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("victim", [0, 1])
 def test_a_rank_that_is_killed_leaves_an_unfinished_run(project, ciresults, victim):
     body = f"def test_dies(ci_device): ci_device.rank == {victim} and die()"
@@ -104,6 +112,7 @@ def test_a_rank_that_is_killed_leaves_an_unfinished_run(project, ciresults, vict
     assert "did not finish" in ciresults("summary", "out.csv").output
 
 
+@pytest.mark.slow
 def test_rows_are_there_when_all_ranks_are_killed(project, ciresults):
     project.write(test_suite=SUITE + "    def test_long(): note('long'); time.sleep(600)")
     ranks = [start_rank(project, n) for n in (0, 1)]
@@ -119,19 +128,24 @@ def test_rows_are_there_when_all_ranks_are_killed(project, ciresults):
     assert "still running: test_suite.py::test_long" in ciresults("summary", "out.csv").output
 
 
+@pytest.mark.slow
 def test_a_rank_that_never_reports_leaves_an_unfinished_run(project, ciresults):
     project.write(conftest=IMPATIENT, test_suite=SUITE)
     launch(project, "-k", "good", size=4)
-    assert (project.journal("finish"), ciresults("summary", "out.csv").status) == ([], 1)
+    assert project.journal("finish") == []
+    assert ciresults("summary", "out.csv").status == 1
     assert [line["message"] for line in project.journal("warning")] == ["ranks 2-3 never reported"]
 
 
+@pytest.mark.slow
 def test_the_only_rank_that_a_launcher_got_going_is_not_taken_for_alone(project, ciresults):
     project.write(conftest=IMPATIENT, test_one="def test_one(): pass")
     assert "rank 1 never reported" in torchrun(project, "0").output
-    assert (project.results(), ciresults("summary", "out.csv").status) == ({"test_one": "pass"}, 1)
+    assert project.results() == {"test_one": "pass"}
+    assert ciresults("summary", "out.csv").status == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("launcher", ["torchrun", "a pod", "srun"])
 def test_a_pytest_that_only_inherits_the_variables_is_an_ordinary_run(project, ciresults, launcher):
     project.write(conftest=IMPATIENT, test_one="def test_one(): assert noted('fixed')")
@@ -139,34 +153,34 @@ def test_a_pytest_that_only_inherits_the_variables_is_an_ordinary_run(project, c
     assert project.message("test_one").startswith("AssertionError")
     project.note("fixed")
     assert launch(project, ranks=[3], size=8, launcher=launcher) == [0]
-    assert (project.results(), ciresults("summary", "out.csv").status) == ({"test_one": "pass"}, 0)
+    assert project.results() == {"test_one": "pass"}
+    assert ciresults("summary", "out.csv").status == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("order", [(0, 1), (1, 0)])
 def test_a_rank_that_comes_after_the_other_has_left_still_counts(project, ciresults, order):
     project.write(conftest=IMPATIENT, test_suite=SUITE)
     for rank in order:
         launch(project, "-k", "bad", ranks=[rank])
-    assert (project.results(), project.column("Device ID")) == (
-        {"test_bad": "fail"},
-        {"test_bad": "0+1"},
-    )
+    assert project.results() == {"test_bad": "fail"}
+    assert project.column("Device ID") == {"test_bad": "0+1"}
     assert ciresults("validate", "out.csv").status == 0
 
 
+@pytest.mark.slow
 def test_tasks_of_an_srun_with_commands_of_their_own_are_runs_of_their_own(project, ciresults):
     project.write(conftest=IMPATIENT, test_two="def test_0(): pass\ndef test_1(): pass")
     tasks = [
         start_rank(project, n, "--ci-csv-append", f"-k=test_{n}", launcher="srun") for n in (0, 1)
     ]
     assert [project.finish(task).status for task in tasks] == [0, 0]
-    assert (
-        len(project.rows()),
-        len(project.journal("finish")),
-        ciresults("summary", "out.csv").status,
-    ) == (2, 2, 0)
+    assert len(project.rows()) == 2
+    assert len(project.journal("finish")) == 2
+    assert ciresults("summary", "out.csv").status == 0
 
 
+@pytest.mark.slow
 def test_msruns_scheduler_is_no_rank(project):
     project.write(test_one="def test_one(): pass")
     project.env = {"MS_ROLE": "MS_SCHED", "MS_WORKER_NUM": "2"}
@@ -174,13 +188,15 @@ def test_msruns_scheduler_is_no_rank(project):
     assert not (project.path / "out.csv").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("csv", [["--ci-csv=out.csv"], []])
 def test_one_rank_speaks_to_github_for_all_and_one_writes_goldens(project, csv):
     hits = str(DUMPS / "range" / "golden.json")
-    project.write(
-        test_suite=SUITE
-        + f"    def test_hits(golden_watchpoints): golden_watchpoints.check({hits!r}); note('c'); wait_for('c', 2)"
-    )
+    checking = f"""
+    def test_hits(golden_watchpoints):
+        golden_watchpoints.check({hits!r}); note("checked"); wait_for("checked", 2)
+    """
+    project.write(test_suite=SUITE + checking)
     project.env = {"GITHUB_OUTPUT": str(project.path / "outputs")}
     project.write_file("torchrun", TORCHRUN)
     options = ["--ci-github", "--golden-update", "--ci-platform=cpu", *csv]
@@ -190,9 +206,11 @@ def test_one_rank_speaks_to_github_for_all_and_one_writes_goldens(project, csv):
     assert [
         line for line in (project.path / "outputs").read_text().split() if "status" in line
     ] == ["status=failure"]
-    assert (output.count("created: golden"), output.count("only rank 0 writes goldens")) == (1, 1)
+    assert output.count("created: golden") == 1
+    assert output.count("only rank 0 writes goldens") == 1
 
 
+@pytest.mark.slow
 def test_the_launcher_meets_the_needs_of_cases_and_shares_out_the_devices(project):
     project.write(
         test_needs="""
@@ -210,9 +228,13 @@ def test_the_launcher_meets_the_needs_of_cases_and_shares_out_the_devices(projec
     assert [note["worker"] for note in project.notes("ran")] == [None, None]
 
 
+@pytest.mark.slow
 def test_a_rank_that_collects_nothing_fails_the_run(project):
     project.write(
-        conftest="def pytest_collection_modifyitems(items): os.environ['RANK'] == '1' and items.clear()",
+        conftest="""
+        def pytest_collection_modifyitems(items):
+            if os.environ["RANK"] == "1": items.clear()
+        """,
         test_a="def test_it(): time.sleep(1)",
     )
     launch(project)
@@ -220,6 +242,7 @@ def test_a_rank_that_collects_nothing_fails_the_run(project):
     assert [line["message"] for line in project.journal("warning")] == ["rank 1 collected no case"]
 
 
+@pytest.mark.slow
 def test_a_failure_beside_a_skip_says_that_the_ranks_disagreed(project):
     project.write(
         test_a="""

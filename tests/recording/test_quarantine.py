@@ -6,6 +6,7 @@ from xml.etree import ElementTree
 import pytest
 
 from pytest_ciresults.config.quarantine import Quarantine, read_quarantine
+from tests.harness import failing_gate
 
 SUITE = """
     def test_fails(): assert False, "known"
@@ -15,9 +16,17 @@ SUITE = """
     def test_passes(): pass
     def test_other(): assert not noted("broken")
 """
-LIST = "# flaky since the driver update\ntest_a.py::test_fails  # ticket\n*::test_crashes\n*hangs\n*passes\ngone.py\n"
+LIST = """\
+# flaky since the driver update
+test_a.py::test_fails  # ticket
+*::test_crashes
+*hangs
+*passes
+gone.py
+"""
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "mode", [[], ["-n1", "--max-worker-restart=0"], ["--ci-devices=0-1", "--ci-retries=1"]]
 )
@@ -39,12 +48,15 @@ def test_quarantined_cases_are_recorded_as_they_went_and_fail_nothing(project, c
     )
     call = ciresults("summary", "out.csv", "--format=json")
     summary = json.loads(call.output)
-    assert (call.status, summary["failures"], summary["excused"]) == (0, [], 3)
+    assert call.status == 0
+    assert summary["failures"] == []
+    assert summary["excused"] == 3
     assert {each["test"][11:]: each["result"] for each in summary["quarantined"]} == results
     assert "(3 failures in quarantine)" in ciresults("summary", "out.csv").output
     ciresults("export", "out.csv", "--to=junit", "-o", "junit.xml")
     totals = ElementTree.parse(project.path / "junit.xml").getroot().attrib
-    assert (totals["failures"], totals["errors"]) == ("0", "0")
+    assert totals["failures"] == "0"
+    assert totals["errors"] == "0"
 
 
 def test_another_failure_still_fails(project, ciresults):
@@ -52,12 +64,16 @@ def test_another_failure_still_fails(project, ciresults):
     project.write_file("quarantine.txt", LIST)
     project.note("broken")
     project.record("--ci-quarantine=quarantine.txt", "-k", "fails or other", status=1)
-    assert ciresults("summary", "out.csv").status == 1
+    assert project.results() == {"test_fails": "fail", "test_other": "fail"}
+    summary = json.loads(failing_gate(ciresults, "out.csv", "--format=json"))
+    assert [failure["test"] for failure in summary["failures"]] == ["test_a.py::test_other"]
 
 
+@pytest.mark.slow
 def test_a_missing_list_is_a_usage_error(project):
     outcome = project.run("--ci-quarantine=nowhere.txt")
-    assert (outcome.status, "nowhere.txt: No such file" in outcome.output) == (4, True)
+    assert outcome.status == 4
+    assert "nowhere.txt: No such file" in outcome.output
 
 
 @pytest.mark.parametrize(
@@ -85,6 +101,7 @@ def test_what_an_entry_covers(tmp_path, line, covers, encoding, ending):
     assert quarantine.covers("tests/ops/test_a.py::TestAdd::test_it[fp16 #2]") == covers
 
 
+@pytest.mark.slow
 def test_what_depends_on_a_quarantined_case_still_runs(project):
     project.plugins = ["dependency"]
     project.write_file("quarantine.txt", "*::test_a")
@@ -97,8 +114,10 @@ def test_what_depends_on_a_quarantined_case_still_runs(project):
         """
     )
     project.record("--ci-quarantine=quarantine.txt", status=1)
+    assert project.results() == {"test_a": "pass", "test_b": "fail"}
 
 
+@pytest.mark.slow
 def test_a_case_of_an_xdist_group_is_matched_under_loadgroup(project):
     """Before xdist 3.9 its node id has the group's name at the end."""
     project.write_file("quarantine.txt", "test_a.py::test_known")

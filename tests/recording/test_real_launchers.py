@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 PYTEST = (sys.executable, "-m", "pytest")
 OPTIONS = ("--ci-devices=auto", "--ci-platform=cuda", "--ci-csv=out.csv")
 SUITE = """

@@ -83,6 +83,7 @@ def test_every_outcome_gets_one_row(project, mode):
     assert "no teardown" in project.message("test_fails_then_teardown_breaks")
 
 
+@pytest.mark.slow
 def test_dist_each_gives_a_row_per_execution(project):
     project.write(
         test_each="""
@@ -114,6 +115,7 @@ def test_a_module_that_cannot_be_collected_gets_one_row(project, mode):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["-n0", "-n2"])
 def test_the_closest_level_wins(project, mode):
     project.write(
@@ -124,7 +126,9 @@ def test_the_closest_level_wins(project, mode):
         class TestClass:
             def test_class(self): pass
             @pytest.mark.level2
-            @pytest.mark.parametrize("n", ["function", pytest.param("param", marks=pytest.mark.level1)])
+            @pytest.mark.parametrize(
+                "n", ["function", pytest.param("param", marks=pytest.mark.level1)]
+            )
             def test_both(self, n): pass
         @pytest.mark.level0
         class TestChild(TestClass):
@@ -143,6 +147,7 @@ def test_the_closest_level_wins(project, mode):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["-n0", "-n2", "--ci-devices=0-1"])
 def test_reruns_give_one_row_and_keep_the_attempts(project, mode):
     project.plugins = ["rerunfailures"]
@@ -164,6 +169,7 @@ def test_reruns_give_one_row_and_keep_the_attempts(project, mode):
     assert float(project.column("TimeCost")["test_flaky"]) >= 0.1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["-n2", "--ci-devices=0-1"])
 def test_exitfirst_gives_rows_only_to_cases_that_ran(project, mode):
     project.write(
@@ -179,13 +185,16 @@ def test_exitfirst_gives_rows_only_to_cases_that_ran(project, mode):
     assert project.journal("finish")[0]["unreached"] == 40 - len(project.rows()) > 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["-n0", "-n1"])
 def test_awkward_ids_and_messages_stay_text(project, mode):
     project.env = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     project.ini("disable_test_id_escaping_and_forfeit_all_rights_to_community_support = true")
     project.write(
         test_ids=r"""
-        @pytest.mark.parametrize("text", ["a,b", 'say "x"', "l1\nl2", "cr\rcr", "nul\0", "\u6d4b\u8bd5", "s\udcff"])
+        @pytest.mark.parametrize(
+            "text", ["a,b", 'say "x"', "l1\nl2", "cr\rcr", "nul\0", "\u6d4b\u8bd5", "s\udcff"]
+        )
         def test_id(text): pass
         def test_message(): raise ValueError("\ud800 \0 \u6d4b")
         globals()["test_x"] = lambda: None
@@ -202,9 +211,13 @@ def test_awkward_ids_and_messages_stay_text(project, mode):
 
 def test_the_journal_tells_the_run_and_keeps_no_secret(project):
     project.env = {
-        "GITHUB_WORKFLOW": "nightly", "GITHUB_RUN_NUMBER": "176", "GITHUB_REF": "refs/heads/fix/x", "TZ": "XYZ-8",
-        "HF_TOKEN": "hf_" + "s3cr3t" * 12, "UNRELATED": "plain-value",
-    }  # fmt: skip
+        "GITHUB_WORKFLOW": "nightly",
+        "GITHUB_RUN_NUMBER": "176",
+        "GITHUB_REF": "refs/heads/fix/x",
+        "TZ": "XYZ-8",
+        "HF_TOKEN": "hf_" + "s3cr3t" * 12,
+        "UNRELATED": "plain-value",
+    }
     project.write(
         test_run="""
         import warnings
@@ -217,7 +230,9 @@ def test_the_journal_tells_the_run_and_keeps_no_secret(project):
     )
     project.record("--ci-label=unit-a100", "--showlocals", status=1)
     (run,) = project.journal("run")
-    assert (run["label"], run["timezone"], run["utc_offset"]) == ("unit-a100", "XYZ", 8 * 3600)
+    assert run["label"] == "unit-a100"
+    assert run["timezone"] == "XYZ"
+    assert run["utc_offset"] == 8 * 3600
     assert run["ci"] == {
         "provider": "github",
         "workflow": "nightly",
@@ -233,18 +248,18 @@ def test_the_journal_tells_the_run_and_keeps_no_secret(project):
     )
 
 
+@pytest.mark.slow
 def test_a_test_that_fakes_time_does_not_move_the_rows(project):
     project.write(
         conftest="def pytest_collection_finish(): time.time = time.monotonic = lambda: 0.0",
         test_time="def test_frozen(): pass",
     )
     project.record()
-    assert (
-        abs(datetime.fromisoformat(project.rows()[0]["End time"]) - datetime.now()).total_seconds()
-        < 100
-    )
+    end = datetime.fromisoformat(project.rows()[0]["End time"])
+    assert abs(end - datetime.now()).total_seconds() < 100
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["-n0", "-n2", "--ci-devices=0-1"])
 def test_coverage_is_complete(project, mode):
     project.plugins = ["pytest_cov"]
@@ -265,6 +280,7 @@ def test_coverage_is_complete(project, mode):
     assert not list(project.path.glob(".coverage.*"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["-n0", "--ci-devices=0"])
 @pytest.mark.parametrize(
     ("body", "warning"), [("import library", []), ("pass", ["CovReportWarning"])]

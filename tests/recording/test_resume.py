@@ -69,10 +69,8 @@ def test_only_cases_without_a_good_row_run_again(project, mode):
     assert project.results() == {"": "skip", **ALL_GOOD}
     assert [len(project.notes(name)) for name in ("good", "bad", "long", "last")] == [1, 2, 2, 1]
     summary = summary_of(project)
-    assert (summary.status, [each.test for each in summary.flaky]) == (
-        "success",
-        ["test_a.py::test_bad"],
-    )
+    assert summary.status == "success"
+    assert [each.test for each in summary.flaky] == ["test_a.py::test_bad"]
     assert [each["result"] for each in project.ending("test_long")["attempts"]] == [
         "interrupted",
         "pass",
@@ -80,13 +78,12 @@ def test_only_cases_without_a_good_row_run_again(project, mode):
     assert [each.findings for each in validate(project.path / "out.csv")] == [()]
 
     assert "0 cases to run; 5 done" in project.record("--ci-resume", *mode).output
-    assert (len(project.rows()), len(project.notes("last")), summary_of(project).status) == (
-        6,
-        1,
-        "success",
-    )
+    assert len(project.rows()) == 6
+    assert len(project.notes("last")) == 1
+    assert summary_of(project).status == "success"
 
 
+@pytest.mark.slow
 def test_a_resume_can_be_killed_while_it_collects_and_while_it_runs(project):
     project.write(
         test_a=SUITE,
@@ -99,7 +96,8 @@ def test_a_resume_can_be_killed_while_it_collects_and_while_it_runs(project):
     kill_in(project, "long", "--ci-resume", times=2)
     project.note("mended")
     project.record("--ci-resume")
-    assert (project.results(), len(project.notes("good"))) == (ALL_GOOD, 1)
+    assert project.results() == ALL_GOOD
+    assert len(project.notes("good")) == 1
     assert [each["result"] for each in project.ending("test_bad")["attempts"]] == [
         "fail",
         "fail",
@@ -107,6 +105,7 @@ def test_a_resume_can_be_killed_while_it_collects_and_while_it_runs(project):
     ]
 
 
+@pytest.mark.slow
 def test_a_collection_that_fails_costs_no_row(project):
     project.write(
         test_a="assert noted('broken') == noted('mended')\ndef test_it(): note('ran')",
@@ -118,13 +117,12 @@ def test_a_collection_that_fails_costs_no_row(project):
     assert project.results() == {"test_it": "pass", "test_b": "pass", "": "error"}
     project.note("mended")
     project.record("--ci-resume")
-    assert (project.results(), len(project.notes("ran"))) == (
-        {"test_it": "pass", "test_b": "pass"},
-        1,
-    )
+    assert project.results() == {"test_it": "pass", "test_b": "pass"}
+    assert len(project.notes("ran")) == 1
 
 
-def test_a_chain_runs_again_whole(project):
+@pytest.mark.slow
+def test_a_dependency_group_runs_again_whole(project):
     project.plugins = ["dependency"]
     project.write(
         test_a="""
@@ -142,6 +140,7 @@ def test_a_chain_runs_again_whole(project):
     assert project.results() == {"test_first": "pass", "test_second": "pass", "test_third": "fail"}
 
 
+@pytest.mark.slow
 def test_a_failure_that_is_not_reached_again_keeps_its_row(project):
     project.write(test_a="def test_a(): assert False\ndef test_b(): assert False")
     project.record(status=1)
@@ -149,6 +148,7 @@ def test_a_failure_that_is_not_reached_again_keeps_its_row(project):
     assert project.results() == {"test_a": "fail", "test_b": "fail"}
 
 
+@pytest.mark.slow
 def test_a_copy_from_before_the_resume_does_not_count_beside_it(project):
     project.write(test_a="def test_it(): assert noted('mended')")
     project.record(status=1)
@@ -163,6 +163,7 @@ def test_a_copy_from_before_the_resume_does_not_count_beside_it(project):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "reason"),
     [
@@ -187,9 +188,11 @@ def test_rows_of_something_else_are_not_taken(repository, change, reason):
         f"starting afresh, as the results in out.csv are {reason}"
         in repository.record("--ci-resume", "-q").output
     )
-    assert (len(repository.notes("ran")), len(repository.rows())) == (2, 1)
+    assert len(repository.notes("ran")) == 2
+    assert len(repository.rows()) == 1
 
 
+@pytest.mark.slow
 def test_a_retried_job_resumes_in_a_new_checkout_beside_what_tests_left(repository):
     repository.env = {"GITLAB_CI": "true", "CI_PIPELINE_ID": "7", "CI_JOB_URL": "first"}
     repository.write_file("data.txt", "changed")
@@ -201,6 +204,7 @@ def test_a_retried_job_resumes_in_a_new_checkout_beside_what_tests_left(reposito
     assert len(repository.notes("ran")) == 1
 
 
+@pytest.mark.slow
 def test_without_git_a_file_that_is_newer_than_the_run_decides(project):
     project.write(test_a="def test_it(): pass")
     project.record()
@@ -208,6 +212,7 @@ def test_without_git_a_file_that_is_newer_than_the_run_decides(project):
     assert "are older than test_a.py" in project.record("--ci-resume", status=1).output
 
 
+@pytest.mark.slow
 def test_last_nights_green_file_does_not_pass_tonight(repository):
     repository.record()
     lines = repository.journal()
@@ -217,6 +222,7 @@ def test_last_nights_green_file_does_not_pass_tonight(repository):
     assert len(repository.notes("ran")) == 2
 
 
+@pytest.mark.slow
 def test_a_journal_that_does_not_tell_its_options_is_not_resumed(repository):
     repository.record()
     lines = [line for line in repository.journal() if line["event"] not in ("code", "inputs")]
@@ -227,7 +233,8 @@ def test_a_journal_that_does_not_tell_its_options_is_not_resumed(repository):
     }
     repository.write_file("out.journal.jsonl", "".join(json.dumps(line) + "\n" for line in lines))
     assert "did not record the options" in repository.record("--ci-resume").output
-    assert (len(repository.notes("ran")), repository.results()) == (2, {"test_it": "pass"})
+    assert len(repository.notes("ran")) == 2
+    assert repository.results() == {"test_it": "pass"}
 
 
 DTYPE = "def pytest_addoption(parser): parser.addoption('--dtype', default='fp32')"
@@ -258,6 +265,7 @@ def test_rows_of_a_run_with_other_inputs_are_not_taken(project, options, variabl
     assert "bf16" not in (project.path / "out.journal.jsonl").read_text()
 
 
+@pytest.mark.slow
 def test_a_short_key_is_a_name_and_no_secret(project):
     project.write(conftest=DTYPE, test_a="def test_it(): pass")
     project.record("--ci-resume", "--model-key=llama-7b")
@@ -267,6 +275,7 @@ def test_a_short_key_is_a_name_and_no_secret(project):
     )
 
 
+@pytest.mark.slow
 def test_an_upgraded_package_starts_afresh(project):
     project.write(test_a="def test_it(): note('ran')")
     installed = project.write_file("site/kernels-1.0.dist-info/METADATA", "Name: kernels").parent
@@ -281,6 +290,7 @@ def test_an_upgraded_package_starts_afresh(project):
     assert len(project.notes("ran")) == 2
 
 
+@pytest.mark.slow
 def test_what_cannot_change_a_verdict_does_not_count(project):
     project.write(conftest=DTYPE, test_a="def test_it(): note('ran')")
     project.env = {"API_TOKEN": "first-secret", "SCRATCH": "1", "SLURM_RESTART_COUNT": "0"}
@@ -301,15 +311,22 @@ def test_what_cannot_change_a_verdict_does_not_count(project):
     assert len(project.notes("ran")) == 1
 
 
+@pytest.mark.slow
 def test_a_skip_does_not_stand_once_there_are_more_devices(project):
     project.write(
-        test_a="def test_it(): ',' in os.environ['CUDA_VISIBLE_DEVICES'] or pytest.skip(); assert False"
+        test_a="""
+        def test_it():
+            if "," not in os.environ["CUDA_VISIBLE_DEVICES"]: pytest.skip()
+            assert False
+        """
     )
     project.env = {"CUDA_VISIBLE_DEVICES": "0,1"}
     project.record("--ci-resume", "--ci-devices=0")
     project.record("--ci-resume", "--ci-devices=0,1", status=1)
+    assert project.results() == {"test_it": "fail"}
 
 
+@pytest.mark.slow
 def test_a_failed_row_beside_the_journal_of_a_good_run_is_not_passed_over(project):
     project.write(test_a="def test_it(): assert not noted('broken')")
     project.record()
@@ -323,6 +340,7 @@ def test_a_failed_row_beside_the_journal_of_a_good_run_is_not_passed_over(projec
     )
 
 
+@pytest.mark.slow
 def test_a_resume_that_was_killed_between_its_two_files_goes_on(project):
     project.write(test_a=SUITE)
     kill_in(project, "long", "--ci-resume")
@@ -332,15 +350,18 @@ def test_a_resume_that_was_killed_between_its_two_files_goes_on(project):
     project.write_file("out.csv", first + own_row)
     project.note("mended")
     project.record("--ci-resume")
-    assert (project.results(), len(project.notes("good"))) == (ALL_GOOD, 1)
+    assert project.results() == ALL_GOOD
+    assert len(project.notes("good")) == 1
 
 
+@pytest.mark.slow
 def test_shards_and_later_runs_of_another_job_do_not_count(project, ciresults):
     project.write(conftest=DTYPE, test_a="def test_a(): pass\ndef test_b(): pass")
     project.run("--ci-csv=shards/1.csv", "--ci-shard=1/2")
     project.run("--ci-csv=shards/2.csv", "--ci-shard=2/2", "--dtype=bf16")
     call = ciresults("summary", "shards")
-    assert (call.status, "of other options (--dtype)" in call.output) == (1, True)
+    assert call.status == 1
+    assert "of other options (--dtype)" in call.output
 
     project.write(test_a="def test_a(request): assert request.config.option.dtype == 'fp32'")
     for night in (1, 2):
@@ -350,12 +371,15 @@ def test_shards_and_later_runs_of_another_job_do_not_count(project, ciresults):
     assert len(json.loads(ciresults("trends", "runs", "--format=json").output)["legs"]) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arguments", [[], ["--ci-csv=out.csv", "--ci-csv-append"]])
 def test_it_needs_a_file_of_its_own(project, arguments):
     outcome = project.run("--ci-resume", *arguments)
-    assert (outcome.status, "--ci-resume needs a file of its own" in outcome.output) == (4, True)
+    assert outcome.status == 4
+    assert "--ci-resume needs a file of its own" in outcome.output
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", [[], ["-n1"]])
 def test_a_skip_in_the_resumed_run_does_not_hide_the_failure(project, mode):
     project.write(
@@ -364,9 +388,11 @@ def test_a_skip_in_the_resumed_run_does_not_hide_the_failure(project, mode):
     project.record(status=1)
     project.note("no driver")
     project.record("--ci-resume", *mode, status=1)
+    assert project.results() == {"test_it": "fail"}
     assert summary_of(project).status == "failure"
 
 
+@pytest.mark.slow
 def test_a_run_that_failed_outside_its_cases_is_run_again_whole(project):
     project.write(
         conftest="def pytest_sessionfinish(session): session.exitstatus = session.testscollected",
@@ -376,20 +402,29 @@ def test_a_run_that_failed_outside_its_cases_is_run_again_whole(project):
     assert "failed outside any case" in project.record("--ci-resume", status=1).output
 
 
+@pytest.mark.slow
 def test_a_typo_that_selects_nothing_costs_no_row_and_passes_no_gate(project):
     project.write(
-        test_a="def test_a(): note('a')\ndef test_b(): noted('go') or pytest.exit('stop')\ndef test_c(): pass"
+        test_a="""
+        def test_a(): note("a")
+        def test_b(): noted("go") or pytest.exit("stop")
+        def test_c(): pass
+        """
     )
     project.record(status=2)
     project.record("--ci-resume", "-k", "tset", status=5)
-    assert (project.results()["test_a"], summary_of(project).status) == ("pass", "failure")
+    assert project.results()["test_a"] == "pass"
+    assert summary_of(project).status == "failure"
     project.note("go")
     project.record("--ci-resume")
-    assert (len(project.rows()), len(project.notes("a"))) == (3, 1)
+    assert len(project.rows()) == 3
+    assert len(project.notes("a")) == 1
     assert project.run("--ci-csv=out.csv", "--ci-resume", "-k", "tset").status == 5
-    assert (len(project.rows()), summary_of(project).status) == (3, "failure")
+    assert len(project.rows()) == 3
+    assert summary_of(project).status == "failure"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("variables", "option", "reason"),
     [
@@ -409,6 +444,7 @@ def test_other_reasons_to_start_afresh(project, variables, option, reason):
     assert len(project.notes("ran")) == 2
 
 
+@pytest.mark.slow
 def test_fail_on_flaky_counts_the_attempts_of_the_resumed_run(project):
     project.plugins = ["rerunfailures"]
     project.write(test_a="def test_a(): assert noted('mended')")
@@ -417,7 +453,9 @@ def test_fail_on_flaky_counts_the_attempts_of_the_resumed_run(project):
     assert project.run("--ci-csv=out.csv", "--ci-resume", "--fail-on-flaky").status == 7
 
 
+@pytest.mark.slow
 def test_a_shard_cannot_resume_with_its_own_results_as_history(project):
     project.write(test_a="def test_a(): pass")
     outcome = project.run("--ci-csv=out/1.csv", "--ci-resume", "--ci-shard=1/2", "--ci-history=out")
-    assert (outcome.status, "keep --ci-csv out of --ci-history" in outcome.output) == (4, True)
+    assert outcome.status == 4
+    assert "keep --ci-csv out of --ci-history" in outcome.output

@@ -37,10 +37,8 @@ def test_junit_has_a_suite_per_device_and_shows_an_unfinished_run(exported):
         "0+1",
     ]
     first = root.find(".//testcase")
-    assert (first.get("classname"), first.get("name")) == (
-        "tests.test_a.TestOps",
-        r"test_pass[<a::b>&\x00]",
-    )
+    assert first.get("classname") == "tests.test_a.TestOps"
+    assert first.get("name") == r"test_pass[<a::b>&\x00]"
     assert root.find(".//failure").text == r"]]> \x1b"
 
 
@@ -50,7 +48,8 @@ def test_ctrf_keeps_devices_and_our_own_results(exported):
         results["summary"][key] for key in ("tests", "passed", "failed", "skipped", "flaky")
     ] == [11, 3, 6, 2, 1]
     assert [test.get("rawStatus") for test in results["tests"]] == [*RESULTS, "pass", None]
-    assert (results["tests"][9]["device"], results["tests"][0]["duration"]) == ("0+1", 1500)
+    assert results["tests"][9]["device"] == "0+1"
+    assert results["tests"][0]["duration"] == 1500
 
 
 @needs_shared
@@ -75,10 +74,8 @@ def test_an_export_never_overwrites_results(exported, ciresults):
 def test_a_tests_suite_keeps_its_name_whatever_its_device(exported, ciresults):
     root = ElementTree.parse("junit").getroot()
     assert [suite.get("name") for suite in root] == ["out.csv", "out.csv", "ciresults"]
-    assert (root[0].get("timestamp"), root[0][1].get("file")) == (
-        "2025-01-07T12:00:00+00:00",
-        "tests/test_a.py",
-    )
+    assert root[0].get("timestamp") == "2025-01-07T12:00:00+00:00"
+    assert root[0][1].get("file") == "tests/test_a.py"
     ciresults("export", "out.csv", "--to=junit", "-o", "junit", "--suite-per-device")
     assert ElementTree.parse("junit").getroot()[0].get("name") == "out.csv on 10_0_0_1 device 1"
 
@@ -97,6 +94,7 @@ def test_with_the_gates_options_a_missing_shard_is_a_failing_entry(ciresults, op
     assert ElementTree.parse("junit").getroot().get("errors") == errors
 
 
+@pytest.mark.slow
 def test_recorded_properties_reach_both_exports_without_secrets(project, ciresults):
     project.env = {"HUB_TOKEN": "hf_verysecret"}
     project.write(

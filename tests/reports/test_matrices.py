@@ -4,20 +4,19 @@ import hashlib
 import json
 from pathlib import Path
 
+import pytest
+
 from tests.harness import wait_until
 
 
 def run_legs(project, labels, *arguments):
     for number, label in enumerate(labels):
         project.env["LEG"] = str(number)
-        assert (
-            project.run(
-                f"--ci-csv=legs/{number}/results.csv", f"--ci-label={label}", *arguments
-            ).status
-            == 0
-        )
+        own = [f"--ci-csv=legs/{number}/results.csv", f"--ci-label={label}"]
+        assert project.run(*own, *arguments).status == 0
 
 
+@pytest.mark.slow
 def test_five_legs_with_a_gate_and_five_artifacts(project, ciresults, monkeypatch):
     labels = [
         f"unit-a100-pytorch_{kind}"
@@ -38,16 +37,8 @@ def test_five_legs_with_a_gate_and_five_artifacts(project, ciresults, monkeypatc
         project.write_file(f"coverage/{number}.json", str(number) * 175_000)
     monkeypatch.setenv("GITHUB_STEP_SUMMARY", "step.md")
     expected = [f"--expect={label}" for label in labels]
-    assert (
-        ciresults(
-            "summary",
-            "legs",
-            "--github",
-            *expected,
-            *(f"--artifact={path}" for path in Path("coverage").iterdir()),
-        ).status
-        == 0
-    )
+    artifacts = [f"--artifact={path}" for path in Path("coverage").iterdir()]
+    assert ciresults("summary", "legs", "--github", *expected, *artifacts).status == 0
     page = Path("step.md").read_text("utf-8")
     for text in (
         "Success: 6 passed",
@@ -56,9 +47,11 @@ def test_five_legs_with_a_gate_and_five_artifacts(project, ciresults, monkeypatc
     ):
         assert text in page
     assert f"| `3.json` | 171 KB | `sha256:{hashlib.sha256(b'3' * 175_000).hexdigest()}` |" in page
-    assert (page.count("| success |"), page.count("sha256:")) == (5, 5)
+    assert page.count("| success |") == 5
+    assert page.count("sha256:") == 5
 
 
+@pytest.mark.slow
 def test_eight_legs_whose_eight_warnings_fold_into_two(project, ciresults):
     labels = [
         f"test ({kind} {version}, linux.g5.12xlarge.nvidia.gpu, "
@@ -79,7 +72,8 @@ def test_eight_legs_whose_eight_warnings_fold_into_two(project, ciresults):
     run_legs(project, labels, "--ci-github")
     assert Path("step.md").read_text("utf-8").count("Success: 1 passed") == 8
     summary = json.loads(ciresults("summary", "legs", "--format=json").output)
-    assert (summary["status"], summary["ci"]["attempt"]) == ("success", "2")
+    assert summary["status"] == "success"
+    assert summary["ci"]["attempt"] == "2"
     assert [leg["name"] for leg in summary["legs"]] == labels
     assert [(each["message"], each["legs"]) for each in summary["warnings"]] == [
         ("kind 0", labels[:4]),
@@ -87,6 +81,7 @@ def test_eight_legs_whose_eight_warnings_fold_into_two(project, ciresults):
     ]
 
 
+@pytest.mark.slow
 def test_a_killed_leg_fails_the_gate(project, ciresults):
     project.write(
         test_two="def test_a(): pass\ndef test_b():\n"
@@ -95,7 +90,9 @@ def test_a_killed_leg_fails_the_gate(project, ciresults):
     run_legs(project, ["good"])
     project.env["LEG"] = "x"
     killed = project.start("--ci-csv=legs/killed.csv", "--ci-label=killed")
-    project.wait_for("here"), killed.kill(), wait_until(lambda: not project.leftovers())
+    project.wait_for("here")
+    killed.kill()
+    wait_until(lambda: not project.leftovers())
     call = ciresults("summary", "legs")
     assert call.status == 1
     assert "killed: the run did not finish; still running: test_two.py::test_b" in call.output

@@ -10,7 +10,7 @@ from pytest_ciresults import load_results, write_report
 from tests.harness import wait_until
 from tests.made import case, write_run
 
-pytestmark = pytest.mark.xdist_group("browser")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("browser")]
 
 CHROMIUM = os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("google-chrome")
 HOSTILE = "</script><img src=x onerror=alert(1)>"
@@ -85,7 +85,9 @@ def test_timeline_and_table(open_report, tmp_path):
     write_run(tmp_path / "b.csv", case("elsewhere", "skip", 4), label="cpu", ip="10_0_0_2")
     page = open_report()
     bars = page.locator(".bar")
-    assert (page.locator(".track").count(), bars.count(), page.locator("img").count()) == (3, 5, 0)
+    assert page.locator(".track").count() == 3
+    assert bars.count() == 5
+    assert page.locator("img").count() == 0
     assert bars.nth(0).bounding_box()["width"] == pytest.approx(
         4 * bars.nth(2).bounding_box()["width"], rel=0.02
     )
@@ -187,10 +189,8 @@ def test_bad_legs_come_first_and_one_filter_finds_all_that_fails(open_report, tm
         "2025-01-07 12:00 UTC, on 10_0_0_1 (CPU_X86), commit c0ffee"
     )
     page.select_option("#result", "failing")
-    assert (shown(page), page.inner_text("#cases").count("Failed in 2 of 8 legs")) == (
-        ["a", "a"],
-        2,
-    )
+    assert shown(page) == ["a", "a"]
+    assert page.inner_text("#cases").count("Failed in 2 of 8 legs") == 2
     assert page.locator("#cases tbody tr").last.locator(".number").first.inner_text() == "0s"
 
 
@@ -206,7 +206,8 @@ def test_a_bar_opens_its_own_case_and_the_address_keeps_the_view(open_report, tm
     link = page.url
     for _ in ("as chosen", "after going back"):
         assert page.locator("tr.chosen .name").inner_text().endswith("::load")
-        assert (page.inner_text("tr.chosen .leg"), page.input_value("#level")) == ("b", "level0")
+        assert page.inner_text("tr.chosen .leg") == "b"
+        assert page.input_value("#level") == "level0"
         (tmp_path / "other.html").write_text("<p>Elsewhere")
         page.goto((tmp_path / "other.html").as_uri())
         page.evaluate(
@@ -272,9 +273,11 @@ def test_a_page_of_50000_cases_stays_small_and_its_blocks_show_what_they_hold(
     )
     page = open_report()
     assert page.evaluate("document.querySelectorAll('*').length") < 5000
-    assert (page.locator(".bar.bad").count(), shown(page)[0]) == (1, "t31337")
+    assert page.locator(".bar.bad").count() == 1
+    assert shown(page)[0] == "t31337"
     first = page.locator(".bar.block").first
-    assert (first.locator(".idle").count(), first.locator(".pass").count()) == (1, 0)
+    assert first.locator(".idle").count() == 1
+    assert first.locator(".pass").count() == 0
     first.focus()
     page.keyboard.press("Enter")
     assert page.is_enabled("#zoom-reset")

@@ -13,7 +13,7 @@ from markdown_it import MarkdownIt
 from pytest_ciresults.reports.formatting import duration, size
 from pytest_ciresults.reports.markdown import STEP_SUMMARY_BYTES
 from pytest_ciresults.results.records import Host, RunWarning, Shard
-from tests.harness import validator
+from tests.harness import failing_gate, validator
 from tests.made import case, write_run
 
 HOSTILE = (
@@ -37,21 +37,17 @@ def test_the_figures_of_a_run(ciresults):
         ("b/out.csv", "success"),
     ]
     assert [use["busy_seconds"] for use in summary["legs"][0]["devices"]] == [2900, 4]
-    assert (summary["wall_seconds"], summary["lower_bound_seconds"], summary["device_count"]) == (
-        2900,
-        2897,
-        3,
-    )
+    assert summary["wall_seconds"] == 2900
+    assert summary["lower_bound_seconds"] == 2897
+    assert summary["device_count"] == 3
     assert [each["test"] for each in (summary["flaky"][0], summary["slowest"][0])] == [
         "tests/test_a.py::slow"
     ] * 2
     assert "fail  tests/test_a.py::bad  in 1 of 2: a/out.csv" in ciresults("summary", ".").output
-    assert (duration(2897), duration(3600), size(175_000), size(12)) == (
-        "48m 17s",
-        "1h 0m 0s",
-        "171 KB",
-        "12 Bytes",
-    )
+    assert duration(2897) == "48m 17s"
+    assert duration(3600) == "1h 0m 0s"
+    assert size(175_000) == "171 KB"
+    assert size(12) == "12 Bytes"
 
 
 def shards(*parts, digest="same", label=None, on="CPU"):
@@ -102,7 +98,8 @@ def test_the_gate(ciresults, runs, arguments, problem):
     for number, options in enumerate(runs):
         write_run(Path(f"{number}.csv"), case("a"), **options)
     call = ciresults("summary", ".", *arguments.split())
-    assert (call.status, (problem or "Success") in call.output) == (int(bool(problem)), True)
+    assert call.status == int(bool(problem))
+    assert (problem or "Success") in call.output
 
 
 def test_only_skips_or_a_lost_csv_do_not_pass_the_gate(ciresults):
@@ -136,7 +133,8 @@ def test_users_text_stays_text(ciresults, github):
         assert not re.search(r"##\[|\x1b|^\s*::", ciresults(*command).output, re.MULTILINE)
     output = ciresults("summary", "a.csv", "b.csv", "--github").output
     commands = re.findall(r"^\s*::(\S+) (.*?)::", output, re.MULTILINE)
-    assert ([kind for kind, _ in commands], "##[" in output) == (["error", "warning"], False)
+    assert [kind for kind, _ in commands] == ["error", "warning"]
+    assert "##[" not in output
     assert [pair.split("=")[0] for pair in commands[0][1].split(",")] == ["file", "line", "title"]
     assert commands[0][1].startswith("file=sub/tests/test_a.py,line=3,")
     page = ElementTree.fromstring(
@@ -155,13 +153,13 @@ def test_githubs_limits_hold_and_failures_come_first(ciresults, github):
     errors = re.findall(
         r"^::error .*?::(.*)", ciresults("summary", "a.csv", "--github").output, re.MULTILINE
     )
-    assert (len(errors), max(len(each.encode("utf-16-le")) for each in errors) <= 2 * 4096) == (
-        10,
-        True,
-    )
+    assert len(errors) == 10
+    assert max(len(each.encode("utf-16-le")) for each in errors) <= 2 * 4096
     written = Path("step.md").read_bytes()
     assert len(written) <= STEP_SUMMARY_BYTES
-    assert (b"bad50" in written, b"Slowest" in written, b"more\n" in written) == (True, False, True)
+    assert b"bad50" in written
+    assert b"Slowest" not in written
+    assert b"more\n" in written
     assert (
         Path("outputs").read_text()
         == "earlier=1\nstatus=failure\npassed=0\nfailed=300\nskipped=0\ntotal=300\n"
@@ -184,7 +182,8 @@ def test_no_csv_in_a_folder_is_passed_over_in_silence(ciresults, damage, status)
     other.write_text(damage(other.read_text()))
     Path("out/link").symlink_to("../elsewhere"), Path("out/circle").symlink_to(".")
     call = ciresults("summary", "out")
-    assert (call.status, "other.csv" in call.output) == (status, True)
+    assert call.status == status
+    assert "other.csv" in call.output
 
 
 def test_github_gets_a_status_even_from_a_refusal_or_without_stdout(ciresults, github):
@@ -215,7 +214,8 @@ def test_skips_are_counted_by_reason_and_can_fail_the_gate_leg_by_leg(ciresults,
     write_run(Path("out/gpu.csv"), *skips, *(case(f"cpu{n}") for n in range(3)))
     write_run(Path("out/cpu.csv"), *(case(f"cpu{n}") for n in range(100)))
     call = ciresults("summary", "out", f"--max-skipped={limit}")
-    assert (call.status, "gpu.csv: 40 of 43 cases skipped" in call.output) == (status, status == 1)
+    assert call.status == status
+    assert ("gpu.csv: 40 of 43 cases skipped" in call.output) == (status == 1)
     assert status == 2 or re.search(
         r"39  CUDA not available\n.* 1  \(no reason given\)", call.output
     )
@@ -241,7 +241,8 @@ def test_a_job_that_was_run_again_can_count_once(ciresults, how, again):
     write_run(Path("2/out.csv"), *map(case, again), at=100, **how)
     both = ciresults("summary", ".")
     last = ciresults("summary", ".", "--only-last")
-    assert (both.status, last.status) == (1, 0)
+    assert both.status == 1
+    assert last.status == 0
     assert re.search(f"{len(again)} cases? ran more than once .* pass --only-last", both.output)
     assert last.output.startswith("Success: 2 passed;")
 
@@ -252,22 +253,29 @@ def test_a_job_that_was_run_again_can_count_once(ciresults, how, again):
         ({"label": "a"}, {"label": "b", "at": 100}),
         ({}, {"at": 0.5}),
         ({"versions": {"python": "3.9.1"}}, {"versions": {"python": "3.12.1"}, "at": 100}),
-        ({"status": None}, {"at": 100, "status": None}),
         ({"rootdir": "client"}, {"rootdir": "server", "at": 100}),
         ({"ci": {"job": "cuda"}}, {"ci": {"job": "rocm"}, "at": 100}),
     ],
-    ids=["labels", "at once", "Pythons", "killed twice", "rootdirs", "jobs"],
+    ids=["labels", "at once", "Pythons", "rootdirs", "jobs"],
 )
 def test_only_last_hides_no_failure_of_another_leg(ciresults, first, second):
     write_run(Path("1/out.csv"), case("a", "fail"), **first)
     write_run(Path("2/out.csv"), case("a"), **second)
-    assert ciresults("summary", ".", "--only-last").status == 1
+    summary = json.loads(failing_gate(ciresults, ".", "--only-last", "--format=json"))
+    assert [failure["test"] for failure in summary["failures"]] == ["tests/test_a.py::a"]
+
+
+def test_only_last_does_not_pass_a_job_that_was_killed_twice(ciresults):
+    write_run(Path("1/out.csv"), case("a", "fail"), status=None)
+    write_run(Path("2/out.csv"), case("a"), at=100, status=None)
+    assert "did not finish" in failing_gate(ciresults, ".", "--only-last")
 
 
 def test_a_later_skip_does_not_replace_a_failure(ciresults):
     write_run(Path("1/out.csv"), case("a", "fail"), case("b"))
     write_run(Path("2/out.csv"), case("a", "skip"), case("b"), at=100)
-    assert ciresults("summary", ".", "--only-last").status == 1
+    summary = json.loads(failing_gate(ciresults, ".", "--only-last", "--format=json"))
+    assert [failure["test"] for failure in summary["failures"]] == ["tests/test_a.py::a"]
 
 
 def test_only_last_clears_a_file_that_can_be_collected_again_and_says_so(ciresults):
@@ -276,10 +284,8 @@ def test_only_last_clears_a_file_that_can_be_collected_again_and_says_so(ciresul
     journal.write_text(journal.read_text().replace("test_a.py::", "test_a.py"))
     write_run(Path("2/out.csv"), case("a"), at=100)
     call = ciresults("summary", ".", "--only-last")
-    assert (call.status, "later runs replace 1 row (1 failed) in 1/out.csv" in call.output) == (
-        0,
-        True,
-    )
+    assert call.status == 0
+    assert "later runs replace 1 row (1 failed) in 1/out.csv" in call.output
 
 
 @pytest.mark.parametrize(("again", "status"), [("abc", 0), ("ab", 1), ("axy", 1), ("abxy", 1)])

@@ -163,7 +163,8 @@ def test_a_code_page_is_refused_until_it_is_named(tmp_path, name, encoding, rows
         with pytest.raises(CiResultsError, match=r"out\.csv:2: .*not UTF-8.*pass --encoding"):
             load_results(source)
         (finding,) = validate(source)[0].findings
-        assert (finding.line, finding.severity) == (2, "error")
+        assert finding.line == 2
+        assert finding.severity == "error"
         assert "pass --encoding" in finding.message
     assert load_results(path, encoding=encoding) == expected
 
@@ -212,6 +213,7 @@ JSON = st.sampled_from(
 )
 
 
+@pytest.mark.slow
 @given(st.integers(0, 99), st.integers(0, 99), JSON | st.just("no such key"))
 @settings(max_examples=400)
 def test_the_journals_decoder_agrees_with_its_schema(clean, line_number, key_number, value):
@@ -304,6 +306,7 @@ CELLS = (
 )
 
 
+@pytest.mark.slow
 @given(st.integers(0, 10), CELLS)
 @settings(max_examples=300)
 def test_the_fast_reader_is_held_to_the_schema(tmp_path, index, cell):
@@ -325,6 +328,7 @@ def test_the_fast_reader_is_held_to_the_schema(tmp_path, index, cell):
         )
 
 
+@pytest.mark.slow
 @given(st.booleans(), st.integers(0, 1500), st.integers(0, 30), st.binary(max_size=4))
 @settings(max_examples=150)
 def test_damage_gives_findings_or_a_clear_refusal(tmp_path, in_journal, at, cut, junk):

@@ -31,6 +31,7 @@ def nights(folder, *results, **options):
     return find_trends(folder)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_planted_faults_are_found_and_nothing_else(tmp_path, seed):
     for planted in (True, False):
@@ -38,6 +39,7 @@ def test_planted_faults_are_found_and_nothing_else(tmp_path, seed):
         assert accused(find_trends(tmp_path / str(planted))) == (PLANTED if planted else set())
 
 
+@pytest.mark.slow
 def test_a_break_has_its_date_and_commits_and_every_format_tells_it(ciresults, tmp_path):
     write_month(tmp_path / "nights", 0, planted=True)
     call = ciresults("trends", "nights", "--format=json", "-o", "trends.html")
@@ -113,7 +115,8 @@ def test_shards_and_copies_are_one_run_and_a_killed_run_stops_no_case(tmp_path):
             )
     shutil.copytree(tmp_path / "a", tmp_path / "b")
     trends = find_trends(tmp_path)
-    assert ([len(leg.runs) for leg in trends.legs], trends.lapsed) == ([8], ())
+    assert [len(leg.runs) for leg in trends.legs] == [8]
+    assert trends.lapsed == ()
 
 
 def test_a_device_that_merely_gets_the_bad_cases_is_not_accused(tmp_path):
@@ -126,7 +129,8 @@ def test_a_device_that_merely_gets_the_bad_cases_is_not_accused(tmp_path):
             tmp_path / f"{night}.csv", *bad, *(case(f"t{n}") for n in range(30)), at=night * DAY
         )
     trends = find_trends(tmp_path)
-    assert (trends.devices, len(trends.flaky)) == ((), 10)
+    assert trends.devices == ()
+    assert len(trends.flaky) == 10
 
 
 def test_a_file_that_cannot_be_read_is_named_and_left_out(ciresults):
@@ -190,7 +194,9 @@ def test_pythons_side_by_side_are_legs_of_their_own(tmp_path, pythons, legs):
         versions = {"python": f"3.{minor}.0"}
         write_run(tmp_path / f"{number}.csv", case("a", result), at=number * 100, versions=versions)
     trends = find_trends(tmp_path)
-    assert (len(trends.legs), len(trends.broken), trends.flaky) == (legs, 1, ())
+    assert len(trends.legs) == legs
+    assert len(trends.broken) == 1
+    assert trends.flaky == ()
 
 
 def test_a_night_that_was_killed_is_named_and_is_a_round_of_its_own(tmp_path):
@@ -209,14 +215,16 @@ def test_the_quarantine_file_excuses_no_namesake(ciresults, bare, other):
         write_run(Path(f"{night}.csv"), case("t[a*b]", result), at=night * DAY, bare=bare)
     ciresults("trends", ".", "--quarantine-file", "flaky.txt")
     quarantine = Quarantine(read_quarantine(Path("flaky.txt")))
-    assert (quarantine.covers("tests/test_a.py::t[a*b]"), quarantine.covers(other)) == (True, False)
+    assert quarantine.covers("tests/test_a.py::t[a*b]")
+    assert not quarantine.covers(other)
 
 
 def test_plan_takes_the_suite_as_it_is_now_and_each_case_once(ciresults):
     write_run(Path("0.csv"), case("kept", seconds=10), case("gone", seconds=99), bare=True)
     write_run(Path("1.csv"), case("kept", seconds=10), at=DAY)
     told = json.loads(ciresults("plan", ".", "--devices=1", "--format=json").output)
-    assert (told["cases"], told["plans"][0]["wall_seconds"]) == (1, 10)
+    assert told["cases"] == 1
+    assert told["plans"][0]["wall_seconds"] == 10
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,9 @@
-"""Kills workers and controllers at random moments, checks that nothing was lost, and resumes each run.
+"""Kills workers and controllers at random moments, checks that nothing was lost, and resumes.
 
 Then it holds the verdicts on made-up suites to those of plain pytest.
 
 Too slow for the test suite. Run it from the repository's root: python -m tests.soak.soak --runs 200
-A seed fixes a run's options, its victim and the moment, though not how the system schedules processes.
+A seed fixes a run's options, its victim and the moment, but not how processes are scheduled.
 """
 
 import argparse
@@ -24,7 +24,7 @@ import pytest
 
 from pytest_ciresults import load_hits, load_results, summarize
 from tests.differential import compare_with_plain_pytest
-from tests.harness import PATIENCE, Project, wait_until
+from tests.harness import LONGEST_WAIT, Project, wait_until
 
 CASES = 33
 SUITE = """
@@ -49,7 +49,8 @@ SUITE = """
 CONFTEST = """
     def pytest_ciresults_case_finished(case): note("finished", case=case.name)
     def pytest_runtest_call(item): note("ran", case=item.name)
-    def pytest_sessionstart(session): note("worker" if hasattr(session.config, "workerinput") else "main")
+    def pytest_sessionstart(session):
+        note("worker" if hasattr(session.config, "workerinput") else "main")
 """
 MODES = [
     "--ci-devices=0-1",
@@ -114,7 +115,8 @@ def check(project, status, log):
         assert len(load_hits(golden)) == 50, f"{golden.name} is half written"
     announced = [note["case"] for note in project.notes("finished")]
     if not (project.path / "out.csv").exists():
-        assert (status != 0, announced) == (True, []), "there is no file"
+        assert status != 0, "there is no file"
+        assert announced == [], "there is no file"
         return
     assert (project.path / "out.csv").read_bytes().endswith(b"\n"), "a row is cut off"
     results = project.results()
@@ -149,7 +151,7 @@ def resume_until_green(project, options, chance):
         process = project.start("--ci-resume", *options)
         if not last:
             strike(project, process, chance)
-        check(project, status := process.wait(PATIENCE), process.log)
+        check(project, status := process.wait(LONGEST_WAIT), process.log)
         assert not good.intersection(note["case"] for note in project.notes("ran")), (
             "a case with a good row ran again"
         )
@@ -173,7 +175,7 @@ def soak(seed):
         process = project.start(*options)
         blow = strike(project, process, chance)
         try:
-            check(project, process.wait(PATIENCE), process.log)
+            check(project, process.wait(LONGEST_WAIT), process.log)
             if "--ci-csv-append" not in options:
                 resume_until_green(project, options, chance)
         except Exception as error:

@@ -40,6 +40,7 @@ def all_logs(project):
     return sorted(project.path.glob("logs/*"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", [[], ["--ci-devices=0-1"], ["-n1"]])
 def test_each_failed_attempt_has_its_output_and_its_traceback(project, mode):
     project.write(test_a=SUITE)
@@ -58,6 +59,7 @@ def test_each_failed_attempt_has_its_output_and_its_traceback(project, mode):
     assert "Captured stdout call" in outcome.output
 
 
+@pytest.mark.slow
 def test_all_logs_can_be_kept_and_any_node_id_gets_a_safe_name(project):
     project.write(
         test_a="""
@@ -79,6 +81,7 @@ def test_each_attempt_has_its_own_log(project, retry):
     assert first_lines == ["attempt 1", "attempt 2"]
 
 
+@pytest.mark.slow
 def test_each_rank_has_a_log_that_stays_only_if_the_case_fails(project):
     project.write(
         test_a="""
@@ -105,6 +108,7 @@ def test_a_log_grows_while_the_gil_is_held_and_survives_sigkill(project):
     assert log.read_text() == "# test_a.py::test_it\ntoken ***\n"
 
 
+@pytest.mark.slow
 def test_a_flood_keeps_its_head_and_tail_and_fills_no_memory(project):
     project.write(
         test_a="""
@@ -141,6 +145,7 @@ def test_a_secret_is_masked_wherever_the_output_is_cut(monkeypatch):
         assert masked == b"\xff *** https://me:***@host/ hf_"
 
 
+@pytest.mark.slow
 def test_summaries_and_the_page_find_a_log_after_a_merge(project, ciresults):
     project.write(test_a="def test_it(): assert False")
     project.run("--ci-csv=night/out.csv", "--ci-logs=night/logs")
@@ -152,6 +157,7 @@ def test_summaries_and_the_page_find_a_log_after_a_merge(project, ciresults):
     assert f'"./../night/logs/{log.name}"' in (project.path / "site/page.html").read_text()
 
 
+@pytest.mark.slow
 def test_the_log_of_another_host_is_brought_home(project, request):
     if "px" not in vars(request.config.option):
         pytest.skip("--px needs xdist 3.7")

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-CHAIN = """
+GROUP = """
     @pytest.mark.dependency()
     def test_quick(): note("quick")
     {marker}
@@ -20,6 +20,7 @@ def began(project):
     return [row["Module"] for row in project.rows()]
 
 
+@pytest.mark.slow
 def test_one_worker_keeps_pytests_order_whatever_the_timings_say(project):
     project.write(test_order="def test_short(): time.sleep(0.04)\ndef test_long(): time.sleep(0.3)")
     for _ in range(2):
@@ -34,19 +35,21 @@ def test_one_worker_keeps_pytests_order_whatever_the_timings_say(project):
 )
 def test_a_case_runs_after_and_beside_the_one_that_it_depends_on(project, marker):
     project.plugins = ["dependency"]
-    project.write(test_chain=CHAIN.format(marker=marker))
+    project.write(test_group=GROUP.format(marker=marker))
     for _ in range(2):
         project.record(TWO_DEVICES, status=1)
         assert project.results()["test_slow_and_broken"] == "fail"
 
 
+@pytest.mark.slow
 def test_isolation_that_would_hide_a_dependent_case_is_an_error(project):
     project.plugins = ["dependency"]
-    project.write(test_chain=CHAIN.format(marker="@pytest.mark.ci_needs(isolate=True)"))
+    project.write(test_group=GROUP.format(marker="@pytest.mark.ci_needs(isolate=True)"))
     assert "pytest-dependency cannot see" in project.record("-n0", status=1).output
     assert project.results()["test_slow_and_broken"] == "error"
 
 
+@pytest.mark.slow
 def test_a_comment_that_names_pytest_dependency_ties_nothing(project):
     project.plugins = ["dependency"]
     project.write(
@@ -55,11 +58,15 @@ def test_a_comment_that_names_pytest_dependency_ties_nothing(project):
     project.record("--ci-devices=0", "--ci-retries=1")
 
 
+@pytest.mark.slow
 def test_dependencies_across_files_and_at_run_time_hold(project):
     project.plugins = ["dependency"]
     project.write(
         test_a="@pytest.mark.dependency(name='built', scope='session')\ndef test_build(): pass",
-        test_b="@pytest.mark.dependency(depends=['built'], scope='session')\ndef test_use(): time.sleep(0.2)",
+        test_b="""
+        @pytest.mark.dependency(depends=["built"], scope="session")
+        def test_use(): time.sleep(0.2)
+        """,
         test_c="""
         @pytest.mark.dependency()
         def test_first(): pass
@@ -73,6 +80,7 @@ def test_dependencies_across_files_and_at_run_time_hold(project):
         assert set(project.results().values()) == {"pass"}
 
 
+@pytest.mark.slow
 def test_order_marks_hold_in_one_worker(project):
     project.plugins = ["pytest_order"]
     project.write(
@@ -97,6 +105,7 @@ def test_order_marks_hold_in_one_worker(project):
         assert len({note["pid"] for note in project.notes(kind)}) == 1
 
 
+@pytest.mark.slow
 def test_an_order_that_we_cannot_know_the_reason_for_gets_one_line(project):
     project.write(test_two="def test_a(): pass\ndef test_b(): pass")
     assert "has changed the order" not in project.record(TWO_DEVICES).output
@@ -108,6 +117,7 @@ def test_an_order_that_we_cannot_know_the_reason_for_gets_one_line(project):
 LONG_ONES = "@pytest.mark.parametrize('n', range(4))\ndef test_long(n): time.sleep(0.15)\n"
 
 
+@pytest.mark.slow
 def test_failed_first_goes_before_longest_first(project):
     project.write(test_some=LONG_ONES + "def test_bad(): assert False")
     project.record(TWO_DEVICES, status=1)
@@ -115,6 +125,7 @@ def test_failed_first_goes_before_longest_first(project):
     assert "test_bad" in began(project)[:2]
 
 
+@pytest.mark.slow
 def test_new_first_knows_what_an_earlier_run_with_workers_has_seen(project):
     project.write(test_some=LONG_ONES)
     project.record(TWO_DEVICES)
@@ -124,6 +135,7 @@ def test_new_first_knows_what_an_earlier_run_with_workers_has_seen(project):
     assert "test_new" in began(project)[:2]
 
 
+@pytest.mark.slow
 def test_stepwise_stops_at_the_first_failure_and_goes_on_from_it(project):
     project.write(
         test_steps="""
@@ -139,6 +151,7 @@ def test_stepwise_stops_at_the_first_failure_and_goes_on_from_it(project):
     assert began(project) == [f"test_step[{n}]" for n in range(2, 6)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("dist", "units"), [("loadfile", 2), ("loadscope", 4), ("loadgroup", 1)])
 def test_a_dist_mode_names_the_unit_and_cases_on_several_devices_still_run(project, dist, units):
     source = """
@@ -159,20 +172,17 @@ def test_a_dist_mode_names_the_unit_and_cases_on_several_devices_still_run(proje
     project.record(TWO_DEVICES, f"--dist={dist}")
     (project.path / "notes.jsonl").unlink()
     project.record(TWO_DEVICES, f"--dist={dist}")
-    assert [row["Device ID"] for row in project.rows() if row["Module"] == "test_wide"] == [
-        "0+1"
-    ] * 2
+    wide = [row["Device ID"] for row in project.rows() if row["Module"] == "test_wide"]
+    assert wide == ["0+1", "0+1"]
     notes = project.notes("case")
-    assert (
-        len({note["unit"] for note in notes})
-        == len({(note["unit"], note["pid"]) for note in notes})
-        == units
-    )
+    assert len({note["unit"] for note in notes}) == units
+    assert len({(note["unit"], note["pid"]) for note in notes}) == units
     for name in {note["unit"] for note in notes}:
         numbers = [note["n"] for note in notes if note["unit"] == name]
         assert numbers in ([0, 1, 2], [3, 4, 5], [*range(6)], [*range(6)] * 2)
 
 
+@pytest.mark.slow
 def test_an_ordered_case_on_several_devices_takes_those_before_it_along(project):
     project.plugins = ["pytest_order"]
     project.write(
@@ -187,34 +197,42 @@ def test_an_ordered_case_on_several_devices_takes_those_before_it_along(project)
     assert project.column("Device ID") == {"test_prepare": "0+1", "test_use": "0+1"}
 
 
+@pytest.mark.slow
 def test_stepwise_passes_over_no_case_for_one_on_several_devices(project):
     project.write(
-        test_steps="def test_first(): assert False\n@pytest.mark.allcards\ndef test_wide(): assert False"
+        test_steps="""
+        def test_first(): assert False
+        @pytest.mark.allcards
+        def test_wide(): assert False
+        """
     )
     project.record(TWO_DEVICES, "--sw", status=2)
     assert began(project) == ["test_first"]
 
 
-def test_a_crash_in_a_chain_is_not_rerun_into_a_skip(project):
+@pytest.mark.slow
+def test_a_crash_in_a_dependency_group_is_not_rerun_into_a_skip(project):
     project.plugins = ["dependency", "rerunfailures"]
-    project.write(test_chain=CHAIN.format(marker="").replace('note("slow")', "die()"))
+    project.write(test_group=GROUP.format(marker="").replace('note("slow")', "die()"))
     project.record(TWO_DEVICES, "--reruns=1", status=1)
     assert project.results()["test_slow_and_broken"] == "crash"
 
 
+@pytest.mark.slow
 def test_a_dependency_elsewhere_in_the_file_does_not_cost_a_case_its_isolation(project):
     project.plugins = ["dependency"]
     alone = "    @pytest.mark.ci_needs(isolate=True)\n    @pytest.mark.parametrize('n', range(2))\n"
     project.write(
-        test_chain=CHAIN.format(marker="") + alone + "    def test_alone(n): note('alone')"
+        test_group=GROUP.format(marker="") + alone + "    def test_alone(n): note('alone')"
     )
     project.record(TWO_DEVICES, "--dist=loadfile", status=1)
     assert len({note["pid"] for note in project.notes("alone|quick")}) == 3
 
 
-def test_shards_keep_a_chain_whole_even_if_it_needs_a_fresh_process(project):
+@pytest.mark.slow
+def test_shards_keep_a_dependency_group_whole_even_if_it_needs_a_fresh_process(project):
     project.plugins = ["dependency"]
-    project.write(test_chain=CHAIN.format(marker="@pytest.mark.ci_needs(devices=2)"))
+    project.write(test_group=GROUP.format(marker="@pytest.mark.ci_needs(devices=2)"))
     results = {}
     for part in (1, 2):
         project.run(TWO_DEVICES, f"--ci-shard={part}/2", "--ci-csv=out.csv", "-k", "not other")

@@ -62,7 +62,9 @@ def test_a_change_to_any_one_field_is_caught_and_named(golden, data):
         edited[index] = replace(edited[index], **{field: another(getattr(edited[index], field))})
         changed = replace(victim, parameters=tuple(edited))
     result = compare_hits(golden, data.draw(st.permutations([changed, *golden[1:]])))
-    assert (result.ok, result.missing, result.unexpected) == (False, (), ())
+    assert not result.ok
+    assert result.missing == ()
+    assert result.unexpected == ()
     assert [(each.field, each.parameter) for each in result.changed[0].changes] == [(field, index)]
     assert f"{field}: golden" in str(result)
 
@@ -173,7 +175,8 @@ def test_the_explanation_is_in_words_and_bounded():
         "(p0) actual_value: golden 2.0, actual 2.5; off by 0.5 (relative 0.25), tolerance 2e-06"
         in text
     )
-    assert ("the tensor now holds NaN" in text, "actual 0.0" in text) == (True, False)
+    assert "the tensor now holds NaN" in text
+    assert "actual 0.0" not in text
     assert "error_code: golden 0 (no error), actual 3 (NAN, INF)" in text
     assert "... and 5 more missing" in text
 

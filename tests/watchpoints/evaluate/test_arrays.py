@@ -70,7 +70,9 @@ def test_large_tensors_in_memory_and_on_disk_agree_with_numpy(tmp_path, dtype, o
 @pytest.mark.parametrize("value", [0.1, 1e308])
 def test_a_large_constant_has_its_own_mean_and_no_spread(value):
     found = measured(evaluate_watchpoints(EVERYTHING[:1], {"w": np.full(CHUNK + 5000, value)}))
-    assert (found["mean_gt"], found["abs_mean_gt"], found["sd_gt"]) == (value, value, 0)
+    assert found["mean_gt"] == value
+    assert found["abs_mean_gt"] == value
+    assert found["sd_gt"] == 0
 
 
 def test_a_nan_and_an_infinity_in_different_chunks_are_both_flagged():
@@ -207,4 +209,5 @@ def test_a_large_negative_value_has_a_statistic():
     hits = evaluate_watchpoints(
         [Watchpoint("too_large", abs_max_gt=10, norm_gt=10)], {"w": np.array([-4e9, 3e9])}
     )
-    assert (measured(hits)["abs_max_gt"], measured(hits)["norm_gt"]) == (4e9, pytest.approx(5e9))
+    assert measured(hits)["abs_max_gt"] == 4e9
+    assert measured(hits)["norm_gt"] == pytest.approx(5e9)

@@ -93,7 +93,8 @@ def test_byte_order_storage_order_and_a_history_of_digits_change_nothing(watch):
 )
 def test_what_the_real_debugger_passes_over_in_silence_is_an_error(watch, changes, message):
     call = watch(**changes)
-    assert (call.status, message in call.errors) == (2, True), call.errors
+    assert call.status == 2
+    assert message in call.errors
 
 
 def test_a_rank_that_lacks_the_iteration_is_an_error(watch):
@@ -123,11 +124,9 @@ class Trap:
 def test_a_bad_file_is_named(watch, damage, message):
     damage(files_of(12)[0])
     call = watch()
-    assert (call.status, f"{files_of(12)[0]} " in call.errors, message in call.errors) == (
-        2,
-        True,
-        True,
-    )
+    assert call.status == 2
+    assert f"{files_of(12)[0]} " in call.errors
+    assert message in call.errors
     assert not Path("unpickled").exists()
 
 

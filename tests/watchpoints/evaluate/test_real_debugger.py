@@ -51,6 +51,7 @@ def real_hits(dump, settings):
     )
 
 
+@pytest.mark.slow
 def test_the_fixture_takes_the_debuggers_own_objects(project):
     case = DUMPS / "real_training"
     project.env = {"PYTHONPATH": str(DUMPS.parents[2])}

@@ -21,7 +21,8 @@ from tests.harness import REPOSITORY
 torch = pytest.importorskip("torch")
 nn = torch.nn
 
-OVERFLOW, FINGERPRINT = [Watchpoint("general_overflow")], [Watchpoint.fingerprint()]
+OVERFLOW = [Watchpoint("general_overflow")]
+FINGERPRINT = [Watchpoint.fingerprint()]
 
 
 class Apply(nn.Module):
@@ -54,6 +55,7 @@ def names(hits):
     return [hit.name for hit in hits]
 
 
+@pytest.mark.slow
 def test_every_name_comes_in_the_order_of_execution():
     model = nn.Sequential(nn.Linear(4, 2, bias=False), nn.Tanh())
     assert names(train(model, FINGERPRINT).hits) == [
@@ -71,12 +73,10 @@ def test_every_name_comes_in_the_order_of_execution():
 
 def test_first_is_where_a_nan_was_born_going_forward():
     watch = train(network(Apply(torch.log)), OVERFLOW, steps=2)
-    assert (watch.first.name, watch.first.step, watch.hits[0].name, watch.hits[0].step) == (
-        "1.output",
-        0,
-        "0.output",
-        1,
-    )
+    assert watch.first.name == "1.output"
+    assert watch.first.step == 0
+    assert watch.hits[0].name == "0.output"
+    assert watch.hits[0].step == 1
 
 
 def test_first_is_where_a_nan_was_born_going_backward():
@@ -125,6 +125,7 @@ def test_a_pattern_that_matches_nothing_names_the_nearest():
         watch_model(network(), [Watchpoint("general_overflow", "2.wieght")])
 
 
+@pytest.mark.slow
 def test_watching_changes_no_result():
     watched, other = network(nn.Dropout()), network(nn.Dropout())
     train(watched, [*FINGERPRINT, Watchpoint("not_changed")], steps=3)
@@ -169,11 +170,9 @@ def test_a_module_that_is_called_twice_has_two_hits_and_a_shared_weight_one():
     first, second = nn.Linear(4, 4), nn.Linear(4, 4)
     second.weight = first.weight
     seen = names(train(nn.Sequential(first, second, first), FINGERPRINT).hits)
-    assert (seen.count("0.output"), seen.count("0.weight.grad"), "1.weight" in seen) == (
-        2,
-        1,
-        False,
-    )
+    assert seen.count("0.output") == 2
+    assert seen.count("0.weight.grad") == 1
+    assert "1.weight" not in seen
     assert names(
         train(nn.Sequential(first, second), [Watchpoint.fingerprint("1.weight")]).hits
     ) == ["1.weight"]
@@ -185,7 +184,8 @@ def test_autocast_is_read_in_its_own_precision():
         model, FINGERPRINT, call=torch.autocast("cpu", torch.bfloat16)(model.__call__)
     ).hits
     wide = train(network(), FINGERPRINT).hits
-    assert (compare_hits(wide, narrow).ok, compare_hits(wide, narrow, rtol=0.1).ok) == (False, True)
+    assert not compare_hits(wide, narrow).ok
+    assert compare_hits(wide, narrow, rtol=0.1).ok
 
 
 @pytest.mark.parametrize("reentrant", [False, True])
@@ -222,6 +222,7 @@ def test_a_copy_of_the_model_is_not_watched():
     assert names(watch.hits) == ["output"]
 
 
+@pytest.mark.slow
 def test_each_rank_of_distributed_data_parallel_has_its_id_and_plain_names(project):
     project.write(
         test_ddp="""
@@ -287,6 +288,7 @@ def test_the_verdicts_are_those_of_evaluate_watchpoints(seed, monkeypatch):
     )
 
 
+@pytest.mark.slow
 def test_a_fingerprint_survives_other_threads_and_vector_widths(project):
     example = REPOSITORY / "examples/model"
     for threads, vectors in (("1", "default"), ("2", "avx2")):
@@ -294,6 +296,7 @@ def test_a_fingerprint_survives_other_threads_and_vector_widths(project):
         assert project.run(example, "-p", "no:cacheprovider").status == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "lead"),
     [
@@ -304,7 +307,8 @@ def test_a_fingerprint_survives_other_threads_and_vector_widths(project):
 def test_the_example_names_the_cause_of_a_planted_fault(project, fault, lead):
     project.env["FAULT"] = fault
     outcome = project.run(REPOSITORY / "examples/model", "-p", "no:cacheprovider")
-    assert (outcome.status, lead in outcome.output) == (1, True)
+    assert outcome.status == 1
+    assert lead in outcome.output
 
 
 def test_a_copy_that_was_made_while_watching_can_be_saved(tmp_path):
@@ -353,7 +357,8 @@ def test_the_watch_itself_has_the_hits_of_all_steps_and_sees_a_layer_that_is_tha
         model.requires_grad_()(torch.ones(4)).sum().backward()
         watch.step()
         watch.step()
-    assert (watch.hits, compare_hits([], watch).unexpected[0].step) == ([], 0)
+    assert watch.hits == []
+    assert compare_hits([], watch).unexpected[0].step == 0
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -62,10 +62,12 @@ def test_the_report_then_the_update(project, mode):
     assert outcome.status == 0
     assert "updated: golden/other_expected.json (1 changed, 0 matched)" in outcome.output
     assert "golden/TestOps.add-fp16_expected.json is now empty" in outcome.output
-    assert (load_hits(other), same.stat().st_mtime_ns) == (hits(1.5), before)
+    assert load_hits(other) == hits(1.5)
+    assert same.stat().st_mtime_ns == before
     assert len(list(other.parent.iterdir())) == 4
 
 
+@pytest.mark.slow
 def test_a_missing_golden_fails_with_a_command_that_works(project):
     suite(project, FOUR_WAYS)
     outcome = project.run("-k", "fp16")
@@ -76,6 +78,7 @@ def test_a_missing_golden_fails_with_a_command_that_works(project):
     assert project.run("-k", "fp16").status == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("second", "arguments"),
     [
@@ -109,6 +112,7 @@ def test_a_golden_is_not_called_unused_when_the_run_cannot_know(project, second,
     assert "unused: " not in output
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["-n0", "-n2"])
 def test_two_tests_cannot_claim_one_default_name(project, mode):
     for name in ("test_one", "test_two"):
@@ -129,6 +133,7 @@ def test_two_tests_cannot_claim_one_default_name(project, mode):
     assert "both claim golden/twin_expected.json" in outcome.output
 
 
+@pytest.mark.slow
 def test_two_tests_cannot_write_different_content(project):
     suite(
         project,
@@ -143,12 +148,14 @@ def test_two_tests_cannot_write_different_content(project):
     )
     split = golden(project, "split", 1.0)
     outcome = project.run("-n2", "--golden-update")
-    assert (outcome.status, load_hits(split)) == (1, hits(1.0))
+    assert outcome.status == 1
+    assert load_hits(split) == hits(1.0)
     assert "would write different content" in outcome.output
     assert "1 failed, 3 passed" in outcome.output
     assert (project.path / "golden/close_expected.json").exists()
 
 
+@pytest.mark.slow
 def test_200_updates_on_4_workers_give_the_bytes_of_a_serial_one(project):
     suite(
         project,
@@ -168,6 +175,7 @@ def test_200_updates_on_4_workers_give_the_bytes_of_a_serial_one(project):
     assert written[0] == written[1]
 
 
+@pytest.mark.slow
 def test_tolerances_env_types_hooks_and_misuse(project):
     project.ini("golden_rtol = 0.1")
     project.write(
@@ -206,11 +214,13 @@ def test_tolerances_env_types_hooks_and_misuse(project):
     assert "broken_expected.json:1:2: broken JSON" in project.message("test_broken")
 
 
+@pytest.mark.slow
 def test_one_file_can_stand_for_the_golden(project):
     suite(project, "        def test_any(golden_watchpoints): golden_watchpoints.check(hits(3.0))")
     assert project.run(f"--golden-watchpoints={golden(project, 'picked', 3.0)}").status == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", ["test_watch.py", "test_watch.py::test_same", "."])
 def test_a_swallowed_test_path_is_named(project, path):
     suite(project, FOUR_WAYS)
@@ -219,6 +229,7 @@ def test_a_swallowed_test_path_is_named(project, path):
     assert "looks like a test path" in outcome.output
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["-n0", "-n2"])
 def test_outputs_become_cases(project, mode):
     golden(project, "same", 1.0)
@@ -236,6 +247,7 @@ def test_outputs_become_cases(project, mode):
     assert load_hits(project.path / "golden/stray_expected.json") == hits(3.0)
 
 
+@pytest.mark.slow
 def test_an_update_does_not_accept_the_hits_of_a_known_bug(project):
     suite(
         project,
@@ -249,6 +261,7 @@ def test_an_update_does_not_accept_the_hits_of_a_known_bug(project):
     assert load_hits(path) == hits(9.0)
 
 
+@pytest.mark.slow
 def test_isolated_cases_update_goldens_in_a_new_folder_with_a_dot_in_its_name(project):
     suite(project, FOUR_WAYS)
     project.record(
@@ -258,6 +271,7 @@ def test_isolated_cases_update_goldens_in_a_new_folder_with_a_dot_in_its_name(pr
     assert len(list(project.path.glob("gold.v2/*"))) == 2
 
 
+@pytest.mark.slow
 def test_an_update_warns_of_nan_and_not_of_a_healthy_model(project):
     project.write(
         test_model="""
@@ -276,6 +290,7 @@ def test_an_update_warns_of_nan_and_not_of_a_healthy_model(project):
     assert "is now empty" not in output
 
 
+@pytest.mark.slow
 def test_a_namesake_in_another_file_is_caught_in_a_separate_call(project):
     suite(
         project,
@@ -289,10 +304,12 @@ def test_a_namesake_in_another_file_is_caught_in_a_separate_call(project):
         "test_llama",
     )
     outcome = project.run("--golden-update", "test_llama.py")
-    assert (outcome.status, "in test_bert.py both claim" in outcome.output) == (1, True)
+    assert outcome.status == 1
+    assert "in test_bert.py both claim" in outcome.output
     assert load_hits(project.path / "golden/train_expected.json") == hits(1.0)
 
 
+@pytest.mark.slow
 def test_other_hardware_can_get_a_golden_of_its_own(project):
     suite(project, "\n        def test_a(golden_watchpoints): golden_watchpoints.check(hits(2.0))")
     shared = golden(project, "a", 1.0)
@@ -300,10 +317,8 @@ def test_other_hardware_can_get_a_golden_of_its_own(project):
         project.run("--golden-update", "--golden-per-env-type", "--ci-env-type=GPU_X86_H100").status
         == 0
     )
-    assert (load_hits(shared), load_hits(shared.parent / "GPU_X86_H100" / shared.name)) == (
-        hits(1.0),
-        hits(2.0),
-    )
+    assert load_hits(shared) == hits(1.0)
+    assert load_hits(shared.parent / "GPU_X86_H100" / shared.name) == hits(2.0)
     assert project.run("--ci-env-type=GPU_X86_H100").status == 0
 
 
@@ -312,12 +327,11 @@ def test_a_golden_that_lists_tensors_is_skipped(project, ciresults):
     (folder / "read_tensors_expected.json").write_text('[{"tensor_1": {"tensor_info": {}}}]')
     dump_hits(hits(1.0), project.path / "outputs/a.json")
     call = ciresults("compare", folder, project.path / "outputs")
-    assert (
-        call.status,
-        "read_tensors_expected.json: skipped, as it lists tensors" in call.errors,
-    ) == (0, True)
+    assert call.status == 0
+    assert "read_tensors_expected.json: skipped, as it lists tensors" in call.errors
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("others", "status"), [('["fp32", "bf16"]', 1), ('["bf16"]', 0), ("CASES", 0)]
 )
