@@ -2,8 +2,10 @@
 
 import pytest
 
+from tests.harness import slow
 
-@pytest.mark.parametrize("mode", ["-n0", "-n1"])
+
+@pytest.mark.parametrize("mode", ["-n0", slow("-n1")])
 def test_without_options_nothing_heavy_loads_and_nothing_changes(project, mode):
     project.write(
         conftest="""
@@ -44,8 +46,8 @@ HOOKS = """
     ("arguments", "expected"),
     [
         ("", ("10_0_0_7", "FROM_HOOK", "tpu7")),
-        ("-n0", ("10_0_0_7", "FROM_HOOK", "tpu7")),
-        ("--ci-devices=2 --ci-env-type=TYPED", ("10_0_0_7", "TYPED", "2")),
+        slow("-n0", ("10_0_0_7", "FROM_HOOK", "tpu7")),
+        slow("--ci-devices=2 --ci-env-type=TYPED", ("10_0_0_7", "TYPED", "2")),
     ],
 )
 def test_the_command_line_wins_over_hooks_and_hooks_over_the_ini_file(project, arguments, expected):

@@ -13,6 +13,7 @@ from pytest_ciresults.planning.jobs import Fixture, Job, Slot
 from pytest_ciresults.planning.memory_queue import need_of
 from pytest_ciresults.results.records import NO_DEVICE
 from pytest_ciresults.util.amounts import Amount
+from tests.harness import slow
 from tests.planning.test_planner import made_up_scenario
 from tests.simulation import one_host_scenario
 
@@ -69,7 +70,7 @@ def running_at_start_of(run, runs):
     ]
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", [*range(3), *map(slow, range(3, 12))])
 def test_each_case_runs_once_no_device_has_too_much_reserved_and_the_run_ends(seed):
     chance = random.Random(seed)
     for _ in range(25):

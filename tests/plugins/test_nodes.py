@@ -2,6 +2,8 @@
 
 import pytest
 
+from tests.harness import slow
+
 pytestmark = pytest.mark.usefixtures("use")
 
 NODES = """
@@ -32,7 +34,7 @@ def numbers(project):
     return sorted((each["number"], each["count"]) for each in project.notes("process"))
 
 
-@pytest.mark.parametrize("mode", ["-n0", "-n2", "--ci-devices=0-1"])
+@pytest.mark.parametrize("mode", ["-n0", slow("-n2"), slow("--ci-devices=0-1")])
 def test_a_one_shot_worker_is_announced_and_what_it_hands_back_arrives(project, mode):
     project.write(
         conftest=NODES, test_one="@pytest.mark.ci_needs(isolate=True)\ndef test_alone(): pass"

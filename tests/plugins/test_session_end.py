@@ -2,6 +2,8 @@
 
 import pytest
 
+from tests.harness import slow
+
 pytestmark = pytest.mark.usefixtures("use")
 
 GATHER = "CALLS = []\ndef pytest_runtest_call(item): CALLS.append(item.name)\n"
@@ -13,26 +15,26 @@ FAIL = "def pytest_sessionfinish(session):\n    if CALLS: session.exitstatus = 9
     ("mode", "hook", "status", "words"),
     [
         ("--ci-timeout=60", FAIL, 9, "set the exit status to 9"),
-        ("--ci-isolate", FAIL, 9, "set the exit status to 9"),
-        (
+        slow("--ci-isolate", FAIL, 9, "set the exit status to 9"),
+        slow(
             "--ci-retries=1",
             "def pytest_sessionfinish(): assert not CALLS, 'a leak'",
             1,
             "AssertionError: a leak",
         ),
-        (
+        slow(
             "--ci-deadline=9m",
             "def pytest_terminal_summary(): assert not CALLS, 'a leak'",
             1,
             "AssertionError: a leak",
         ),
-        (
+        slow(
             "--ci-devices=0",
             "def pytest_sessionfinish(): CALLS and pytest.exit('a leak', 8)",
             8,
             "Exit: a leak",
         ),
-        (
+        slow(
             "--ci-timeout=60",
             "def pytest_runtest_teardown(item): item.session.testsfailed += 1",
             1,

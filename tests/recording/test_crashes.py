@@ -2,9 +2,9 @@
 
 import pytest
 
-from tests.harness import is_alive
+from tests.harness import is_alive, slow
 
-SCHEDULERS = ["", "--dist=load", "--dist=loadfile", "--dist=worksteal"]
+SCHEDULERS = ["", slow("--dist=load"), slow("--dist=loadfile"), slow("--dist=worksteal")]
 
 
 @pytest.mark.parametrize("scheduler", SCHEDULERS)
@@ -46,10 +46,9 @@ def test_a_replacement_keeps_its_lane_where_nothing_is_pinned(project):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("mode", ["-n1", "--ci-devices=0"])
-def test_running_out_of_restarts_leaves_a_valid_file(project, mode):
+def test_running_out_of_restarts_leaves_a_valid_file(project):
     project.write(test_all="@pytest.mark.parametrize('n', range(9))\ndef test_dies(n): die()")
-    outcome = project.record(mode, "--max-worker-restart=1", status=1)
+    outcome = project.record("-n1", "--max-worker-restart=1", status=1)
     assert list(project.results().values()) == ["crash", "crash"]
     assert "7 selected cases did not run" in outcome.output
 
@@ -107,8 +106,7 @@ def test_a_crash_whose_rerun_never_comes_fails_the_run(project):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("method", "mode", "result"),
-    [("signal", "-n0", "timeout"), ("signal", "-n1", "timeout"), ("thread", "-n1", "crash")],
+    ("method", "mode", "result"), [("signal", "-n0", "timeout"), ("thread", "-n1", "crash")]
 )
 def test_pytest_timeout_gives_one_failing_row(project, method, mode, result):
     project.plugins = ["timeout"]

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from pytest_ciresults.results.csv.layout import HEADER
-from tests.harness import read_rows
+from tests.harness import read_rows, slow
 
 THREE = "def test_1(): pass\ndef test_2(): note('second'); wait_for('go')\ndef test_3(): pass"
 
@@ -20,7 +20,7 @@ def gate_on_csv(project, ciresults):
     return judge
 
 
-@pytest.mark.parametrize("mode", [[], ["--ci-devices=0"], ["--ci-csv-append"]])
+@pytest.mark.parametrize("mode", [[], slow(["--ci-devices=0"]), slow(["--ci-csv-append"])])
 def test_a_killed_run_fails_the_gate_and_so_does_its_merge(project, gate_on_csv, ciresults, mode):
     project.write(test_a=THREE)
     process = project.start("--ci-csv=out.csv", *mode)

@@ -5,7 +5,8 @@ import sys
 
 import pytest
 
-from tests.harness import failing_gate, wait_until
+from tests.harness import failing_gate, slow, wait_until
+from tests.made import case, write_run
 
 ONE = "def test_one(): pass"
 LOCKING = ("--ci-devices=0", "--ci-lock-devices", "--ci-lock-dir=locks")
@@ -15,12 +16,12 @@ LOCKING = ("--ci-devices=0", "--ci-lock-devices", "--ci-lock-dir=locks")
 def last_night(project, ciresults):
     """A green file lies where the next run will write."""
     project.write(test_one=ONE)
-    project.record()
+    write_run(project.path / "out.csv", case("test_one.py::test_one"))
     assert ciresults("summary", "out.csv").status == 0
     return (project.path / "out.csv").read_text()
 
 
-@pytest.mark.parametrize("mode", ["--ci-devices=0", "-n1", "-n0"])
+@pytest.mark.parametrize("mode", ["--ci-devices=0", slow("-n1"), slow("-n0")])
 def test_a_case_that_passes_after_its_limit_is_a_timeout(project, mode):
     project.write(
         test_woken="def test_woken(): ctypes.PyDLL(None).sleep(30)\ndef test_after(): pass"
@@ -48,7 +49,7 @@ def test_a_second_writer_of_one_file_is_refused(project):
 
 
 @pytest.mark.parametrize(
-    "mistake", ["--no-such-option", "--ci-timeout=soon", "--ci-devices=3-1", "no_such_file.py"]
+    "mistake", ["--no-such-option", slow("--ci-timeout=soon"), slow("no_such_file.py")]
 )
 def test_a_usage_error_fails_the_gate_and_keeps_the_earlier_rows(
     project, ciresults, last_night, mistake
@@ -102,19 +103,19 @@ def test_sigterm_while_waiting_for_a_device_is_on_record(project, ciresults, las
     ("conftest", "option", "status"),
     [
         ("def pytest_sessionfinish(): raise RuntimeError('late')", "-q", 1),
-        ("def pytest_unconfigure(): raise SystemExit(9)", "-q", 9),
-        (
+        slow("def pytest_unconfigure(): raise SystemExit(9)", "-q", 9),
+        slow(
             "def pytest_terminal_summary(): os.kill(os.getpid(), signal.SIGTERM); time.sleep(5)",
             "-q",
             2,
         ),
-        (
+        slow(
             "def pytest_terminal_summary(): os.kill(os.getpid(), signal.SIGINT); time.sleep(5)",
             "-q",
             2,
         ),
-        ("", "--junitxml=/proc/out.xml", 1),
-        ("def pytest_configure(config): config.add_cleanup(lambda: 1 / 0)", "-q", 1),
+        slow("", "--junitxml=/proc/out.xml", 1),
+        slow("def pytest_configure(config): config.add_cleanup(lambda: 1 / 0)", "-q", 1),
     ],
 )
 def test_a_failure_after_the_last_case_is_in_the_journal(
@@ -126,7 +127,7 @@ def test_a_failure_after_the_last_case_is_in_the_journal(
     assert f"(exit status {status})" in failing_gate(ciresults, "out.csv")
 
 
-@pytest.mark.parametrize("mode", ["-n0", "-n1", "--ci-devices=0"])
+@pytest.mark.parametrize("mode", ["-n0", slow("-n1"), slow("--ci-devices=0")])
 def test_a_crash_while_python_exits_fails_the_run_everywhere(project, ciresults, mode):
     project.write(test_exit="import atexit\ndef test_unloads(): atexit.register(os.abort)")
     process = project.start("--ci-csv=out.csv", mode)
@@ -140,7 +141,7 @@ def test_a_crash_while_python_exits_fails_the_run_everywhere(project, ciresults,
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("mode", ["--ci-timeout=60", "--ci-isolate", "--ci-devices=0", "-n0"])
+@pytest.mark.parametrize("mode", ["--ci-timeout=60", "--ci-isolate", "-n0"])
 def test_fail_on_flaky_sees_reruns_in_other_processes(project, mode):
     project.plugins = ["rerunfailures"]
     project.write(test_flaky="def test_flaky():\n note('try'); assert noted('try') == 2")

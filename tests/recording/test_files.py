@@ -5,7 +5,7 @@ import resource
 import pytest
 
 from pytest_ciresults.results.csv.layout import HEADER
-from tests.harness import failing_gate
+from tests.harness import failing_gate, slow
 
 EARLIER = (
     f"{HEADER}8_92_9_212,ASCEND,1,test_old,test_old,0,pass,1.000,"
@@ -17,13 +17,13 @@ EARLIER = (
     ("arguments", "cause"),
     [
         ("--ci-csv=bin", "it is a folder"),
-        ("--ci-csv=out.csv/below.csv", "a file stands where its folder should be"),
-        ("--ci-csv=/proc/out.csv", "cannot write /proc/out.csv"),
-        ("--ci-csv=out.csv --ci-devices=3-1", "runs backwards"),
-        ("--ci-csv=out.csv --ci-devices=auto --ci-platform=cpu", "found no device"),
-        ("--ci-csv=out.csv --ci-platform=tpu", "choose one of"),
-        ("--ci-csv=out.csv --ci-timeout=soon", "give a time"),
-        ("--ci-csv-append", "also pass --ci-csv"),
+        slow("--ci-csv=out.csv/below.csv", "a file stands where its folder should be"),
+        slow("--ci-csv=/proc/out.csv", "cannot write /proc/out.csv"),
+        slow("--ci-csv=out.csv --ci-devices=3-1", "runs backwards"),
+        slow("--ci-csv=out.csv --ci-devices=auto --ci-platform=cpu", "found no device"),
+        slow("--ci-csv=out.csv --ci-platform=tpu", "choose one of"),
+        slow("--ci-csv=out.csv --ci-timeout=soon", "give a time"),
+        slow("--ci-csv-append", "also pass --ci-csv"),
     ],
 )
 def test_bad_input_is_one_line_and_costs_no_row(project, arguments, cause):
@@ -61,7 +61,7 @@ def test_rows_are_there_while_the_run_goes_on_and_outlast_a_cleaned_folder(proje
     assert len(project.journal("end", "a/b/out.journal.jsonl")) == 2
 
 
-@pytest.mark.parametrize("mode", ["-n0", "--ci-csv-append"])
+@pytest.mark.parametrize("mode", [slow("-n0"), "--ci-csv-append"])
 def test_a_full_disk_fails_the_run_but_not_its_tests(project, mode):
     project.write(test_many="@pytest.mark.parametrize('n', range(200))\ndef test_case(n): pass")
     # At the limit, Python would leave torn .pyc files to other tests.
@@ -187,7 +187,7 @@ def test_appended_shards_pass_the_gate_only_when_all_are_there(project, ciresult
     assert len({(row["Case Name"], row["Module"]) for row in project.rows()}) == 4
 
 
-@pytest.mark.parametrize("mode", [[], ["--ci-csv-append"]])
+@pytest.mark.parametrize("mode", [[], slow(["--ci-csv-append"])])
 def test_a_file_that_holds_no_results_is_never_overwritten(project, mode):
     project.write(test_a="def test_a(): pass")
     outcome = project.run(*mode, "--ci-csv", "test_a.py")

@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from tests.harness import is_alive, wait_until
+from tests.harness import is_alive, slow, wait_until
 
 SUITE = """
     def test_first(): pass
@@ -29,7 +29,7 @@ def start_hanging(project, hang, *arguments):
     return process, note
 
 
-@pytest.mark.parametrize("mode", ["-n0", "-n1"])
+@pytest.mark.parametrize("mode", [slow("-n0"), "-n1"])
 def test_sigkill_leaves_the_finished_rows_and_names_the_running_case(project, mode):
     process, note = start_hanging(project, IN_NATIVE_CODE, mode)
     process.kill()
@@ -47,13 +47,13 @@ def test_sigkill_leaves_the_finished_rows_and_names_the_running_case(project, mo
 @pytest.mark.parametrize(
     ("hang", "mode", "kill", "number"),
     [
-        (IN_PYTHON, "-n0", os.killpg, signal.SIGINT),
+        slow(IN_PYTHON, "-n0", os.killpg, signal.SIGINT),
         (IN_PYTHON, "-n0", os.kill, signal.SIGTERM),
-        (IN_PYTHON, "-n1", os.killpg, signal.SIGINT),
+        slow(IN_PYTHON, "-n1", os.killpg, signal.SIGINT),
         (IN_PYTHON, "--ci-devices=0", os.killpg, signal.SIGTERM),
-        (IN_NATIVE_CODE, "-n0", os.kill, signal.SIGTERM),
-        (IN_NATIVE_CODE, "--ci-csv-append", os.killpg, signal.SIGINT),
-        (IN_NATIVE_CODE, "--ci-devices=0", os.kill, signal.SIGTERM),
+        slow(IN_NATIVE_CODE, "-n0", os.kill, signal.SIGTERM),
+        slow(IN_NATIVE_CODE, "--ci-csv-append", os.killpg, signal.SIGINT),
+        slow(IN_NATIVE_CODE, "--ci-devices=0", os.kill, signal.SIGTERM),
     ],
 )
 def test_a_cancelled_run_ends_and_marks_the_running_case(project, hang, mode, kill, number):

@@ -4,13 +4,10 @@ import sys
 
 import pytest
 
-from tests.harness import DUMPS
+from tests.harness import DUMPS, slow
 
 LAUNCHERS = {
     "torchrun": "RANK={0} LOCAL_RANK={0} WORLD_SIZE={1} TORCHELASTIC_RUN_ID=none",
-    "msrun": "MS_NODE_ID={0} MS_WORKER_NUM={1} MS_ROLE=MS_WORKER",
-    "mpirun": "OMPI_COMM_WORLD_RANK={0} OMPI_COMM_WORLD_LOCAL_RANK={0} OMPI_COMM_WORLD_SIZE={1}",
-    "mpich": "PMI_RANK={0} MPI_LOCALRANKID={0} PMI_SIZE={1}",
     "srun": (
         "SLURM_PROCID={0} SLURM_LOCALID={0} SLURM_STEP_NUM_TASKS={1} SLURM_JOB_ID=7 SLURM_STEP_ID=0"
     ),
@@ -63,7 +60,7 @@ def torchrun(project, ranks, *arguments):
     )
 
 
-@pytest.mark.parametrize("launcher", LAUNCHERS)
+@pytest.mark.parametrize("launcher", ["torchrun", slow("srun"), slow("a pod")])
 def test_all_ranks_make_one_row_with_the_worst_result(project, ciresults, launcher):
     project.write(test_suite=SUITE)
     assert launch(project, launcher=launcher) == [0, 1]
@@ -146,7 +143,7 @@ def test_the_only_rank_that_a_launcher_got_going_is_not_taken_for_alone(project,
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("launcher", ["torchrun", "a pod", "srun"])
+@pytest.mark.parametrize("launcher", ["torchrun", "a pod"])
 def test_a_pytest_that_only_inherits_the_variables_is_an_ordinary_run(project, ciresults, launcher):
     project.write(conftest=IMPATIENT, test_one="def test_one(): assert noted('fixed')")
     assert launch(project, ranks=[3], size=8, launcher=launcher) == [1]

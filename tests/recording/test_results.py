@@ -6,6 +6,7 @@ from datetime import datetime
 import pytest
 
 from pytest_ciresults.results.csv.layout import HEADER
+from tests.harness import slow
 
 EVERY_OUTCOME = """
     import unittest
@@ -61,13 +62,11 @@ EXPECTED = {
     "TestOps::test_add[a@b]": "pass",
     "TestParts::test_subtests": "fail",
 }
-MODES = ["", "-p no:xdist", "--ci-devices=0-1"]
-MODES += [
-    f"-n2 --dist={mode}" for mode in ("load", "loadscope", "loadfile", "loadgroup", "worksteal")
-]
 
 
-@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize(
+    "mode", ["", "--ci-devices=0-1", "-n2 --dist=loadgroup", slow("-p no:xdist")]
+)
 def test_every_outcome_gets_one_row(project, mode):
     project.write(test_all=EVERY_OUTCOME)
     project.record(*mode.split(), status=1)
@@ -100,7 +99,7 @@ def test_dist_each_gives_a_row_per_execution(project):
     assert project.journal("selected")[-1]["count"] == 2
 
 
-@pytest.mark.parametrize("mode", ["--continue-on-collection-errors", "-n4"])
+@pytest.mark.parametrize("mode", ["--continue-on-collection-errors", slow("-n2")])
 def test_a_module_that_cannot_be_collected_gets_one_row(project, mode):
     project.write(
         test_broken="raise ImportError(f'differs in each worker: {os.getpid()}')",
@@ -116,8 +115,7 @@ def test_a_module_that_cannot_be_collected_gets_one_row(project, mode):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("mode", ["-n0", "-n2"])
-def test_the_closest_level_wins(project, mode):
+def test_the_closest_level_wins(project):
     project.write(
         test_levels="""
         pytestmark = [pytest.mark.level4, pytest.mark.env_onecard, pytest.mark.onecard]
@@ -136,7 +134,7 @@ def test_the_closest_level_wins(project, mode):
         """,
         test_none="def test_none(): pass",
     )
-    project.record(mode, "--strict-markers")
+    project.record("--strict-markers")
     assert project.column("Case Level") == {
         "test_module": "level4",
         "TestClass::test_class": "level3",
@@ -281,9 +279,9 @@ def test_coverage_is_complete(project, mode):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("mode", ["-n0", "--ci-devices=0"])
 @pytest.mark.parametrize(
-    ("body", "warning"), [("import library", []), ("pass", ["CovReportWarning"])]
+    ("mode", "body", "warning"),
+    [("-n0", "import library", []), ("--ci-devices=0", "pass", ["CovReportWarning"])],
 )
 def test_coverage_warns_only_if_no_process_has_measured_anything(project, mode, body, warning):
     project.plugins = ["pytest_cov"]

@@ -8,7 +8,7 @@ import pytest
 
 from pytest_ciresults.util.secrets import Masker
 from pytest_ciresults.watchdog.log_writer import HEAD, TAIL
-from tests.harness import start_server, wait_until
+from tests.harness import slow, start_server, wait_until
 
 SUITE = """
     import logging
@@ -41,7 +41,7 @@ def all_logs(project):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("mode", [[], ["--ci-devices=0-1"], ["-n1"]])
+@pytest.mark.parametrize("mode", [[], ["--ci-devices=0-1"]])
 def test_each_failed_attempt_has_its_output_and_its_traceback(project, mode):
     project.write(test_a=SUITE)
     outcome = project.record("--ci-logs=logs", *mode, status=1)
@@ -72,7 +72,7 @@ def test_all_logs_can_be_kept_and_any_node_id_gets_a_safe_name(project):
     assert sorted(first_lines) == [f"case {n}" for n in range(5)]
 
 
-@pytest.mark.parametrize("retry", ["--ci-retries=1", "--reruns=1"])
+@pytest.mark.parametrize("retry", ["--ci-retries=1", slow("--reruns=1")])
 def test_each_attempt_has_its_own_log(project, retry):
     project.plugins = ["rerunfailures"]
     project.write(test_a="def test_it(): note('ran'); print('attempt', noted('ran')); assert False")

@@ -1,8 +1,11 @@
 """An order that someone has asked for is kept."""
 
+import json
 import os
 
 import pytest
+
+from tests.harness import slow
 
 GROUP = """
     @pytest.mark.dependency()
@@ -16,29 +19,42 @@ GROUP = """
 TWO_DEVICES = "--ci-devices=0-1"
 
 
+def record_with_timings(project, nodeids, *arguments, status=0):
+    """Each of these cases is known to take longer than the one before, so would go before it."""
+    seconds = {nodeid: 1 + position for position, nodeid in enumerate(nodeids)}
+    project.write_file("durations.json", json.dumps(seconds))
+    outcome = project.record("--ci-history=durations.json", *arguments, status=status)
+    assert "going on without it" not in outcome.output
+    assert set(nodeids) <= {line["nodeid"] for line in project.journal("start")}
+    return outcome
+
+
 def began(project):
     return [row["Module"] for row in project.rows()]
 
 
 @pytest.mark.slow
 def test_one_worker_keeps_pytests_order_whatever_the_timings_say(project):
-    project.write(test_order="def test_short(): time.sleep(0.04)\ndef test_long(): time.sleep(0.3)")
-    for _ in range(2):
-        project.record("--ci-devices=0")
-        assert began(project) == ["test_short", "test_long"]
+    project.write(test_order="def test_short(): pass\ndef test_long(): pass")
+    nodeids = ["test_order.py::test_short", "test_order.py::test_long"]
+    record_with_timings(project, nodeids, "--ci-devices=0")
+    assert began(project) == ["test_short", "test_long"]
 
 
 @pytest.mark.parametrize(
     "marker",
-    ["", "@pytest.mark.ci_needs(devices=2)", "@pytest.mark.ci_needs(isolate=True)"],
-    ids=lambda m: m[-12:],
+    [
+        pytest.param("", id="warm"),
+        slow("@pytest.mark.ci_needs(devices=2)", id="two devices"),
+        slow("@pytest.mark.ci_needs(isolate=True)", id="isolated"),
+    ],
 )
 def test_a_case_runs_after_and_beside_the_one_that_it_depends_on(project, marker):
     project.plugins = ["dependency"]
     project.write(test_group=GROUP.format(marker=marker))
-    for _ in range(2):
-        project.record(TWO_DEVICES, status=1)
-        assert project.results()["test_slow_and_broken"] == "fail"
+    nodeids = ["test_group.py::test_quick", "test_group.py::test_slow_and_broken"]
+    record_with_timings(project, nodeids, TWO_DEVICES, status=1)
+    assert project.results()["test_slow_and_broken"] == "fail"
 
 
 @pytest.mark.slow
@@ -65,19 +81,24 @@ def test_dependencies_across_files_and_at_run_time_hold(project):
         test_a="@pytest.mark.dependency(name='built', scope='session')\ndef test_build(): pass",
         test_b="""
         @pytest.mark.dependency(depends=["built"], scope="session")
-        def test_use(): time.sleep(0.2)
+        def test_use(): pass
         """,
         test_c="""
         @pytest.mark.dependency()
         def test_first(): pass
         def test_second(request):
             from pytest_dependency import depends
-            depends(request, ["test_first"]); time.sleep(0.3)
+            depends(request, ["test_first"])
         """,
     )
-    for _ in range(2):
-        project.record(TWO_DEVICES)
-        assert set(project.results().values()) == {"pass"}
+    nodeids = [
+        "test_a.py::test_build",
+        "test_b.py::test_use",
+        "test_c.py::test_first",
+        "test_c.py::test_second",
+    ]
+    record_with_timings(project, nodeids, TWO_DEVICES)
+    assert set(project.results().values()) == {"pass"}
 
 
 @pytest.mark.slow
@@ -86,9 +107,9 @@ def test_order_marks_hold_in_one_worker(project):
     project.write(
         test_a="""
         @pytest.mark.order(2)
-        def test_second(): note("position", n=2); time.sleep(0.3)
+        def test_second(): note("position", n=2)
         @pytest.mark.order(after="test_b.py::TestB::test_before")
-        def test_after(): note("relative", n=2); time.sleep(0.2)
+        def test_after(): note("relative", n=2)
         """,
         test_b="""
         @pytest.mark.order(1)
@@ -97,9 +118,14 @@ def test_order_marks_hold_in_one_worker(project):
             def test_before(self): note("relative", n=1)
         """,
     )
-    project.record(TWO_DEVICES)
-    (project.path / "notes.jsonl").unlink()
-    assert "other cases run beside them" in project.record(TWO_DEVICES).output
+    nodeids = [
+        "test_b.py::test_first",
+        "test_b.py::TestB::test_before",
+        "test_a.py::test_after",
+        "test_a.py::test_second",
+    ]
+    outcome = record_with_timings(project, nodeids, TWO_DEVICES)
+    assert "other cases run beside them" in outcome.output
     for kind in ("position", "relative"):
         assert [note["n"] for note in project.notes(kind)] == [1, 2]
         assert len({note["pid"] for note in project.notes(kind)}) == 1
@@ -140,14 +166,15 @@ def test_stepwise_stops_at_the_first_failure_and_goes_on_from_it(project):
     project.write(
         test_steps="""
         @pytest.mark.parametrize("n", range(6))
-        def test_step(n): time.sleep(0.03 * n); assert n != 2 or noted("fixed")
+        def test_step(n): assert n != 2 or noted("fixed")
         """
     )
-    project.record(TWO_DEVICES, status=1)
-    project.record(TWO_DEVICES, "--sw", status=2)
+    nodeids = [f"test_steps.py::test_step[{n}]" for n in range(3)]
+    record_with_timings(project, nodeids, TWO_DEVICES, "--sw", status=2)
     assert began(project) == [f"test_step[{n}]" for n in range(3)]
     project.note("fixed")
-    project.record(TWO_DEVICES, "--sw")
+    nodeids = [f"test_steps.py::test_step[{n}]" for n in range(2, 6)]
+    record_with_timings(project, nodeids, TWO_DEVICES, "--sw")
     assert began(project) == [f"test_step[{n}]" for n in range(2, 6)]
 
 
@@ -169,9 +196,10 @@ def test_a_dist_mode_names_the_unit_and_cases_on_several_devices_still_run(proje
     project.write(
         **dict.fromkeys(["test_a", "test_b"], source + f"    UNIT = lambda file, scope: {unit}")
     )
-    project.record(TWO_DEVICES, f"--dist={dist}")
-    (project.path / "notes.jsonl").unlink()
-    project.record(TWO_DEVICES, f"--dist={dist}")
+    names = [f"test_loose[{n}]" for n in range(3)]
+    names += [f"TestClass::test_method[{n}]" for n in range(3, 6)]
+    nodeids = [f"{file}::{name}" for file in ("test_a.py", "test_b.py") for name in names]
+    record_with_timings(project, nodeids, TWO_DEVICES, f"--dist={dist}")
     wide = [row["Device ID"] for row in project.rows() if row["Module"] == "test_wide"]
     assert wide == ["0+1", "0+1"]
     notes = project.notes("case")

@@ -147,7 +147,8 @@ def test_no_activation_is_kept_alive_and_no_hook_stays_after_an_error():
 
 
 def test_memory_does_not_grow_with_the_steps():
-    model, counts = network(), []
+    model = network()
+    counts = []
     with watch_model(
         model, [*OVERFLOW, Watchpoint("not_changed", "*.weight.grad", atol=-1)]
     ) as watch:

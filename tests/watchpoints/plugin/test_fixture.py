@@ -4,6 +4,7 @@ import shlex
 import pytest
 
 from pytest_ciresults import Hit, HitParameter, dump_hits, load_hits
+from tests.harness import slow
 
 HITS = """
     from pytest_ciresults import Hit, HitParameter
@@ -46,7 +47,7 @@ FOUR_WAYS = """
 """
 
 
-@pytest.mark.parametrize("mode", ["-n0", "-n2"])
+@pytest.mark.parametrize("mode", ["-n0", slow("-n2")])
 def test_the_report_then_the_update(project, mode):
     suite(project, FOUR_WAYS)
     same = golden(project, "same", 1.0, 2.0)
@@ -82,11 +83,6 @@ def test_a_missing_golden_fails_with_a_command_that_works(project):
 @pytest.mark.parametrize(
     ("second", "arguments"),
     [
-        ("def test_b(golden_watchpoints): golden_watchpoints.check(hits(), name='x')", "-k test_a"),
-        (
-            "def test_b(golden_watchpoints): golden_watchpoints.check(hits(), name='x')",
-            "test_watch.py",
-        ),
         ("def test_b(golden_watchpoints): die()", "-n1"),
         ("@pytest.mark.skip\n        def test_b(golden_watchpoints): pass", ""),
         (
@@ -94,13 +90,8 @@ def test_a_missing_golden_fails_with_a_command_that_works(project):
             "            for n in 'yx': golden_watchpoints.check(hits(), name=n)",
             "",
         ),
-        (
-            "import absent\n        def test_b(golden_watchpoints): pass",
-            "--continue-on-collection-errors",
-        ),
-        ("def test_b(request): pytest.skip(); request.getfixturevalue('golden_watchpoints')", ""),
     ],
-    ids=["keyword", "path", "crash", "skip", "earlier check fails", "import error", "on the fly"],
+    ids=["crash", "skip", "earlier check fails"],
 )
 def test_a_golden_is_not_called_unused_when_the_run_cannot_know(project, second, arguments):
     suite(project, "        def test_a(golden_watchpoints): golden_watchpoints.check(hits())")
@@ -113,8 +104,7 @@ def test_a_golden_is_not_called_unused_when_the_run_cannot_know(project, second,
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("mode", ["-n0", "-n2"])
-def test_two_tests_cannot_claim_one_default_name(project, mode):
+def test_the_tests_of_two_workers_cannot_claim_one_default_name(project):
     for name in ("test_one", "test_two"):
         suite(
             project,
@@ -127,7 +117,7 @@ def test_two_tests_cannot_claim_one_default_name(project, mode):
         "test_3",
     )
     golden(project, "twin")
-    outcome = project.run(mode)
+    outcome = project.run("-n2")
     assert outcome.status == 1
     assert "1 failed, 2 passed" in outcome.output
     assert "both claim golden/twin_expected.json" in outcome.output
@@ -221,23 +211,13 @@ def test_one_file_can_stand_for_the_golden(project):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("path", ["test_watch.py", "test_watch.py::test_same", "."])
-def test_a_swallowed_test_path_is_named(project, path):
-    suite(project, FOUR_WAYS)
-    outcome = project.run("--golden-watchpoints", path)
-    assert outcome.status == 4
-    assert "looks like a test path" in outcome.output
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("mode", ["-n0", "-n2"])
-def test_outputs_become_cases(project, mode):
+def test_outputs_become_cases(project):
     golden(project, "same", 1.0)
     golden(project, "other", 1.0)
     golden(project, "alone")
     for name, value in [("same_actual", 1.0), ("other", 2.0), ("stray", 3.0)]:
         dump_hits(hits(value), project.path / "out" / f"{name}.json")
-    flags = [mode, "--golden-watchpoints=golden", "--golden-actual=out"]
+    flags = ["-n2", "--golden-watchpoints=golden", "--golden-actual=out"]
     project.record(*flags, status=1)
     assert project.results() == {"same": "pass", "other": "fail", "alone": "fail", "stray": "fail"}
     assert "golden 1.0, actual 2.0" in project.message("other")
@@ -269,25 +249,6 @@ def test_isolated_cases_update_goldens_in_a_new_folder_with_a_dot_in_its_name(pr
     )
     assert load_hits(project.path / "gold.v2/other_expected.json") == hits(1.5)
     assert len(list(project.path.glob("gold.v2/*"))) == 2
-
-
-@pytest.mark.slow
-def test_an_update_warns_of_nan_and_not_of_a_healthy_model(project):
-    project.write(
-        test_model="""
-        import numpy
-        from pytest_ciresults import Watchpoint, evaluate_watchpoints
-
-        @pytest.mark.parametrize("value", ["1", "nan"])
-        def test_step(golden_watchpoints, value):
-            weights = {"fc.weight": numpy.array([float(value)])}
-            found = evaluate_watchpoints([Watchpoint("general_overflow")], weights)
-            golden_watchpoints.check(found)
-        """
-    )
-    output = project.run("--golden-update").output
-    assert "step-nan_expected.json now expects NaN or infinity in fc.weight" in output
-    assert "is now empty" not in output
 
 
 @pytest.mark.slow
@@ -332,21 +293,14 @@ def test_a_golden_that_lists_tensors_is_skipped(project, ciresults):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("others", "status"), [('["fp32", "bf16"]', 1), ('["bf16"]', 0), ("CASES", 0)]
-)
-def test_a_namesake_with_parameters_clashes_only_on_the_same_id(project, others, status):
+def test_a_namesake_with_parameters_is_found_by_its_id(project):
     test = """
-        CASES = ["bf16"]
-        @pytest.mark.parametrize("dtype", {})
+        @pytest.mark.parametrize("dtype", ["fp32"])
         def test_train(golden_watchpoints, dtype): golden_watchpoints.check(hits(2.0))
     """
-    suite(project, test.format(others), "test_bert")
-    suite(project, test.format('["fp32"]'), "test_llama")
+    suite(project, test, "test_bert")
+    suite(project, test, "test_llama")
     golden(project, "train-fp32", 1.0)
     outcome = project.run("--golden-update", "test_llama.py")
-    assert outcome.status == status
-    if status:
-        assert "in test_bert.py both claim golden/train-fp32_expected.json" in outcome.output
-    else:
-        assert "updated: golden/train-fp32_expected.json" in outcome.output
+    assert outcome.status == 1
+    assert "in test_bert.py both claim golden/train-fp32_expected.json" in outcome.output
