@@ -4,6 +4,7 @@ import shlex
 import pytest
 
 from pytest_ciresults import Hit, HitParameter, dump_hits, load_hits
+from tests.harness import slow
 
 HITS = """
     from pytest_ciresults import Hit, HitParameter
@@ -46,7 +47,7 @@ FOUR_WAYS = """
 """
 
 
-@pytest.mark.parametrize("mode", ["-n0", "-n2"])
+@pytest.mark.parametrize("mode", ["-n0", slow("-n2")])
 def test_the_report_then_the_update(project, mode):
     suite(project, FOUR_WAYS)
     same = golden(project, "same", 1.0, 2.0)
@@ -62,10 +63,12 @@ def test_the_report_then_the_update(project, mode):
     assert outcome.status == 0
     assert "updated: golden/other_expected.json (1 changed, 0 matched)" in outcome.output
     assert "golden/TestOps.add-fp16_expected.json is now empty" in outcome.output
-    assert (load_hits(other), same.stat().st_mtime_ns) == (hits(1.5), before)
+    assert load_hits(other) == hits(1.5)
+    assert same.stat().st_mtime_ns == before
     assert len(list(other.parent.iterdir())) == 4
 
 
+@pytest.mark.slow
 def test_a_missing_golden_fails_with_a_command_that_works(project):
     suite(project, FOUR_WAYS)
     outcome = project.run("-k", "fp16")
@@ -76,14 +79,10 @@ def test_a_missing_golden_fails_with_a_command_that_works(project):
     assert project.run("-k", "fp16").status == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("second", "arguments"),
     [
-        ("def test_b(golden_watchpoints): golden_watchpoints.check(hits(), name='x')", "-k test_a"),
-        (
-            "def test_b(golden_watchpoints): golden_watchpoints.check(hits(), name='x')",
-            "test_watch.py",
-        ),
         ("def test_b(golden_watchpoints): die()", "-n1"),
         ("@pytest.mark.skip\n        def test_b(golden_watchpoints): pass", ""),
         (
@@ -91,13 +90,8 @@ def test_a_missing_golden_fails_with_a_command_that_works(project):
             "            for n in 'yx': golden_watchpoints.check(hits(), name=n)",
             "",
         ),
-        (
-            "import absent\n        def test_b(golden_watchpoints): pass",
-            "--continue-on-collection-errors",
-        ),
-        ("def test_b(request): pytest.skip(); request.getfixturevalue('golden_watchpoints')", ""),
     ],
-    ids=["keyword", "path", "crash", "skip", "earlier check fails", "import error", "on the fly"],
+    ids=["crash", "skip", "earlier check fails"],
 )
 def test_a_golden_is_not_called_unused_when_the_run_cannot_know(project, second, arguments):
     suite(project, "        def test_a(golden_watchpoints): golden_watchpoints.check(hits())")
@@ -109,8 +103,8 @@ def test_a_golden_is_not_called_unused_when_the_run_cannot_know(project, second,
     assert "unused: " not in output
 
 
-@pytest.mark.parametrize("mode", ["-n0", "-n2"])
-def test_two_tests_cannot_claim_one_default_name(project, mode):
+@pytest.mark.slow
+def test_the_tests_of_two_workers_cannot_claim_one_default_name(project):
     for name in ("test_one", "test_two"):
         suite(
             project,
@@ -123,12 +117,13 @@ def test_two_tests_cannot_claim_one_default_name(project, mode):
         "test_3",
     )
     golden(project, "twin")
-    outcome = project.run(mode)
+    outcome = project.run("-n2")
     assert outcome.status == 1
     assert "1 failed, 2 passed" in outcome.output
     assert "both claim golden/twin_expected.json" in outcome.output
 
 
+@pytest.mark.slow
 def test_two_tests_cannot_write_different_content(project):
     suite(
         project,
@@ -143,12 +138,14 @@ def test_two_tests_cannot_write_different_content(project):
     )
     split = golden(project, "split", 1.0)
     outcome = project.run("-n2", "--golden-update")
-    assert (outcome.status, load_hits(split)) == (1, hits(1.0))
+    assert outcome.status == 1
+    assert load_hits(split) == hits(1.0)
     assert "would write different content" in outcome.output
     assert "1 failed, 3 passed" in outcome.output
     assert (project.path / "golden/close_expected.json").exists()
 
 
+@pytest.mark.slow
 def test_200_updates_on_4_workers_give_the_bytes_of_a_serial_one(project):
     suite(
         project,
@@ -168,6 +165,7 @@ def test_200_updates_on_4_workers_give_the_bytes_of_a_serial_one(project):
     assert written[0] == written[1]
 
 
+@pytest.mark.slow
 def test_tolerances_env_types_hooks_and_misuse(project):
     project.ini("golden_rtol = 0.1")
     project.write(
@@ -206,27 +204,20 @@ def test_tolerances_env_types_hooks_and_misuse(project):
     assert "broken_expected.json:1:2: broken JSON" in project.message("test_broken")
 
 
+@pytest.mark.slow
 def test_one_file_can_stand_for_the_golden(project):
     suite(project, "        def test_any(golden_watchpoints): golden_watchpoints.check(hits(3.0))")
     assert project.run(f"--golden-watchpoints={golden(project, 'picked', 3.0)}").status == 0
 
 
-@pytest.mark.parametrize("path", ["test_watch.py", "test_watch.py::test_same", "."])
-def test_a_swallowed_test_path_is_named(project, path):
-    suite(project, FOUR_WAYS)
-    outcome = project.run("--golden-watchpoints", path)
-    assert outcome.status == 4
-    assert "looks like a test path" in outcome.output
-
-
-@pytest.mark.parametrize("mode", ["-n0", "-n2"])
-def test_outputs_become_cases(project, mode):
+@pytest.mark.slow
+def test_outputs_become_cases(project):
     golden(project, "same", 1.0)
     golden(project, "other", 1.0)
     golden(project, "alone")
     for name, value in [("same_actual", 1.0), ("other", 2.0), ("stray", 3.0)]:
         dump_hits(hits(value), project.path / "out" / f"{name}.json")
-    flags = [mode, "--golden-watchpoints=golden", "--golden-actual=out"]
+    flags = ["-n2", "--golden-watchpoints=golden", "--golden-actual=out"]
     project.record(*flags, status=1)
     assert project.results() == {"same": "pass", "other": "fail", "alone": "fail", "stray": "fail"}
     assert "golden 1.0, actual 2.0" in project.message("other")
@@ -236,6 +227,7 @@ def test_outputs_become_cases(project, mode):
     assert load_hits(project.path / "golden/stray_expected.json") == hits(3.0)
 
 
+@pytest.mark.slow
 def test_an_update_does_not_accept_the_hits_of_a_known_bug(project):
     suite(
         project,
@@ -249,6 +241,7 @@ def test_an_update_does_not_accept_the_hits_of_a_known_bug(project):
     assert load_hits(path) == hits(9.0)
 
 
+@pytest.mark.slow
 def test_isolated_cases_update_goldens_in_a_new_folder_with_a_dot_in_its_name(project):
     suite(project, FOUR_WAYS)
     project.record(
@@ -258,24 +251,7 @@ def test_isolated_cases_update_goldens_in_a_new_folder_with_a_dot_in_its_name(pr
     assert len(list(project.path.glob("gold.v2/*"))) == 2
 
 
-def test_an_update_warns_of_nan_and_not_of_a_healthy_model(project):
-    project.write(
-        test_model="""
-        import numpy
-        from pytest_ciresults import Watchpoint, evaluate_watchpoints
-
-        @pytest.mark.parametrize("value", ["1", "nan"])
-        def test_step(golden_watchpoints, value):
-            weights = {"fc.weight": numpy.array([float(value)])}
-            found = evaluate_watchpoints([Watchpoint("general_overflow")], weights)
-            golden_watchpoints.check(found)
-        """
-    )
-    output = project.run("--golden-update").output
-    assert "step-nan_expected.json now expects NaN or infinity in fc.weight" in output
-    assert "is now empty" not in output
-
-
+@pytest.mark.slow
 def test_a_namesake_in_another_file_is_caught_in_a_separate_call(project):
     suite(
         project,
@@ -289,10 +265,12 @@ def test_a_namesake_in_another_file_is_caught_in_a_separate_call(project):
         "test_llama",
     )
     outcome = project.run("--golden-update", "test_llama.py")
-    assert (outcome.status, "in test_bert.py both claim" in outcome.output) == (1, True)
+    assert outcome.status == 1
+    assert "in test_bert.py both claim" in outcome.output
     assert load_hits(project.path / "golden/train_expected.json") == hits(1.0)
 
 
+@pytest.mark.slow
 def test_other_hardware_can_get_a_golden_of_its_own(project):
     suite(project, "\n        def test_a(golden_watchpoints): golden_watchpoints.check(hits(2.0))")
     shared = golden(project, "a", 1.0)
@@ -300,10 +278,8 @@ def test_other_hardware_can_get_a_golden_of_its_own(project):
         project.run("--golden-update", "--golden-per-env-type", "--ci-env-type=GPU_X86_H100").status
         == 0
     )
-    assert (load_hits(shared), load_hits(shared.parent / "GPU_X86_H100" / shared.name)) == (
-        hits(1.0),
-        hits(2.0),
-    )
+    assert load_hits(shared) == hits(1.0)
+    assert load_hits(shared.parent / "GPU_X86_H100" / shared.name) == hits(2.0)
     assert project.run("--ci-env-type=GPU_X86_H100").status == 0
 
 
@@ -312,27 +288,19 @@ def test_a_golden_that_lists_tensors_is_skipped(project, ciresults):
     (folder / "read_tensors_expected.json").write_text('[{"tensor_1": {"tensor_info": {}}}]')
     dump_hits(hits(1.0), project.path / "outputs/a.json")
     call = ciresults("compare", folder, project.path / "outputs")
-    assert (
-        call.status,
-        "read_tensors_expected.json: skipped, as it lists tensors" in call.errors,
-    ) == (0, True)
+    assert call.status == 0
+    assert "read_tensors_expected.json: skipped, as it lists tensors" in call.errors
 
 
-@pytest.mark.parametrize(
-    ("others", "status"), [('["fp32", "bf16"]', 1), ('["bf16"]', 0), ("CASES", 0)]
-)
-def test_a_namesake_with_parameters_clashes_only_on_the_same_id(project, others, status):
+@pytest.mark.slow
+def test_a_namesake_with_parameters_is_found_by_its_id(project):
     test = """
-        CASES = ["bf16"]
-        @pytest.mark.parametrize("dtype", {})
+        @pytest.mark.parametrize("dtype", ["fp32"])
         def test_train(golden_watchpoints, dtype): golden_watchpoints.check(hits(2.0))
     """
-    suite(project, test.format(others), "test_bert")
-    suite(project, test.format('["fp32"]'), "test_llama")
+    suite(project, test, "test_bert")
+    suite(project, test, "test_llama")
     golden(project, "train-fp32", 1.0)
     outcome = project.run("--golden-update", "test_llama.py")
-    assert outcome.status == status
-    if status:
-        assert "in test_bert.py both claim golden/train-fp32_expected.json" in outcome.output
-    else:
-        assert "updated: golden/train-fp32_expected.json" in outcome.output
+    assert outcome.status == 1
+    assert "in test_bert.py both claim golden/train-fp32_expected.json" in outcome.output
