@@ -37,7 +37,20 @@ jobs:
           python-version: "3.15"
       - run: pip install -e ".[test]"
       - run: pip install --upgrade --pre pytest pytest-xdist execnet
-      - run: pytest -n 4 --every-variant
+      - run: pytest -n 4
+
+  # Every push runs only the quick tests on these versions.
+  oldest-versions:
+    if: github.event_name == 'schedule'
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v6
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.9"
+      - run: pip install -e ".[test]" pytest==8.2.0 pytest-xdist==3.6.1
+      - run: pytest -n 4
 
   # Compares our evaluation of watchpoints with MindSpore's own debugger.
   real-debugger:

@@ -24,7 +24,7 @@ from ..util.clock import now
 from ..util.environment import set_variables
 from ..util.errors import CiResultsError, usage_errors
 from ..util.open_files import allow_open_files
-from ..watchdog.guards import MainGuard
+from ..watchdog.handles import MainWatchdog
 from .drivers.base import PLUGIN_NAME, Driver, RunParts
 from .history import TimingCache, read_history
 from .launch import Launch, Mode, runs_cases
@@ -54,7 +54,7 @@ class MainProcess:
         self._rank = rank_of(os.environ)
         self._launch: Launch | None = None
         self._record: RunRecord | None = None
-        self._guard: MainGuard | None = None
+        self._watchdog: MainWatchdog | None = None
         self._has_begun = False
         self._in_session = False
         self._deadline = now() + self._settings.ci_deadline if self._settings.ci_deadline else None
@@ -82,7 +82,7 @@ class MainProcess:
         except BaseException as error:
             self._close(status_after(error), error)
             raise
-        if self._guard and self._guard.terminated:
+        if self._watchdog and self._watchdog.terminated:
             status = pytest.ExitCode.INTERRUPTED
         return self._close(status)
 
@@ -110,10 +110,12 @@ class MainProcess:
         if self._launch and self._record:
             _check_outputs(settings)
             allow_open_files(0)
-            if MainGuard.possible() and not getattr(options, "usepdb", False):
+            if MainWatchdog.possible() and not getattr(options, "usepdb", False):
                 files = self._record.files
                 csv_path, run_id = files.own_place if files else (None, "")
-                self._guard = MainGuard(run_id, csv_path, settings.ci_csv_append, self._deadline)
+                self._watchdog = MainWatchdog(
+                    run_id, csv_path, settings.ci_csv_append, self._deadline
+                )
             self._launch.pin_early()
 
     def configure(self) -> Connection | WorkerConfig | None:
@@ -181,8 +183,8 @@ class MainProcess:
         return bool(files and files.has_company)
 
     def pytest_sessionstart(self) -> None:
-        if self._guard:
-            self._guard.relay_signals()
+        if self._watchdog:
+            self._watchdog.relay_signals()
 
     @pytest.hookimpl(trylast=True, specname="pytest_sessionstart")
     def pytest_sessionstart_last(self) -> None:
@@ -195,27 +197,27 @@ class MainProcess:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtestloop(self) -> Generator[None, object, object]:
-        if self._guard:
+        if self._watchdog:
             with usage_errors(pytest.UsageError):
-                self._guard.confirm_started()
+                self._watchdog.confirm_started()
         try:
             return (yield)
         finally:
-            if self._guard:
-                self._guard.deadline = None
+            if self._watchdog:
+                self._watchdog.deadline = None
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
-        if self._guard and excinfo.type is KeyboardInterrupt:
-            self._guard.deadline = None
-            self._guard.tell(Stopping(terminated=False))
-        if self._guard and self._record and self._guard.met_deadline:
+        if self._watchdog and excinfo.type is KeyboardInterrupt:
+            self._watchdog.deadline = None
+            self._watchdog.tell(Stopping(terminated=False))
+        if self._watchdog and self._record and self._watchdog.met_deadline:
             self._record.met_deadline = True
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self) -> None:
-        if self._guard:
-            self._guard.tell(Reporting())
+        if self._watchdog:
+            self._watchdog.tell(Reporting())
 
     @staticmethod
     def _interrupted(interrupt: KeyboardInterrupt) -> int:
@@ -245,8 +247,10 @@ class MainProcess:
                 driver.close_without_session()
             return record.close(status, called_wrongly=isinstance(error, pytest.UsageError))
         finally:
-            if self._guard:
-                self._guard.finish(Exiting(record.lines_on_crash() if _exits_with_pytest() else {}))
+            if self._watchdog:
+                self._watchdog.finish(
+                    Exiting(record.lines_on_crash() if _exits_with_pytest() else {})
+                )
 
 
 def _check_outputs(settings: Settings) -> None:

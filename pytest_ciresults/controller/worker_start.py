@@ -74,7 +74,7 @@ class Process(Struct, eq=False):
         return self.name if self.number is None else f"gw{self.number}"
 
     @property
-    def request(self) -> messages.RunFresh | None:
+    def request(self) -> messages.StartOneShot | None:
         return self.worker.assignment.request if self.worker.assignment else None
 
     def send(self, message: messages.ToWorker) -> None:

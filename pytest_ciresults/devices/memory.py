@@ -134,13 +134,13 @@ def _has_started_cuda(pid: int) -> bool:
     return False
 
 
-def family_of(pid: int) -> list[int]:
+def process_tree_of(pid: int) -> list[int]:
     """The process and its descendants. psutil would read every process on the host to tell."""
-    family = [pid]
-    for parent in family:
+    tree = [pid]
+    for parent in tree:
         for thread in _entries(f"/proc/{parent}/task"):
-            family += map(int, _contents(f"{thread}/children").split())
-    return family
+            tree += map(int, _contents(f"{thread}/children").split())
+    return tree
 
 
 def resident(pids: Sequence[int]) -> int:

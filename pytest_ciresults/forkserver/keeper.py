@@ -63,7 +63,7 @@ class _ForkServer:
                 self._status = pickle.loads(message)
         if exit_status is None or isinstance(self._status, Unfit):
             return self._status
-        reason = f"the template {how_it_ended(exit_status)}"
+        reason = f"the fork server {how_it_ended(exit_status)}"
         if isinstance(self._status, Loading):
             reason += f" while importing {self._status.module}"
         return Unfit(reason)
@@ -97,7 +97,7 @@ def start(order: Order) -> int | Unfit:
     try:
         _servers[number] = _ForkServer(order)
     except OSError as error:
-        return Unfit(f"the template could not start: {error.strerror}")
+        return Unfit(f"the fork server could not start: {error.strerror}")
     return number
 
 

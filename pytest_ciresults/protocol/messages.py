@@ -123,8 +123,8 @@ class FixtureTimed(NamedTuple):
     seconds: float
 
 
-class RunFresh(NamedTuple):
-    """The current case needs a process of its own. The worker waits for ``FreshEnded``."""
+class StartOneShot(NamedTuple):
+    """The current case needs a process of its own. The worker waits for ``OneShotEnded``."""
 
     address: Address
     environment: Variables
@@ -157,7 +157,7 @@ FromWorker = Union[
     Restarted,
     Logging,
     FixtureTimed,
-    RunFresh,
+    StartOneShot,
     Ended,
     Finishing,
 ]
@@ -175,11 +175,11 @@ class RunCases(NamedTuple):
     """On a shared device: whether no other case will run beside them."""
 
 
-class Leave(NamedTuple):
+class Shutdown(NamedTuple):
     """Start no more cases. It may come unasked."""
 
 
-class FreshEnded(NamedTuple):
+class OneShotEnded(NamedTuple):
     failed: bool
     stop: str
     """Set if the run must stop, as after ``-x``."""
@@ -195,18 +195,18 @@ class Receipt(NamedTuple):
     """
 
 
-ToWorker = Union[RunCases, Leave, FreshEnded, Receipt]
+ToWorker = Union[RunCases, Shutdown, OneShotEnded, Receipt]
 
 
 class Link(Protocol):
     """A worker's end of the conversation."""
 
-    told_to_leave: bool
+    told_to_shut_down: bool
 
     def send(self, message: FromWorker) -> None: ...
 
     def receive(self) -> ToWorker:
-        """Waits for the next message. Gives ``Leave`` if the controller is gone."""
+        """Waits for the next message. Gives ``Shutdown`` if the controller is gone."""
 
     def wait_for_receipt(self) -> None:
         """Also returns if the controller is gone."""

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Literal, NamedTuple, Protocol, Union, get_args
 
 # Holds a token for each watched ancestor, so it marks a process even after its parent has died.
-FAMILY_VARIABLE = "PYTEST_CIRESULTS_FAMILY"
+PROCESS_TREE_VARIABLE = "PYTEST_CIRESULTS_FAMILY"
 # Asks a watched process for its stack or for a sign of life. Without a handler it does nothing.
 PROBE = signal.SIGURG
 # What a watchdog writes to its stderr once it is at work.
@@ -91,7 +91,7 @@ class Findings(NamedTuple):
     """The ends of its captured stdout and stderr."""
 
 
-class Guard(Protocol):
+class WatchdogHandle(Protocol):
     """The watched process's handle on its watchdog."""
 
     def tell(self, message: ToWatchdog) -> None: ...

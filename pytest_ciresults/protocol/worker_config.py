@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from ..devices.survey import Survey
     from ..planning.estimates import Timings
     from .messages import Link
-    from .watchdog import Guard
+    from .watchdog import WatchdogHandle
 
 
 class Address(NamedTuple):
@@ -151,7 +151,7 @@ class Connection(NamedTuple):
     link: Link
     environment: Mapping[str, str] | None = None
     """What the process started with. None for what it has when collection begins."""
-    guard: Guard | None = None
+    watchdog: WatchdogHandle | None = None
     """None in the main process, whose cases have no time limits."""
     imports: Callable[[], Mapping[str, float]] = dict
     """Gives the seconds that the process has spent importing each package, and stops counting."""

@@ -286,10 +286,10 @@ class RankFiles(AppendedFiles):
                 return status or 1
         return status
 
-    def _wait_for_others(self, patience: float) -> None:
+    def _wait_for_others(self, limit: float) -> None:
         size = self._read_to
         since = now()
-        while now() < since + patience and not self.error:
+        while now() < since + limit and not self.error:
             with self._in_turn():
                 self._catch_up()
                 may_be_joined = not self.has_company and now() < self._joined_at + TIME_TO_BE_JOINED

@@ -3,7 +3,7 @@
 Python cannot act in a process that hangs in native code, so each pytest process of a run has a
 small watchdog process beside it.
 
-``guards`` runs in the watched process. ``of_worker`` and ``of_main`` are the two watchdogs, and
+``handles`` runs in the watched process. ``of_worker`` and ``of_main`` are the two watchdogs, and
 ``log_writer`` is a third process of the same build. All three get their events from ``watching``.
 They start with every run, so they import slow modules, such as psutil, only when they need them.
 """

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import psutil
 
-from ..protocol.watchdog import FAMILY_VARIABLE
+from ..protocol.watchdog import PROCESS_TREE_VARIABLE
 
 TIME_TO_DIE = 10.0  # a process inside a wedged driver may survive SIGKILL for ever
 
@@ -89,7 +89,7 @@ class _ProcessTree:
 
     def _has_token(self, process: psutil.Process) -> bool:
         try:
-            return self._token in process.environ().get(FAMILY_VARIABLE, "")
+            return self._token in process.environ().get(PROCESS_TREE_VARIABLE, "")
         except (psutil.Error, OSError):
             return False
 

@@ -92,7 +92,7 @@ class Cases:
         handled = yield
         self._end(began)
         self._hand_back()
-        if self._link.told_to_leave and not self._worker_config.asks_for_cases:
+        if self._link.told_to_shut_down and not self._worker_config.asks_for_cases:
             # This is the only way out of xdist's own loop.
             item.session.shouldstop = "a worker had to leave its device"
         return handled

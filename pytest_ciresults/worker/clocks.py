@@ -7,7 +7,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from ..protocol.watchdog import Activity, Alive, Enter, Guard
+from ..protocol.watchdog import Activity, Alive, Enter, WatchdogHandle
 from ..util.clock import now
 
 GRACE = 5.0  # for hooks between cases, on top of the time limit of a case
@@ -39,8 +39,8 @@ class Clocks:
         _deadline: When the current state's time is up.
     """
 
-    def __init__(self, guard: Guard, run_limit: float) -> None:
-        self._guard = guard
+    def __init__(self, watchdog: WatchdogHandle, run_limit: float) -> None:
+        self._watchdog = watchdog
         self._limit_outside_cases = run_limit + GRACE if run_limit else 0.0
         self._state: Activity = "starting"
         self._limit = 0.0
@@ -52,7 +52,7 @@ class Clocks:
         pause = threading.Event()
         while not pause.wait(PULSE):
             if self._state == "waiting":
-                self._guard.tell(Alive())
+                self._watchdog.tell(Alive())
 
     def _enter(self, state: Activity, seconds: float, limit: float) -> None:
         was_timed = self._deadline or self._state == "starting"
@@ -60,7 +60,7 @@ class Clocks:
         self._limit = limit
         self._deadline = now() + seconds if seconds else 0.0
         if seconds or was_timed:
-            self._guard.tell(Enter(state, seconds, limit))
+            self._watchdog.tell(Enter(state, seconds, limit))
 
     def begin_attempt(self, limit: float) -> None:
         self._enter("in a case", limit, limit)

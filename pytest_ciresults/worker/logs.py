@@ -13,7 +13,7 @@ import pytest
 from ..compat.pytest import read_capture_with, warn
 from ..protocol.reports import has_failed
 from ..protocol.watchdog import REPORT_BYTES, Drain, KeepLog
-from ..watchdog.guards import LogWriter
+from ..watchdog.handles import LogWriter
 
 LONGEST_NAME = 150
 

@@ -149,10 +149,10 @@ class AskingLoop:
         if after_failure:
             self._drop_batch()
         if self._claimed is None and not self._batch:
-            may_get_more = not (self._link.told_to_leave or self._is_paused)
+            may_get_more = not (self._link.told_to_shut_down or self._is_paused)
             if after_failure or may_get_more:
                 self._ask(after_failure, can_wait)
-        if self._link.told_to_leave:
+        if self._link.told_to_shut_down:
             return None
         if self._claimed is not None:
             return self._claimed
@@ -162,7 +162,7 @@ class AskingLoop:
         if self._is_rank and self._last:  # its wait for the other ranks is not its own time
             cancel_pytest_timeout(self._last)
         self._link.send(Ask(after_failure, can_wait))
-        if self._link.told_to_leave:
+        if self._link.told_to_shut_down:
             return
         with self._cases.waiting():
             answer = self._link.receive()
@@ -177,7 +177,7 @@ class AskingLoop:
         """The ``nextitem`` for a teardown."""
         case = self._expected()
         self._prepared_for = None if case is None else self._items[case]
-        if self._is_paused and self._last and not self._link.told_to_leave:
+        if self._is_paused and self._last and not self._link.told_to_shut_down:
             self._prepared_for = self._farthest_from(self._last)
         return self._prepared_for
 
@@ -189,7 +189,7 @@ class AskingLoop:
 
     def _try_claim(self) -> bool:
         """False if the expected case has been stolen."""
-        if self._claimed is None and self._batch and not self._link.told_to_leave:
+        if self._claimed is None and self._batch and not self._link.told_to_shut_down:
             if self._needs_tickets and not self._link.take_ticket():
                 self._batch.clear()
                 return False

@@ -14,7 +14,7 @@ from time import thread_time
 import pytest
 
 from ..compat.pytest import warn
-from ..devices.memory import NvidiaDevice, family_of, resident, take_resident_peak
+from ..devices.memory import NvidiaDevice, process_tree_of, resident, take_resident_peak
 from ..protocol.messages import Collected, FixtureTimed, Holding
 from ..protocol.worker_config import WorkerConfig
 
@@ -95,7 +95,7 @@ class MemoryMeter:
     # ---- Sampling ----
 
     def _sample(self) -> int | None:
-        pids = family_of(self._pid)
+        pids = process_tree_of(self._pid)
         from_hook = self._ask_hook(pids)
         if from_hook is not None:
             return from_hook

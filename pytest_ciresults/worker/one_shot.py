@@ -10,7 +10,7 @@ import pytest
 from ..compat.plugins import cancel_pytest_timeout
 from ..compat.pytest import run_only_once, tear_down_for
 from ..protocol import messages
-from ..protocol.watchdog import FAMILY_VARIABLE
+from ..protocol.watchdog import PROCESS_TREE_VARIABLE
 from ..protocol.worker_config import Connection
 from .cases import Cases
 from .collection import Collection
@@ -33,9 +33,9 @@ def tear_down_for_next(item: pytest.Item, nextitem: pytest.Item | None, failed: 
 class OneShotCases:
     """Takes over pytest's protocol for a case whose plan asks for a fresh process.
 
-    This process sends ``RunFresh`` and waits. The controller starts the one-shot worker, hears its
-    reports, and answers ``FreshEnded``. Earlier cases may have left fixtures here that end with
-    this case, so this process then tears those down, and reports an error in doing so.
+    This process sends ``StartOneShot`` and waits. The controller starts the one-shot worker, hears
+    its reports, and answers ``OneShotEnded``. Earlier cases may have left fixtures here that end
+    with this case, so this process then tears those down, and reports an error in doing so.
     """
 
     def __init__(
@@ -95,22 +95,22 @@ class OneShotCases:
             report = pytest.TestReport.from_item_and_call(item, teardown)
             item.ihook.pytest_runtest_logreport(report=self._cases.with_shared_teardowns(report))
 
-    def _request(self, item: pytest.Item) -> messages.RunFresh:
+    def _request(self, item: pytest.Item) -> messages.StartOneShot:
         # None unsets a variable. So whatever imports and earlier cases have set is undone.
         environment: dict[str, str | None] = dict.fromkeys(os.environ)
         environment.update(self._first_environment or {})
         # Or else our watchdog would take the one-shot worker's for a part of our process tree.
-        environment.pop(FAMILY_VARIABLE, None)
+        environment.pop(PROCESS_TREE_VARIABLE, None)
         is_alone = self._meter is None or self._meter.is_alone
         address = self._collection.plans.address(item)._replace(is_alone=is_alone)
-        return messages.RunFresh(address, environment, str(item.config.invocation_params.dir))
+        return messages.StartOneShot(address, environment, str(item.config.invocation_params.dir))
 
-    def _wait_for_end(self) -> messages.FreshEnded:
-        """A ``Leave`` that comes meanwhile takes effect after this case."""
+    def _wait_for_end(self) -> messages.OneShotEnded:
+        """A ``Shutdown`` that comes meanwhile takes effect after this case."""
         with self._cases.waiting():
             while True:
                 answer = self._link.receive()
-                if isinstance(answer, messages.FreshEnded):
+                if isinstance(answer, messages.OneShotEnded):
                     return answer
 
 

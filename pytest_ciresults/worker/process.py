@@ -22,14 +22,14 @@ from ..compat.pytest import silence_terminal
 from ..compat.xdist import send_any_text
 from ..config.settings import adopt_settings, settings_of
 from ..devices.locks import mark_in_use
-from ..protocol.messages import PICKLE_PROTOCOL, Finishing, FromWorker, Leave, Receipt, ToWorker
+from ..protocol.messages import PICKLE_PROTOCOL, Finishing, FromWorker, Receipt, Shutdown, ToWorker
 from ..protocol.node import KEY, NodeInput
 from ..protocol.scratch import Scratch, take_tickets
 from ..protocol.watchdog import Enter
 from ..protocol.worker_config import Connection, WorkerConfig
 from ..util.environment import set_variables
 from ..util.errors import usage_errors
-from ..watchdog.guards import WorkerGuard
+from ..watchdog.handles import WorkerWatchdog
 from .other_plugins import adapt_plugins, keep_session_files
 
 TIME_TO_FINISH = 10.0  # for plugins to save their work, on top of the time limit of a case
@@ -47,14 +47,14 @@ class ChannelLink:
         self._reports = 0
         self._received: SimpleQueue[ToWorker] = SimpleQueue()
         self._receipts: SimpleQueue[None] = SimpleQueue()
-        self.told_to_leave = False
+        self.told_to_shut_down = False
         channel.setcallback(self._on_data, endmarker=None)
 
     def _on_data(self, data: bytes | None) -> None:
         """In execnet's thread. ``data`` is None when the channel has closed."""
-        message = pickle.loads(data) if data else Leave()
-        if isinstance(message, Leave):
-            self.told_to_leave = True
+        message = pickle.loads(data) if data else Shutdown()
+        if isinstance(message, Shutdown):
+            self.told_to_shut_down = True
         if isinstance(message, Receipt) or not data:
             self._receipts.put(None)
         if not isinstance(message, Receipt):
@@ -70,7 +70,7 @@ class ChannelLink:
             self._channel.send(pickle.dumps((self._reports, message), PICKLE_PROTOCOL))
 
     def receive(self) -> ToWorker:
-        return self._received.get() if os.getpid() == self._pid else Leave()
+        return self._received.get() if os.getpid() == self._pid else Shutdown()
 
     def wait_for_receipt(self) -> None:
         self._receipts.get()
@@ -83,7 +83,7 @@ class WorkerProcess:
     """Connects a worker to its controller and its watchdog, and tells both how its session ends.
 
     It is made before conftest.py loads, so that the watchdog also covers imports. In a run with
-    only ``--golden-*`` options it adopts the settings and does nothing else, and has no guard.
+    only ``--golden-*`` options it adopts the settings and does nothing else, and has no watchdog.
     """
 
     def __init__(
@@ -97,7 +97,7 @@ class WorkerProcess:
         self._config = config
         self._worker_config = worker_config
         self._replaced_variables = replaced_variables
-        self._guard: WorkerGuard | None = None
+        self._watchdog: WorkerWatchdog | None = None
         self._interruption: pytest.ExceptionInfo[BaseException] | None = None
         self._internal_error = ""
         adopt_settings(config, worker_config.run.settings, is_fresh=worker_config.is_fresh)
@@ -107,7 +107,7 @@ class WorkerProcess:
         capture = config.known_args_namespace.capture
         self._link = ChannelLink(channel, scratch.tickets)
         held = [mark_in_use(path) for path in worker_config.locks]
-        self._guard = WorkerGuard(
+        self._watchdog = WorkerWatchdog(
             scratch,
             line,
             captured=capture == "fd",
@@ -136,7 +136,7 @@ class WorkerProcess:
 
     def configure(self) -> Connection | None:
         """Once conftest.py has loaded and xdist has set up its end."""
-        if self._guard is None:
+        if self._watchdog is None:
             return None
         config = self._config
         send_any_text(config)
@@ -151,7 +151,7 @@ class WorkerProcess:
             config=self._worker_config,
             link=self._link,
             environment=self._first_environment,
-            guard=self._guard,
+            watchdog=self._watchdog,
             imports=self._imports,
         )
 
@@ -160,7 +160,7 @@ class WorkerProcess:
         return NodeInput(**vars(self._config)["workerinput"][KEY])
 
     def around_session(self) -> Generator[None, int, int]:
-        if self._guard is None:
+        if self._watchdog is None:
             return (yield)
         keep_session_files(self._config, self._node_input)
         try:
@@ -170,20 +170,20 @@ class WorkerProcess:
         except Exception:
             # Perhaps a test has closed our connection. Then nobody would notice that we wait to
             # be dismissed.
-            self._guard.tell(Enter("broken", TIME_WHEN_BROKEN))
+            self._watchdog.tell(Enter("broken", TIME_WHEN_BROKEN))
             raise
         finally:
             if self._worker_config.is_server:  # the next run must not inherit this one's device
-                self._guard.release()
+                self._watchdog.release()
                 set_variables(self._replaced_variables)
             else:
                 with suppress(OSError, ValueError):
-                    self._guard.keep_stack()  # for a crash while Python exits
+                    self._watchdog.keep_stack()  # for a crash while Python exits
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self) -> None:
-        assert self._guard
-        self._guard.keep_stack()  # pytest's faulthandler plugin has pointed it at stderr since
+        assert self._watchdog
+        self._watchdog.keep_stack()  # pytest's faulthandler plugin has pointed it at stderr since
         if self._shows_output:
             silence_terminal(self._config)
 
@@ -193,9 +193,9 @@ class WorkerProcess:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self) -> None:
-        assert self._guard
+        assert self._watchdog
         with usage_errors(pytest.UsageError):
-            self._guard.confirm_started()
+            self._watchdog.confirm_started()
 
     def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
         self._interruption = excinfo
@@ -207,8 +207,8 @@ class WorkerProcess:
     def pytest_sessionfinish(
         self, session: pytest.Session, exitstatus: int
     ) -> Generator[None, None, None]:
-        assert self._guard
-        self._guard.tell(Enter("finishing", self._time_to_finish, self._time_to_finish))
+        assert self._watchdog
+        self._watchdog.tell(Enter("finishing", self._time_to_finish, self._time_to_finish))
         with suppress(OSError):  # the controller is gone, and fixtures must still be torn down
             self._link.send(self._finishing(session, int(exitstatus)))
         return (yield)
@@ -216,11 +216,11 @@ class WorkerProcess:
     # The innermost wrapper: the watchdog must know first, as the controller may dismiss us at once.
     @pytest.hookimpl(wrapper=True, trylast=True, specname="pytest_sessionfinish")
     def pytest_sessionfinish_last(self) -> Generator[None, None, None]:
-        assert self._guard
+        assert self._watchdog
         try:
             yield
         finally:
-            self._guard.tell(Enter("finished", self._time_to_finish, self._time_to_finish))
+            self._watchdog.tell(Enter("finished", self._time_to_finish, self._time_to_finish))
 
     @property
     def _time_to_finish(self) -> float:

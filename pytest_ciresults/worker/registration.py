@@ -116,8 +116,8 @@ def _register_meter(config: pytest.Config, worker_config: WorkerConfig) -> Memor
 
 
 def _start_clocks(config: pytest.Config, connection: Connection) -> Clocks | None:
-    if connection.guard is None:
+    if connection.watchdog is None:
         return None
     from .clocks import Clocks
 
-    return Clocks(connection.guard, settings_of(config).ci_timeout)
+    return Clocks(connection.watchdog, settings_of(config).ci_timeout)

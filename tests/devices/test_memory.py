@@ -7,7 +7,7 @@ import textwrap
 
 import pytest
 
-from pytest_ciresults.devices.memory import family_of, resident
+from pytest_ciresults.devices.memory import process_tree_of, resident
 from tests.harness import wait_until
 
 pytestmark = pytest.mark.skipif(
@@ -52,7 +52,7 @@ def parent_that(tmp_path):
         parent.stdout.readline()
         alone = resident([parent.pid])
         os.write(parent.stdin.fileno(), b"\n")
-        return parent, lambda: (resident(family_of(parent.pid)) - alone) / MIB
+        return parent, lambda: (resident(process_tree_of(parent.pid)) - alone) / MIB
 
     yield start
     for parent in started:
@@ -81,7 +81,7 @@ def test_a_program_that_is_about_to_start_adds_nothing(parent_that, tmp_path):
     parent, growth = parent_that(
         f"os.posix_spawn('/bin/sh', ['sh', '-c', ':'], {{}}, file_actions={stop_before_exec})"
     )
-    wait_until(lambda: len(family_of(parent.pid)) == 2)
+    wait_until(lambda: len(process_tree_of(parent.pid)) == 2)
     taken = growth()
     (tmp_path / "gate").write_text("")
     assert taken == pytest.approx(0, abs=15)

@@ -239,7 +239,7 @@ STAND_IN_DEVICE = "sys.modules['pytest_ciresults.forkserver.loading'].DEVICE_FIL
             "import threading; threading.Thread(target=time.sleep, args=[99]).start()",
             "heavy has started a thread",
         ),
-        ("die()", "the template died of SIGKILL while importing heavy"),
+        ("die()", "the fork server died of SIGKILL while importing heavy"),
         (
             "import absent",
             "importing heavy failed with ModuleNotFoundError: No module named 'absent'",
@@ -279,7 +279,7 @@ def test_a_fork_server_that_is_killed_under_a_case_costs_no_case(project):
     project.record(*ISOLATED)
     assert Counter(project.results().values()) == {"pass": 4}
     assert warnings_of(project) == [
-        "--ci-preload: the template died of SIGKILL; processes are spawned instead"
+        "--ci-preload: the fork server died of SIGKILL; processes are spawned instead"
     ]
 
 

@@ -93,7 +93,7 @@ def test_a_cancelled_run_keeps_its_summary_though_the_disk_is_slow(project, mode
     assert outcome.status == 2
     assert len(project.notes("synced")) == 1
     assert "interrupted: test_run.py::test_third" in outcome.output
-    assert "guards.py" not in outcome.output
+    assert "handles.py" not in outcome.output
 
 
 @pytest.mark.slow

@@ -4,6 +4,7 @@ from dataclasses import replace
 from unittest import mock
 
 import pytest
+from msgspec import structs
 
 from pytest_ciresults.controller.state import events
 from pytest_ciresults.controller.state.run import RunState
@@ -33,7 +34,7 @@ class ResumedWorld(world_module.World):
         )
 
         def resuming_state(setup):
-            return RunState(setup._replace(resumption=resumption))
+            return RunState(structs.replace(setup, resumption=resumption))
 
         with mock.patch.object(world_module, "RunState", resuming_state):
             super().__init__(*left, **options)
@@ -41,12 +42,12 @@ class ResumedWorld(world_module.World):
     def handle(self, event):
         if isinstance(event, events.Heard) and isinstance(event.message, messages.Collected):
             if self._uncollected:
-                super().handle(event._replace(message=self._uncollected))
-            event = event._replace(message=event.message._replace(resumed=self._resumed))
+                super().handle(structs.replace(event, message=self._uncollected))
+            event = structs.replace(event, message=event.message._replace(resumed=self._resumed))
         super().handle(event)
 
     def _do_TakeOver(self, action):
-        (inherited,) = action
+        inherited = action.inherited
         assert not self.rows, "a row comes before those that are taken over"
         self.rows += inherited.cases
         self._started.update(each.sequence for each in (*inherited.cases, *inherited.running))

@@ -4,30 +4,30 @@ import sys
 
 import pytest
 
-from pytest_ciresults.protocol.watchdog import FAMILY_VARIABLE
+from pytest_ciresults.protocol.watchdog import PROCESS_TREE_VARIABLE
 from pytest_ciresults.util.errors import CiResultsError
-from pytest_ciresults.watchdog import guards
+from pytest_ciresults.watchdog import handles
 
 FAILURE = "the watchdog process could not start"
 
 
 @pytest.fixture
-def start_guard(monkeypatch, request):
+def start_watchdog(monkeypatch, request):
     """Starts a watchdog's process, but leaves this process's signal handlers alone."""
-    monkeypatch.setenv(FAMILY_VARIABLE, "")
+    monkeypatch.setenv(PROCESS_TREE_VARIABLE, "")
 
     def start(module):
-        guard = guards._Guard(module, {}, files=[], own_session=True)
-        request.addfinalizer(guard._close)
-        return guard
+        watchdog = handles._WatchdogHandle(module, {}, files=[], own_session=True)
+        request.addfinalizer(watchdog._close)
+        return watchdog
 
     return start
 
 
-def test_an_import_that_fails_is_named(start_guard):
-    guard = start_guard("absent")
+def test_an_import_that_fails_is_named(start_watchdog):
+    watchdog = start_watchdog("absent")
     with pytest.raises(CiResultsError, match=f"{FAILURE}.*ModuleNotFoundError.*watchdog.absent"):
-        guard.confirm_started()
+        watchdog.confirm_started()
 
 
 @pytest.mark.parametrize(
@@ -37,23 +37,25 @@ def test_an_import_that_fails_is_named(start_guard):
         ("kill -KILL $$", "it ended without a message"),
     ],
 )
-def test_a_python_that_dies_at_once_is_an_error(start_guard, monkeypatch, tmp_path, script, cause):
+def test_a_python_that_dies_at_once_is_an_error(
+    start_watchdog, monkeypatch, tmp_path, script, cause
+):
     python = tmp_path / "python"
     python.write_text(f"#!/bin/sh\n{script}\n")
     python.chmod(0o755)
     monkeypatch.setattr(sys, "executable", str(python))
-    guard = start_guard("of_main")
+    watchdog = start_watchdog("of_main")
     with pytest.raises(CiResultsError, match=f"{FAILURE}.*{cause}"):
-        guard.confirm_started()
+        watchdog.confirm_started()
 
 
-def test_only_the_confirmation_waits_for_a_python_that_hangs(start_guard, monkeypatch):
+def test_only_the_confirmation_waits_for_a_python_that_hangs(start_watchdog, monkeypatch):
     wait_for_guard = "import json, os; os.read(json.loads(os.environ['%s'])['messages'], 1)"
-    monkeypatch.setattr(guards, "_BOOT", wait_for_guard % guards._ARGUMENTS_VARIABLE)
-    monkeypatch.setattr(guards, "TIME_FOR_WATCHDOG_TO_START", 0.1)
-    guard = start_guard("of_main")
+    monkeypatch.setattr(handles, "_BOOT", wait_for_guard % handles._ARGUMENTS_VARIABLE)
+    monkeypatch.setattr(handles, "TIME_FOR_WATCHDOG_TO_START", 0.1)
+    watchdog = start_watchdog("of_main")
     with pytest.raises(CiResultsError, match=r"it gave no answer for 0\.1 s"):
-        guard.confirm_started()
+        watchdog.confirm_started()
 
 
 @pytest.mark.parametrize(
@@ -70,8 +72,8 @@ def test_only_the_confirmation_waits_for_a_python_that_hangs(start_guard, monkey
 def test_no_case_runs_without_a_watchdog(project, watchdog, mode):
     project.write(
         break_watchdog=f"""
-        from pytest_ciresults.watchdog import guards
-        guards._BOOT = "assert not '{{module}}'.endswith('{watchdog}'), 'broken'; " + guards._BOOT
+        from pytest_ciresults.watchdog import handles
+        handles._BOOT = "assert not '{{module}}'.endswith('{watchdog}'), 'broken'; " + handles._BOOT
         """,
         test_one="def test_one(): note('ran')",
     )

@@ -51,7 +51,7 @@ class SerialDriver(Driver):
 
 
 class _InProcessLink:
-    told_to_leave = False
+    told_to_shut_down = False
 
     def __init__(self, driver: SerialDriver) -> None:
         self._driver = driver

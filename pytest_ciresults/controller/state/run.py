@@ -103,7 +103,7 @@ class RunState:
             messages.Restarted: self._on_restarted,
             messages.Logging: self._on_logging,
             messages.FixtureTimed: self._on_fixture_timed,
-            messages.RunFresh: self._on_run_fresh,
+            messages.StartOneShot: self._on_start_one_shot,
             messages.Ended: self._on_ended,
             messages.Finishing: self._on_finishing,
             Report: self._on_report,
@@ -218,7 +218,7 @@ class RunState:
         # xdist cannot take cases back from a worker, so the whole run stops.
         for worker in list(self._workers.alive):
             if worker.host == event.host and worker.role is Role.XDIST:
-                yield Send(worker, messages.Leave())
+                yield Send(worker, messages.Shutdown())
 
     def _on_tick(self, _: events.Tick) -> Steps:
         yield from self._workers.end_slow_starts()
@@ -370,7 +370,7 @@ class RunState:
 
     # ---- One-shot workers ----
 
-    def _on_run_fresh(self, worker: Worker, request: messages.RunFresh, _: float) -> Steps:
+    def _on_start_one_shot(self, worker: Worker, request: messages.StartOneShot, _: float) -> Steps:
         test = _running(worker)
         if test is None or self._is_closing:
             return
@@ -393,12 +393,12 @@ class RunState:
         if is_retried_here or attempt.decision is Decision.PLUGIN_RERUN:
             yield from self._attempts.end(test, time)
             yield from self._attempts.begin(worker, test.started, time, test)
-            yield from self._on_run_fresh(worker, request, time)
+            yield from self._on_start_one_shot(worker, request, time)
             return
         has_failed = bool(attempt.failures) or any(each.has_failed for each in attempt.reports)
         interruption = exit.finishing if exit.kind is ExitKind.INTERRUPTED else None
         yield Send(
-            worker, messages.FreshEnded(has_failed, self._attempts.stop_reason, interruption)
+            worker, messages.OneShotEnded(has_failed, self._attempts.stop_reason, interruption)
         )
 
     # ---- Exits ----

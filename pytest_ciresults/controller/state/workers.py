@@ -40,7 +40,7 @@ class Assignment(Struct, eq=False):
     """By their positions in the run's collection, in the order in which they must run."""
     reservation: Reservation | None = None
     waiting_worker: Worker | None = None
-    request: messages.RunFresh | None = None
+    request: messages.StartOneShot | None = None
     """What the waiting worker has asked for."""
     ranks: RankGroup | None = None
     workers: list[Worker] = field(default_factory=list)
@@ -212,7 +212,7 @@ class Worker(Struct, eq=False):
     def answer_ask(self) -> Steps:
         """A fresh worker gets all its cases at once. It counts them from 0."""
         if self.has_asked or self.was_shut_down:
-            yield Send(self, messages.Leave())
+            yield Send(self, messages.Shutdown())
         else:
             yield Send(self, messages.RunCases(range(len(self.addresses)), with_tickets=False))
         self.has_asked = True
@@ -315,7 +315,7 @@ class Workers:
         worker.was_shut_down = True
         if worker.is_starting:
             worker.leave_by = self._clock.now + Limits.unneeded_start
-        yield Send(worker, messages.Leave())
+        yield Send(worker, messages.Shutdown())
 
     def end_slow_starts(self) -> Steps:
         now = self._clock.now

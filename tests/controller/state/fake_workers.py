@@ -100,7 +100,7 @@ class Process:
         self.tickets = 0
         self.has_run = []
         self.is_alive = True
-        self._told_to_leave = False
+        self._told_to_shut_down = False
         self._batch = deque()
         self._needs_tickets = False
         self._life = self._live()
@@ -126,7 +126,7 @@ class Process:
             self.outbox.append(events.Exited(self.worker, postmortem, time, is_unreachable))
 
     def receive(self, message):
-        self._told_to_leave |= isinstance(message, messages.Leave)
+        self._told_to_shut_down |= isinstance(message, messages.Shutdown)
         self.inbox.append(message)
 
     def _say(self, message):
@@ -143,13 +143,15 @@ class Process:
         cases = self._collect()
         if worker.role is Role.MAIN:
             self._batch.extend(range(len(cases)))
-        while not (self._told_to_leave or (worker.role is Role.MAIN and self.world.stop_reason)):
+        while not (
+            self._told_to_shut_down or (worker.role is Role.MAIN and self.world.stop_reason)
+        ):
             yield
             if not self._batch and worker.role is Role.MAIN:
                 break
             if not self._batch:
                 yield from self._ask(after_failure=False, can_wait=True)
-            elif self._told_to_leave or (self._needs_tickets and not self.tickets):
+            elif self._told_to_shut_down or (self._needs_tickets and not self.tickets):
                 self._batch.clear()
             else:
                 self.tickets -= self._needs_tickets
@@ -184,8 +186,8 @@ class Process:
     def _ask(self, after_failure, can_wait):
         self._batch.clear()
         self._say(messages.Ask(after_failure, can_wait))
-        yield lambda: self.inbox or self._told_to_leave
-        if not self._told_to_leave:
+        yield lambda: self.inbox or self._told_to_shut_down
+        if not self._told_to_shut_down:
             answer = self.inbox.popleft()
             self._batch.extend(answer.cases)
             self._needs_tickets = answer.with_tickets
@@ -204,9 +206,9 @@ class Process:
         return word
 
     def _wait_for_one_shot_worker(self, case):
-        self._say(messages.RunFresh(case.address(), {}, "/"))
-        yield lambda: any(isinstance(each, messages.FreshEnded) for each in self.inbox)
-        ended = next(each for each in self.inbox if isinstance(each, messages.FreshEnded))
+        self._say(messages.StartOneShot(case.address(), {}, "/"))
+        yield lambda: any(isinstance(each, messages.OneShotEnded) for each in self.inbox)
+        ended = next(each for each in self.inbox if isinstance(each, messages.OneShotEnded))
         self.inbox.clear()
         if ended.interruption:
             return "exit"
@@ -243,7 +245,7 @@ class Process:
         if self.worker.role is Role.MAIN:
             return
         tells_failure = has_failed and self.worker.role is Role.WARM and self.world.tells_failures
-        if tells_failure or not (self._batch or self._told_to_leave):
+        if tells_failure or not (self._batch or self._told_to_shut_down):
             yield from self._ask(after_failure=tells_failure, can_wait=False)
 
     def _report(self, case, when, **facts):

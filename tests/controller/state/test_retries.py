@@ -138,7 +138,9 @@ def test_a_failure_beside_another_case_gets_one_attempt_alone_and_is_not_flaky()
     row = world.row("squeezed")
     assert [attempt.crowded_out for attempt in row.attempts] == [True, False]
     assert row.attempts[1].stay.start >= world.row("long").end
-    assert not (row.flaky or world.totals.saw_rerun or world.is_red)
+    assert not row.flaky
+    assert not world.totals.saw_rerun
+    assert not world.is_red
 
 
 def test_a_case_that_fails_alone_too_has_failed():

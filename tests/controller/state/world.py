@@ -53,8 +53,9 @@ def setup_for(cases, devices=2, hosts=1, share=1, cpu_workers=0, serial=False, *
 class World:
     """Processes step, and their messages arrive, in an order that the seed chooses.
 
-    Time passes only when nothing else can happen. Every run is held to the rules in ``_check_start``
-    and ``_check_end``. A test changes the world by replacing the methods under "Other people's code".
+    Time passes only when nothing else can happen. Every run is held to the rules in
+    ``_check_start`` and ``_check_end``. A test changes the world by replacing the methods under
+    "Other people's code".
     """
 
     def __init__(self, *cases, seed=0, maxfail=0, **options):

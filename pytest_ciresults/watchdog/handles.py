@@ -19,8 +19,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..protocol.watchdog import (
-    FAMILY_VARIABLE,
     PROBE,
+    PROCESS_TREE_VARIABLE,
     STARTED,
     Alive,
     Enter,
@@ -136,7 +136,7 @@ class LogWriter(_Companion):
             {"answers": answers_writer, "attempt_file": self._attempt_file, "outputs": outputs},
             files=[answers_writer, self._attempt_file, *outputs],
             own_session=True,
-            variables={FAMILY_VARIABLE: ""},
+            variables={PROCESS_TREE_VARIABLE: ""},
         )
         os.close(answers_writer)
 
@@ -164,7 +164,7 @@ class LogWriter(_Companion):
         return answer.decode(errors="replace").strip()
 
 
-class _Guard(_Companion):
+class _WatchdogHandle(_Companion):
     """Starts a watchdog for this process.
 
     Every process that is started from here on inherits a token in its environment, by which the
@@ -197,8 +197,8 @@ class _Guard(_Companion):
             raise _cannot_start(str(error)) from error
         finally:
             os.close(startup_writer)
-        tokens = f"{os.environ.get(FAMILY_VARIABLE, '')} {token}".strip()
-        self._remove_token = set_variables({FAMILY_VARIABLE: tokens})
+        tokens = f"{os.environ.get(PROCESS_TREE_VARIABLE, '')} {token}".strip()
+        self._remove_token = set_variables({PROCESS_TREE_VARIABLE: tokens})
         os.register_at_fork(after_in_child=self._close)
 
     def confirm_started(self) -> None:
@@ -232,7 +232,7 @@ def _cannot_start(cause: str) -> CiResultsError:
     )
 
 
-class WorkerGuard(_Guard):
+class WorkerWatchdog(_WatchdogHandle):
     """A worker's handle on its watchdog.
 
     ``line`` holds the descriptors of the worker's connection, in and out. ``held`` are device
@@ -301,7 +301,7 @@ def _hang_up(connection: Sequence[int]) -> None:
     os.close(null_device)
 
 
-class MainGuard(_Guard):
+class MainWatchdog(_WatchdogHandle):
     """The main process's handle on its watchdog. It makes SIGTERM and the deadline act like Ctrl-C.
 
     Python's signal handlers do not run while native code does. So a native handler also tells the
