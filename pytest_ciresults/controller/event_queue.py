@@ -29,6 +29,7 @@ class EventQueue:
 
     def take(self, timeout: float) -> Task | None:
         try:
-            return self._tasks.get(timeout=timeout)
+            # On Python 3.9 a blocking call with a timeout of 0 may wait for ever.
+            return self._tasks.get(block=timeout > 0, timeout=timeout)
         except Empty:
             return None
