@@ -89,7 +89,7 @@ def with_stays(history: Sequence[PastAttempt]) -> tuple[records.Attempt, ...]:
 
 def unreported_seconds(phases: dict[str, float], span: float) -> float:
     """How much of an attempt's ``span`` its reports leave over."""
-    believable = (seconds for seconds in phases.values() if 0 < seconds <= span + CLOCK_SLACK)
+    believable = (_believed(seconds, span) for seconds in phases.values())
     return max(span - sum(believable), 0.0)
 
 

@@ -1,4 +1,4 @@
-"""The one table of tests and their attempts. Nothing else holds the state of a test."""
+"""The one table of tests and their attempts."""
 
 from __future__ import annotations
 
