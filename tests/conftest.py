@@ -23,7 +23,7 @@ settings.load_profile("seeded")
 def plain_environment(monkeypatch):
     """Tests see neither this machine's devices nor the CI job around them."""
     for name in list(os.environ):
-        if name.startswith(("GITHUB_", "PYTEST_", "COV_")) or name.endswith(
+        if name.startswith(("GITHUB_", "PYTEST_", "COV_", "SLURM")) or name.endswith(
             ("VISIBLE_DEVICES", "AFFINITY_MASK")
         ):
             monkeypatch.delenv(name)
@@ -38,7 +38,6 @@ def plain_environment(monkeypatch):
         "TF_BUILD",
         "CIRCLECI",
         "RANK",
-        "SLURM_PROCID",
         "PYTHONDONTWRITEBYTECODE",
     ):
         monkeypatch.delenv(name, raising=False)

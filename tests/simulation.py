@@ -11,7 +11,6 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from pytest_ciresults.planning import events
-from pytest_ciresults.planning.allocation import devices_of
 from pytest_ciresults.planning.costs import Costs
 from pytest_ciresults.planning.jobs import Device, Fixture, Job, NextAttempt, Slot
 from pytest_ciresults.planning.planner import Planner
@@ -60,7 +59,7 @@ class Scenario:
     def new_planner(self, locking):
         collector = None
         if self.collection_seconds is not None:
-            collector = events.Reservation((), 0, tuple(self.hosts[0]))
+            collector = events.Reservation((), (events.HostDevices(0, tuple(self.hosts[0])),))
         if self.places is None:
             return Planner(self.hosts, self.slots, locking, collector)
         return SharingPlanner(self.hosts, self.slots, locking, collector, self.sizes, self.places)
@@ -131,7 +130,7 @@ class Checker(Observer):
             self._check_new_worker(command.slot)
         elif isinstance(command, events.StartFresh) and command.reservation.cases:
             assert len(command.reservation.cases) == 1, "no scenario has cases share a process"
-            assert not self._locking or self.locked.issuperset(devices_of(command.reservation))
+            assert not self._locking or self.locked.issuperset(command.reservation.devices)
         elif isinstance(command, events.Unlock):
             self.locked.difference_update(command.devices)
         elif isinstance(command, events.RetireDevice):
@@ -295,7 +294,7 @@ class FaultySimulator(Simulator):
     def end_fresh(self, reservation):
         retry = None
         if self.crashes():
-            retry = self.after_crash(reservation.cases[0], devices_of(reservation)[0])
+            retry = self.after_crash(reservation.cases[0], reservation.devices[0])
         self.tell(events.FreshGone(reservation, retry=retry))
 
     def end_collection(self, reservation):

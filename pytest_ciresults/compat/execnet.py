@@ -128,6 +128,44 @@ def local_spec() -> Spec:
     return XSpec("popen")
 
 
+def spec_behind(proxy: str | None) -> Spec:
+    """For a process that the gateway with this id starts, or that we start for None."""
+    from execnet import XSpec
+
+    spec = "execmodel=main_thread_only//popen"
+    return XSpec(spec if proxy is None else f"{spec}//via={proxy}")
+
+
+def worker_spec(group: Group, proxy: str | None) -> Spec:
+    """As xdist's own specs are when its hooks get them."""
+    spec = spec_behind(proxy)
+    group.allocate_id(spec)
+    return spec
+
+
+def first_program() -> str:
+    """What ``python -c`` must run in a process that is to become a gateway."""
+    from execnet.gateway_io import popen_bootstrapline
+
+    return popen_bootstrapline
+
+
+def proxy_through(process: subprocess.Popen[bytes], group: Group, name: str) -> Gateway:
+    """Make a gateway of a process that runs ``first_program``, as execnet does of its own."""
+    from execnet import XSpec
+    from execnet.gateway_base import Popen2IO
+    from execnet.gateway_bootstrap import bootstrap
+    from execnet.gateway_io import Popen2IOMaster
+
+    io = Popen2IOMaster.__new__(Popen2IOMaster)
+    io.popen = process
+    Popen2IO.__init__(io, process.stdin, process.stdout, group.execmodel)
+    # With `python`, execnet sends its own source. With `thread`, the proxy serves many gateways.
+    gateway = bootstrap(io, XSpec(f"popen//python=python//execmodel=thread//id={name}"))
+    group._register(gateway)
+    return gateway
+
+
 def connection_errors() -> tuple[type[Exception], ...]:
     from execnet import HostNotFound, RemoteError
 

@@ -23,6 +23,7 @@ class Use(Enum):
     MARKS = "finding the cases that need all devices"
     CAPTURE = "--ci-logs"
     STANDALONE = "--ci-standalone"
+    SLURM = "reaching the other nodes of a Slurm job"
     # Recording under -n must survive any xdist, so it does without these if a part is gone.
     UNCOUNTED_KILLS = "keeping a timeout out of --max-worker-restart"
     NO_NEEDLESS_WORKERS = "ending a run whose last worker hangs"
@@ -100,6 +101,12 @@ PARTS: dict[Use | PluginUse, dict[str, str]] = {
         "_pytest.config:PytestPluginManager": "_importconftest _dirpath2confmods",
         "_pytest.mark": "_parse_expression",
         "_pytest.terminal:TerminalReporter": "_numcollected",
+    },
+    Use.SLURM: {
+        "execnet.gateway_bootstrap": "bootstrap",
+        "execnet.gateway_io": "popen_bootstrapline",
+        "execnet.gateway_io:Popen2IOMaster": "popen",
+        "execnet.multi:Group": "_register",
     },
     Use.UNCOUNTED_KILLS: {_SESSION: "_failed_nodes_count"},
     Use.NO_NEEDLESS_WORKERS: {

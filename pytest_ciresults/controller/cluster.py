@@ -10,14 +10,15 @@ import pytest
 
 from ..compat import execnet
 from ..config.settings import settings_of
+from ..devices.survey import Survey
 from ..planning.jobs import Slot
 from ..results.records import NO_DEVICE, Host
 from ..util.errors import CiResultsError
 from ..util.open_files import allow_open_files
-from .hosts import HostFinder, HostLink
+from .hosts import HostLink
 from .launch import Launch
 from .pinning import describe_devices
-from .terminal import say
+from .terminal import for_each_host
 
 
 class Cluster:
@@ -30,47 +31,40 @@ class Cluster:
     """
 
     def __init__(
-        self, config: pytest.Config, launch: Launch, specs: Sequence[execnet.Spec] | None
+        self, config: pytest.Config, launch: Launch, places: Sequence[tuple[HostLink, execnet.Spec]]
     ) -> None:
-        """``specs`` are xdist's, or None in a run without workers."""
+        """``places`` has a host and xdist's spec for each worker, or None for the main process."""
         self._config = config
         self.slots: list[Slot] = []
         self.specs: list[execnet.Spec] = []
         self.hosts: list[HostLink] = []
+        self._is_slurm_job = launch.slurm_job is not None
+        self._slots_by_host: Counter[int] = Counter()
         self._memory: dict[HostLink, dict[str, int]] = {}
-        if specs is None:
-            assert launch.local
-            self._add(launch.local, None)
-            return
-        group = execnet.group_of(config)
-        execnet.end_despite_lost_hosts(group)
-        for proxy in group:
-            execnet.send_whole_messages(proxy)
-        allow_open_files(len(specs))
-        finder = HostFinder(group, launch.local, launch.request)
-        for spec in specs:
-            self._add(finder.behind(spec), spec)
-        if launch.locks and any(spec.socket for spec in specs):
+        for host, spec in places:
+            self._add(host, spec)
+        if launch.locks and any(spec and spec.socket for spec in self.specs):
             raise CiResultsError(
                 "--ci-lock-devices cannot lock behind a bare socket=; use --px with popen//via="
             )
         if launch.shares:
             self._memory = {host: self._memory_of(host) for host in self.hosts}
-            self._add_for_sharing(group)
+            self._add_for_sharing(execnet.group_of(config))
 
     def _add(self, host: HostLink, spec: execnet.Spec) -> None:
         pool = host.facts.pool
         if host not in self.hosts:
             self.hosts.append(host)
-            if pool.ids and not host.is_local:
-                for line in (describe_devices(self._config, pool, pool.ids), *pool.notices):
-                    say(self._config, f"ciresults: {host.facts.name}: {line}")
         number = self.hosts.index(host)
         earlier = self.slots_on(number)
         name = pool.ids[earlier % len(pool.ids)] if pool.ids else str(earlier)
         can_be_cleared = bool(pool.ids) and host.takes_calls
-        self.slots.append(Slot((number, name), host.takes_calls, can_be_cleared))
+        self._add_slot(Slot((number, name), host.takes_calls, can_be_cleared), spec)
+
+    def _add_slot(self, slot: Slot, spec: execnet.Spec) -> None:
+        self.slots.append(slot)
         self.specs.append(spec)
+        self._slots_by_host[slot.device[0]] += 1
 
     def _memory_of(self, host: HostLink) -> dict[str, int]:
         from ..devices.memory import capacities  # most runs do not share devices
@@ -103,21 +97,38 @@ class Cluster:
             spec = copy.copy(way)
             spec.id = None
             group.allocate_id(spec)
-            self.slots.append(Slot(device, can_be_cleared=device[1] != NO_DEVICE))
-            self.specs.append(spec)
+            self._add_slot(Slot(device, can_be_cleared=device[1] != NO_DEVICE), spec)
 
     def slot_of(self, spec: execnet.Spec) -> int:
         return next(slot for slot, own in enumerate(self.specs) if own is spec)
 
     def slots_on(self, host: int) -> int:
-        return sum(slot.device[0] == host for slot in self.slots)
+        return self._slots_by_host[host]
 
     def position_on_host(self, slot: int) -> int:
         host, _ = self.slots[slot].device
         return sum(earlier.device[0] == host for earlier in self.slots[:slot])
 
-    def record_of(self, host: HostLink) -> Host:
+    def facts_for_rows(self, host: HostLink) -> Survey:
+        """Hosts that share an address, as containers may, are told apart by their names."""
         facts = host.facts
+        others = (other.facts for other in self.hosts if other.facts.name != facts.name)
+        is_shared = any(other.ip == facts.ip for other in others)
+        return facts._replace(ip=facts.name) if is_shared else facts
+
+    def header(self) -> list[str]:
+        """The hosts' devices. Outside a Slurm job, pytest's header has those of this host."""
+        lines = []
+        for host in self.hosts:
+            pool = host.facts.pool
+            if pool.ids and (self._is_slurm_job or not host.is_local):
+                lines.append((host.facts.name, describe_devices(self._config, pool, pool.ids)))
+            if pool.ids and not host.is_local:
+                lines += [(host.facts.name, notice) for notice in pool.notices]
+        return for_each_host(lines)
+
+    def record_of(self, host: HostLink) -> Host:
+        facts = self.facts_for_rows(host)
         ids = facts.pool.ids
         place = (facts.name, facts.ip.replace(".", "_"), facts.env_type, facts.pool.platform, ids)
         if host not in self._memory:

@@ -168,6 +168,8 @@ class Forking:
             job = collected.jobs[case]
             if job.devices or job.is_isolated:
                 width = job.width(len(ids))
+                if job.may_span_hosts and len(self._cluster.hosts) > 1:
+                    width = min(width, len(ids))
                 shapes.add((width, min(address.ranks, width) or 1))
         for width, ranks in shapes:
             if width <= max(len(ids), 1):

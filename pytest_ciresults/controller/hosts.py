@@ -5,8 +5,10 @@ from __future__ import annotations
 import copy
 import pickle
 import threading
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import count
 from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any, Callable, TypeVar
 
@@ -16,6 +18,7 @@ from ..compat.execnet import Channel, Gateway, Group, Spec, connection_errors
 from ..devices.survey import Survey, SurveyRequest, survey
 from ..protocol.messages import PICKLE_PROTOCOL
 from ..util.errors import CiResultsError
+from ..util.threads import side_by_side
 
 if TYPE_CHECKING:
     from .event_queue import EventQueue
@@ -174,56 +177,74 @@ def cannot_reach(spec: Spec, error: BaseException) -> str:
 
 
 class HostFinder:
-    """Finds the host behind each ``--tx``. Those that reach the same devices share a host."""
+    """Finds the host behind each spec. Those that reach the same devices share a host."""
 
     def __init__(self, group: Group, local: HostLink | None, request: SurveyRequest) -> None:
-        self._group = group
+        self.group = group
         self._request = request
         self._by_route: dict[object, HostLink] = {}
         self._by_machine: dict[object, HostLink] = {}
+        self._agent_numbers = count()
+        self._one_at_a_time = threading.Lock()
         if local:
             self._by_route[None] = local
             self._by_machine[local.facts.name, local.facts.pool] = local
 
-    def behind(self, spec: Spec) -> HostLink:
-        route = None
-        if is_remote(spec):
-            route = spec.via, spec.ssh, spec.ssh_config, spec.vagrant_ssh, spec.socket, spec.python
-        if route not in self._by_route:
-            self._by_route[route] = self._meet(spec)
-        return self._by_route[route]
+    def hosts_behind(self, specs: Sequence[Spec]) -> list[HostLink]:
+        by_route = {_route_of(spec): spec for spec in specs}
+        unknown = [spec for route, spec in by_route.items() if route not in self._by_route]
+        for spec, outcome in zip(unknown, side_by_side(self.meet, unknown)):
+            if isinstance(outcome, _UnreachableError):
+                raise CiResultsError(f"cannot reach {name_of(spec)}: {outcome}; check --tx")
+            if isinstance(outcome, CiResultsError):
+                raise CiResultsError(f"on {name_of(spec)}: {outcome}")
+            if isinstance(outcome, Exception):
+                raise outcome
+        return [self._by_route[_route_of(spec)] for spec in specs]
 
-    def _meet(self, spec: Spec) -> HostLink:
+    def meet(self, spec: Spec, name: str = "") -> HostLink:
+        """Start the host agent, from any thread. ``name`` takes the place of the host's own."""
         agent_spec = copy.copy(spec)
-        agent_spec.id = f"ciresults-agent{len(self._by_route)}"
+        agent_spec.id = f"ciresults-agent{next(self._agent_numbers)}"
         agent_spec.chdir = None
         try:
-            gateway = connect(self._group, agent_spec)
+            gateway = connect(self.group, agent_spec)
         except Exception as error:
-            raise CiResultsError(cannot_reach(spec, error)) from error
+            raise _UnreachableError(why_unreachable(error)) from error
         agent = gateway.remote_exec(_AGENT)
-        facts = self._survey(spec, agent)
-        machine = (facts.name, facts.pool)
-        if machine not in self._by_machine:
-            self._by_machine[machine] = HostLink(facts)
-        host = self._by_machine[machine]
+        facts = self._survey(agent)
+        facts = facts._replace(name=name or facts.name)
+        with self._one_at_a_time:
+            machine = (facts.name, facts.pool)
+            if machine not in self._by_machine:
+                self._by_machine[machine] = HostLink(facts)
+            host = self._by_machine[machine]
+            self._by_route[_route_of(spec)] = host
+            if not spec.socket:
+                host.agents.append(agent)
+                host.agent_gateways.append(gateway)
         if spec.socket:  # the server must be free for its worker
             with suppress(*connection_errors()):
                 agent.close()
                 gateway.exit()
-        else:
-            host.agents.append(agent)
-            host.agent_gateways.append(gateway)
         return host
 
-    def _survey(self, spec: Spec, agent: Channel) -> Survey:
+    def _survey(self, agent: Channel) -> Survey:
         try:
             facts: Survey = _raise_if_error(_ask(agent, _introduce, __version__, self._request))
-        except CiResultsError as error:
-            raise CiResultsError(f"on {name_of(spec)}: {error}") from error
         except (OSError, EOFError) as error:
-            raise CiResultsError(cannot_reach(spec, error)) from error
+            raise _UnreachableError(why_unreachable(error)) from error
         except connection_errors() as error:
-            cause = f"on {name_of(spec)}: {why_unreachable(error)}"
+            cause = why_unreachable(error)
             raise CiResultsError(f"{cause}; install pytest-ciresults there") from error
         return facts
+
+
+class _UnreachableError(CiResultsError):
+    pass
+
+
+def _route_of(spec: Spec) -> object:
+    if not is_remote(spec):
+        return None
+    return spec.via, spec.ssh, spec.ssh_config, spec.vagrant_ssh, spec.socket, spec.python

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from contextlib import suppress
 from enum import Enum, auto
-from typing import Callable
+from typing import TYPE_CHECKING, Callable
 
 import pytest
 
@@ -18,11 +18,14 @@ from ..config.settings import Settings
 from ..devices.launchers import Rank, check_rank_is_known, is_scheduler
 from ..devices.survey import SurveyRequest, survey
 from ..util.environment import set_variables
-from ..util.errors import CiResultsError
+from ..util.errors import CiResultsError, NoDeviceError
 from .hosts import HostLink
 from .locks import DeviceLocks
 from .pinning import describe_devices, pins_by_hook, requested_devices, variables_for, widens
 from .terminal import say
+
+if TYPE_CHECKING:
+    from .slurm.job import Job
 
 RESTARTS_PER_WORKER = 4  # as xdist allows with -n
 
@@ -75,6 +78,9 @@ class Launch:
         shares: Whether the planner must know of memory, or of workers without a device.
         unit: The ``--dist`` mode, if it only tells our planner which cases to keep together.
         only_lists: Whether the workers of a standalone run are there for ``--collect-only``.
+        slurm_job: Set if workers will run on other nodes of the job around this process.
+        workers_asked: The number of ``-n``, which is then for all nodes together.
+        lack_of_devices: Why this node of that job gets no worker, if it has no devices.
         notices: For the header.
     """
 
@@ -90,6 +96,9 @@ class Launch:
         self.shares = False
         self.unit: str | None = None
         self.only_lists = False
+        self.slurm_job: Job | None = None
+        self.workers_asked = 0
+        self.lack_of_devices: NoDeviceError | None = None
         self.notices: list[str] = []
         # A launcher shares the devices out. Or else each rank would start workers on all of them.
         self._launcher = rank.launcher if rank and rank.is_certain else None
@@ -102,6 +111,20 @@ class Launch:
             who = settings.ci_label or f"pytest in {config.rootpath}"
             self.locks = DeviceLocks(settings.ci_lock_dir, who, lambda line: say(config, line))
             config.add_cleanup(self.locks.release_all)
+
+    def look_for_slurm_job(self) -> None:
+        """Its time limit becomes the deadline, which the watchdog must know at its start."""
+        settings = self._settings
+        if not (settings.ci_devices and "SLURM_JOB_ID" in os.environ):
+            return
+        if self._launcher or settings.parent:
+            return  # a rank or a test has only its own devices
+        from .slurm.use import use_of_job
+
+        use = use_of_job(settings)
+        self.slurm_job = use.job
+        self.notices += use.notices
+        settings.ci_deadline = use.deadline or settings.ci_deadline
 
     def before_conftests(self) -> None:
         is_serial = _stays_in_process(self._config.known_args_namespace)
@@ -121,6 +144,8 @@ class Launch:
         if self._launcher:
             self._defer_to_launcher()
         wants_no_workers = _stays_in_process(option)
+        if self.slurm_job and (wants_no_workers or option.tx):
+            self._stay_off_other_nodes(self.slurm_job, wants_no_workers)
         if self._settings.ci_standalone:
             self._prepare_standalone(wants_no_workers)
         if not wants_no_workers:
@@ -160,6 +185,23 @@ class Launch:
             raise CiResultsError(f"{reason}; leave out --ci-lock-devices")
         self.request = self.request._replace(wanted=None, pin=False)
         self.notices.append(f"--ci-devices is not used, as {reason}")
+        if self._launcher == "srun":
+            self.notices.append(
+                "each task of this srun is a rank, and runs every case; "
+                "to spread the cases over the job's devices, start pytest without srun"
+            )
+
+    def _stay_off_other_nodes(self, job: Job, wants_no_workers: bool) -> None:
+        """With ``--tx``, the user has said where workers run."""
+        self.slurm_job = None
+        if not wants_no_workers:
+            return
+        if job.own_node is None:
+            raise CiResultsError(
+                f"this shell is on no node of Slurm job {job.id}, and -n0 or --pdb runs the cases "
+                "in it; put `srun --nodes=1 --ntasks=1 --pty` before the command"
+            )
+        self.notices.append(f"without workers, only {job.own_node} of Slurm job {job.id} is used")
 
     # ---- Options that the mode cannot honour ----
 
@@ -258,12 +300,14 @@ class Launch:
             asks_for_workers = dist_chosen or wants_planner
         if not (needs_worker or asks_for_workers):
             return
-        if not only_tx or any(map(_is_local, option.tx)):
+        if self.slurm_job:
+            self._survey_own_node(self.slurm_job)
+        elif not only_tx or any(map(_is_local, option.tx)):
             self.local = self._survey(self.request)
         if pins and option.dist in _UNITS and not option.distload:
             self.unit = option.dist
         has_remote_workers = only_tx and not all(map(_is_local, option.tx))
-        may_widen = self._may_widen(has_remote_workers)
+        may_widen = self._may_widen(has_remote_workers or self.slurm_job is not None)
         # Where someone else's scheduler is installed, it too is the user's choice.
         other_schedulers = self._config.hook.pytest_xdist_make_scheduler.get_hookimpls()
         if may_widen and other_schedulers:
@@ -298,6 +342,8 @@ class Launch:
             needed.append(Use.WATCHDOGS)
         if self._settings.ci_standalone:
             needed.append(Use.STANDALONE)
+        if self.slurm_job:
+            needed.append(Use.SLURM)
         if may_widen:
             needed.append(Use.MARKS)
         if lacking := complaint(*needed):
@@ -306,7 +352,10 @@ class Launch:
     def _set_up_xdist(self, only_tx: bool) -> None:
         option = self._config.option
         devices = len(self.local.facts.pool.devices) if self.local else 0
-        if option.numprocesses in ("auto", "logical") and devices:
+        if self.slurm_job:  # the real number is known once the nodes have been asked
+            self.workers_asked = option.numprocesses if isinstance(option.numprocesses, int) else 0
+            option.numprocesses = 1
+        elif option.numprocesses in ("auto", "logical") and devices:
             option.numprocesses = devices
         elif not option.numprocesses and not option.tx:
             option.numprocesses = devices or 1
@@ -341,6 +390,16 @@ class Launch:
             self._hosts[request] = HostLink(survey(*request), is_local=True)
         return self._hosts[request]
 
+    def _survey_own_node(self, job: Job) -> None:
+        if job.own_node is None:
+            return
+        try:
+            facts = survey(*self.request)
+        except NoDeviceError as lack:
+            self.lack_of_devices = lack
+        else:
+            self.local = HostLink(facts._replace(name=job.own_node), is_local=True)
+
     def _pin(self, host: HostLink) -> None:
         pool = host.facts.pool
         if pool.devices:
@@ -357,7 +416,7 @@ class Launch:
     def pytest_report_header(self) -> list[str]:
         lines = self.all_notices()
         pool = self.local.facts.pool if self.local else None
-        if pool and pool.devices:
+        if pool and pool.devices and not self.slurm_job:  # which lists all its nodes together
             in_use = self.own_devices if self.mode is Mode.SERIAL else pool.ids
             lines.insert(0, describe_devices(self._config, pool, in_use))
         return [f"ciresults: {line}" for line in lines]

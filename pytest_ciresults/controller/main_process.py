@@ -57,7 +57,7 @@ class MainProcess:
         self._watchdog: MainWatchdog | None = None
         self._has_begun = False
         self._in_session = False
-        self._deadline = now() + self._settings.ci_deadline if self._settings.ci_deadline else None
+        self._deadline: float | None = None
 
     def around_conftests(self) -> Generator[None, None, None]:
         try:
@@ -110,6 +110,9 @@ class MainProcess:
         if self._launch and self._record:
             _check_outputs(settings)
             allow_open_files(0)
+            self._launch.look_for_slurm_job()
+            if settings.ci_deadline:
+                self._deadline = now() + settings.ci_deadline
             if MainWatchdog.possible() and not getattr(options, "usepdb", False):
                 files = self._record.files
                 csv_path, run_id = files.own_place if files else (None, "")

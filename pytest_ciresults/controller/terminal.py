@@ -2,7 +2,12 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
+from collections.abc import Iterable
+
 import pytest
+
+from ..util.text import some_of
 
 
 def hides_header(config: pytest.Config) -> bool:
@@ -19,3 +24,11 @@ def say(config: pytest.Config, line: str) -> None:
         terminal.flush()
     else:
         print(line, flush=True)
+
+
+def for_each_host(lines: Iterable[tuple[str, str]]) -> list[str]:
+    """From pairs of a host's name and a text. Hosts with the same text share a line."""
+    names_by_text: defaultdict[str, list[str]] = defaultdict(list)
+    for name, text in lines:
+        names_by_text[text].append(name)
+    return [f"{some_of(names)}: {text}" for text, names in names_by_text.items()]

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from ..devices.cores import THREADS_VARIABLE, Cores
 from ..util.text import counted
+from .terminal import for_each_host
 
 if TYPE_CHECKING:
     from ..compat.execnet import Spec
@@ -37,7 +38,8 @@ class Threads:
         # The worker that waits for a one-shot worker may share its device.
         is_beside_others = worker.waiting_worker is not None and len(worker.devices) == 1
         held = 0 if is_beside_others else len(worker.devices)
-        return self.variables(worker.slot, held, len(worker.assignment.workers) or 1)
+        ranks = sum(each.host == worker.host for each in worker.team)
+        return self.variables(worker.slot, held, ranks)
 
     def variables(self, slot: int, held: int = 0, ranks: int = 1) -> dict[str, str]:
         """For a process that is started through ``slot``. See ``share_of_cores``."""
@@ -66,11 +68,13 @@ class Threads:
         for number, host in enumerate(cluster.hosts):
             threads = self.variables(hosts_of_slots.index(number)).get(THREADS_VARIABLE)
             if threads and host.facts.cores:
-                where = "" if host.is_local else f"{host.facts.name}: "
                 cores = counted(host.facts.cores.usable, "core")
                 each = counted(int(threads), "thread")
-                lines.append(f"{where}{cores}; each worker gets {each}, by {THREADS_VARIABLE}")
-        return lines
+                text = f"{cores}; each worker gets {each}, by {THREADS_VARIABLE}"
+                lines.append((host.facts.name, text))
+        if len(cluster.hosts) == 1 and cluster.hosts[0].is_local:
+            return [text for _, text in lines]
+        return for_each_host(lines)
 
 
 def _has_user_chosen(host: HostLink, cores: Cores, spec: Spec) -> bool:

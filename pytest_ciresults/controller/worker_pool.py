@@ -26,6 +26,7 @@ from ..compat.xdist import (
 from ..protocol import messages, scratch
 from ..protocol.watchdog import Findings
 from ..util.clock import now, wall_time
+from ..util.threads import side_by_side
 from .hosts import HostLink, why_unreachable
 from .other_plugins import OtherPlugins
 from .pytest_reports import facts_of
@@ -316,13 +317,7 @@ class WorkerPool:
         """Once every process has exited."""
         self._starter.close()
         remote = [host for host in self._cluster.hosts if host.agent_gateways]
-        threads = [
-            threading.Thread(target=self._leave, args=[host], daemon=True) for host in remote
-        ]
-        for thread in threads:
-            thread.start()
-        for thread in threads:
-            thread.join()
+        side_by_side(self._leave, remote)
 
     def _leave(self, host: HostLink) -> None:
         """xdist would end the agents too, but waits with no limit for one whose proxy is silent."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import pickle
 import threading
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Callable
@@ -15,7 +16,7 @@ from ..compat import execnet
 from ..compat.xdist import Node
 from ..config.settings import settings_of
 from ..devices import ports
-from ..devices.rank_variables import names_in_environment, variables_of_rank
+from ..devices.rank_variables import RankLayout, names_in_environment, variables_of_rank
 from ..protocol import messages, scratch
 from ..protocol.messages import PICKLE_PROTOCOL
 from ..protocol.worker_config import Role, RunConfig, Transport, WorkerConfig
@@ -101,6 +102,8 @@ class Process(Struct, eq=False):
 class _RankPorts(Struct):
     """The ranks of a case share two ports. The first rank to connect reserves them."""
 
+    host: HostLink
+    """That of rank 0."""
     ranks_left: int
     lock: threading.Lock = field(default_factory=threading.Lock)
     numbers: tuple[int, ...] = ()
@@ -155,7 +158,7 @@ class WorkerStarter:
             spec.id = None
         self.group.allocate_id(spec)
         if worker.rank == 0 and worker.assignment:
-            self._rank_ports[worker.assignment] = _RankPorts(len(worker.assignment.workers))
+            self._rank_ports[worker.assignment] = _RankPorts(host, len(worker.team))
         # No option could save the start-up of the first workers, and ranks start side by side.
         times_imports = not (is_first or worker.rank or worker.file)
         config = self.config_of(worker, spec)._replace(times_imports=times_imports)
@@ -203,7 +206,7 @@ class WorkerStarter:
         return WorkerConfig(
             role=worker.role,
             run=self._run,
-            host=host.facts,
+            host=self._cluster.facts_for_rows(host),
             slot=self._cluster.position_on_host(worker.slot),
             devices=worker.devices,
             view=worker.view,
@@ -211,7 +214,7 @@ class WorkerStarter:
             cases=worker.addresses,
             collects_all=worker.collects_all,
             file=file,
-            rank=worker.rank,
+            layout=None if worker.rank is None else _layout_of(worker.team, worker.rank),
             exits_quickly=is_brief and self._forking.allows_quick_exit,
             locks=tuple(locks.path(host, device) for device in worker.devices) if locks else (),
         )
@@ -234,7 +237,7 @@ class WorkerStarter:
         if assignment and (shared := self._rank_ports.get(assignment)):
             shared.ranks_left -= 1
             if not shared.ranks_left:
-                process.host.send(ports.release, shared.numbers)
+                shared.host.send(ports.release, shared.numbers)
                 del self._rank_ports[assignment]
 
     def close(self) -> None:
@@ -257,11 +260,12 @@ class WorkerStarter:
 
     def _variables_of_rank(self, process: Process) -> Variables:
         worker = process.worker
-        if worker.rank is None or worker.assignment is None:
+        layout = process.config.layout
+        if layout is None or worker.assignment is None:
             return {}
         shared = self._rank_ports[worker.assignment]
         with shared.lock:
-            shared.numbers = shared.numbers or process.host.call(ports.reserve, 2) or (0, 0)
+            shared.numbers = shared.numbers or shared.host.call(ports.reserve, 2) or (0, 0)
         master_port, own_port = shared.numbers
         process.config = process.config._replace(port=own_port)
         # A rank would start with its host's variables, those of --tx, and the waiting worker's.
@@ -271,10 +275,9 @@ class WorkerStarter:
                 inherited.discard(name)
             else:
                 inherited.add(name)
-        size = len(worker.assignment.workers)
         return {
-            **variables_of_rank(worker.rank, size, master_port, inherited),
-            **process.host.facts.pool.variables_of_rank(worker.devices, worker.rank),
+            **variables_of_rank(layout, shared.host.facts.ip, master_port, inherited),
+            **process.host.facts.pool.variables_of_rank(worker.devices, layout.local_rank),
         }
 
     def configure(
@@ -312,3 +315,7 @@ class WorkerStarter:
         config = pickle.dumps(process.config, PICKLE_PROTOCOL)
         directory = request.directory if request else None
         execnet.prepare(gateway, config, process.channel, variables, directory, attach)
+
+
+def _layout_of(team: Sequence[Worker], rank: int) -> RankLayout:
+    return RankLayout(tuple(worker.host for worker in team), rank)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from ..util.errors import CiResultsError
+from ..util.errors import CiResultsError, NoDeviceError
 from . import tiles
 from .cards import Card, card_named, models_of, split_gpus
 from .cuda_modes import mps_notices, without_slices
@@ -71,11 +71,11 @@ class Pool(NamedTuple):
         variables = variables_for(self.platform, selectors, self.inherited_selectors)
         return {**variables, **dict(self.numbering)}
 
-    def variables_of_rank(self, ids: Sequence[str], rank: int) -> dict[str, str]:
+    def variables_of_rank(self, ids: Sequence[str], local_rank: int) -> dict[str, str]:
         """On top of ``variables``. Every rank sees all ``ids``; ``DEVICE_ID`` chooses its own."""
         if len(ids) < 2 or "DEVICE_ID" not in self.variables(ids):
             return {}
-        return {"DEVICE_ID": ids[rank] if self.platform == "cpu" else str(rank)}
+        return {"DEVICE_ID": ids[local_rank] if self.platform == "cpu" else str(local_rank)}
 
 
 def detect_platform(environ: Mapping[str, str], wanted: Sequence[str] = ()) -> str:
@@ -131,7 +131,7 @@ def _inherit(
     """Choose among the devices ``listed`` in an inherited mask."""
     source = describe_masks(platform, environ)
     if not listed:
-        raise CiResultsError(f"{source} hides every device; unset it, or pass --ci-platform=cpu")
+        raise NoDeviceError(f"{source} hides every device; unset it, or pass --ci-platform=cpu")
     cards = list_cards_quietly(VENDORS[vendor_of(platform)])
     if platform == "xpu":
         names_tiles = any("." in entry for entry in listed)
@@ -157,7 +157,7 @@ def _inherit(
     devices = []
     for name in chosen:
         if name not in visible:
-            raise CiResultsError(
+            raise NoDeviceError(
                 f"device {name} is outside this job's {source}; "
                 f"choose from {','.join(visible)}, or pass --ci-devices=auto"
             )
@@ -193,7 +193,7 @@ def _discover(wanted: Sequence[str] | None, platform: str, environ: Mapping[str,
 def _from_names(wanted: Sequence[str] | None, platform: str) -> Pool:
     """Without a list of the host's devices, the user's word stands."""
     if wanted is None:
-        raise CiResultsError(
+        raise NoDeviceError(
             f"--ci-devices=auto {_why_none(platform)}; name the devices, such as --ci-devices=0-3"
         )
     if vendor_of(platform) == "ascend" and not all(name.isdigit() for name in wanted):
@@ -235,7 +235,7 @@ def _from_cards(wanted: Sequence[str] | None, platform: str, cards: list[Card]) 
         if card is None:
             is_ambiguous = any(card.answers_to(name) for card in cards)
             found = "more than one" if is_ambiguous else "no"
-            raise CiResultsError(
+            raise (CiResultsError if is_ambiguous else NoDeviceError)(
                 f"this host has {found} {platform} device {name}; choose from {','.join(names)}"
             )
         whole = name.partition(".")[0]

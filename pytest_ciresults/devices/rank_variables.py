@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Collection
+from typing import NamedTuple
 
 # What places a process in a launch. The user's settings, such as OMPI_MCA_btl, and Slurm's job
 # are not among them.
@@ -25,24 +26,43 @@ def names_in_environment() -> list[str]:
     return list(os.environ)
 
 
+class RankLayout(NamedTuple):
+    """Where a rank is among the others. The ranks of a host have consecutive numbers."""
+
+    hosts: tuple[int, ...]
+    """For each rank, any number that stands for its host."""
+    rank: int
+
+    @property
+    def local_rank(self) -> int:
+        return self.rank - self.hosts.index(self.hosts[self.rank])
+
+    @property
+    def local_size(self) -> int:
+        return self.hosts.count(self.hosts[self.rank])
+
+
 def variables_of_rank(
-    rank: int, size: int, port: int, inherited: Collection[str]
+    layout: RankLayout, first_address: str, port: int, inherited: Collection[str]
 ) -> dict[str, str | None]:
-    """As torchrun sets them on one host.
+    """As torchrun sets them. ``first_address`` is that of rank 0's host.
 
     ``inherited`` names the variables that the rank would start with. Those of an outer launcher
     get None, which removes them.
     """
     defaults = {name: value for name, value in _DEFAULTS.items() if name not in inherited}
+    hosts = list(dict.fromkeys(layout.hosts))
     return {
         **dict.fromkeys(filter(_OF_A_LAUNCH.fullmatch, inherited)),
         **defaults,
-        **dict.fromkeys(("RANK", "LOCAL_RANK", "ROLE_RANK"), str(rank)),
-        **dict.fromkeys(("WORLD_SIZE", "LOCAL_WORLD_SIZE", "ROLE_WORLD_SIZE"), str(size)),
-        "GROUP_RANK": "0",
-        "GROUP_WORLD_SIZE": "1",
+        **dict.fromkeys(("RANK", "ROLE_RANK"), str(layout.rank)),
+        **dict.fromkeys(("WORLD_SIZE", "ROLE_WORLD_SIZE"), str(len(layout.hosts))),
+        "LOCAL_RANK": str(layout.local_rank),
+        "LOCAL_WORLD_SIZE": str(layout.local_size),
+        "GROUP_RANK": str(hosts.index(layout.hosts[layout.rank])),
+        "GROUP_WORLD_SIZE": str(len(hosts)),
         "ROLE_NAME": "default",
-        "MASTER_ADDR": "127.0.0.1",
+        "MASTER_ADDR": "127.0.0.1" if len(hosts) == 1 else first_address,
         "MASTER_PORT": str(port),
         "TORCHELASTIC_RUN_ID": f"ciresults-{port}",
         "TORCHELASTIC_RESTART_COUNT": "0",

@@ -7,12 +7,9 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 from typing import Callable, NamedTuple
 
-from .events import Reservation
+from .events import HostDevices, Reservation
 from .jobs import ALL_DEVICES, ALL_LEFT, WORKERS_DEVICE, Device, Job
-
-
-def devices_of(reservation: Reservation) -> tuple[Device, ...]:
-    return tuple((reservation.host, name) for name in reservation.devices)
+from .spanning import best_layout
 
 
 class _Request(NamedTuple):
@@ -33,6 +30,7 @@ class Allocation:
     constants in ``jobs``. Such cases go first, widest first, while devices are still free together.
     Each that ends makes room for the next, so devices stand idle only while a reservation waits
     for a busy one. Every host that can serve a request has a reservation, so no request starves.
+    The widest of all are the cases whose ranks span hosts. They get whole hosts.
 
     Three kinds of case make their request late:
 
@@ -124,7 +122,7 @@ class Allocation:
             if name in names:
                 names.remove(name)
         for reservation in list(self.pending):
-            if device in devices_of(reservation):
+            if device in reservation.devices:
                 self._cancel(reservation)
 
     # ---- Locks ----
@@ -144,7 +142,7 @@ class Allocation:
         self.refused.add(devices)
         self.contested.update(devices)
         for reservation in list(self.pending):
-            if devices_of(reservation) != devices:
+            if reservation.devices != devices:
                 continue
             # An isolated case can run on any worker's device, so it does not wait for this one.
             if self._jobs[reservation.cases[0]].devices == WORKERS_DEVICE:
@@ -180,7 +178,10 @@ class Allocation:
 
     def _takes_every_device(self, job: Job) -> bool:
         size, *of_other_hosts = self._host_sizes
-        return size > 1 and not of_other_hosts and job.devices in (ALL_DEVICES, size)
+        if of_other_hosts:
+            hosts = len(best_layout(job.devices, self._host_sizes)) if job.may_span_hosts else 1
+            return hosts == len(self._host_sizes)
+        return size > 1 and job.devices in (ALL_DEVICES, size)
 
     def _seconds_for_order(self, job: Job) -> float:
         # On a single device no order is quicker than another, so pytest's order stays.
@@ -239,11 +240,18 @@ class Allocation:
         return sorted(unwanted)
 
     def take_unmet(self) -> list[int]:
-        """Remove the requests that no host can serve, and return their cases."""
+        """Remove the requests that the hosts cannot serve, and return their cases."""
         cases = []
-        for need in self._requests.keys() - {ALL_LEFT}:
-            if not self._is_met_by(need, self._candidates(need)):
-                cases += [request.case for request in self._requests.pop(need)]
+        for need in self._needs_beyond_one_host():
+            fits_all_hosts = 0 < need <= sum(map(len, self._healthy))
+            spanning = []
+            for request in self._requests.pop(need):
+                if fits_all_hosts and self._jobs[request.case].may_span_hosts:
+                    spanning.append(request)
+                else:
+                    cases.append(request.case)
+            if spanning:
+                self._requests[need] = spanning
         return cases
 
     # ---- What a need means ----
@@ -268,23 +276,71 @@ class Allocation:
     def _is_met_by(self, need: int, hosts: Sequence[Sequence[str]]) -> bool:
         return any(0 < self._width(need, host) <= len(names) for host, names in enumerate(hosts))
 
+    def _needs_beyond_one_host(self) -> list[int]:
+        """The widest first."""
+        needs = sorted(self._requests.keys() - {ALL_LEFT}, reverse=True)
+        return [need for need in needs if not self._is_met_by(need, self._candidates(need))]
+
     # ---- Reservations ----
 
     def reserve(self, busy: Container[Device], with_slots: Container[Device], spare: int) -> None:
         """Make what reservations can be made.
 
         ``busy`` are the devices whose workers have cases. ``spare`` idle devices of each host are
-        left to warm workers.
+        left to warm workers. Call ``take_unmet`` first.
         """
+        for need in self._needs_beyond_one_host():
+            self._reserve_hosts(need, busy)
         for host in range(len(self._healthy)):
             idle = self._idle_names(host, busy, with_slots)
             while taken := self._reserve_widest(host, idle[: max(len(idle) - spare, 0)]):
                 idle = [name for name in idle if name not in taken]
-            if not any(reservation.host == host for reservation in self._reserved.values()):
+            if not self._has_reservation(host):
                 # So that no request starves, one reservation may wait for busy devices.
                 others = [name for name in self._all_names(host) if name not in idle]
                 others.sort(key=lambda name: (host, name) in self.paused)
                 self._reserve_widest(host, idle + others)
+
+    def _has_reservation(self, host: int) -> bool:
+        return any((host, name) in self._reserved for name in self._all_names(host))
+
+    def _reserve_hosts(self, need: int, busy: Container[Device]) -> None:
+        """For the cases that span hosts. They wait for warm workers, but not for reservations."""
+        layout = best_layout(need, list(map(len, self._healthy)))
+        requests = self._requests[need]
+        for index in reversed(range(len(requests))):
+            case = requests[index].case
+            if self._jobs[case].group in self._running_groups():
+                continue
+            parts = self._choose_hosts(layout, self._failed_on.get(case, ()), busy)
+            if not parts:
+                return
+            del requests[index]
+            self._add(Reservation((case,), parts, sees_all=True))
+
+    def _choose_hosts(
+        self, layout: Sequence[int], failed_on: Container[Device], busy: Container[Device]
+    ) -> tuple[HostDevices, ...]:
+        def drawbacks(part: HostDevices) -> tuple[int, ...]:
+            kinds = (self.contested, failed_on, self.paused, busy)
+            return tuple(sum(device in kind for device in part.devices) for kind in kinds)
+
+        hosts = (HostDevices(host, tuple(names)) for host, names in enumerate(self._healthy))
+        free = sorted(
+            (part for part in hosts if not self._has_reservation(part.host)), key=drawbacks
+        )
+        chosen = []
+        for ranks in layout:
+            fitting = next((part for part in free if len(part.names) >= ranks), None)
+            if fitting is None:
+                return ()
+            free.remove(fitting)
+            chosen.append(fitting)
+        return tuple(sorted(chosen))
+
+    def _running_groups(self) -> set[str]:
+        groups = (self._jobs[held.cases[0]].group for held in self._reserved.values())
+        return {group for group in groups if group is not None}
 
     def _all_names(self, host: int) -> list[str]:
         return list(dict.fromkeys([*self._healthy[host], *self._of_workers[host]]))
@@ -303,9 +359,8 @@ class Allocation:
 
         The first of ``names`` are the best. The cases of one group take turns.
         """
-        running_groups = {self._jobs[held.cases[0]].group for held in self._reserved.values()}
-        running_groups.discard(None)
         needs = [need for need in self._requests if 0 < self._width(need, host) <= len(names)]
+        running_groups = self._running_groups() if needs else ()
         needs.sort(key=lambda need: -self._width(need, host))
         for need in needs:
             width = self._width(need, host)
@@ -385,9 +440,11 @@ class Allocation:
     ) -> None:
         in_order = tuple(name for name in self._all_names(host) if name in names)
         sees_all = need == ALL_LEFT or len(names) == max(self._host_sizes)
-        reservation = Reservation(cases, host, in_order, sees_all)
+        self._add(Reservation(cases, (HostDevices(host, in_order),), sees_all))
+
+    def _add(self, reservation: Reservation) -> None:
         self.pending.append(reservation)
-        for device in devices_of(reservation):
+        for device in reservation.devices:
             self._reserved[device] = reservation
 
     def release(self, reservation: Reservation) -> None:
@@ -395,7 +452,7 @@ class Allocation:
             self.pending.remove(reservation)
         # The all-devices collection has no cases, and reserves no device.
         if reservation.cases:
-            for device in devices_of(reservation):
+            for device in reservation.devices:
                 del self._reserved[device]
 
     def _cancel(self, reservation: Reservation) -> None:

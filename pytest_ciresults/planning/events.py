@@ -8,15 +8,28 @@ from typing import Literal, NamedTuple, Union
 from .jobs import Device, Fixture, Job, NextAttempt
 
 
+class HostDevices(NamedTuple):
+    host: int
+    names: tuple[str, ...]
+
+    @property
+    def devices(self) -> tuple[Device, ...]:
+        return tuple((self.host, name) for name in self.names)
+
+
 class Reservation(NamedTuple):
-    """Devices of one host that are set aside for a fresh process, and the cases it will run."""
+    """Devices that are set aside for fresh processes, and the cases that those will run."""
 
     cases: tuple[int, ...]
     """Empty for the process of the all-devices collection."""
-    host: int
-    devices: tuple[str, ...]
+    parts: tuple[HostDevices, ...]
+    """There are several only for a case whose ranks span hosts. Each is then a whole host."""
     sees_all: bool = False
     """Whether no other reservation could have more devices."""
+
+    @property
+    def devices(self) -> tuple[Device, ...]:
+        return tuple(device for part in self.parts for device in part.devices)
 
 
 # ---- Events ----
@@ -230,7 +243,7 @@ class Steal(NamedTuple):
 
 
 class Lock(NamedTuple):
-    """Lock these devices against other runs, all or none.
+    """Lock these devices of one host against other runs, all or none.
 
     The next event must be its answer, ``Locked``.
     """

@@ -41,6 +41,8 @@ class Job(NamedTuple):
     """The bytes that it was measured to take."""
     stage: int | None = None
     """After a case of a later stage, a process runs none of an earlier one. None fits anywhere."""
+    may_span_hosts: bool = False
+    """Whether it has a rank for each device, so that its devices need not be of one host."""
 
     def width(self, whole_host: int) -> int:
         """How many devices it keeps busy, on a host that has ``whole_host`` of them."""

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, Callable, Protocol
 
 from . import events
-from .allocation import Allocation, devices_of
+from .allocation import Allocation
 from .backlog import Backlog
 from .batches import Batch
 from .costs import Costs
@@ -302,7 +302,7 @@ class Planner:
     def _on_fresh_gone(self, event: events.FreshGone) -> None:
         if not event.reservation.cases:
             self._is_collecting = False
-        self._allocation.leave(devices_of(event.reservation))
+        self._allocation.leave(event.reservation.devices)
         self._allocation.release(event.reservation)
         self._allocation.request(event.unbegun)
         self._retry(event.retry)
@@ -515,15 +515,17 @@ class Planner:
     def _start_fresh_processes(self) -> Iterator[Command]:
         allocation = self._allocation
         for reservation in list(allocation.pending):
-            devices = devices_of(reservation)
+            devices = reservation.devices
             if not all(map(allocation.is_empty, devices)):
                 continue
             is_collector = not reservation.cases
             if not is_collector:
                 if self._is_collecting:
                     continue
-                if unlocked := allocation.unlocked(devices):
-                    yield from self._lock(unlocked)
+                by_host = [allocation.unlocked(part.devices) for part in reservation.parts]
+                if unlocked := list(filter(None, by_host)):
+                    # While one host refuses, the locks of the others would be taken in vain.
+                    yield from self._lock(max(unlocked, key=allocation.refused.__contains__))
                     continue
             allocation.pending.remove(reservation)
             allocation.enter(devices)

@@ -12,7 +12,6 @@ from typing import Callable, NamedTuple
 
 from ..results.records import Case
 from . import events
-from .allocation import devices_of
 from .costs import Costs
 from .estimates import for_env_type, module_of, timings_from, with_timings
 from .jobs import Device, Fixture, Job, NextAttempt, Slot
@@ -193,7 +192,7 @@ class Simulator:
         self.exit(worker)
 
     def start_fresh(self, reservation: events.Reservation) -> None:
-        devices = devices_of(reservation)
+        devices = reservation.devices
         elapsed = 0.0
         for case, seconds in zip(reservation.cases, self.fresh_seconds(reservation.cases)):
             self.observer.case_began(CaseRun(case, devices, self.now + elapsed, seconds, None))

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Callable, NamedTuple
 if TYPE_CHECKING:
     from ..config.quarantine import Entry
     from ..devices.launchers import Rank
+    from ..devices.rank_variables import RankLayout
     from ..devices.survey import Survey
     from ..planning.estimates import Timings
     from .forkserver import Libraries
@@ -110,6 +111,8 @@ class RunConfig(NamedTuple):
     tells_failures: bool = False
     """Whether a warm worker drops its batch after a failure, for the controller to step in."""
     replaces_workers: bool = True
+    pool_sizes: tuple[int, ...] = ()
+    """For each host of our scheduler, how many devices one case can have there."""
 
 
 class WorkerConfig(NamedTuple):
@@ -129,7 +132,8 @@ class WorkerConfig(NamedTuple):
     """Whether a fresh process collects the whole suite, and not only the files of its cases."""
     file: str = ""
     """In a standalone run: the one that it collects, relative to the rootdir."""
-    rank: int | None = None
+    layout: RankLayout | None = None
+    """Set for a rank."""
     port: int = 0
     """What ``ci_device`` gives all ranks of a case alike."""
     locks: tuple[str, ...] = ()
@@ -137,6 +141,10 @@ class WorkerConfig(NamedTuple):
     times_imports: bool = False
     exits_quickly: bool = False
     """If it is a fork: whether it may skip the teardown of what was preloaded."""
+
+    @property
+    def rank(self) -> int | None:
+        return self.layout.rank if self.layout else None
 
     @property
     def is_fresh(self) -> bool:

@@ -134,8 +134,12 @@ class Tally:
             for place, load in loads_of(self._all).items():
                 busy[place] = load.busy_seconds(math.inf)
         several_hosts = len({ip for ip, _ in self._work}) > 1
+        # A hook may give hosts of one name different addresses.
+        names = {host.ip: host.name for host in self.hosts}
+        if len(set(names.values())) < len(names):
+            names = {}
         lines = []
         for (ip, device), seconds in self._work.items():
-            name = f"{ip} device {device}" if several_hosts else f"device {device}"
+            name = f"{names.get(ip, ip)} device {device}" if several_hosts else f"device {device}"
             lines.append(f"{name}: {counted(len(seconds), 'case')}, busy {busy[ip, device]:.1f} s")
         return sorted(lines, key=natural_order)

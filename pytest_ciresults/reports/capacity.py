@@ -11,7 +11,7 @@ from functools import cached_property
 from itertools import chain
 from typing import TYPE_CHECKING
 
-from ..results.records import NO_DEVICE, Case
+from ..results.records import NO_DEVICE, Case, places_of
 
 if TYPE_CHECKING:
     from ..results.load import Leg
@@ -57,12 +57,12 @@ def loads_of(cases: Iterable[Case]) -> dict[Place, Load]:
             for place, seconds in case.seconds_by_device().items():
                 loads[place].seconds.append(seconds)
             for stay in case.stays:
-                for device in stay.devices:
-                    loads[stay.ip, device].starts.append(stay.start)
-                    loads[stay.ip, device].ends.append(stay.end)
+                for place in places_of(stay):
+                    loads[place].starts.append(stay.start)
+                    loads[place].ends.append(stay.end)
             continue
-        for device in case.devices:
-            load = loads[case.ip, device]
+        for place in places_of(case):
+            load = loads[place]
             load.seconds.append(case.seconds)
             if case.utc_offset is not None:
                 load.starts.append(case.start)
@@ -82,7 +82,7 @@ def sizes_of(leg: Leg) -> dict[Place, int]:
 
 def memory_of(case: Case, size: int) -> int:
     """What the case took of a device. One with several devices has them whole."""
-    if len(case.devices) > 1:
+    if len(case.devices) > 1 or case.other_hosts:
         return size
     return min(max(case.declared_memory or 0, case.peak_memory or 0), size)
 
@@ -117,8 +117,8 @@ def lower_bound(leg: Leg, loads: Mapping[Place, Load], repeated: float) -> float
             on_devices.append(load)
     work = _work(on_devices)
     if share > 1:  # a case with several devices fills every slot on them
-        wide_cases = (case for case in leg.cases if len(case.devices) > 1)
-        work += (share - 1) * sum(case.seconds * len(case.devices) for case in wide_cases)
+        widths = ((case, len(places_of(case))) for case in leg.cases)
+        work += (share - 1) * sum(case.seconds * width for case, width in widths if width > 1)
     slots = max(len(on_devices) * share, 1)
     if any(load.has_overlaps for load in on_devices):
         slots = max(slots, _most_at_once(on_devices))

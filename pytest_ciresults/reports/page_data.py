@@ -17,7 +17,7 @@ from typing import Any
 from urllib.parse import quote
 
 from ..results.load import Leg, Results
-from ..results.records import FAILING, RESULTS, Attempt, Case, Run, Stay
+from ..results.records import FAILING, RESULTS, Attempt, Case, Run, Stay, places_of
 from ..results.timeline import Stretch, Timeline
 from ..util.reading import MIB
 from ..util.text import natural_order, storable
@@ -167,14 +167,14 @@ class _LegData:
             "cases": cases,
         }
 
-    def _lanes_of(self, ip: str, devices: Sequence[str]) -> list[int]:
-        return [self._lanes.setdefault((ip, device), len(self._lanes)) for device in devices]
+    def _lanes_of(self, holder: Case | Stay) -> list[int]:
+        return [self._lanes.setdefault(place, len(self._lanes)) for place in places_of(holder)]
 
     def _case(self, case: Case, run: Run | None) -> list[Any]:
         fields: list[Any] = [
             case.test,
             RESULTS.index(case.result),
-            self._lanes_of(case.ip, case.devices),
+            self._lanes_of(case),
             self._clock(self._timeline.start(case)),
             self._clock(self._timeline.end(case)),
             case.seconds,
@@ -203,14 +203,14 @@ class _LegData:
         return {key: value for key, value in details.items() if value}
 
     def _attempt(self, attempt: Attempt, case: Case, run: Run) -> dict[str, Any]:
-        stay = attempt.stay or Stay(case.ip, case.devices, case.start, case.end)
+        stay = attempt.stay or case.stays[0]
         return {
             "result": attempt.result,
             "seconds": round(attempt.seconds, 3),
             "message": attempt.message,
             "place": attempt.place,
             "crowdedOut": attempt.crowded_out,
-            "lanes": self._lanes_of(stay.ip, stay.devices),
+            "lanes": self._lanes_of(stay),
             "start": self._clock(stay.start),
             "end": self._clock(stay.end),
             "logs": self._logs.of(attempt, run),

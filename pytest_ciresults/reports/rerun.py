@@ -15,7 +15,7 @@ def rerun_command(case: Case, run: Run | None, rootdir: str) -> str:
 
     A bare CSV has no ``run``.
     """
-    devices = f"--ci-devices={','.join(case.devices)}"
+    devices = f"--ci-devices={'auto' if case.other_hosts else ','.join(case.devices)}"
     if run is None or case.nodeid is None:
         names = [*case.stem.split("/"), *case.name.partition("[")[0].split("::")]
         return shlex.join(["pytest", "-k", " and ".join(filter(None, names)), devices])

@@ -24,6 +24,13 @@ NO_DEVICE = "cpu"  # the Device ID of a worker that sees none
 LONGEST_NAME = 100_000  # characters; the CSV's reader takes cells of ten times that
 
 
+class OtherHost(NamedTuple):
+    """A further host of a case whose ranks span several, and the case's devices there."""
+
+    ip: str
+    devices: tuple[str, ...]
+
+
 class Stay(NamedTuple):
     """A stretch of time for which a case had some devices of a host."""
 
@@ -31,6 +38,15 @@ class Stay(NamedTuple):
     devices: tuple[str, ...]
     start: float
     end: float
+    other_hosts: tuple[OtherHost, ...] = ()
+
+
+def places_of(holder: Stay | Case | Start) -> list[tuple[str, str]]:
+    """The host's address and the id of each device that it has."""
+    places = [(holder.ip, device) for device in holder.devices]
+    for ip, devices in holder.other_hosts:
+        places += [(ip, device) for device in devices]
+    return places
 
 
 @dataclass(frozen=True, **SLOTS)
@@ -114,6 +130,8 @@ class Case(Compact):
     """What it passed to ``record_property``."""
     lists_first_device: bool = False
     """Whether its row has only the first of its devices."""
+    other_hosts: tuple[OtherHost, ...] = ()
+    """Where its ranks span hosts, ``ip`` and ``devices`` are those of rank 0's host."""
 
     def beginning(self) -> Start:
         return Start(
@@ -131,6 +149,7 @@ class Case(Compact):
             declared_memory=self.declared_memory,
             lists_first_device=self.lists_first_device,
             stem=self.stem if "/" in self.stem else "",
+            other_hosts=self.other_hosts,
         )
 
     def reopened(self) -> Start:
@@ -144,16 +163,16 @@ class Case(Compact):
     def stays(self) -> list[Stay]:
         """Where and when the case ran. A retry may have run on another device, and much later."""
         stays = [attempt.stay for attempt in self.attempts if attempt.stay]
-        return stays or [Stay(self.ip, self.devices, self.start, self.end)]
+        return stays or [Stay(self.ip, self.devices, self.start, self.end, self.other_hosts)]
 
     def seconds_by_device(self) -> dict[tuple[str, str], float]:
         """By host address and device."""
         if not (self.attempts and self.attempts[0].stay):
-            return {(self.ip, device): self.seconds for device in self.devices}
+            return dict.fromkeys(places_of(self), self.seconds)
         spent: dict[tuple[str, str], float] = {}
         for attempt, stay in zip(self.attempts, self.stays):
-            for device in stay.devices:
-                spent[stay.ip, device] = spent.get((stay.ip, device), 0.0) + attempt.seconds
+            for place in places_of(stay):
+                spent[place] = spent.get(place, 0.0) + attempt.seconds
         return spent
 
     @property
@@ -241,6 +260,10 @@ class Start(NamedTuple):
     lists_first_device: bool = False
     stem: str = ""
     """Its Case Name, where that is more than its file's stem."""
+    other_hosts: tuple[OtherHost, ...] = ()
+
+    def stay(self, start: float, end: float) -> Stay:
+        return Stay(self.ip, self.devices, start, end, self.other_hosts)
 
     @property
     def is_waiting(self) -> bool:
@@ -288,6 +311,7 @@ class Start(NamedTuple):
             peak_memory,
             properties,
             self.lists_first_device,
+            self.other_hosts,
         )
 
     def cut_short(self, time: float, utc_offset: int, message: str) -> Case:
@@ -301,7 +325,7 @@ class Start(NamedTuple):
                 "interrupted",
                 call=round(time - began, 3),
                 message=message,
-                stay=Stay(self.ip, self.devices, began, time),
+                stay=self.stay(began, time),
                 logs=self.logs,
             )
             attempts = (*attempts, interrupted)

@@ -1,4 +1,4 @@
-"""The one exception that stands for bad input."""
+"""The exception that stands for bad input."""
 
 from __future__ import annotations
 
@@ -8,6 +8,10 @@ from contextlib import contextmanager
 
 class CiResultsError(Exception):
     """Input that cannot be used. The message gives the cause and the next step."""
+
+
+class NoDeviceError(CiResultsError):
+    """A host lacks the devices that were asked for. Another may have them."""
 
 
 @contextmanager

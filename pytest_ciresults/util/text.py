@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 import signal
+from collections.abc import Sequence
 
 # Control characters but tab and line ends, lone surrogates, and the non-characters that XML bans.
 _UNSTORABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
@@ -56,3 +57,9 @@ def how_it_ended(status: int) -> str:
         return f"exited with status {status}"
     names = {number.value: number.name for number in signal.Signals}
     return f"died of {names.get(-status, f'signal {-status}')}"
+
+
+def some_of(names: Sequence[str], most: int = 4) -> str:
+    """Such as ``a, b, c, d and 60 more``."""
+    listed = ", ".join(names[:most])
+    return listed if len(names) <= most else f"{listed} and {len(names) - most} more"

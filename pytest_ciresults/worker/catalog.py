@@ -146,6 +146,7 @@ class Catalog:
                 needs_device=needs.devices != 0,
                 is_isolated=self.is_isolated(item),
                 memory=needs.memory,
+                may_span_hosts=bool(needs.ranks) and not jobs[case].shares_process,
             )
         for item, stage in order.stages.items():
             case = self.positions[item]

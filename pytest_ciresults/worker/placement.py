@@ -48,7 +48,9 @@ def assignment(config: pytest.Config) -> Iterator[CiDevice]:
         rank = 0
     reserved = () if worker_config.port else ports.reserve(1)
     try:
-        yield CiDevice(placed.devices, placed.platform, worker_config.port or reserved[0], rank)
+        port = worker_config.port or reserved[0]
+        local_rank = worker_config.layout.local_rank if worker_config.layout else None
+        yield CiDevice(placed.devices, placed.platform, port, rank, local_rank)
     finally:
         ports.release(reserved)
 

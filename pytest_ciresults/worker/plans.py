@@ -144,7 +144,8 @@ def _for_process(config: pytest.Config, worker_config: WorkerConfig, needs: Need
                 refusal="a case with ranks=True has processes of its own, "
                 "so pytest-dependency cannot tie it"
             )
-        own_devices = max(len(worker_config.devices), 1)
+        ranks = len(worker_config.layout.hosts) if worker_config.layout else 1
+        own_devices = max(len(worker_config.devices), ranks)
         lacks_devices = isinstance(needs.devices, int) and needs.devices > own_devices
         if needs.devices == "all":
             assert worker_config.host
@@ -187,7 +188,10 @@ def _for_devices(config: pytest.Config, worker_config: WorkerConfig, needs: Need
     fewest = 1 if need == "all" else need
     if not all_ids:
         return _unmet(config, f"{wanted}, and none are named; pass --ci-devices")
-    if len(whole_ids) < fewest:
+    sizes = worker_config.run.pool_sizes
+    if len(sizes) > 1 and fewest > max(sizes):
+        return _unmet(config, f"{wanted}, and {_lack_on_several_hosts(fewest, needs, sizes)}")
+    if len(whole_ids) < fewest and len(sizes) < 2:
         if len(whole_ids) < len(all_ids):
             has = f"{counted(len(whole_ids), 'whole device')}, and MIG slices cannot be combined"
         else:
@@ -206,6 +210,14 @@ def _for_devices(config: pytest.Config, worker_config: WorkerConfig, needs: Need
             "leave -n0 out"
         )
     return Plan(devices=whole_ids if need == "all" else whole_ids[:need])
+
+
+def _lack_on_several_hosts(devices: int, needs: Needs, sizes: Sequence[int]) -> str:
+    if not needs.ranks:
+        return f"the largest host has {max(sizes)}; only a case with ranks=True can span hosts"
+    if devices > sum(sizes):
+        return f"the {len(sizes)} hosts have {sum(sizes)} together"
+    return "the hosts no longer have that many together"
 
 
 def _unmet_under_launcher(rank: Rank, needs: Needs) -> str | None:

@@ -9,8 +9,9 @@ import pytest
 from ...compat import execnet
 from ...compat.xdist import stop_status_line
 from ...util.errors import usage_errors
+from ...util.open_files import allow_open_files
 from ..cluster import Cluster
-from ..hosts import why_unreachable
+from ..hosts import HostFinder, why_unreachable
 from ..launch import Mode
 from ..terminal import hides_header, say
 from ..threads import Threads
@@ -43,8 +44,10 @@ class AwaitHosts:
     @pytest.hookimpl(wrapper=True)
     def pytest_xdist_setupnodes(self, specs: list[execnet.Spec]) -> Generator[None, None, None]:
         with usage_errors(pytest.UsageError):
-            cluster = Cluster(self._config, self._parts.launch, specs)
+            cluster = self._cluster_of(specs)
             self._has_hosts = True
+            for line in cluster.header():
+                say(self._config, f"ciresults: {line}")
             if not hides_header(self._config):  # which pytest has written already
                 for line in Threads(cluster).header():
                     say(self._config, f"ciresults: {line}")
@@ -52,6 +55,21 @@ class AwaitHosts:
         yield
         if self._is_planned:
             specs.clear()  # xdist starts a worker for each, and we start them as the planner says
+
+    def _cluster_of(self, specs: list[execnet.Spec]) -> Cluster:
+        """In a Slurm job, ``specs`` are replaced by those for its nodes."""
+        launch = self._parts.launch
+        group = execnet.group_of(self._config)
+        execnet.end_despite_lost_hosts(group)
+        for proxy in group:
+            execnet.send_whole_messages(proxy)
+        finder = HostFinder(group, launch.local, launch.request)
+        if launch.slurm_job:
+            from ..slurm.nodes import specs_for_job
+
+            specs[:] = specs_for_job(self._config, launch, finder)
+        allow_open_files(len(specs))
+        return Cluster(self._config, launch, list(zip(finder.hosts_behind(specs), specs)))
 
     def _driver_for(self, cluster: Cluster) -> Driver:
         if self._is_planned:

@@ -44,6 +44,7 @@ class PlannedDriver(Driver):
         scheduling = _scheduling_of(parts, cluster)
         run = parts.run._replace(
             doubts_skips=scheduling.doubts_skips,
+            pool_sizes=tuple(map(len, scheduling.pools)),
             tells_failures=scheduling.restarts_on_failure or _checks_health(parts.config),
         )
         super().__init__(parts, cluster, EventQueue(), run, scheduling)

@@ -23,7 +23,9 @@ class SerialDriver(Driver):
     """pytest's own loop runs the cases. Ours runs only while a one-shot worker has a case."""
 
     def __init__(self, parts: RunParts) -> None:
-        super().__init__(parts, Cluster(parts.config, parts.launch, None), EventQueue(), parts.run)
+        assert parts.launch.local
+        cluster = Cluster(parts.config, parts.launch, [(parts.launch.local, None)])
+        super().__init__(parts, cluster, EventQueue(), parts.run)
         devices = parts.launch.own_devices
         self._worker = new_worker(self.state.setup, Role.MAIN, 0, devices, name="main")
         self._answers: deque[messages.ToWorker] = deque()

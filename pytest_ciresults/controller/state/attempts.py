@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import starmap
 from typing import TYPE_CHECKING, Callable
 
 from ...protocol import messages
@@ -182,7 +183,8 @@ class Attempts:
         attempt.held += offered.reports
         attempt.held.append(HookCall(LOG_FINISH, {"nodeid": start.nodeid, "location": location}))
         if attempt.logs:
-            yield AddExitToLogs(attempt.worker, attempt.logs, exit)
+            for writer, paths in attempt.worker.logs_by_writer(attempt.logs):
+                yield AddExitToLogs(writer, paths, exit)
         yield from self.advance(test)
 
     # ---- The steps ----
@@ -279,7 +281,7 @@ class Attempts:
             self._record_unpublished(attempt)
         self._table.close(attempt)
         if attempt.logs:
-            yield FetchLogs(attempt.worker, attempt.logs)
+            yield from starmap(FetchLogs, attempt.worker.logs_by_writer(attempt.logs))
         if attempt.was_restarted:
             return
         result = test.history[-1].record.result

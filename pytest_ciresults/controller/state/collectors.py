@@ -42,7 +42,7 @@ class Collectors:
         self._reservation = reservation
         self._most_at_once = setup.scheduling.standalone.collectors
         # Where pinning hides nothing, they share the fork server of the slot's own cases.
-        self._devices = reservation.devices if setup.scheduling.hides_devices else ()
+        self._devices = reservation.parts[0].names if setup.scheduling.hides_devices else ()
         self._found: list[messages.FoundFile] = []
         self._waiting: deque[int] = deque()
         self._running: dict[Worker, int] = {}

@@ -115,7 +115,8 @@ class ProcessExit(NamedTuple):
         return self.kind in (ExitKind.DIED, ExitKind.CASE_TIMED_OUT)
 
     def describe(self, where: str = "", with_output: bool = True) -> str:
-        cause = self.heading + self.postmortem.cause
+        is_cut_off = self.kind is ExitKind.UNREACHABLE and self.postmortem.status is None
+        cause = self.heading + ("crash: its host was lost" if is_cut_off else self.postmortem.cause)
         if where:
             cause += f" ({where})"
         return "\n\n".join([cause, *self.postmortem.evidence(with_output), *self.appendix])

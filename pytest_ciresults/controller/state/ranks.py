@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Generator, Sequence
+from itertools import starmap
 from typing import TYPE_CHECKING, Any, Callable
 
 from msgspec import Struct, field
@@ -169,6 +170,9 @@ class RankGroup:
     def _logs(self) -> list[str]:
         return [rank.log for rank in self._ranks if rank.log]
 
+    def logs_by_writer(self) -> list[tuple[Worker, Sequence[str]]]:
+        return [(rank.worker, [rank.log]) for rank in self._ranks if rank.log]
+
     # ---- Keeping the ranks together ----
 
     def keep_together(self) -> Steps:
@@ -242,7 +246,7 @@ class RankGroup:
                 failed_at = self._first_trouble_among(_has_timed_out)
             return RankResult(rank.number, exit.postmortem.result, failed_at=failed_at)
         if failure := rank.failure:
-            return RankResult(rank.number, "fail", failure.message, self._time_of(failure))
+            return RankResult(rank.number, "fail", failure.message, self._time_of(rank))
         if rank.trouble_at is not None:
             return RankResult(rank.number, "xfail")
         if not rank.ended:
@@ -250,12 +254,14 @@ class RankGroup:
         has_run = any(each.when == "call" and each.outcome != "skipped" for each in rank.reports)
         return RankResult(rank.number, "pass" if has_run else "skip")
 
-    def _time_of(self, failure: Report) -> float:
-        """On our clock. A report takes a while to write, so the ranks' clock orders them better."""
-        own = [rank.failure for rank in self._ranks if rank.has_failed_by_itself]
-        first_stop = min((report.stop for report in own if report), default=failure.stop)
-        first_heard = self._first_trouble_among(_has_own_failure)
-        return first_heard + failure.stop - first_stop
+    def _time_of(self, failed: Rank) -> float:
+        """On our clock. A report takes a while to write, so its host's clock orders them better."""
+        assert failed.failure
+        stop = failed.failure.stop
+        neighbours = [rank for rank in self._ranks if rank.worker.host == failed.worker.host]
+        own = [rank for rank in neighbours if _has_own_failure(rank)]
+        first_stop = min((rank.failure.stop for rank in own if rank.failure), default=stop)
+        return self._first_trouble_among(own.__contains__) + stop - first_stop
 
     def _first_trouble_among(self, is_chosen: Callable[[Rank], bool]) -> float:
         times = (rank.trouble_at for rank in self._ranks if is_chosen(rank))
@@ -279,8 +285,8 @@ class RankGroup:
             cut_short=[rank.number for rank in others if not rank.has_left_body],
         )
         has_failed = any(report.has_failed for report in joined.reports)
-        if self._logs and not (self._keeps_all_logs or has_failed):
-            yield RemoveLogs(leader.worker, self._logs)
+        if not (self._keeps_all_logs or has_failed):
+            yield from starmap(RemoveLogs, self.logs_by_writer())
         peak = max((rank.ended.peak_memory or 0 for rank in self._ranks if rank.ended), default=0)
         self._has_reported = True
         log_finish = HookCall(LOG_FINISH, self._log_start.arguments)

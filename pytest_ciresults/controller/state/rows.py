@@ -67,7 +67,14 @@ def start_of(
         (),
         since,
         setup.lists_first_device,
+        "",
+        () if worker.rank is None else _other_hosts(worker),
     )
+
+
+def _other_hosts(rank_0: Worker) -> tuple[records.OtherHost, ...]:
+    others = (worker.placed for worker in rank_0.one_for_each_host[1:])
+    return tuple(records.OtherHost(placed.ip, placed.devices) for placed in others)
 
 
 def in_log_folder(setup: Setup, paths: Sequence[str]) -> tuple[str, ...]:
@@ -76,7 +83,7 @@ def in_log_folder(setup: Setup, paths: Sequence[str]) -> tuple[str, ...]:
 
 def history_of(start: Start) -> list[PastAttempt]:
     """The attempts that a case has had in a resumed run."""
-    unknown = Stay(start.ip, start.devices, start.time, start.time)
+    unknown = start.stay(start.time, start.time)
     return [
         PastAttempt(replace(attempt, stay=None), attempt.stay or unknown)
         for attempt in start.earlier
@@ -205,7 +212,7 @@ def fold(setup: Setup, attempt: Attempt) -> PastAttempt:
         setup.keepable(verdict.place) if verdict.place else "",
     )
     until = max(attempt.since, verdict.cut_at or attempt.until)
-    stay = Stay(start.ip, start.devices, attempt.since, until)
+    stay = start.stay(attempt.since, until)
     return PastAttempt(
         record, stay, attempt.is_first_in_process, verdict.failure_line, verdict.properties
     )

@@ -31,7 +31,7 @@ from .exits import ExitKind, ProcessExit
 from .report import LOG_FINISH, LOG_START, HookCall, Report
 from .setup import Clock, Limits, Scheduling, Setup
 from .table import Table, Test, TestState
-from .workers import OF_THE_PROCESS, Assignment, Worker, Workers
+from .workers import OF_THE_PROCESS, Assignment, Place, Worker, Workers
 
 if TYPE_CHECKING:
     from ...planning.forecast import Forecast
@@ -388,7 +388,7 @@ class RunState:
         address = request.address._replace(is_retry=request.address.is_retry or test.was_retried)
         worker.one_shot = Assignment({test.case: address}, waiting_worker=worker, request=request)
         devices = test.started.devices or worker.devices
-        yield from self._workers.start_fresh(worker.one_shot, worker.slot, devices)
+        yield from self._workers.start_fresh(worker.one_shot, [Place(worker.slot, devices)])
 
     def _after_one_shot(self, worker: Worker, exit: ProcessExit, time: float) -> Steps:
         """``worker`` is the waiting one. It gets another one-shot worker, or goes on."""

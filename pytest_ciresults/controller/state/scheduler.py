@@ -31,7 +31,7 @@ from .case_list import CaseList
 from .decide import AFTER_GIVING_UP, Decision, reasons_for_giving_up
 from .dialogue import Dialogue
 from .exits import ExitKind, ProcessExit
-from .workers import Assignment, Worker, Workers, new_worker
+from .workers import Assignment, Place, Worker, Workers, new_worker
 
 if TYPE_CHECKING:
     from ...planning.sharing import SharingPlanner
@@ -172,16 +172,17 @@ class Scheduler:
         return self._workers.shut_down(self._warm[slot])
 
     def _start_reserved(self, reservation: planner.Reservation) -> Steps:
-        slot = min(self._slots_that_start(reservation.host), key=self._is_dead_end)
+        places = [
+            Place(min(self._slots_that_start(host), key=self._is_dead_end), names)
+            for host, names in reservation.parts
+        ]
         if reservation.cases:
             addresses = self.cases.addresses_of(reservation.cases, self._table)
             collects_all = reservation.sees_all and self.cases.expect_whole_suite(reservation.cases)
             assignment = Assignment(addresses, reservation, collects_all=collects_all)
-            yield from self._workers.start_fresh(
-                assignment, slot, reservation.devices, reservation.sees_all
-            )
+            yield from self._workers.start_fresh(assignment, places, reservation.sees_all)
         else:
-            yield from self._start_collection(reservation, slot)
+            yield from self._start_collection(reservation, places[0].slot)
         if self._is_stopped:  # the planner was waiting for a host, and has not heard yet
             yield from self._shut_down_assigned()
 
@@ -190,7 +191,7 @@ class Scheduler:
             self._setup,
             Role.COLLECTOR,
             slot,
-            reservation.devices,
+            reservation.parts[0].names,
             sees_all=True,
             assignment=Assignment({}, reservation),
         )
@@ -300,7 +301,7 @@ class Scheduler:
         if decision is Decision.ALONE:  # no device is to blame
             next_attempt = NextAttempt(test.case, alone=True)
         else:
-            test.failed_on = test.failed_on.union(self._workers.devices_of(worker))
+            test.failed_on = test.failed_on.union(*map(self._workers.devices_of, worker.team))
             next_attempt = NextAttempt(test.case, test.failed_on)
         if worker.exit:
             worker.next_attempt = next_attempt  # the planner must know first that the slot is free
@@ -325,7 +326,7 @@ class Scheduler:
 
     def _note_for_device_health(self, attempt: Attempt, result: Result) -> Steps:
         worker = attempt.worker
-        if len(worker.devices) != 1:
+        if len(worker.devices) != 1 or len(worker.team) > 1:
             return
         outcome: Literal["passed", "will be retried", "other"] = "other"
         if result in ("pass", "xpass"):
@@ -336,14 +337,15 @@ class Scheduler:
         yield from self._tell(planner.Tried(attempt.test.case, device, worker.name, outcome))
 
     def _check_health(self, worker: Worker) -> Steps:
-        host = self._setup.hosts[worker.host].name
-        for name in worker.devices:
-            if self._is_closed or (worker.host, name) in self._retired:
+        devices = [(each.host, name) for each in worker.one_for_each_host for name in each.devices]
+        for number, name in devices:
+            if self._is_closed or (number, name) in self._retired:
                 continue
+            host = self._setup.hosts[number].name
             checked: events.DeviceChecked = yield CheckDevice(host, name)
             if checked.complaint:
                 yield Remark(f"device {name} on {host} {checked.complaint}, and was retired")
-                yield from self._retire([(worker.host, name)])
+                yield from self._retire([(number, name)])
 
     def _retire(self, devices: Sequence[Device]) -> Steps:
         self._retired.update(devices)
@@ -405,15 +407,19 @@ class Scheduler:
         self, worker: Worker, reservation: planner.Reservation, exit: ProcessExit, time: float
     ) -> Steps:
         assert worker.assignment
-        if exit.is_unreachable:
-            self._dead_ends.add(self._scheduling.routes[worker.slot])
-            if all(map(self._is_dead_end, self._slots_that_start(worker.host))):
-                yield from self._retire(self._workers.devices_of(worker))
+        for each in worker.team:
+            if each.exit and each.exit.is_unreachable:
+                yield from self._note_dead_end(each)
         if worker.role.only_collects:
             yield from self._after_collector(worker, reservation, exit, time)
         else:
             unbegun = worker.assignment.unbegun
             yield from self._tell(planner.FreshGone(reservation, unbegun, worker.next_attempt))
+
+    def _note_dead_end(self, worker: Worker) -> Steps:
+        self._dead_ends.add(self._scheduling.routes[worker.slot])
+        if all(map(self._is_dead_end, self._slots_that_start(worker.host))):
+            yield from self._retire(self._workers.devices_of(worker))
 
     def _after_collector(
         self, worker: Worker, reservation: planner.Reservation, exit: ProcessExit, time: float
@@ -531,7 +537,8 @@ def _collector(scheduling: Scheduling) -> planner.Reservation | None:
     if not (scheduling.hides_devices or scheduling.standalone):
         return None
     largest = max(scheduling.pools, key=len)
-    return planner.Reservation((), scheduling.pools.index(largest), tuple(largest))
+    part = planner.HostDevices(scheduling.pools.index(largest), tuple(largest))
+    return planner.Reservation((), (part,))
 
 
 def _sharing_planner(setup: Setup, scheduling: Scheduling, slots: Sequence[Slot]) -> SharingPlanner:

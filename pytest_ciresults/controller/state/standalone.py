@@ -11,7 +11,7 @@ from .actions import NOTHING, AnnounceCollection, ListCases, Steps
 from .collectors import Collectors
 from .scheduler import Scheduler
 from .setup import Limits
-from .workers import Assignment, Worker, Workers
+from .workers import Assignment, Place, Worker, Workers
 
 if TYPE_CHECKING:
     from ...planning.jobs import Job
@@ -68,7 +68,7 @@ class StandaloneScheduler(Scheduler):
         self._idle.remove(slot)
         addresses = self.cases.addresses_of(cases, self._table)
         own = {case: each._replace(is_alone=is_alone) for case, each in addresses.items()}
-        return self._workers.start_fresh(Assignment(own, fills_slot=True), slot, devices=())
+        return self._workers.start_fresh(Assignment(own, fills_slot=True), [Place(slot)])
 
     def _shut_down(self, slot: int) -> Steps:
         """A process ends after its case anyway."""

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from ...planning.spanning import spread
 from ...protocol import messages
 from ...protocol.worker_config import Address, Role, View
 from ...results.records import NO_DEVICE
@@ -29,6 +30,15 @@ OF_THE_PROCESS = frozenset(
     {messages.Placed, messages.FoundFile, messages.Collected, messages.Finishing}
 )
 """The messages that ``Workers.note`` keeps, or that tell how later processes should start."""
+
+
+class Place(NamedTuple):
+    """Where fresh workers start."""
+
+    slot: int
+    """It is only the way to the host."""
+    devices: Sequence[str] = ()
+    """Empty for the slot's own."""
 
 
 class Assignment(Struct, eq=False):
@@ -146,6 +156,24 @@ class Worker(Struct, eq=False):
     @property
     def reservation(self) -> Reservation | None:
         return self.assignment.reservation if self.assignment else None
+
+    @property
+    def team(self) -> Sequence[Worker]:
+        """All ranks of its case, or else itself alone."""
+        return self.assignment.workers if self.assignment and self.rank is not None else (self,)
+
+    @property
+    def one_for_each_host(self) -> Sequence[Worker]:
+        """The lowest rank on each host of its team."""
+        first_on: dict[int, Worker] = {}
+        for worker in self.team:
+            first_on.setdefault(worker.host, worker)
+        return list(first_on.values())
+
+    def logs_by_writer(self, paths: Sequence[str]) -> list[tuple[Worker, Sequence[str]]]:
+        """Each log is on the host of the process that wrote it."""
+        ranks = self.assignment.ranks if self.assignment else None
+        return ranks.logs_by_writer() if ranks else [(self, paths)]
 
     @property
     def collects_all(self) -> bool:
@@ -302,20 +330,25 @@ class Workers:
         worker.name = launched.name
 
     def start_fresh(
-        self, assignment: Assignment, slot: int, devices: Sequence[str], sees_all: bool = False
+        self, assignment: Assignment, places: Sequence[Place], sees_all: bool = False
     ) -> Steps:
-        """The one way in which a case gets a process of its own."""
+        """The one way in which a case gets a process of its own. Only ranks have several places."""
+        create = partial(new_worker, self._setup, assignment=assignment)
+        workers = assignment.workers
         first, *others = assignment.cases.values()
-        create = partial(new_worker, self._setup, slot=slot, devices=devices, assignment=assignment)
         if first.ranks and not others:
             from .ranks import RankGroup  # most runs have no ranks
 
-            for rank in range(min(first.ranks, len(devices) or 1)):
-                assignment.workers.append(create(Role.RANK, sees_all=True, rank=rank))
-            assignment.ranks = RankGroup(assignment.workers, self._setup, self._clock)
+            counts = spread(first.ranks, [len(place.devices) or 1 for place in places])
+            for (slot, devices), count in zip(places, counts):
+                shown = devices if len(places) == 1 else devices[:count]
+                for _ in range(count):
+                    workers.append(create(Role.RANK, slot, shown, sees_all=True, rank=len(workers)))
+            assignment.ranks = RankGroup(workers, self._setup, self._clock)
         else:
-            assignment.workers.append(create(Role.FRESH, sees_all=sees_all))
-        for worker in assignment.workers:
+            slot, devices = places[0]
+            workers.append(create(Role.FRESH, slot, devices, sees_all))
+        for worker in workers:
             yield from self.start(worker)
 
     def note(self, worker: Worker, message: Message) -> None:

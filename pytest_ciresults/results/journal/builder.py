@@ -13,6 +13,7 @@ from ..records import (
     FixtureUse,
     Host,
     Inputs,
+    OtherHost,
     Process,
     Pulse,
     Run,
@@ -173,7 +174,12 @@ def _start_from(line: events.StartLine, before: Start | None) -> Start:
         line.since,
         line.lists_first_device,
         line.stem,
+        _hosts_from(line.other_hosts) if line.other_hosts else (),
     )
+
+
+def _hosts_from(entries: tuple[events.OtherHostEntry, ...]) -> tuple[OtherHost, ...]:
+    return tuple(OtherHost(entry.ip, entry.devices) for entry in entries)
 
 
 def _case_from(line: events.EndLine, start: Start, run: Run) -> Case:
@@ -197,7 +203,8 @@ def _case_from(line: events.EndLine, start: Start, run: Run) -> Case:
 def _attempt_from(entry: events.AttemptEntry) -> Attempt:
     stay = None
     if entry.stay:
-        stay = Stay(entry.stay.ip, entry.stay.devices, entry.stay.start, entry.stay.end)
+        where = entry.stay
+        stay = Stay(where.ip, where.devices, where.start, where.end, _hosts_from(where.other_hosts))
     return make_attempt(
         entry.result,
         _shared_seconds(entry.setup),

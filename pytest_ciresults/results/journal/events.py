@@ -52,13 +52,21 @@ class ShardEntry(Struct, gc=False):
     digest: Annotated[str, _about("The same for all parts of one split.")]
 
 
-class StayEntry(Struct, gc=False):
+class OtherHostEntry(Struct, gc=False):
+    """A further host of a case whose ranks span several."""
+
+    ip: str
+    devices: Words
+
+
+class StayEntry(Struct, gc=False, omit_defaults=True):
     """Where and when the attempt ran. Written where the case had more than one."""
 
     ip: str
     devices: Words
     start: Time
     end: Time
+    other_hosts: tuple[OtherHostEntry, ...] = ()
 
 
 class AttemptEntry(Struct, gc=False, omit_defaults=True):
@@ -173,6 +181,7 @@ class StartLine(KnownLine, tag="start", omit_defaults=True):
     ] = False
     since: Annotated[Time, _about("When this attempt began, if it is not the first.")] = ABSENT
     stem: Annotated[str, _about("Its Case Name, where that has folders before the stem.")] = ""
+    other_hosts: tuple[OtherHostEntry, ...] = ()
 
 
 class CodeLine(KnownLine, tag="code"):

@@ -8,7 +8,19 @@ from pathlib import Path
 
 import msgspec
 
-from ..records import Attempt, Case, Code, Host, Inputs, Pulse, Run, RunWarning, Shard, Start
+from ..records import (
+    Attempt,
+    Case,
+    Code,
+    Host,
+    Inputs,
+    OtherHost,
+    Pulse,
+    Run,
+    RunWarning,
+    Shard,
+    Start,
+)
 from . import events
 
 SUFFIX = ".journal.jsonl"
@@ -97,6 +109,8 @@ class JournalLines:
             lists_first_device=bool(start.lists_first_device),
             stem=start.stem,
         )
+        if start.other_hosts:
+            line.other_hosts = _host_entries(start.other_hosts)
         if start.declared_memory is not None:
             line.declared_memory = start.declared_memory
         if start.usual is not None:
@@ -179,8 +193,13 @@ def _attempt_entry(attempt: Attempt) -> events.AttemptEntry:
         logs=attempt.logs,
     )
     if attempt.stay:
-        entry.stay = events.StayEntry(*attempt.stay)
+        ip, devices, start, end, other_hosts = attempt.stay
+        entry.stay = events.StayEntry(ip, devices, start, end, _host_entries(other_hosts))
     return entry
+
+
+def _host_entries(hosts: tuple[OtherHost, ...]) -> tuple[events.OtherHostEntry, ...]:
+    return tuple(events.OtherHostEntry(ip, devices) for ip, devices in hosts)
 
 
 def _encode(line: events.KnownLine) -> str:

@@ -19,7 +19,7 @@ from ...util.errors import CiResultsError
 from ..ci_job import CiJob
 from ..csv.table import AmbiguousFile, Spelling
 from ..load import Paths, find_csvs, read_files
-from ..records import Case, Run
+from ..records import Case, Run, places_of
 from ..result_file import describe_unfinished, identity
 from .records import Moment
 
@@ -160,7 +160,7 @@ class Archive:
                 self._parts[leg][part.key] = part
 
     def _add_case(self, part: _Part, case: Case) -> None:
-        hours = case.seconds * len(case.devices) / 3600
+        hours = case.seconds * len(places_of(case)) / 3600
         part.by_file[case.file or case.stem] += hours
         part.by_level[case.level] += hours
         if case.result == "interrupted":

@@ -1,0 +1,1 @@
+"""Using every node of the Slurm job that pytest runs in."""
