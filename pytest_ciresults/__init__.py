@@ -43,7 +43,7 @@ if TYPE_CHECKING:
     from .watchpoints.model.watch import ModelWatch, watch_model
     from .watchpoints.plugin.fixture import GoldenWatchpoints
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 
 
 class _OrdinaryImports:

@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
 from queue import Empty, SimpleQueue
-from typing import Any, Callable
+from typing import IO, Any, Callable
 
 from ..util.clock import now
 from .table import patch
@@ -150,7 +150,9 @@ def first_program() -> str:
     return popen_bootstrapline
 
 
-def proxy_through(process: subprocess.Popen[bytes], group: Group, name: str) -> Gateway:
+def proxy_through(
+    process: subprocess.Popen[bytes], output: IO[bytes], group: Group, name: str
+) -> Gateway:
     """Make a gateway of a process that runs ``first_program``, as execnet does of its own."""
     from execnet import XSpec
     from execnet.gateway_base import Popen2IO
@@ -159,7 +161,7 @@ def proxy_through(process: subprocess.Popen[bytes], group: Group, name: str) -> 
 
     io = Popen2IOMaster.__new__(Popen2IOMaster)
     io.popen = process
-    Popen2IO.__init__(io, process.stdin, process.stdout, group.execmodel)
+    Popen2IO.__init__(io, process.stdin, output, group.execmodel)
     # With `python`, execnet sends its own source. With `thread`, the proxy serves many gateways.
     gateway = bootstrap(io, XSpec(f"popen//python=python//execmodel=thread//id={name}"))
     group._register(gateway)

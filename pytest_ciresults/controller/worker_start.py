@@ -275,8 +275,10 @@ class WorkerStarter:
                 inherited.discard(name)
             else:
                 inherited.add(name)
+        addresses = {self._cluster.hosts[host].facts.ip for host in layout.hosts}
+        address = shared.host.facts.ip if len(addresses) > 1 else "127.0.0.1"
         return {
-            **variables_of_rank(layout, shared.host.facts.ip, master_port, inherited),
+            **variables_of_rank(layout, address, master_port, inherited),
             **process.host.facts.pool.variables_of_rank(worker.devices, layout.local_rank),
         }
 

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
 
 from ..util.errors import CiResultsError
 from .vendors import VENDORS
 from .visibility import MASKS, inherited_list
+
+# Neither AMD's runtime nor Intel's works without this. NVIDIA's can make its files on demand.
+RENDER_DEVICES = "/dev/dri"
 
 
 def likely_platforms(environ: Mapping[str, str], wanted: Sequence[str]) -> list[str]:
@@ -38,6 +42,8 @@ def likely_platforms(environ: Mapping[str, str], wanted: Sequence[str]) -> list[
 def certain_platform(environ: Mapping[str, str], wanted: Sequence[str]) -> str:
     """Refuses to guess: the wrong vendor's mask would put every worker on the same device."""
     platforms = likely_platforms(environ, wanted)
+    if "cuda" in platforms and not os.path.exists(RENDER_DEVICES):
+        return "cuda"
     if len(platforms) > 1:
         options = " or ".join(f"--ci-platform={name}" for name in platforms)
         raise CiResultsError(

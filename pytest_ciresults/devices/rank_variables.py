@@ -43,9 +43,9 @@ class RankLayout(NamedTuple):
 
 
 def variables_of_rank(
-    layout: RankLayout, first_address: str, port: int, inherited: Collection[str]
+    layout: RankLayout, address: str, port: int, inherited: Collection[str]
 ) -> dict[str, str | None]:
-    """As torchrun sets them. ``first_address`` is that of rank 0's host.
+    """As torchrun sets them. ``address`` and ``port`` are where rank 0 is reached.
 
     ``inherited`` names the variables that the rank would start with. Those of an outer launcher
     get None, which removes them.
@@ -62,7 +62,7 @@ def variables_of_rank(
         "GROUP_RANK": str(hosts.index(layout.hosts[layout.rank])),
         "GROUP_WORLD_SIZE": str(len(hosts)),
         "ROLE_NAME": "default",
-        "MASTER_ADDR": "127.0.0.1" if len(hosts) == 1 else first_address,
+        "MASTER_ADDR": address,
         "MASTER_PORT": str(port),
         "TORCHELASTIC_RUN_ID": f"ciresults-{port}",
         "TORCHELASTIC_RESTART_COUNT": "0",

@@ -548,13 +548,16 @@ class Planner:
         load = workers.loads[slot]
         if workers.pending_loads or workers.must_leave or after_failure or not may_stay:
             return None
-        if load.stage or self._deadline is not None:
+        if load.stage:
             return None
         load.end(self._now)
         case = self._backlog.next_lone_case()
         if case is None:
             return None
         cases = [case]
+        if self._deadline is not None and not self._deadline.allows(case, self._now, load.held):
+            self._backlog.put_back(cases, first=True)
+            return None
         stealable = self._slots[slot].stealable
         load.give(cases, stealable, self._now)
         workers.pending_loads[slot] = load

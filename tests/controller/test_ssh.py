@@ -119,6 +119,43 @@ def test_pinning_a_crash_a_timeout_and_a_case_on_two_devices(project, box):
     assert "in hang_in_native_code" in project.message("test_hang")
 
 
+@pytest.mark.slow
+def test_ranks_span_this_host_and_the_far_one(project, box):
+    project.env = {"CUDA_VISIBLE_DEVICES": "0"}
+    install(
+        project,
+        test_far="""
+        @pytest.mark.ci_needs(devices=3, ranks=True)
+        def test_ranks(ci_device):
+            names = "RANK LOCAL_RANK GROUP_RANK WORLD_SIZE LOCAL_WORLD_SIZE GROUP_WORLD_SIZE"
+            numbers = [int(os.environ[name]) for name in names.split()]
+            master = os.environ["MASTER_ADDR"], os.environ["MASTER_PORT"], ci_device.port
+            note("rank", numbers=numbers, own=ci_device.id, master=master)
+            print("said by", ci_device.rank)
+            assert ci_device.rank < 2
+
+        @pytest.mark.ci_needs(devices=4, ranks=True)
+        def test_too_many(): pass
+
+        @pytest.mark.ci_needs(devices=3)
+        def test_one_process(): pass
+        """,
+    )
+    project.record("--ci-devices=auto", "--tx=popen", box, "--ci-logs=logs", status=1)
+    ranks = sorted(project.notes("rank"), key=lambda note: note["numbers"])
+    assert [(note["numbers"], note["own"]) for note in ranks] == [
+        ([0, 0, 0, 3, 1, 2], "0"),
+        ([1, 0, 1, 3, 2, 2], "4"),
+        ([2, 1, 1, 3, 2, 2], "5"),
+    ]
+    assert ranks[0]["master"] == ranks[1]["master"] == ranks[2]["master"]
+    assert project.message("test_ranks").startswith("rank 2: ")
+    for rank, log in enumerate(project.ending("test_ranks")["attempts"][0]["logs"]):
+        assert f"said by {rank}" in (project.path / log).read_text()
+    assert "needs 4 devices, and the 2 hosts have 3 together" in project.message("test_too_many")
+    assert "only a case with ranks=True can span hosts" in project.message("test_one_process")
+
+
 LOSES_ITS_CONNECTION = """
     import psutil
     def test_before(): pass

@@ -3,6 +3,7 @@
 import pytest
 
 from pytest_ciresults import CiResultsError
+from pytest_ciresults.devices import detection
 from pytest_ciresults.devices.pool import describe_unpinned, detect_platform, find_pool
 from tests.devices.stand_ins import slurm_job
 
@@ -40,7 +41,13 @@ def test_a_mask_chooses_among_the_hardware_that_is_there(install, load_driver):
     assert detect_platform({"ROCR_VISIBLE_DEVICES": "0"}) == "rocm"
 
 
-def test_several_vendors_masks_alone_ask_for_the_platform(install):
+def test_several_vendors_masks_mean_cuda_where_no_other_runtime_could_work(install, monkeypatch):
+    monkeypatch.setattr(detection, "RENDER_DEVICES", "/dev/null/dri")
+    assert find_pool(None, "auto", slurm_job("0,1")).platform == "cuda"
+
+
+def test_several_vendors_masks_alone_ask_for_the_platform(install, monkeypatch):
+    monkeypatch.setattr(detection, "RENDER_DEVICES", "/dev")
     with pytest.raises(
         CiResultsError, match="pass --ci-platform=cuda or --ci-platform=rocm or --ci-platform=xpu"
     ):
@@ -136,12 +143,3 @@ def test_a_slurm_job_on_an_amd_host_gives_each_worker_its_own_gpu(project):
     assert {note["id"]: note["masks"] for note in project.notes("case")} == {
         device: {"ROCR_VISIBLE_DEVICES": device, **behind_the_mask} for device in "23"
     }
-
-
-@pytest.mark.slow
-def test_a_slurm_job_without_a_sign_of_hardware_is_a_usage_error(project):
-    project.env = slurm_job("0,1")
-    write_suite(project)
-    outcome = project.run("--ci-devices=auto")
-    assert outcome.status == pytest.ExitCode.USAGE_ERROR
-    assert "pass --ci-platform=cuda or" in outcome.output

@@ -214,7 +214,7 @@ def test_a_wide_retry_avoids_the_devices_on_which_it_failed():
         commands += planner.handle(events.WorkerGone(slot), 0)
     (first,) = commands
     failed_on = first.reservation.devices
-    retry = NextAttempt(0, avoid=frozenset((0, name) for name in failed_on))
+    retry = NextAttempt(0, avoid=frozenset(failed_on))
     (second,) = planner.handle(events.FreshGone(first.reservation, retry=retry), 1)
     assert not set(failed_on) & set(second.reservation.devices)
 

@@ -17,6 +17,7 @@ TIME_TO_ANSWER = 30.0  # seconds for scontrol, which itself retries a busy contr
 MARGIN = 60.0
 LARGEST_SHARE_OF_MARGIN = 0.25
 
+_NO_LIMIT = 365 * 86400  # what Slurm may show for a job that has none
 _INTERACTIVE_STEP = str(0xFFFFFFFA)  # where a site has salloc start its shell on the first node
 _ALLOCATED = re.compile(r"^ +Nodes=(\S+) CPU_IDs=\S* Mem=\S* GRES=(\S*)$", re.MULTILINE)
 _TIMES = re.compile(r"^ +RunTime=(\S+) TimeLimit=(\S+) ", re.MULTILINE)
@@ -126,9 +127,9 @@ def _seconds_left(record: str) -> float | None:
     if times is None:
         return None
     used, limit = map(_seconds, times.groups())
-    if used is None or limit is None or used >= limit:  # a site may let jobs run over their limit
+    if used is None or limit is None or limit >= _NO_LIMIT:
         return None
-    return limit - used
+    return limit - used if used < limit else None  # a site may let jobs run over their limit
 
 
 def _seconds(duration: str) -> int | None:

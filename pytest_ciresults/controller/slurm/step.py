@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 import re
 import select
@@ -15,6 +16,7 @@ from ...compat import execnet
 from ...util.clock import now
 from ...util.errors import CiResultsError
 from .job import Node
+from .latency import PromptOutput
 
 TIME_TO_START = 120.0  # seconds. A site's prolog may run first.
 TIME_TO_END = 2.0
@@ -69,6 +71,7 @@ class Step:
         """It does not wait, so that the steps of all nodes start side by side."""
         self.node = node
         self._started_at = now()
+        self._is_cancelled = False
         environment = {
             name: value
             for name, value in os.environ.items()
@@ -90,7 +93,9 @@ class Step:
     def connect(self, group: execnet.Group) -> execnet.Gateway:
         self._await_greeting()
         threading.Thread(target=self._relay_errors, name="ciresults-srun", daemon=True).start()
-        return execnet.proxy_through(self._process, group, f"node-{self.node.name}")
+        assert self._process.stdout
+        output = io.BufferedReader(PromptOutput(self._process.pid, self._process.stdout.fileno()))
+        return execnet.proxy_through(self._process, output, group, f"node-{self.node.name}")
 
     def _await_greeting(self) -> None:
         """A site's task prolog may print before it."""
@@ -120,12 +125,14 @@ class Step:
         """Under ``-s`` this is the output of the node's tests."""
         assert self._process.stderr
         while chunk := os.read(self._process.stderr.fileno(), 65536):
-            with suppress(OSError):
-                sys.__stderr__.buffer.write(chunk)  # type: ignore[union-attr]
-                sys.__stderr__.flush()  # type: ignore[union-attr]
+            if self._is_cancelled:  # srun only tells of that
+                return
+            with suppress(OSError), open(2, "wb", closefd=False) as stderr:
+                stderr.write(chunk)
 
     def cancel(self) -> None:
         """For a step that is still there when pytest ends, as after an error at its start."""
+        self._is_cancelled = True
         self._process.terminate()
 
     def wait(self) -> None:

@@ -215,7 +215,8 @@ class RunState:
 
     def _on_host_lost(self, event: events.HostLost) -> Steps:
         name = self.setup.hosts[event.host].name
-        yield Remark(f"lost the connection to {name}; its devices are no longer used")
+        if not self._is_closing:  # Slurm ends all parts of a cancelled job at once
+            yield Remark(f"lost the connection to {name}; its devices are no longer used")
         if self._scheduler:
             yield from self._scheduler.on_host_lost(event.host)
             return

@@ -138,9 +138,7 @@ class StandaloneScheduler(Scheduler):
 
     @property
     def _allows_head_start(self) -> bool:
-        scheduling = self._scheduling
-        needs_planner = self._setup.shares or scheduling.deadline is not None
-        return scheduling.allows_head_start and not needs_planner
+        return self._scheduling.allows_head_start and not self._setup.shares
 
     def _give_head_start(self) -> Steps:
         lister = self._collectors.lister
@@ -152,6 +150,9 @@ class StandaloneScheduler(Scheduler):
             for case, job in enumerate(jobs)
             if not (job.devices or job.group or so_far.addresses[case].ranks or case in taken)
         ]
+        if (deadline := self._scheduling.deadline) is not None:
+            time_left = deadline - self._clock.now
+            simple = [case for case in simple if (jobs[case].seconds or 0.0) <= time_left]
         simple.sort(key=lambda case: (jobs[case].rank, -(jobs[case].seconds or 0.0)))
         for slot, case in zip(sorted(self._idle), simple):
             self._early[slot] = case

@@ -19,7 +19,7 @@ from ...util.errors import CiResultsError
 from ..ci_job import CiJob
 from ..csv.table import AmbiguousFile, Spelling
 from ..load import Paths, find_csvs, read_files
-from ..records import Case, Run, places_of
+from ..records import Case, Run, Stay, places_of
 from ..result_file import describe_unfinished, identity
 from .records import Moment
 
@@ -169,21 +169,21 @@ class Archive:
             self._tests[case.test] = len(self._tests)
             if case.nodeid:
                 self._nodeids[case.short_name].add(case.nodeid)
-        place = self._place(case.ip, case.devices)
+        place = self._place(case)
         outcome = _outcome_of(case)
         if outcome in (FAILED, RETRIED):
             stays = [stay for attempt, stay in zip(case.attempts, case.stays) if attempt.is_broken]
-            failed_at = tuple(self._place(stay.ip, stay.devices) for stay in stays)
+            failed_at = tuple(map(self._place, stays))
             part.failed_at[len(part.tests)] = failed_at or (place,)
         part.outcomes.append(outcome)
         part.tests.append(self._tests[case.test])
         part.seconds.append(case.own_seconds)
         part.places.append(place)
 
-    def _place(self, ip: str, devices: tuple[str, ...]) -> int:
-        if len(devices) != 1:
+    def _place(self, holder: Case | Stay) -> int:
+        if len(holder.devices) != 1 or holder.other_hosts:
             return SEVERAL
-        return self.places.setdefault((ip, devices[0]), len(self.places))
+        return self.places.setdefault((holder.ip, holder.devices[0]), len(self.places))
 
     def _split_matrix(self, leg: str) -> None:
         """Jobs that ran side by side are legs of their own. One after another is an upgrade."""

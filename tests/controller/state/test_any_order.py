@@ -25,6 +25,7 @@ JOBS = st.sampled_from(
     [
         *[{}] * 4,
         {"devices": 2},
+        {"devices": 4, "may_span_hosts": True},
         {"is_isolated": True},
         {"group": "a"},
         {"group": "a", "is_isolated": True},
@@ -46,7 +47,7 @@ OPTIONS = st.fixed_dictionaries(
     {
         "seed": st.integers(0, 1000),
         "devices": st.integers(2, 3),
-        "hosts": st.integers(1, 2),
+        "hosts": st.integers(1, 3),
         "share": st.sampled_from([1, 1, 2]),
         "hides_devices": st.booleans(),
         "uses_locks": st.booleans(),
@@ -65,7 +66,7 @@ EXISTS = {
 
 def case_from(number, hides_devices, exists_on, ranks, **traits):
     exists = EXISTS[exists_on if hides_devices else "any"]
-    has_ranks = ranks and "devices" in traits["job"]
+    has_ranks = (ranks and "devices" in traits["job"]) or "may_span_hosts" in traits["job"]
     file = f"test_{number // 3}.py"
     return Case(f"test_{number}", file=file, exists=exists, ranks=has_ranks, **traits)
 

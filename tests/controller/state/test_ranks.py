@@ -90,3 +90,37 @@ def test_a_quarantined_failure_of_a_rank_is_excused():
 def test_an_interrupt_ends_all_ranks_and_leaves_one_row():
     world = World(ranks_that("hang", "hang"))
     assert world.run_until(lambda: world.time > 1).interrupt().results == {"it": "interrupted"}
+
+
+def across_hosts(does="pass", devices=4, **traits):
+    return Case("it", does, ranks=True, job={"devices": devices, "may_span_hosts": True}, **traits)
+
+
+def test_ranks_that_span_hosts_are_numbered_host_by_host():
+    world = run(across_hosts(devices=5), hosts=2, devices=4)
+    places = sorted((each.rank, each.process.worker.host, each.devices) for each in world.runs)
+    first, second = ("0", "1", "2"), ("0", "1")
+    assert places == [(0, 0, first), (1, 0, first), (2, 0, first), (3, 1, second), (4, 1, second)]
+    row = world.row("it")
+    assert (row.ip, row.devices, row.other_hosts) == ("10_0_0_0", first, (("10_0_0_1", second),))
+
+
+@pytest.mark.parametrize("lost", [0, 1])
+def test_when_one_of_their_hosts_is_lost_the_retry_takes_another(lost):
+    world = World(across_hosts(["hang", "pass"], retries=1), hosts=3)
+    world.run_until(lambda: len(world.runs) == 4)
+    world.lose_host(lost)
+    world.run()
+    assert world.attempts("it") == ["crash", "pass"]
+    assert {each.process.worker.host for each in world.runs[4:]} == {0, 1, 2} - {lost}
+    assert [len(stay.other_hosts) for stay in world.row("it").stays] == [1, 1]
+
+
+def test_they_begin_only_with_the_locks_of_all_their_hosts():
+    world = World(across_hosts(), hosts=2, uses_locks=True)
+    world.locked_by_others = {(1, "1")}
+    world.run_until(lambda: world.time > 30)
+    assert not world.runs
+    assert not world.locks
+    world.locked_by_others = set()
+    assert world.run().results == {"it": "pass"}
