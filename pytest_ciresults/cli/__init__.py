@@ -30,7 +30,7 @@ INTERRUPTED = 130
 HELP_WIDTH = 79
 
 BY_TASK = {
-    "look at a run": ("summary", "report", "status"),
+    "look at a run": ("summary", "report", "status", "explain"),
     "compare runs": ("diff", "trends", "plan"),
     "check and convert files": ("validate", "merge", "export", "schema"),
     "watchpoints": ("watch", "compare"),

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import argparse
 import os
+import sys
 from collections.abc import Container, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from types import ModuleType
@@ -16,6 +17,8 @@ import pytest
 from ..util.environment import set_variables
 from .table import patch
 
+_SWITCHES = ("store_true", "store_false", "store_const", "append_const", "count", "version", "help")
+
 
 def own_command_line(config: pytest.Config) -> argparse.Namespace:
     """Parsing the command line alone is the only way to tell its options from inherited ones."""
@@ -25,12 +28,8 @@ def own_command_line(config: pytest.Config) -> argparse.Namespace:
 
 def changed_options(config: pytest.Config) -> dict[str, object]:
     """The values that are not the default, wherever they were given, by their longest flag."""
-    parser = config._parser
-    declared = []
-    for group in (*parser._groups, parser._anonymous):
-        declared += group.options
     # Where several options set one value, the first that was declared stands for them.
-    by_destination = {option.dest: option for option in reversed(declared)}
+    by_destination = {option.dest: option for option in reversed(_declared_options(config))}
     changed: dict[str, object] = {}
     if config.option.file_or_dir:
         changed["paths"] = config.option.file_or_dir
@@ -43,6 +42,34 @@ def changed_options(config: pytest.Config) -> dict[str, object]:
         if str(value) != str(default):
             changed[max(option.names(), key=len)] = value
     return changed
+
+
+def _declared_options(config: pytest.Config) -> list[Any]:
+    parser = config._parser
+    return [option for group in (*parser._groups, parser._anonymous) for option in group.options]
+
+
+def options_in(config: pytest.Config, words: Sequence[str]) -> list[tuple[str, list[str]]]:
+    """The longest flag and the values of each option on a command line, in order, as typed."""
+    found = []
+
+    class Note(argparse.Action):
+        def __call__(self, _: object, __: object, given: Any, ___: object = None) -> None:
+            values = [given] if isinstance(given, str) else list(given or ())
+            found.append((max(self.option_strings, key=len), values))
+
+    parser = argparse.ArgumentParser(
+        add_help=False, allow_abbrev=False, fromfile_prefix_chars="@", conflict_handler="resolve"
+    )
+    for option in _declared_options(config):
+        attributes = option.attrs()
+        is_switch = attributes.get("action") in _SWITCHES
+        count = 0 if is_switch else attributes.get("nargs")
+        parser.add_argument(*option.names(), action=Note, nargs=count)
+    with suppress(SystemExit):  # an action of a plugin's own may take other words than it declares
+        parser.error = sys.exit  # type: ignore[assignment]
+        parser.parse_known_args(words)
+    return found
 
 
 def import_plugins(arguments: Sequence[str]) -> None:

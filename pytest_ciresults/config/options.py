@@ -16,6 +16,7 @@ PLATFORMS = ("auto", "cuda", "ascend", "ascend-id", "rocm", "xpu", "cpu")
 MAX_SHARDS = 10_000
 MAX_WORKERS = 256
 STEPWISE_OPTIONS = ("stepwise", "stepwise_skip", "stepwise_reset")  # pytest's own
+ONE_PROCESS_PLUGIN = "ciresults-script"  # an experiment of `ciresults explain` registers it
 
 Kind = Literal["switch", "on by default", "value", "file", "path", "paths", "switch or path"]
 T = TypeVar("T")

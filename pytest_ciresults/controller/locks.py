@@ -4,34 +4,17 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Callable, NamedTuple
+from typing import Callable
 
 from ..devices import locks
+from ..devices.locks import Outcome
 from ..util.errors import CiResultsError
 from .hosts import HostLink
 
 POLL_SECONDS = 0.1
-
-
-class Outcome(NamedTuple):
-    busy_device: str | None = None
-    """None if all the locks were taken."""
-    holder: str = ""
-
-
-def _take_all_or_none(paths: Mapping[str, str], who: str) -> Outcome:
-    """Runs on the devices' host. Every run tries in the same order, so one of two succeeds."""
-    taken: list[str] = []
-    for device, path in sorted(paths.items(), key=lambda entry: entry[1]):
-        if holder := locks.try_acquire(path, who):
-            for own in taken:
-                locks.release(own)
-            return Outcome(device, holder)
-        taken.append(path)
-    return Outcome()
 
 
 class DeviceLocks:
@@ -51,7 +34,7 @@ class DeviceLocks:
         host.holds_locks = True
         wanted = (device for device in devices if (host, device) not in self._held)
         paths = {device: self.path(host, device) for device in wanted}
-        return partial(_take_all_or_none, paths, self._who)
+        return partial(locks.take_all_or_none, paths, self._who)
 
     def note(self, host: HostLink, devices: Iterable[str], outcome: Outcome | None) -> bool:
         """Returns whether the devices are ours. ``outcome`` is None if the host is lost."""

@@ -18,6 +18,7 @@ from ..planning.estimates import for_env_type
 from ..protocol.watchdog import Exiting, Reporting, Stopping
 from ..protocol.worker_config import Connection, Role, RunConfig, WorkerConfig
 from ..recording.inputs import inputs_of
+from ..recording.invocation import invocation_of
 from ..recording.run_record import RunRecord
 from ..util.atomic import write_errors
 from ..util.clock import now
@@ -186,6 +187,8 @@ class MainProcess:
         return bool(files and files.has_company)
 
     def pytest_sessionstart(self) -> None:
+        if self._record:
+            self._record.note_invocation(invocation_of(self._config, self._first_environment))
         if self._watchdog:
             self._watchdog.relay_signals()
 

@@ -86,6 +86,7 @@ _SRUN = _Launcher(
 _ANY_PMI = _Launcher(name="mpiexec", rank="PMI_RANK", size="PMI_SIZE", local_rank="PMI_LOCAL_RANK")
 # The usual nesting, innermost first. It decides where the process tree does not.
 _LAUNCHERS = (_TORCHRUN, _DEEPSPEED, _MSRUN, _OPEN_MPI, _MPICH, _SRUN, _ANY_PMI)
+LAUNCHER_NAMES = tuple(launcher.name for launcher in _LAUNCHERS)
 
 
 class Rank(NamedTuple):

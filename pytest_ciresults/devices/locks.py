@@ -13,7 +13,9 @@ from __future__ import annotations
 import fcntl
 import os
 import re
+from collections.abc import Mapping
 from contextlib import suppress
+from typing import NamedTuple
 
 from ..util.errors import CiResultsError
 from ..util.text import one_line
@@ -46,6 +48,24 @@ def try_acquire(path: str, who: str) -> str | None:
         os.pwrite(turn, who.encode(errors="replace"), 0)
     _held[path] = turn
     return None
+
+
+class Outcome(NamedTuple):
+    busy_device: str | None = None
+    """None if all the locks were taken."""
+    holder: str = ""
+
+
+def take_all_or_none(paths: Mapping[str, str], who: str) -> Outcome:
+    """``paths`` are by device. Every run tries in the same order, so one of two succeeds."""
+    taken: list[str] = []
+    for device, path in sorted(paths.items(), key=lambda entry: entry[1]):
+        if holder := try_acquire(path, who):
+            for own in taken:
+                release(own)
+            return Outcome(device, holder)
+        taken.append(path)
+    return Outcome()
 
 
 def _share_card_of_tile(path: str) -> None:

@@ -389,6 +389,8 @@ class Allocation:
     ) -> Sequence[str]:
         """The best ``width`` of ``names`` for the case, or none if it should wait."""
         large_enough = self._large_enough(case, host)
+        if (only_on := self._jobs[case].only_on) is not None:
+            large_enough = [name for name in large_enough if name in only_on]
         fitting = [name for name in names if name in large_enough]
         if len(fitting) < width:
             return ()

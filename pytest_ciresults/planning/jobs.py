@@ -43,6 +43,8 @@ class Job(NamedTuple):
     """After a case of a later stage, a process runs none of an earlier one. None fits anywhere."""
     may_span_hosts: bool = False
     """Whether it has a rank for each device, so that its devices need not be of one host."""
+    only_on: frozenset[str] | None = None
+    """The ids that a case which reserves devices may get. None for any."""
 
     def width(self, whole_host: int) -> int:
         """How many devices it keeps busy, on a host that has ``whole_host`` of them."""

@@ -89,6 +89,8 @@ class Findings(NamedTuple):
     stack: str = ""
     output: tuple[str, ...] = ()
     """The ends of its captured stdout and stderr."""
+    native_stacks: str = ""
+    """Of it and of all that it started, if it was overdue and pystack is installed."""
 
 
 class WatchdogHandle(Protocol):

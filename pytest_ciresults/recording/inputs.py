@@ -43,6 +43,8 @@ _SELECTING_OPTIONS = """
     --stepwise* --splits --group --splitting-algorithm --timeout* --session-timeout --reruns*
     --only-rerun --*-seed
 """
+# Those of the above that a single case can feel.
+_LIMITING_OPTIONS = "--timeout* --*-seed"
 _OWN_SELECTING_OPTIONS = (
     "--ci-timeout",
     "--ci-isolate",
@@ -109,6 +111,15 @@ def inputs_of(config: pytest.Config, environ: Mapping[str, str]) -> Inputs:
         if not neutral_variables.match(name)
     }
     return Inputs(options, selection, packages, variables)
+
+
+def can_change_a_verdict(name: str, ignored: Iterable[str] = ()) -> bool:
+    """Of an option or an ini key, for a case that is run by itself. Our own are told elsewhere."""
+    if _matcher(_LIMITING_OPTIONS.split()).match(name):
+        return True
+    harmless = _matcher([*_NEUTRAL_OPTIONS.split(), *_SELECTING_OPTIONS.split(), *ignored])
+    is_ours = name in _OWN_NAMES or name.startswith("--ci-no-")
+    return not (is_ours or harmless.match(name) or harmless.match(name.lstrip("-")))
 
 
 def _options_of(config: pytest.Config) -> dict[str, str]:

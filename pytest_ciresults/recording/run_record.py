@@ -26,7 +26,7 @@ from ..config.settings import Settings, settings_of
 from ..devices.launchers import Rank
 from ..devices.pool import Pool
 from ..results.journal.lines import JournalLines, journal_path
-from ..results.records import Case, Host, Inputs, Run, RunWarning, Shard, Start
+from ..results.records import Case, Host, Inputs, Invocation, Run, RunWarning, Shard, Start
 from ..results.writer import ResultWriter
 from ..util.clock import wall_time
 from ..util.errors import CiResultsError
@@ -128,6 +128,11 @@ class RunRecord:
         self.run = replace(self.run, inputs=inputs)
         if self.files:
             self.files.note(self.files.lines.inputs(inputs))
+
+    def note_invocation(self, invocation: Invocation) -> None:
+        self.tally.run = replace(self.tally.run, invocation=invocation._replace(directory=""))
+        if self.files and invocation != Invocation():
+            self.files.note(self.files.lines.invocation(invocation))
 
     def resume_if_possible(self, pool: Pool | None) -> None:
         """Only once conftest.py has loaded are the suite's own options and the devices known."""

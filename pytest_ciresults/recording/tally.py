@@ -24,7 +24,7 @@ MOST_CASES = 20
 class Tally:
     def __init__(self, run: Run, csv_path: Path | None, home: Path) -> None:
         """The paths of logs start at ``home``."""
-        self._run = run
+        self.run = run
         self._csv_path = csv_path
         self.hosts: set[Host] = set()
         self._inherited: Sequence[Case] = ()
@@ -100,7 +100,7 @@ class Tally:
                 yield f"... and {len(group) - MOST_CASES} more"
 
     def _describe(self, case: Case, config: pytest.Config) -> Iterator[str]:
-        from ..reports.rerun import logs_of, rerun_command
+        from ..reports.rerun import explain_command, logs_of, rerun_command
 
         here = config.invocation_params.dir
         verdict = "flaky" if case.flaky else case.result
@@ -112,8 +112,12 @@ class Tally:
             first = case.first_failure
             if first.strip() and first != case.message:
                 yield f"  first failure: {first.strip().splitlines()[0][:200]}"
-            run = replace(self._run, hosts=tuple(self.hosts))
+            run = replace(self.run, hosts=tuple(self.hosts))
             yield f"  rerun: {rerun_command(case, run, os.path.relpath(config.rootpath, here))}"
+        if self._csv_path and (
+            command := explain_command(case, os.path.relpath(self._csv_path, here))
+        ):
+            yield f"  explain: {command}"
 
     def _memory_lines(self) -> Iterator[str]:
         hungriest = sorted(self._measured, key=lambda case: -(case.peak_memory or 0))

@@ -5,9 +5,10 @@ from __future__ import annotations
 import os
 import posixpath
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from itertools import chain
 
-from ..results.records import Case, Run
+from ..results.records import Case, Invocation, Run, Stay
 
 
 def rerun_command(case: Case, run: Run | None, rootdir: str) -> str:
@@ -15,17 +16,63 @@ def rerun_command(case: Case, run: Run | None, rootdir: str) -> str:
 
     A bare CSV has no ``run``.
     """
-    devices = f"--ci-devices={'auto' if case.other_hosts else ','.join(case.devices)}"
+    stay = failed_stay(case)
     if run is None or case.nodeid is None:
         names = [*case.stem.split("/"), *case.name.partition("[")[0].split("::")]
-        return shlex.join(["pytest", "-k", " and ".join(filter(None, names)), devices])
-    path, separator, name = case.nodeid.partition("::")
-    target = posixpath.normpath(posixpath.join(rootdir, path or case.file or "")) + separator + name
-    if target.startswith("-"):  # pytest would take it for an option
-        target = f"./{target}"
-    was_pinned = any(set(case.devices) <= set(host.devices) for host in run.hosts)
-    options = [devices] if was_pinned else []
-    return shlex.join([*run.command, *options, target])
+        return shlex.join(["pytest", "-k", " and ".join(filter(None, names)), _devices_of(stay)])
+    was_pinned = any(set(stay.devices) <= set(host.devices) for host in run.hosts)
+    words = [*run.command, *([_devices_of(stay)] if was_pinned else [])]
+    nodeid = case.nodeid if case.nodeid.partition("::")[0] else f"{case.file}{case.nodeid}"
+    return command_line(words, run.invocation or Invocation(), rootdir, [nodeid])
+
+
+def command_line(
+    words: Sequence[str], invocation: Invocation, rootdir: str, nodeids: Sequence[str]
+) -> str:
+    """For a shell. Paths in the run's own options start where it was started."""
+    directory = posixpath.normpath(posixpath.join(rootdir, invocation.directory))
+    changes_directory = bool(invocation.options and invocation.directory) and directory != "."
+    if changes_directory:
+        rootdir = _way_back(rootdir, invocation.directory)
+    options = chain.from_iterable(invocation.options)
+    command = shlex.join([*words, *options, *(_target(rootdir, nodeid) for nodeid in nodeids)])
+    if invocation.hash_seed is not None:
+        command = f"PYTHONHASHSEED={invocation.hash_seed} {command}"
+    return f"(cd {shlex.quote(_as_path(directory))} && {command})" if changes_directory else command
+
+
+def _way_back(rootdir: str, directory: str) -> str:
+    """From ``directory``, which starts at ``rootdir``, to ``rootdir``."""
+    start = posixpath.abspath(rootdir)
+    return posixpath.relpath(start, posixpath.join(start, directory))
+
+
+def _target(rootdir: str, nodeid: str) -> str:
+    path, separator, name = nodeid.partition("::")
+    return _as_path(posixpath.normpath(posixpath.join(rootdir, path))) + separator + name
+
+
+def _as_path(path: str) -> str:
+    """Or it would be taken for an option, or for a file of arguments."""
+    return f"./{path}" if path.startswith(("-", "@")) else path
+
+
+def _devices_of(stay: Stay) -> str:
+    return f"--ci-devices={'auto' if stay.other_hosts else ','.join(stay.devices)}"
+
+
+def failed_stay(case: Case) -> Stay:
+    """That of the attempt whose failure is shown, which for a flaky case is the first."""
+    if case.flaky:
+        return next(stay for each, stay in zip(case.attempts, case.stays) if each.is_broken)
+    return case.stays[-1]
+
+
+def explain_command(case: Case, results: str) -> str | None:
+    """For a case that has passed on a retry, so that to run it again would show nothing."""
+    return (
+        shlex.join(["ciresults", "explain", _as_path(results), case.test]) if case.flaky else None
+    )
 
 
 def logs_of(case: Case, folder: str) -> tuple[str, ...]:

@@ -18,11 +18,12 @@ from ..results.records import NO_DEVICE, RESULTS, Case, Result, Run
 from ..results.repeats import notes_on_repeats
 from ..results.timeline import Stretch, Timeline
 from ..util.errors import CiResultsError
-from ..util.text import natural_order, storable
+from ..util.text import natural_order, one_line, storable
 from . import gate
 from .capacity import Load, loads_of, lower_bound
-from .rerun import logs_of, rerun_command
+from .rerun import explain_command, logs_of, rerun_command
 
+MOST_OFFERS = 3
 TOP = 10  # entries in each ranking: the slowest cases, the highest peaks, the costliest fixtures
 LEAST_WASTE = 0.1  # seconds that a fixture must have wasted to be named
 
@@ -212,7 +213,7 @@ def summarize_part(
         # A re-run keeps the files of the legs that had passed, so the latest run speaks for all.
         ci=next((run.ci for run in sorted(runs, key=lambda run: -run.start) if run.ci), {}),
         problems=tuple(map(storable, problems)),
-        notes=(*results.notes, *notes_on_repeats(results), *warned),
+        notes=(*results.notes, *notes_on_repeats(results), *warned, *_offers_to_explain(results)),
         legs=legs,
         failures=failures,
         flaky=_incidents(results, notable, lambda case: case.flaky),
@@ -226,6 +227,13 @@ def summarize_part(
         hungriest=_memory_uses(notable, lambda case: True)[:TOP],
         over_declared=_memory_uses(notable, lambda case: case.is_over_declared),
     )
+
+
+def _offers_to_explain(results: Results) -> list[str]:
+    runs = (run for leg in results.legs for run in leg.runs)
+    commands = (explain_command(case, run.folder) for run in runs for case in run.cases)
+    first = list(dict.fromkeys(filter(None, commands)))[:MOST_OFFERS]
+    return [one_line(f"to find out why it failed at first: {command}") for command in first]
 
 
 def _notable_cases(leg: Leg) -> list[Case]:

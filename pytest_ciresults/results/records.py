@@ -21,6 +21,7 @@ BROKEN = FAILING - {"interrupted"}
 
 EPOCH = datetime(1970, 1, 1)
 NO_DEVICE = "cpu"  # the Device ID of a worker that sees none
+WITHHELD = "***"
 LONGEST_NAME = 100_000  # characters; the CSV's reader takes cells of ten times that
 
 
@@ -39,6 +40,8 @@ class Stay(NamedTuple):
     start: float
     end: float
     other_hosts: tuple[OtherHost, ...] = ()
+    worker: str = ""
+    """Empty where the journal does not tell."""
 
 
 def places_of(holder: Stay | Case | Start) -> list[tuple[str, str]]:
@@ -163,7 +166,9 @@ class Case(Compact):
     def stays(self) -> list[Stay]:
         """Where and when the case ran. A retry may have run on another device, and much later."""
         stays = [attempt.stay for attempt in self.attempts if attempt.stay]
-        return stays or [Stay(self.ip, self.devices, self.start, self.end, self.other_hosts)]
+        if stays:
+            return stays
+        return [Stay(self.ip, self.devices, self.start, self.end, self.other_hosts, self.worker)]
 
     def seconds_by_device(self) -> dict[tuple[str, str], float]:
         """By host address and device."""
@@ -263,7 +268,7 @@ class Start(NamedTuple):
     other_hosts: tuple[OtherHost, ...] = ()
 
     def stay(self, start: float, end: float) -> Stay:
-        return Stay(self.ip, self.devices, start, end, self.other_hosts)
+        return Stay(self.ip, self.devices, start, end, self.other_hosts, self.worker)
 
     @property
     def is_waiting(self) -> bool:
@@ -436,6 +441,16 @@ class Inputs(NamedTuple):
     variables: Mapping[str, str]
 
 
+class Invocation(NamedTuple):
+    """What a command must repeat of a run, beside its ``command``, to run a case as it did."""
+
+    options: tuple[tuple[str, ...], ...] = ()
+    """The words of each. A value that may be a secret is ``WITHHELD``."""
+    directory: str = "."
+    """Where pytest was started, relative to its rootdir. Empty for a reader who is there."""
+    hash_seed: int | None = None
+
+
 class Process(NamedTuple):
     """pytest's main process."""
 
@@ -491,6 +506,8 @@ class Run:
     """The latest."""
     folder: str = ""
     """Where its file was read from. The paths of logs start there."""
+    invocation: Invocation | None = None
+    """None if there is nothing to repeat, or if the run's release did not record it."""
 
     @property
     def commit(self) -> str | None:

@@ -32,6 +32,7 @@ from ..protocol.watchdog import (
 from ..util.clock import now
 from ..util.environment import set_variables
 from ..util.errors import CiResultsError
+from .tracing import allow_tracing_by
 
 if TYPE_CHECKING:
     from ..protocol.scratch import Scratch
@@ -218,6 +219,7 @@ class _WatchdogHandle(_Companion):
                     last_line = output.decode(errors="replace").strip().rpartition("\n")[2]
                     raise _cannot_start(last_line[:500] or "it ended without a message")
                 output += chunk
+        allow_tracing_by(int(output.partition(STARTED)[0].rpartition(b"\n")[2]))
 
     def _close(self) -> None:
         with suppress(OSError):

@@ -16,6 +16,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from ..protocol.watchdog import PROBE, Alive, Enter, Findings
+from .tracing import has_pystack
 from .watching import Sign, Watch, acknowledge_start
 
 TIME_TO_EXIT = 10.0  # what xdist gives a worker that has finished
@@ -143,9 +144,11 @@ class _WorkerWatchdog:
     def _end(self, is_alive: bool) -> Findings:
         worker = self._worker
         overdue = 0.0
+        native_stacks = ""
         if is_alive and not (self._is_interrupted or self._is_silent):
             overdue = TIME_TO_EXIT if self._is_dismissed else self._entered.limit
             self._ask_for_stack()
+            native_stacks = self._native_stacks()
         # What the tests of a good worker left running on purpose stays, as it would without us.
         if is_alive or self._is_interrupted or not self._has_finished:
             from .process_tree import kill_process_tree
@@ -157,6 +160,7 @@ class _WorkerWatchdog:
             closed_our_files=is_alive and self._is_silent,
             stack=_tail(worker.stack, STACK_BYTES),
             output=self._saved_output or self._output(),
+            native_stacks=native_stacks,
         )
 
     def _interrupt(self) -> None:
@@ -179,6 +183,15 @@ class _WorkerWatchdog:
             if size and size == last_size:
                 return
             last_size = size
+
+    def _native_stacks(self) -> str:
+        if self._is_dismissed or not has_pystack():
+            return ""
+        from .native_stacks import native_stacks
+        from .process_tree import members_of_tree
+
+        pid = self._worker.pid
+        return native_stacks([pid, *sorted(members_of_tree(pid, self._worker.token) - {pid})])
 
     def _output(self) -> tuple[str, ...]:
         return tuple(_tail(fd, OUTPUT_BYTES) for fd in self._worker.outputs)

@@ -29,6 +29,11 @@ def kill_process_tree(pid: int, token: str, *, alive: bool) -> None:
         time.sleep(0.01)
 
 
+def members_of_tree(pid: int, token: str) -> set[int]:
+    """A live process, and all that it has started."""
+    return _ProcessTree(pid, token, is_root_alive=True).find_members()
+
+
 class _Process(NamedTuple):
     pid: int
     parent: int

@@ -39,7 +39,7 @@ Event = Union[ToWatchdog, Sign]
 def acknowledge_start() -> None:
     """Until this call, stderr is a pipe from which the watched process reads why we failed."""
     with suppress(OSError):  # the watched process has already ended, and may have left children
-        os.write(2, STARTED)
+        os.write(2, b"\n%d%s" % (os.getpid(), STARTED))
     os.dup2(1, 2)  # the null device
 
 

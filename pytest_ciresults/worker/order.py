@@ -13,7 +13,7 @@ from typing import NamedTuple
 import pytest
 
 from ..config.markers import Needs, with_markers
-from ..config.options import STEPWISE_OPTIONS
+from ..config.options import ONE_PROCESS_PLUGIN, STEPWISE_OPTIONS
 
 # pytest-order's mark, and that of its forerunner pytest-ordering.
 _ORDER_MARKS = frozenset({"order", "run"})
@@ -83,6 +83,9 @@ def _dependencies(
         notices.append("--sw goes through the cases one by one, so only one worker runs them")
         for item in items:
             ties.join(item, "stepwise")
+    if has_plugin(ONE_PROCESS_PLUGIN):
+        for item in items:
+            ties.join(item, "experiment")
     if has_plugin("pytest_order") or has_plugin("pytest_ordering"):
         has_positions = _tie_by_order_marks(config, items, ties)
         if has_positions:

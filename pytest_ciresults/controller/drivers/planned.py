@@ -27,10 +27,10 @@ from .base import Driver, RunParts
 if TYPE_CHECKING:
     from collections.abc import Mapping
 
+    from ...devices.locks import Outcome
     from ...devices.memory import Capacity
     from ..cluster import Cluster
     from ..hosts import HostLink
-    from ..locks import Outcome
 
 # One slow import must not hold up the rest. And each import may take some of a device's memory.
 FEWEST_COLLECTORS = 2

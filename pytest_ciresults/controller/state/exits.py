@@ -84,8 +84,9 @@ class Postmortem(NamedTuple):
         return "crash: the process is gone"
 
     def evidence(self, with_output: bool = True) -> list[str]:
-        """The stack, the error and the end of the output, as paragraphs."""
-        paragraphs = [_users_frames(self.findings.stack), self.error.strip()[-2000:]]
+        """The stacks, the error and the end of the output, as paragraphs."""
+        stacks = (_users_frames(self.findings.stack), self.findings.native_stacks)
+        paragraphs = [*stacks, self.error.strip()[-2000:]]
         for stream, text in zip(("stdout", "stderr"), self.findings.output):
             if with_output and text.strip():
                 paragraphs.append(f"End of {stream}:\n{text.rstrip()}")

@@ -13,6 +13,7 @@ from ..records import (
     FixtureUse,
     Host,
     Inputs,
+    Invocation,
     OtherHost,
     Process,
     Pulse,
@@ -117,6 +118,8 @@ def _updated(run: Run, line: Line) -> Run:
     if isinstance(line, events.InputsLine):
         inputs = Inputs(line.options, line.selection, line.packages, line.variables)
         return replace(run, inputs=inputs)
+    if isinstance(line, events.InvocationLine):
+        return replace(run, invocation=Invocation(line.options, line.directory, line.hash_seed))
     if isinstance(line, events.HostLine):
         return replace(run, hosts=(*run.hosts, _host_from(line)))
     if isinstance(line, events.SelectedLine):
@@ -204,7 +207,8 @@ def _attempt_from(entry: events.AttemptEntry) -> Attempt:
     stay = None
     if entry.stay:
         where = entry.stay
-        stay = Stay(where.ip, where.devices, where.start, where.end, _hosts_from(where.other_hosts))
+        other_hosts = _hosts_from(where.other_hosts)
+        stay = Stay(where.ip, where.devices, where.start, where.end, other_hosts, where.worker)
     return make_attempt(
         entry.result,
         _shared_seconds(entry.setup),

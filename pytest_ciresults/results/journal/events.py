@@ -67,6 +67,7 @@ class StayEntry(Struct, gc=False, omit_defaults=True):
     start: Time
     end: Time
     other_hosts: tuple[OtherHostEntry, ...] = ()
+    worker: str = ""
 
 
 class AttemptEntry(Struct, gc=False, omit_defaults=True):
@@ -200,6 +201,17 @@ class InputsLine(KnownLine, tag="inputs"):
     selection: Annotated[Strings, _about("The options that choose cases, or limit them.")]
     packages: Strings
     variables: Strings
+
+
+class InvocationLine(KnownLine, tag="invocation"):
+    """What a command must repeat, beside the run's own, to run a case in the same way."""
+
+    options: Annotated[
+        tuple[Annotated[Words, Meta(min_length=1)], ...],
+        _about("The words of each. A value that may be a secret is ***."),
+    ]
+    directory: Annotated[str, _about("Where pytest was started, relative to its rootdir.")]
+    hash_seed: Annotated[Optional[Count], _about("PYTHONHASHSEED, if it was set.")]
 
 
 class PulseLine(KnownLine, tag="pulse"):

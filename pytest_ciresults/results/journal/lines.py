@@ -14,6 +14,7 @@ from ..records import (
     Code,
     Host,
     Inputs,
+    Invocation,
     OtherHost,
     Pulse,
     Run,
@@ -71,6 +72,9 @@ class JournalLines:
 
     def inputs(self, inputs: Inputs) -> str:
         return _encode(events.InputsLine(self._run_id, **inputs._asdict()))
+
+    def invocation(self, invocation: Invocation) -> str:
+        return _encode(events.InvocationLine(self._run_id, *invocation))
 
     def pulse(self, pulse: Pulse) -> str:
         return _encode(events.PulseLine(self._run_id, **pulse._asdict()))
@@ -170,6 +174,8 @@ class JournalLines:
             lines.append(self.code(run.code))
         if run.inputs:
             lines.append(self.inputs(run.inputs))
+        if run.invocation:
+            lines.append(self.invocation(run.invocation))
         if run.foreign_rows:
             lines.append(self.foreign(run.foreign_rows))
         if run.selected is not None:
@@ -193,8 +199,8 @@ def _attempt_entry(attempt: Attempt) -> events.AttemptEntry:
         logs=attempt.logs,
     )
     if attempt.stay:
-        ip, devices, start, end, other_hosts = attempt.stay
-        entry.stay = events.StayEntry(ip, devices, start, end, _host_entries(other_hosts))
+        ip, devices, start, end, other_hosts, worker = attempt.stay
+        entry.stay = events.StayEntry(ip, devices, start, end, _host_entries(other_hosts), worker)
     return entry
 
 

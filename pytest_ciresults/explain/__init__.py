@@ -1,0 +1,1 @@
+"""``ciresults explain``: finding the cause of a recorded failure by experiments."""
