@@ -17,6 +17,7 @@ import pytest
 from ..util.environment import set_variables
 from .table import patch
 
+_keep_locked: list[pytest.TempPathFactory] = []
 _SWITCHES = ("store_true", "store_false", "store_const", "append_const", "count", "version", "help")
 
 
@@ -70,6 +71,18 @@ def options_in(config: pytest.Config, words: Sequence[str]) -> list[tuple[str, l
         parser.error = sys.exit  # type: ignore[assignment]
         parser.parse_known_args(words)
     return found
+
+
+def base_temp_of(config: pytest.Config) -> str | None:
+    factory = getattr(config, "_tmp_path_factory", None)  # absent under `-p no:tmpdir`
+    return str(factory.getbasetemp()) if factory else None
+
+
+def new_base_temp() -> str:
+    """The next of pytest's numbered folders, as a run on this host would get it."""
+    factory = pytest.TempPathFactory(None, 3, "all", lambda *_: None, _ispytest=True)
+    _keep_locked.append(factory)
+    return str(factory.getbasetemp())
 
 
 def import_plugins(arguments: Sequence[str]) -> None:

@@ -43,6 +43,7 @@ class Use(Enum):
     XFAILED = "keeping the hits of an xfail out of its golden"
     COVERAGE = "measuring coverage in our own processes"
     SAVING_COVERAGE = "keeping the coverage of a process that is killed"
+    TEMP_FOLDERS = "tmp_path behind a proxy"
     LOG_FILE = "one --log-file for all processes"
 
 
@@ -160,6 +161,7 @@ PARTS: dict[Use | PluginUse, dict[str, str]] = {
         "coverage.collector:Collector": "flush_data",
         "pytest_cov.engine:DistWorker": "is_collocated",
     },
+    Use.TEMP_FOLDERS: {"_pytest.tmpdir:TempPathFactory": "_given_basetemp _retention_policy"},
     Use.LOG_FILE: {"_pytest.logging:LoggingPlugin": "log_file_handler"},
     PluginUse.ALLURE: {
         "allure_pytest.listener:AllureListener": "allure_logger",

@@ -47,6 +47,11 @@ class Cluster:
             raise CiResultsError(
                 "--ci-lock-devices cannot lock behind a bare socket=; use --px with popen//via="
             )
+        self.temp_roots: dict[HostLink, str] = {}
+        if behind_proxies := [host for host, spec in places if spec and spec.via]:
+            from .temp_roots import temp_roots_for
+
+            self.temp_roots = temp_roots_for(config, list(dict.fromkeys(behind_proxies)))
         if launch.shares:
             self._memory = {host: self._memory_of(host) for host in self.hosts}
             self._add_for_sharing(execnet.group_of(config))

@@ -18,7 +18,6 @@ from ..compat.execnet import Channel, Gateway, Group, Spec, connection_errors
 from ..devices.survey import Survey, SurveyRequest, survey
 from ..protocol.messages import PICKLE_PROTOCOL
 from ..util.errors import CiResultsError
-from ..util.threads import side_by_side
 
 if TYPE_CHECKING:
     from .event_queue import EventQueue
@@ -191,15 +190,16 @@ class HostFinder:
             self._by_machine[local.facts.name, local.facts.pool] = local
 
     def hosts_behind(self, specs: Sequence[Spec]) -> list[HostLink]:
-        by_route = {_route_of(spec): spec for spec in specs}
-        unknown = [spec for route, spec in by_route.items() if route not in self._by_route]
-        for spec, outcome in zip(unknown, side_by_side(self.meet, unknown)):
-            if isinstance(outcome, _UnreachableError):
-                raise CiResultsError(f"cannot reach {name_of(spec)}: {outcome}; check --tx")
-            if isinstance(outcome, CiResultsError):
-                raise CiResultsError(f"on {name_of(spec)}: {outcome}")
-            if isinstance(outcome, Exception):
-                raise outcome
+        """One after another, since ssh may ask the user something."""
+        for spec in specs:
+            if _route_of(spec) in self._by_route:
+                continue
+            try:
+                self.meet(spec)
+            except _UnreachableError as error:
+                raise CiResultsError(cannot_reach(spec, error)) from error
+            except CiResultsError as error:
+                raise CiResultsError(f"on {name_of(spec)}: {error}") from error
         return [self._by_route[_route_of(spec)] for spec in specs]
 
     def meet(self, spec: Spec, name: str = "") -> HostLink:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import socket
 from contextlib import suppress
 from enum import Enum, auto
 from typing import TYPE_CHECKING, Callable
@@ -25,7 +26,7 @@ from .pinning import describe_devices, pins_by_hook, requested_devices, variable
 from .terminal import say
 
 if TYPE_CHECKING:
-    from .slurm.job import Job
+    from .slurm.job import SlurmJob
 
 RESTARTS_PER_WORKER = 4  # as xdist allows with -n
 
@@ -96,7 +97,7 @@ class Launch:
         self.shares = False
         self.unit: str | None = None
         self.only_lists = False
-        self.slurm_job: Job | None = None
+        self.slurm_job: SlurmJob | None = None
         self.workers_asked = 0
         self.lack_of_devices: NoDeviceError | None = None
         self.notices: list[str] = []
@@ -191,17 +192,18 @@ class Launch:
                 "to spread the cases over the job's devices, start pytest without srun"
             )
 
-    def _stay_off_other_nodes(self, job: Job, wants_no_workers: bool) -> None:
+    def _stay_off_other_nodes(self, job: SlurmJob, wants_no_workers: bool) -> None:
         """With ``--tx``, the user has said where workers run."""
         self.slurm_job = None
         if not wants_no_workers:
             return
-        if job.own_node is None:
+        here = socket.gethostname().partition(".")[0]
+        if job.own_node is None and all(node.name != here for node in job.nodes):
             raise CiResultsError(
                 f"this shell is on no node of Slurm job {job.id}, and -n0 or --pdb runs the cases "
                 "in it; put `srun --nodes=1 --ntasks=1 --pty` before the command"
             )
-        self.notices.append(f"without workers, only {job.own_node} of Slurm job {job.id} is used")
+        self.notices.append(f"without workers, only this node of Slurm job {job.id} is used")
 
     # ---- Options that the mode cannot honour ----
 
@@ -390,7 +392,7 @@ class Launch:
             self._hosts[request] = HostLink(survey(*request), is_local=True)
         return self._hosts[request]
 
-    def _survey_own_node(self, job: Job) -> None:
+    def _survey_own_node(self, job: SlurmJob) -> None:
         if job.own_node is None:
             return
         try:

@@ -12,6 +12,7 @@ from typing import Callable
 from ..devices import locks
 from ..devices.locks import Outcome
 from ..util.errors import CiResultsError
+from ..util.text import one_line
 from .hosts import HostLink
 
 POLL_SECONDS = 0.1
@@ -43,11 +44,23 @@ class DeviceLocks:
         if outcome.busy_device is None:
             self._held.update((host, device) for device in devices)
             return True
+        self._check_not_ours(host, outcome.busy_device, outcome.holder)
         if (host, outcome.busy_device) not in self._announced:
             self._announced.add((host, outcome.busy_device))
             where = f"device {outcome.busy_device} on host {host.facts.name}"
             self._say(f"ciresults: waiting for {where}, in use by {outcome.holder}")
         return False
+
+    def _check_not_ours(self, host: HostLink, device: str, holder: str) -> None:
+        """Devices without a UUID have the same lock file on every host."""
+        path = self.path(host, device)
+        others = (other for other, name in self._held if self.path(other, name) == path)
+        other = next((other for other in others if other is not host), None)
+        if other and holder == one_line(self._who):
+            raise CiResultsError(
+                f"{host.facts.name} and {other.facts.name} share the lock {path}, so this run "
+                "would wait for itself; give --ci-lock-dir a folder that each host has to itself"
+            )
 
     def wait_for(self, devices: Sequence[tuple[HostLink, str]]) -> None:
         """Before a run without our scheduler. It has no limit, as another run may take hours."""

@@ -28,6 +28,7 @@ from .startup_costs import StartupCosts
 from .threads import Threads
 
 if TYPE_CHECKING:
+    from ..devices.survey import Survey
     from ..protocol.forkserver import Libraries
     from .cluster import Cluster
     from .event_queue import Task
@@ -215,6 +216,7 @@ class WorkerStarter:
             collects_all=worker.collects_all,
             file=file,
             layout=None if worker.rank is None else _layout_of(worker.team, worker.rank),
+            temp_root=self._cluster.temp_roots.get(host) if spec and spec.via else None,
             exits_quickly=is_brief and self._forking.allows_quick_exit,
             locks=tuple(locks.path(host, device) for device in worker.devices) if locks else (),
         )
@@ -275,8 +277,7 @@ class WorkerStarter:
                 inherited.discard(name)
             else:
                 inherited.add(name)
-        addresses = {self._cluster.hosts[host].facts.ip for host in layout.hosts}
-        address = shared.host.facts.ip if len(addresses) > 1 else "127.0.0.1"
+        address = _address_of_first([self._cluster.hosts[host].facts for host in layout.hosts])
         return {
             **variables_of_rank(layout, address, master_port, inherited),
             **process.host.facts.pool.variables_of_rank(worker.devices, layout.local_rank),
@@ -321,3 +322,12 @@ class WorkerStarter:
 
 def _layout_of(team: Sequence[Worker], rank: int) -> RankLayout:
     return RankLayout(tuple(worker.host for worker in team), rank)
+
+
+def _address_of_first(hosts: Sequence[Survey]) -> str:
+    """Where the others reach it. Containers on several machines may all have one address."""
+    if len({host.ip for host in hosts}) > 1:
+        return hosts[0].ip
+    if len({host.hostname for host in hosts}) > 1:
+        return hosts[0].hostname
+    return "127.0.0.1"

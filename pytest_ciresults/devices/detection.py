@@ -42,7 +42,7 @@ def likely_platforms(environ: Mapping[str, str], wanted: Sequence[str]) -> list[
 def certain_platform(environ: Mapping[str, str], wanted: Sequence[str]) -> str:
     """Refuses to guess: the wrong vendor's mask would put every worker on the same device."""
     platforms = likely_platforms(environ, wanted)
-    if "cuda" in platforms and not os.path.exists(RENDER_DEVICES):
+    if len(platforms) > 1 and "cuda" in platforms and not os.path.exists(RENDER_DEVICES):
         return "cuda"
     if len(platforms) > 1:
         options = " or ".join(f"--ci-platform={name}" for name in platforms)

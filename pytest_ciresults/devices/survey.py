@@ -21,6 +21,8 @@ class Survey(NamedTuple):
     pool: Pool
     cores: Cores | None = None
     """None where nothing is pinned."""
+    hostname: str = ""
+    """The machine's own. ``name`` may be Slurm's for it."""
 
 
 class SurveyRequest(NamedTuple):
@@ -42,4 +44,5 @@ def survey(wanted: Sequence[str] | None, platform: str, pin: bool) -> Survey:
         temp_dir=tempfile.gettempdir(),
         pool=pool,
         cores=find_cores() if pin else None,
+        hostname=socket.gethostname(),
     )

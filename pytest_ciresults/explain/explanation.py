@@ -94,7 +94,7 @@ def _counts(setting: Setting, finding: Finding) -> Iterator[tuple[str, Count]]:
     if finding.hash_seed is not None:
         yield f"with PYTHONHASHSEED={finding.hash_seed}", finding.with_cause
     elif finding.cause:
-        yield f"with the {describe(finding.cause)} above", finding.with_cause
+        yield "with the above", finding.with_cause
     own = f" on device {'+'.join(setting.own_devices)}" if setting.devices else ""
     yield f"alone{own}", finding.alone
     yield "alone on other devices", finding.elsewhere

@@ -18,11 +18,12 @@ Answer = TypeVar("Answer")
 Steps = Generator[list[Experiment], list[Observation], Answer]
 """Yields experiments that may run side by side, and is sent what each has shown."""
 
-TRIES_TO_TELL_FLAKY = 10  # from a case that always fails
+TRIES_TO_TELL_FLAKY = 12  # from a case that always fails
 FEWEST_TRIES_FOR_ALONE = 3  # where the time runs out first
 TRIES_TO_SEE_IT_AGAIN = 24
 MOST_TRIES_TO_CONFIRM = 20
-TRIES_TO_DROP_A_SUSPECT = 4
+TRIES_FOR_A_QUICK_LOOK = 4
+TRIES_WITHOUT_A_SUSPECT = 3
 ROUNDS_OF_CIRCUMSTANCES = 3
 REPEATS_FOR_A_WEAK_CAUSE = 4  # one that makes the case fail only at times
 
@@ -189,8 +190,7 @@ class Inquiry:
         finding = self.finding
         while self._has_other_devices and finding.elsewhere.passed == finding.elsewhere.tries:
             self.stage = "comparing its device with others"
-            is_compared = finding.elsewhere.tries >= finding.alone.failed
-            if is_compared and is_beyond_luck(finding.alone, finding.elsewhere):
+            if is_beyond_luck(finding.alone, finding.elsewhere):
                 return True
             if min(finding.alone.tries, finding.elsewhere.tries) >= 2 * MOST_TRIES_TO_CONFIRM:
                 break
@@ -200,7 +200,7 @@ class Inquiry:
     def _has_changed_for_good(self) -> Steps[bool]:
         if not self.finding.in_full:
             return False
-        for _ in range(TRIES_TO_DROP_A_SUSPECT):
+        for _ in range(TRIES_FOR_A_QUICK_LOOK):
             (observation,) = yield from self._try_alone([Where.OWN])
             if not observation.is_same:
                 return False
@@ -252,13 +252,12 @@ class Inquiry:
             found = yield from search(suspects, partial(self._fails, where, repeats), width)
             if (yield from self._fails(Where.OWN, repeats, [found]))[0]:
                 finding.cause = found
-                finding.cause = yield from self._without_needless(found, repeats)
-                if (yield from self._confirm()):
+                if (yield from self._prove()):
                     is_beside = any(each.kind == "beside" for each in finding.cause)
                     finding.verdict = "beside" if is_beside else "after"
                     return
             # The next search takes longer, and is in vain if the case is flaky.
-            for _ in range(TRIES_TO_DROP_A_SUSPECT):
+            for _ in range(TRIES_FOR_A_QUICK_LOOK):
                 if finding.alone.failed:
                     return
                 yield from self._try_alone([Where.OWN])
@@ -275,6 +274,20 @@ class Inquiry:
         if failing := [each for each, failed in zip(sets, has_failed) if failed]:
             self.finding.cause = min([self.finding.cause, *failing], key=len)
         return has_failed
+
+    def _prove(self) -> Steps[bool]:
+        """That the suspects make it fail, and that each of them is needed."""
+        finding = self.finding
+        finding.cause = yield from self._without_needless(finding.cause, TRIES_WITHOUT_A_SUSPECT)
+        while (yield from self._confirm()):
+            if finding.with_cause.failed == finding.with_cause.tries:
+                return True
+            # A weak cause may have passed those few tries by luck.
+            confirmed = finding.cause
+            finding.cause = yield from self._without_needless(confirmed, TRIES_TO_TELL_FLAKY)
+            if finding.cause == confirmed:
+                return True
+        return False
 
     def _without_needless(self, cause: Circumstances, repeats: int) -> Steps[Circumstances]:
         """A case may be innocent, and only stand for the import of its file."""
@@ -295,7 +308,7 @@ class Inquiry:
         self.stage = f"confirming {describe(finding.cause)}"
         with_cause = finding.with_cause = Count()
         while not is_beyond_luck(with_cause, finding.alone):
-            is_hopeless = with_cause.tries >= TRIES_TO_DROP_A_SUSPECT and not with_cause.failed
+            is_hopeless = with_cause.tries >= TRIES_FOR_A_QUICK_LOOK and not with_cause.failed
             if finding.alone.failed or is_hopeless or with_cause.tries >= MOST_TRIES_TO_CONFIRM:
                 return False
             with_cause.add((yield from self._try([Experiment(finding.cause)])))

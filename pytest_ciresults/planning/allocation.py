@@ -142,10 +142,11 @@ class Allocation:
         self.refused.add(devices)
         self.contested.update(devices)
         for reservation in list(self.pending):
-            if reservation.devices != devices:
+            if not reservation.cases or devices[0] not in reservation.devices:
                 continue
-            # An isolated case can run on any worker's device, so it does not wait for this one.
-            if self._jobs[reservation.cases[0]].devices == WORKERS_DEVICE:
+            # These may find other devices or other hosts, so they do not wait for the same.
+            is_isolated = self._jobs[reservation.cases[0]].devices == WORKERS_DEVICE
+            if is_isolated or len(reservation.parts) > 1:
                 self._cancel(reservation)
 
     def unlock_empty(self) -> tuple[Device, ...]:
@@ -289,9 +290,10 @@ class Allocation:
         ``busy`` are the devices whose workers have cases. ``spare`` idle devices of each host are
         left to warm workers. Call ``take_unmet`` first.
         """
+        awaited: set[int] = set()
         for need in self._needs_beyond_one_host():
-            self._reserve_hosts(need, busy)
-        for host in range(len(self._healthy)):
+            awaited = awaited or self._reserve_hosts(need, busy)
+        for host in sorted(set(range(len(self._healthy))) - awaited):
             idle = self._idle_names(host, busy, with_slots)
             while taken := self._reserve_widest(host, idle[: max(len(idle) - spare, 0)]):
                 idle = [name for name in idle if name not in taken]
@@ -304,39 +306,54 @@ class Allocation:
     def _has_reservation(self, host: int) -> bool:
         return any((host, name) in self._reserved for name in self._all_names(host))
 
-    def _reserve_hosts(self, need: int, busy: Container[Device]) -> None:
-        """For the cases that span hosts. They wait for warm workers, but not for reservations."""
-        layout = best_layout(need, list(map(len, self._healthy)))
+    def _reserve_hosts(self, need: int, busy: Container[Device]) -> set[int]:
+        """Serve the cases that span hosts, and return the hosts that the next one waits for.
+
+        Those must get no narrower reservation, or they might never be free together.
+        """
         requests = self._requests[need]
         for index in reversed(range(len(requests))):
             case = requests[index].case
             if self._jobs[case].group in self._running_groups():
                 continue
-            parts = self._choose_hosts(layout, self._failed_on.get(case, ()), busy)
-            if not parts:
-                return
+            parts = self._choose_hosts(case, busy)
+            if not parts or any(self._has_reservation(part.host) for part in parts):
+                return {part.host for part in parts}
             del requests[index]
             self._add(Reservation((case,), parts, sees_all=True))
+        return set()
 
-    def _choose_hosts(
-        self, layout: Sequence[int], failed_on: Container[Device], busy: Container[Device]
-    ) -> tuple[HostDevices, ...]:
+    def _choose_hosts(self, case: int, busy: Container[Device]) -> tuple[HostDevices, ...]:
+        """Among those that no other such case has."""
+        failed_on = self._failed_on.get(case, ())
+
         def drawbacks(part: HostDevices) -> tuple[int, ...]:
-            kinds = (self.contested, failed_on, self.paused, busy)
+            kinds = (self.contested, failed_on, self._reserved, self.paused, busy)
             return tuple(sum(device in kind for device in part.devices) for kind in kinds)
 
-        hosts = (HostDevices(host, tuple(names)) for host, names in enumerate(self._healthy))
-        free = sorted(
-            (part for part in hosts if not self._has_reservation(part.host)), key=drawbacks
-        )
+        hosts = self._hosts_for_ranks(self._jobs[case])
+        spanning = (held for held in self._reserved.values() if len(held.parts) > 1)
+        taken = {part.host for held in set(spanning) for part in held.parts}
+        free = sorted((part for part in hosts if part.host not in taken), key=drawbacks)
         chosen = []
-        for ranks in layout:
+        for ranks in best_layout(self._jobs[case].devices, [len(part.names) for part in hosts]):
             fitting = next((part for part in free if len(part.names) >= ranks), None)
             if fitting is None:
                 return ()
             free.remove(fitting)
             chosen.append(fitting)
         return tuple(sorted(chosen))
+
+    def _hosts_for_ranks(self, job: Job) -> list[HostDevices]:
+        """Those whose devices have the memory that it declares, if they are enough."""
+        hosts = [HostDevices(host, tuple(names)) for host, names in enumerate(self._healthy)]
+        least = job.memory.bytes if job.memory else 0
+        large = [
+            part
+            for part in hosts
+            if all(self.memory_sizes.get(device, least) >= least for device in part.devices)
+        ]
+        return large if sum(len(part.names) for part in large) >= job.devices else hosts
 
     def _running_groups(self) -> set[str]:
         groups = (self._jobs[held.cases[0]].group for held in self._reserved.values())

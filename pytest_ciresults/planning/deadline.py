@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Container
 from itertools import accumulate
 from typing import NamedTuple
 
 from .batches import Batch
 from .costs import Costs
+
+NEAR = 60.0  # seconds to spare
 
 
 class Division(NamedTuple):
@@ -27,6 +30,23 @@ class Deadline:
     def __init__(self, time: float, costs: Costs) -> None:
         self._time = time
         self._costs = costs
+        self._far_until = -math.inf
+        self._cases_priced = 0
+        self._is_near = False
+
+    def is_far(self, now: float) -> bool:
+        """Whether every case would end in time. It spares a look at each waiting one.
+
+        Costs grow as fixtures are timed, so the answer holds only for half of the time to spare.
+        """
+        cases = len(self._costs.jobs)
+        if not self._is_near and (now > self._far_until or cases != self._cases_priced):
+            costs = (sum(self._costs.in_sequence([case], ())) for case in range(cases))
+            to_spare = self._time - now - max(costs, default=0.0)
+            self._is_near = to_spare < NEAR
+            self._far_until = now + to_spare / 2
+            self._cases_priced = cases
+        return not self._is_near
 
     def allows(self, case: int, now: float, held: Container[int] = ()) -> bool:
         return now + sum(self._costs.in_sequence([case], held)) <= self._time

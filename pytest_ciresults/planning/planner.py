@@ -457,7 +457,7 @@ class Planner:
         allocation = self._allocation
         if not queue and self._workers.in_state[SlotState.VACANT]:
             allocation.admit_short_isolated()
-        if self._deadline is not None:
+        if self._deadline is not None and not self._deadline.is_far(self._now):
             deadline = self._deadline
             self._withhold(allocation.withdraw(lambda case: not deadline.allows(case, self._now)))
         if not queue:
@@ -485,7 +485,7 @@ class Planner:
         for case in sorted(self._allocation.take_unmet()):
             job = self._costs.jobs[case]
             if job.is_widened:
-                self._widen(case, isolated=False)
+                self._widen(case, job.is_isolated)
             else:
                 by_process[job.group if job.shares_process else case].append(case)
         for cases in by_process.values():

@@ -138,6 +138,8 @@ class WorkerConfig(NamedTuple):
     """What ``ci_device`` gives all ranks of a case alike."""
     locks: tuple[str, ...] = ()
     """The paths of its devices' locks."""
+    temp_root: str | None = None
+    """The parent of its ``basetemp``, if its host does not see the one that xdist names."""
     times_imports: bool = False
     exits_quickly: bool = False
     """If it is a fork: whether it may skip the teardown of what was preloaded."""

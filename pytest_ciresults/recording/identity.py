@@ -45,7 +45,7 @@ def new_run(start: float, settings: Settings, rootdir: Path, rank: Rank | None) 
 
 def _command(settings: Settings, rank: Rank | None) -> tuple[str, ...]:
     """With those of our options that can decide a case's result. Other options may hold secrets."""
-    command = rank.command() if rank and rank.has_launcher else ["pytest"]
+    command = rank.command() if rank and rank.has_launcher and rank.is_certain else ["pytest"]
     if settings.ci_devices and settings.ci_platform != "auto":
         command.append(f"--ci-platform={settings.ci_platform}")
     if settings.ci_standalone:

@@ -100,19 +100,21 @@ class Tally:
                 yield f"... and {len(group) - MOST_CASES} more"
 
     def _describe(self, case: Case, config: pytest.Config) -> Iterator[str]:
-        from ..reports.rerun import explain_command, logs_of, rerun_command
+        from ..reports.rerun import explain_command, hosts_of, logs_of, rerun_command
 
         here = config.invocation_params.dir
         verdict = "flaky" if case.flaky else case.result
         note = " (quarantined)" if case.quarantined else ""
         yield f"{verdict}{note}: {case.test}"
+        run = replace(self.run, hosts=tuple(self.hosts))
+        if (case.failed or case.flaky) and (hosts := hosts_of(case, run)):
+            yield f"  on: {hosts}"
         for path in logs_of(case, str(self._home)):
             yield f"  log: {os.path.relpath(path, here)}"
         if case.failed:
             first = case.first_failure
             if first.strip() and first != case.message:
                 yield f"  first failure: {first.strip().splitlines()[0][:200]}"
-            run = replace(self.run, hosts=tuple(self.hosts))
             yield f"  rerun: {rerun_command(case, run, os.path.relpath(config.rootpath, here))}"
         if self._csv_path and (
             command := explain_command(case, os.path.relpath(self._csv_path, here))
@@ -137,7 +139,7 @@ class Tally:
 
             for place, load in loads_of(self._all).items():
                 busy[place] = load.busy_seconds(math.inf)
-        several_hosts = len({ip for ip, _ in self._work}) > 1
+        several_hosts = len({ip for ip, _ in self._work} | {host.ip for host in self.hosts}) > 1
         # A hook may give hosts of one name different addresses.
         names = {host.ip: host.name for host in self.hosts}
         if len(set(names.values())) < len(names):

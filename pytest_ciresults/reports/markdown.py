@@ -116,7 +116,8 @@ def _message(message: str) -> str:
 
 def _next_steps(failure: Incident) -> str:
     logs = [f"  - Log: {literally(path)}\n" for path in failure.logs]
-    return "".join([*logs, f"  - Rerun: {literally(failure.command)}\n"])
+    hosts = [f"  - On: {literally(failure.hosts)}\n"] if failure.hosts else []
+    return "".join([*hosts, *logs, f"  - Rerun: {literally(failure.command)}\n"])
 
 
 def as_table(table: Table) -> str:

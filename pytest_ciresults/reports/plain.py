@@ -62,6 +62,8 @@ def _failure_lines(failure: Incident, summary: Summary) -> Iterator[str]:
     yield one_line(f"  {failure.result}  {name}  {where(failure, summary)}").rstrip()
     for line in _first_lines(failure.message):
         yield f"      {one_line(line)[:200]}"
+    if failure.hosts:
+        yield one_line(f"      on: {failure.hosts}")
     for path in failure.logs:
         yield one_line(f"      log: {path}")
     if len(failure.command) < WIDEST_COMMAND:

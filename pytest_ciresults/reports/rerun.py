@@ -8,7 +8,8 @@ import shlex
 from collections.abc import Iterable, Sequence
 from itertools import chain
 
-from ..results.records import Case, Invocation, Run, Stay
+from ..results.records import UNMET, Case, Invocation, Run, Stay
+from ..util.text import some_of
 
 
 def rerun_command(case: Case, run: Run | None, rootdir: str) -> str:
@@ -21,7 +22,9 @@ def rerun_command(case: Case, run: Run | None, rootdir: str) -> str:
         names = [*case.stem.split("/"), *case.name.partition("[")[0].split("::")]
         return shlex.join(["pytest", "-k", " and ".join(filter(None, names)), _devices_of(stay)])
     was_pinned = any(set(stay.devices) <= set(host.devices) for host in run.hosts)
-    words = [*run.command, *([_devices_of(stay)] if was_pinned else [])]
+    words = list(run.command)
+    if was_pinned:  # a case that was refused has the device of the worker that refused it
+        words.append("--ci-devices=auto" if UNMET in case.message[:50] else _devices_of(stay))
     nodeid = case.nodeid if case.nodeid.partition("::")[0] else f"{case.file}{case.nodeid}"
     return command_line(words, run.invocation or Invocation(), rootdir, [nodeid])
 
@@ -66,6 +69,16 @@ def failed_stay(case: Case) -> Stay:
     if case.flaky:
         return next(stay for each, stay in zip(case.attempts, case.stays) if each.is_broken)
     return case.stays[-1]
+
+
+def hosts_of(case: Case, run: Run | None) -> str:
+    """Where it has failed. Empty if the run had only one host."""
+    names = {host.ip: host.name for host in run.hosts} if run else {}
+    if len(set(names.values())) < 2:
+        return ""
+    stay = failed_stay(case)
+    addresses = [stay.ip, *(host.ip for host in stay.other_hosts)]
+    return some_of([names.get(address, address) for address in addresses])
 
 
 def explain_command(case: Case, results: str) -> str | None:

@@ -21,7 +21,7 @@ from ..util.errors import CiResultsError
 from ..util.text import natural_order, one_line, storable
 from . import gate
 from .capacity import Load, loads_of, lower_bound
-from .rerun import explain_command, logs_of, rerun_command
+from .rerun import explain_command, hosts_of, logs_of, rerun_command
 
 MOST_OFFERS = 3
 TOP = 10  # entries in each ranking: the slowest cases, the highest peaks, the costliest fixtures
@@ -68,6 +68,8 @@ class Incident:
     command: str = ""
     """Runs the case again, from the root of the repository."""
     logs: tuple[str, ...] = ()
+    hosts: str = ""
+    """Where it has failed, if its run had several."""
 
 
 @dataclass(frozen=True)
@@ -374,6 +376,7 @@ def _incident(case: Case, run: Run | None, legs: tuple[str, ...], ran_in_legs: i
         line=case.failure_line or case.line,
         command=rerun_command(case, run, rootdir),
         logs=tuple(map(storable, logs_of(case, run.folder))) if run else (),
+        hosts=hosts_of(case, run),
     )
 
 

@@ -21,6 +21,7 @@ BROKEN = FAILING - {"interrupted"}
 
 EPOCH = datetime(1970, 1, 1)
 NO_DEVICE = "cpu"  # the Device ID of a worker that sees none
+UNMET = "this case needs"  # begins the message of a case that could not get its devices
 WITHHELD = "***"
 LONGEST_NAME = 100_000  # characters; the CSV's reader takes cells of ten times that
 

@@ -14,6 +14,7 @@ from ..config.settings import settings_of
 from ..devices.launchers import Rank
 from ..devices.pool import Pool
 from ..protocol.worker_config import Address, WorkerConfig
+from ..results.records import UNMET
 from ..util.amounts import Amount, in_binary_units
 from ..util.text import counted
 
@@ -189,8 +190,11 @@ def _for_devices(config: pytest.Config, worker_config: WorkerConfig, needs: Need
     if not all_ids:
         return _unmet(config, f"{wanted}, and none are named; pass --ci-devices")
     sizes = worker_config.run.pool_sizes
-    if len(sizes) > 1 and fewest > max(sizes):
-        return _unmet(config, f"{wanted}, and {_lack_on_several_hosts(fewest, needs, sizes)}")
+    if len(sizes) > 1 and fewest > max(sizes) and not needs.ranks:
+        lack = f"the largest host has {max(sizes)}; only a case with ranks=True can span hosts"
+        return _unmet(config, f"{wanted}, and {lack}")
+    if len(sizes) > 1 and fewest > sum(sizes):
+        return _unmet(config, f"{wanted}, and the {len(sizes)} hosts have {sum(sizes)} together")
     if len(whole_ids) < fewest and len(sizes) < 2:
         if len(whole_ids) < len(all_ids):
             has = f"{counted(len(whole_ids), 'whole device')}, and MIG slices cannot be combined"
@@ -198,8 +202,14 @@ def _for_devices(config: pytest.Config, worker_config: WorkerConfig, needs: Need
             has = counted(len(whole_ids), "device")
         return _unmet(config, f"{wanted}, and this host has {has}")
     if worker_config.asks_for_cases:
-        # The planner hands such a case to a warm worker only if no host can serve it.
-        return _unmet(config, f"{wanted}, and no host has that many left")
+        # The planner hands such a case to a warm worker only if no host can serve it. The run
+        # had enough at its start, so a skip would hide what it has lost.
+        lack = (
+            "too few are left"
+            if fewest > max(sizes, default=fewest)
+            else "no host has that many left"
+        )
+        return Plan(refusal=f"{UNMET} {wanted}, and {lack}")
     if settings.in_worker:
         return Plan(
             refusal=f"this case needs {wanted}, which this --dist cannot give it; leave --dist out"
@@ -210,14 +220,6 @@ def _for_devices(config: pytest.Config, worker_config: WorkerConfig, needs: Need
             "leave -n0 out"
         )
     return Plan(devices=whole_ids if need == "all" else whole_ids[:need])
-
-
-def _lack_on_several_hosts(devices: int, needs: Needs, sizes: Sequence[int]) -> str:
-    if not needs.ranks:
-        return f"the largest host has {max(sizes)}; only a case with ranks=True can span hosts"
-    if devices > sum(sizes):
-        return f"the {len(sizes)} hosts have {sum(sizes)} together"
-    return "the hosts no longer have that many together"
 
 
 def _unmet_under_launcher(rank: Rank, needs: Needs) -> str | None:
@@ -231,7 +233,7 @@ def _unmet_under_launcher(rank: Rank, needs: Needs) -> str | None:
 def _unmet(config: pytest.Config, what: str) -> Plan:
     skip = settings_of(config).ci_skip_unmet
     advice = "" if skip else ". To skip such cases, pass --ci-skip-unmet"
-    return Plan(refusal=f"this case needs {what}{advice}", skip=skip)
+    return Plan(refusal=f"{UNMET} {what}{advice}", skip=skip)
 
 
 class Plans:

@@ -183,7 +183,10 @@ class WorkerProcess:
         if self._watchdog is None:
             return (yield)
         keep_session_files(self._config, self._node_input)
-        _find_temp_folder(self._config)
+        option = self._config.option
+        if self._worker_config.temp_root and option.basetemp:
+            own_name = os.path.basename(option.basetemp)
+            option.basetemp = os.path.join(self._worker_config.temp_root, own_name)
         try:
             return (yield)
         except pytest.UsageError:
@@ -266,14 +269,3 @@ class WorkerProcess:
             return Finishing(status, "usage error", "\n".join(map(str, error.args)))
         reason = session.shouldfail or session.shouldstop
         return Finishing(status, "stop", str(reason)) if reason else Finishing(status)
-
-
-def _find_temp_folder(config: pytest.Config) -> None:
-    """xdist gives a proxy's worker a folder in the controller's, which its host may not have."""
-    given = config.option.basetemp
-    if not given or os.path.isdir(os.path.dirname(given) or "."):
-        return
-    if config.known_args_namespace.basetemp:
-        os.makedirs(os.path.dirname(given), exist_ok=True)
-    else:
-        config.option.basetemp = None  # pytest then makes one, and removes those of old runs

@@ -122,6 +122,7 @@ def test_pinning_a_crash_a_timeout_and_a_case_on_two_devices(project, box):
 @pytest.mark.slow
 def test_ranks_span_this_host_and_the_far_one(project, box):
     project.env = {"CUDA_VISIBLE_DEVICES": "0"}
+    project.ini("norecursedirs = remote")
     install(
         project,
         test_far="""

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from pytest_ciresults.planning.jobs import Job, Slot
 from pytest_ciresults.planning.spanning import best_layout, spread
+from pytest_ciresults.util.amounts import amount
 from tests.simulation import Scenario
 
 
@@ -31,8 +32,8 @@ def test_every_rank_gets_a_device(sizes, ranks):
     assert all(count <= size for count, size in zip(counts, sizes))
 
 
-def play(sizes, jobs, **options):
-    hosts = [[str(number) for number in range(size)] for size in sizes]
+def play(devices, jobs, **options):
+    hosts = [[str(number) for number in range(size)] for size in devices]
     slots = [Slot((host, name)) for host, names in enumerate(hosts) for name in names]
     checker = Scenario(jobs, [job.seconds for job in jobs], hosts, slots, **options).play()
     checker.assert_each_case_ran_once_besides_retries()
@@ -87,3 +88,16 @@ def test_no_device_is_booked_twice_under_crashes_and_locks(seed):
         for second in checker.runs:
             if first is not second and first.start <= second.start < first.end - 1e-9:
                 assert set(first.devices).isdisjoint(second.devices)
+
+
+def test_narrower_cases_do_not_keep_its_hosts_from_being_free_together():
+    narrow = [Job("test_b.py", 7.0 + number % 3, devices=2) for number in range(40)]
+    checker = play([2, 2, 2, 2], [spanning(6), spanning(4, 500), spanning(4, 500), *narrow])
+    assert max(run.start for run in checker.runs if run.case in (1, 2)) < 20
+
+
+def test_it_takes_the_hosts_that_have_its_memory():
+    sizes = {(host, name): (8 if host else 2) * 2**30 for host in range(3) for name in "01"}
+    job = spanning(4)._replace(memory=amount("4GiB"))
+    (run,) = play([2, 2, 2], [job], places=1, sizes=sizes).runs
+    assert hosts_of(run) == [1, 2]

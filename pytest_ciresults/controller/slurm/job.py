@@ -25,7 +25,7 @@ _DURATION = re.compile(r"(?:(\d+)-)?(\d+):(\d+):(\d+)")
 _DEVICES = re.compile(r"(\w+)(?::[^:,()]+)?:(\d+)\(IDX:")  # as in gpu:a100:2(IDX:0-1)
 
 
-class Node(NamedTuple):
+class SlurmNode(NamedTuple):
     name: str
     resources: str = ""
     """The generic resources that the job has there, in Slurm's words."""
@@ -41,9 +41,9 @@ class Node(NamedTuple):
         return counts
 
 
-class Job(NamedTuple):
+class SlurmJob(NamedTuple):
     id: str
-    nodes: tuple[Node, ...]
+    nodes: tuple[SlurmNode, ...]
     """Those that this pytest may use."""
     own_node: str | None
     """None in salloc's shell, which is on no node of the job."""
@@ -52,7 +52,7 @@ class Job(NamedTuple):
     nodes_outside_step: int = 0
 
     @property
-    def other_nodes(self) -> tuple[Node, ...]:
+    def other_nodes(self) -> tuple[SlurmNode, ...]:
         return tuple(node for node in self.nodes if node.name != self.own_node)
 
     @property
@@ -63,7 +63,7 @@ class Job(NamedTuple):
         return self.seconds_left - min(MARGIN, self.seconds_left * LARGEST_SHARE_OF_MARGIN)
 
 
-def find_job(environ: Mapping[str, str]) -> Job:
+def find_job(environ: Mapping[str, str]) -> SlurmJob:
     """It asks Slurm's controller once. The variables alone tell neither devices nor time."""
     job_id = environ["SLURM_JOB_ID"]
     try:
@@ -85,10 +85,10 @@ def find_job(environ: Mapping[str, str]) -> Job:
     return read_job(shown.stdout, environ)
 
 
-def read_job(shown: str, environ: Mapping[str, str]) -> Job:
+def read_job(shown: str, environ: Mapping[str, str]) -> SlurmJob:
     """``shown`` is from scontrol. It has several records for an array or a heterogeneous job."""
     job_id = environ["SLURM_JOB_ID"]
-    nodes: dict[str, Node] = {}
+    nodes: dict[str, SlurmNode] = {}
     times_left = []
     for record in re.split(r"^(?=JobId=)", shown, flags=re.MULTILINE):
         of_component = re.match(rf"JobId=\d+ HetJobId={job_id} HetJobOffset=(\d+) ", record)
@@ -97,7 +97,7 @@ def read_job(shown: str, environ: Mapping[str, str]) -> Job:
         component = int(of_component[1]) if of_component else None
         for names, resources in _ALLOCATED.findall(record):
             for name in expand_names(names):
-                nodes.setdefault(name, Node(name, resources, component))
+                nodes.setdefault(name, SlurmNode(name, resources, component))
         if (left := _seconds_left(record)) is not None:
             times_left.append(left)
     if not nodes or not re.search(r"^ +JobState=(RUNNING|CONFIGURING) ", shown, re.MULTILINE):
@@ -107,7 +107,9 @@ def read_job(shown: str, environ: Mapping[str, str]) -> Job:
         own_node = None
     allowed = _allowed_names(environ, own_node) or list(nodes)
     usable = tuple(node for name, node in nodes.items() if name in allowed)
-    return Job(job_id, usable, own_node, min(times_left, default=None), len(nodes) - len(usable))
+    return SlurmJob(
+        job_id, usable, own_node, min(times_left, default=None), len(nodes) - len(usable)
+    )
 
 
 def _allowed_names(environ: Mapping[str, str], own_node: str | None) -> Sequence[str]:

@@ -36,7 +36,7 @@ class PromptOutput(io.RawIOBase):
     def readinto(self, buffer: WriteableBuffer) -> int:
         count = os.readv(self._stdout, [buffer])
         if count and self._connections:
-            self._set(socket.TCP_QUICKACK)  # it does not last
+            self._set(socket.TCP_QUICKACK)  # the kernel resets this option by itself
         while self._connections and not count:
             self._connections.pop().close()  # or the node would not see that srun has gone
         return count

@@ -45,9 +45,12 @@ def specs_for_job(config: pytest.Config, launch: Launch, finder: HostFinder) -> 
         met[job.own_node] = own
     met.update(zip((step.node.name for step in steps), side_by_side(meet, steps)))
     hosts = _usable_hosts(config, met)
-    devices = sum(len(host.facts.pool.ids) for host in hosts)
-    workers = launch.workers_asked or devices
+    workers = launch.workers_asked or _devices_of(hosts)
     workers = min(workers, config.option.maxprocesses or workers)
+    if unused := [host.facts.name for host in hosts[workers:]]:
+        say(config, f"ciresults: no case runs on {_nodes(unused)}: -n asks for too few workers")
+        del hosts[workers:]
+    devices = _devices_of(hosts)
     say(config, f"ciresults: Slurm job {job.id}: {_extent(len(hosts), devices, workers)}")
     # xdist's schedulers and other plugins count the workers by these.
     config.option.numprocesses = workers
@@ -59,7 +62,7 @@ def specs_for_job(config: pytest.Config, launch: Launch, finder: HostFinder) -> 
 def _meet(finder: HostFinder, sample: Mapping[str, int], step: Step) -> HostLink:
     try:
         proxy = step.connect(finder.group)
-        channel = proxy.remote_exec(on_node)
+        channel = step.lifeline = proxy.remote_exec(on_node)
         channel.send((job_variables(os.environ), list(sample)))
         check_sample(sample, channel.receive(TIME_TO_ANSWER))
     except execnet.connection_errors() as error:
@@ -86,6 +89,10 @@ def _usable_hosts(config: pytest.Config, met: Mapping[str, HostLink | Exception]
     for cause, names in lacks.items():
         say(config, f"ciresults: no worker runs on {_nodes(names)}: {cause.partition(';')[0]}")
     return hosts
+
+
+def _devices_of(hosts: Sequence[HostLink]) -> int:
+    return sum(len(host.facts.pool.ids) for host in hosts)
 
 
 def _nodes(names: Sequence[str]) -> str:

@@ -43,3 +43,6 @@ if __name__ == "__channelexec__":
     variables, wanted = channel.receive()
     leave_step(variables)
     channel.send(digests_of(wanted))
+    with suppress(EOFError):
+        channel.receive()
+    os._exit(0)  # pytest is gone, and execnet would keep its workers on their devices for 15 s

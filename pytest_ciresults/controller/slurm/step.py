@@ -15,7 +15,7 @@ from contextlib import suppress
 from ...compat import execnet
 from ...util.clock import now
 from ...util.errors import CiResultsError
-from .job import Node
+from .job import SlurmNode
 from .latency import PromptOutput
 
 TIME_TO_START = 120.0  # seconds. A site's prolog may run first.
@@ -27,7 +27,7 @@ _OF_SLURM = re.compile(r"S(LURM|RUN)_")
 _FINDS_CLUSTER = re.compile(r"SLURM_(CONF|JWT|CLUSTER_NAME|WORKING_CLUSTER|NODE_ALIASES|SPANK)")
 
 
-def srun_options(job_id: str, node: Node) -> list[str]:
+def srun_options(job_id: str, node: SlurmNode) -> list[str]:
     """For one task that has all that the job has on the node."""
     options = [
         f"--jobid={job_id}",
@@ -67,11 +67,13 @@ class Step:
     Slurm's reason, and not several lines for each node.
     """
 
-    def __init__(self, job_id: str, node: Node) -> None:
+    def __init__(self, job_id: str, node: SlurmNode) -> None:
         """It does not wait, so that the steps of all nodes start side by side."""
         self.node = node
         self._started_at = now()
         self._is_cancelled = False
+        self.lifeline: execnet.Channel = None
+        """The step ends when this closes."""
         environment = {
             name: value
             for name, value in os.environ.items()
@@ -95,7 +97,14 @@ class Step:
         threading.Thread(target=self._relay_errors, name="ciresults-srun", daemon=True).start()
         assert self._process.stdout
         output = io.BufferedReader(PromptOutput(self._process.pid, self._process.stdout.fileno()))
-        return execnet.proxy_through(self._process, output, group, f"node-{self.node.name}")
+        # execnet would wait for ever, as for a node whose file server has stalled.
+        time_limit = threading.Timer(TIME_TO_START, self._process.kill)
+        time_limit.daemon = True
+        time_limit.start()
+        try:
+            return execnet.proxy_through(self._process, output, group, f"node-{self.node.name}")
+        finally:
+            time_limit.cancel()
 
     def _await_greeting(self) -> None:
         """A site's task prolog may print before it."""
@@ -125,7 +134,7 @@ class Step:
         """Under ``-s`` this is the output of the node's tests."""
         assert self._process.stderr
         while chunk := os.read(self._process.stderr.fileno(), 65536):
-            if self._is_cancelled:  # srun only tells of that
+            if self._is_cancelled:  # the rest is srun's complaint about the cancellation
                 return
             with suppress(OSError), open(2, "wb", closefd=False) as stderr:
                 stderr.write(chunk)

@@ -316,6 +316,8 @@ class Attempts:
         record = test.history[-1].record
         why = record.message.strip().partition("\n")[0][:200]
         where = f"{record.result} on device {'+'.join(test.start.devices)}"
+        if len(self._setup.hosts) > 1:
+            where += f" of {self._setup.hosts[attempt.worker.host].name}"
         yield Say(one_line(f"ciresults: retrying {what} ({where}: {why})"))
 
     def _drop(self, test: Test) -> Steps:

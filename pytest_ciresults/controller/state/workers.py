@@ -36,7 +36,7 @@ class Place(NamedTuple):
     """Where fresh workers start."""
 
     slot: int
-    """It is only the way to the host."""
+    """Its spec starts them, whichever device the slot has."""
     devices: Sequence[str] = ()
     """Empty for the slot's own."""
 

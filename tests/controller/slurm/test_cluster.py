@@ -13,13 +13,15 @@ from importlib.util import find_spec
 import pytest
 
 from pytest_ciresults import load_results
-from tests.harness import Outcome, slow, wait_until
+from tests.harness import Outcome, is_alive, slow, wait_until
 from tests.slurm import SlurmCluster, can_hide_files, why_no_cluster
 
 pytestmark = pytest.mark.skipif(bool(why_no_cluster()), reason=str(why_no_cluster()))
 
 TWO_NODES = ("--nodes=2", "--gres=gpu:2")
-PYTEST = (sys.executable, "-m", "pytest", "--ci-devices=auto", "-o", "ci_platform=cuda")
+# With a graphics driver, Slurm's masks alone do not tell the vendor.
+PLATFORM = ("-o", "ci_platform=cuda") if os.path.exists("/dev/dri") else ()
+PYTEST = (sys.executable, "-m", "pytest", "--ci-devices=auto", *PLATFORM)
 RECORDING = (*PYTEST, "--ci-csv=out.csv")
 EVERY_DEVICE = {("n1", "0"), ("n1", "1"), ("n2", "0"), ("n2", "1")}
 
@@ -67,14 +69,14 @@ def submit(project, *options, command=RECORDING):
     )
 
 
-def finish_batch(project):
+def finish_batch(project, also="FAILED"):
     """``sbatch --wait`` would ask only every half minute."""
 
     def exit_status():
         shown = subprocess.check_output(
             ["scontrol", "show", "job", "1"], env=project.env, text=True
         )
-        is_over = re.search(r"JobState=(COMPLETED|FAILED|CANCELLED)", shown)
+        is_over = re.search(rf"JobState=(COMPLETED|FAILED|CANCELLED|{also})", shown)
         return is_over and re.search(r"ExitCode=(\d+)", shown)
 
     status = int(wait_until(exit_status, "the job to end")[1])
@@ -220,7 +222,7 @@ def test_without_slurms_programs_the_run_stays_on_its_node_and_says_so(project, 
     write_cases(project, 2)
     outcome = sbatch(project, *TWO_NODES, command=[shutil.which("env"), "PATH=", *RECORDING])
     assert outcome.status == 0
-    assert "only this host is used, as scontrol cannot be run" in outcome.output
+    assert "only this host is used, as scontrol is not on the PATH" in outcome.output
 
 
 @pytest.mark.slow
@@ -261,11 +263,47 @@ class TestFilesOfOneNode:
         assert not project.notes()
 
     @pytest.mark.parametrize("options", [[], ["--basetemp=local/base"]])
-    def test_tmp_path_works_on_a_node_with_its_own_temp_folder(self, project, local, options):
+    def test_each_run_has_a_temp_folder_on_each_node(self, project, local, options):
         project.env["PYTEST_DEBUG_TEMPROOT"] = str(local)
-        project.write(conftest="@pytest.fixture(autouse=True)\ndef uses(tmp_path): pass")
+        project.write(
+            conftest="""
+            @pytest.fixture(autouse=True)
+            def uses(tmp_path):
+                note("temp", node=os.environ["SLURMD_NODENAME"], root=str(tmp_path.parents[1]))
+            """
+        )
         write_cases(project, 4)
-        assert salloc(project, *TWO_NODES, command=[*RECORDING, *options]).status == 0
+        for _ in range(2):
+            (project.path / "notes.jsonl").unlink(missing_ok=True)
+            assert salloc(project, *TWO_NODES, command=[*RECORDING, *options]).status == 0
+            (root,) = {note["root"] for note in project.notes("temp") if note["node"] == "n2"}
+        assert os.path.basename(root) == ("base" if options else "pytest-1")
+
+
+@pytest.mark.slow
+def test_nothing_runs_in_sallocs_shell_if_slurm_gives_no_answer(project, cluster):
+    project.install_program("scontrol", "echo 'Socket timed out' >&2; exit 1")
+    project.env["PATH"] = f"{project.path / 'bin'}:{project.env['PATH']}"
+    write_cases(project, 1)
+    outcome = salloc(project, *TWO_NODES)
+    assert outcome.status == pytest.ExitCode.USAGE_ERROR
+    assert "cannot look into Slurm job 1: scontrol has failed (Socket timed out)" in outcome.output
+
+
+@pytest.mark.slow
+def test_a_lock_folder_that_nodes_share_is_refused(project, cluster):
+    write_cases(project, 4)
+    command = [*RECORDING, "--ci-lock-devices", "--ci-lock-dir=locks"]
+    outcome = salloc(project, *TWO_NODES, command=command)
+    assert outcome.status == pytest.ExitCode.USAGE_ERROR
+    assert "would wait for itself" in outcome.output
+
+
+@pytest.mark.slow
+def test_a_failure_names_its_node(project, cluster, ciresults):
+    write_cases(project, 4, "assert os.environ['SLURMD_NODENAME'] == 'n1'")
+    assert salloc(project, *TWO_NODES).output.count("  on: n2\n") == 2
+    assert ciresults("summary", "out.csv").output.count("  on: n2\n") == 2
 
 
 @pytest.mark.slow
@@ -288,7 +326,7 @@ class TestEnds:
         for _ in range(4):
             project.note("case")
         project.note("go")
-        outcome = finish_batch(project)
+        outcome = finish_batch(project, also="COMPLETING")  # Slurm still waits for the dead node
         assert "lost the connection to n2" in outcome.output
         cases = load_results(project.path / "out.csv").cases
         assert len(cases) == 10
@@ -300,6 +338,29 @@ class TestEnds:
             else:
                 assert attempts == ["pass"]
         assert outcome.status == 1 - retries
+
+    def test_a_case_that_no_longer_fits_is_never_skipped(self, project, cluster):
+        write_cases(project, 4, "wait_for('go')")
+        project.write(test_b="@pytest.mark.ci_needs(devices=4, ranks=True)\ndef test_b(): pass")
+        submit(project, *TWO_NODES, "--no-kill", command=[*RECORDING, "--ci-skip-unmet"])
+        project.wait_for("case", 4)
+        cluster.ask("scancel", "1.0")
+        wait_until(lambda: len(project.journal("end")) == 2, "the cases of the lost node")
+        project.note("go")
+        outcome = finish_batch(project)
+        assert project.results()["test_b"] == "error"
+        assert "needs 4 devices, and too few are left" in project.message("test_b")
+        assert re.search("rerun: pytest --ci-devices=auto .*test_b.py::test_b", outcome.output)
+
+    def test_the_nodes_are_soon_free_when_pytest_is_killed(self, project, cluster):
+        project.write(conftest="note('pytest')")
+        write_cases(project, 4, "time.sleep(60)")
+        stay = ["sh", "-c", f"{shlex.join(RECORDING)}; sleep 60"]
+        project.spawn("salloc", *TWO_NODES, *stay)
+        workers = [note["pid"] for note in project.wait_for("case", 4)]
+        os.kill(project.notes("pytest")[0]["pid"], signal.SIGKILL)
+        wait_until(lambda: not (cluster.steps() or any(map(is_alive, workers))), "the steps to end")
+        assert cluster.ask("squeue", "--noheader", "--format=%T") == "RUNNING"
 
     def test_scancel_leaves_a_whole_csv(self, project, cluster, ciresults):
         write_cases(project, 4, "time.sleep(60)")

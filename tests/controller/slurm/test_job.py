@@ -2,7 +2,7 @@
 
 import pytest
 
-from pytest_ciresults.controller.slurm.job import Node, expand_names, read_job
+from pytest_ciresults.controller.slurm.job import SlurmNode, expand_names, read_job
 from pytest_ciresults.controller.slurm.step import srun_options
 from pytest_ciresults.util.errors import CiResultsError
 
@@ -74,7 +74,7 @@ def test_the_other_tasks_of_an_array_are_not_this_job():
 def test_a_heterogeneous_job_has_the_nodes_of_all_components_and_the_shortest_time():
     first = record("JobId=7 HetJobId=7 HetJobOffset=0", ("n1", ""))
     job = job_of(first + record("JobId=8 HetJobId=7 HetJobOffset=1", ("n2", ""), "00:20:00"))
-    assert job.nodes == (Node("n1", "", 0), Node("n2", "", 1))
+    assert job.nodes == (SlurmNode("n1", "", 0), SlurmNode("n2", "", 1))
     assert job.seconds_left == 600
 
 
@@ -111,5 +111,5 @@ def test_the_deadline_leaves_a_margin(limit, deadline):
     ],
 )
 def test_a_step_asks_for_the_devices_of_its_node(resources, options):
-    asked = srun_options("7", Node("n1", resources))
+    asked = srun_options("7", SlurmNode("n1", resources))
     assert [option for option in asked if option.startswith(("--gpus", "--gres"))] == options

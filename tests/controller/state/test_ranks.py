@@ -124,3 +124,10 @@ def test_they_begin_only_with_the_locks_of_all_their_hosts():
     assert not world.locks
     world.locked_by_others = set()
     assert world.run().results == {"it": "pass"}
+
+
+def test_they_take_another_host_if_one_is_locked():
+    world = World(across_hosts(), hosts=3, uses_locks=True)
+    world.locked_by_others = {(1, "1")}
+    world.run_until(lambda: world.rows)
+    assert {each.process.worker.host for each in world.runs} == {0, 2}
