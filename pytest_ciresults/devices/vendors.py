@@ -11,6 +11,7 @@ from contextlib import suppress
 from typing import Callable, NamedTuple
 
 from ..util.errors import CiResultsError
+from ..util.text import headline
 from .cards import Card
 from .listings import (
     parse_amd_smi,
@@ -61,7 +62,7 @@ def list_cards(vendor: Vendor, timeout: float = TOOL_TIMEOUT) -> list[Card]:
         cards = vendor.parse(output) if status == 0 else []
         if cards or _is_old_amd_smi(vendor, timeout):
             return cards
-        said = (complaint.strip() or output.strip()).partition("\n")[0][:200]
+        said = headline(complaint.strip() or output)
         outcome = f"exited with status {status}" if status else "listed no device"
         if said:
             outcome += f" ({said})"

@@ -10,18 +10,28 @@ import subprocess
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
+from importlib.util import find_spec
 from pathlib import Path
 
 from ..results.appending import read_runs
 from ..results.journal.lines import journal_path
 from ..results.records import Run
 from ..util.errors import CiResultsError
+from .checkout import Checkout
 from .script import PLUGIN, SCRIPT_VARIABLE, Script
 
 TIME_TO_STOP = 25.0  # a terminated run ends within 20 s
 
 # As in a pytest that a test starts, our options in the ini file or PYTEST_ADDOPTS do not count.
 _AS_A_CHILD = {"PYTEST_CIRESULTS_PARENT": json.dumps({"files": [], "locks": True})}
+
+
+def _way_into_pytest(as_module: bool) -> list[str]:
+    """Only ``-m`` puts the current directory on ``sys.path``."""
+    package = find_spec("pytest")
+    assert package
+    assert package.origin
+    return ["-m", "pytest"] if as_module else [str(Path(package.origin).with_name("__main__.py"))]
 
 
 class Call:
@@ -31,7 +41,7 @@ class Call:
         self,
         words: Sequence[str],
         script: Script,
-        directory: Path,
+        checkout: Checkout,
         stem: Path,
         hash_seed: int | None = None,
     ) -> None:
@@ -42,7 +52,7 @@ class Call:
         script_path = stem.with_suffix(".script")
         script_path.write_bytes(pickle.dumps(script))
         if words[0] == "pytest":
-            words = [sys.executable, "-m", *words]
+            words = [sys.executable, *_way_into_pytest(checkout.is_importable), *words[1:]]
         own = ["-p", PLUGIN, f"--ci-csv={self._csv}", f"--basetemp={stem}.temp", "--color=no"]
         environment = {**os.environ, **_AS_A_CHILD, SCRIPT_VARIABLE: str(script_path)}
         if hash_seed is not None:
@@ -51,7 +61,7 @@ class Call:
             with self._log.open("wb") as log:
                 self._process = subprocess.Popen(
                     [*words, *own],
-                    cwd=directory,
+                    cwd=checkout.directory,
                     env=environment,
                     stdin=subprocess.DEVNULL,
                     stdout=log,
@@ -71,7 +81,7 @@ class Call:
             self._is_terminated = True
             self._process.terminate()
 
-    def wait(self, seconds: float | None = TIME_TO_STOP) -> None:
+    def wait(self, seconds: float = TIME_TO_STOP) -> None:
         try:
             self._process.wait(seconds)
         except subprocess.TimeoutExpired:

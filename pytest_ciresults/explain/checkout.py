@@ -18,6 +18,8 @@ class Checkout(NamedTuple):
     rootdir: Path
     directory: Path
     """Where pytest is started."""
+    is_importable: bool
+    """Whether that directory is on ``sys.path``."""
     results: Path | None
     """The folder of the results, unless the user works in it. A download may bring code along."""
 
@@ -35,15 +37,17 @@ class Checkout(NamedTuple):
 def find_checkout(failure: Failure) -> Checkout:
     """From any folder of it."""
     run = failure.run
+    invocation = run.invocation or Invocation()
     here = Path.cwd()
     top = repository_of(here)
-    results = Path(run.folder).resolve()
+    folder = Path(run.folder).resolve()
+    results = None if here.is_relative_to(folder) else folder
     for base in (here, *here.parents):
         rootdir = Path(os.path.normpath(base / run.rootdir))
-        directory = Path(os.path.normpath(rootdir / (run.invocation or Invocation()).directory))
+        directory = Path(os.path.normpath(rootdir / invocation.directory))
         if not (directory.is_relative_to(base) and os.path.isdir(directory)):
             directory = rootdir
-        checkout = Checkout(rootdir, directory, None if here.is_relative_to(results) else results)
+        checkout = Checkout(rootdir, directory, invocation.as_module, results)
         if rootdir.is_relative_to(base) and checkout.has(failure.file):
             return checkout
         if base == top:
@@ -55,9 +59,9 @@ def find_checkout(failure: Failure) -> Checkout:
 
 
 def is_test_file(file: str, patterns: Iterable[str]) -> bool:
-    """pytest imports any Python file that an argument names. For others it needs a plugin."""
+    """pytest runs any Python file or text that an argument names. For others it needs a plugin."""
     name = os.path.basename(file)
-    if not name.endswith(".py"):
+    if not name.endswith((".py", ".txt", ".rst")):
         return True
     return any(
         fnmatch(f"/{file}", f"*/{each}") if "/" in each else fnmatch(name, each)

@@ -1,14 +1,13 @@
-"""How the experiments differ from the recorded run, for a failure that they do not show."""
+"""How the experiments differ from the recorded run, which a verdict must be read with."""
 
 from __future__ import annotations
 
-import shlex
 from collections.abc import Iterator, Mapping
 
 from ..results.ci_job import changed_names
 from ..results.records import Inputs, Run
 from ..util.text import counted, some_of
-from .setting import Setting, host_of
+from .setting import Setting
 
 # The experiments have their own values of these.
 _OF_AN_EXPERIMENT = ("PYTHONHASHSEED", "-p", "--config-file", "-c")
@@ -23,8 +22,8 @@ def differences(setting: Setting, here: Run | None) -> Iterator[str]:
         yield from _of_code(run, here)
     if here and run.inputs and here.inputs:
         yield from _of_inputs(run.inputs, here.inputs)
-    for option in setting.recorded.withheld:
-        yield f"the journal withholds {shlex.join(option)}; give it in PYTEST_ADDOPTS"
+    for option in setting.missing_options:
+        yield f"the journal withholds {option}; give it in PYTEST_ADDOPTS"
     if left_out := len(failure.circumstances()) - len(setting.circumstances):
         yield f"{left_out} of the run's other cases and files were left out, or are not here"
 
@@ -37,7 +36,7 @@ def _of_machine(setting: Setting, here: Run | None) -> Iterator[str]:
         yield f"it failed on {name}, and this is {setting.suite.host}, so its card was not tried"
     elif setting.devices and set(setting.own_devices) != set(stay.devices):
         yield f"it failed on device {'+'.join(stay.devices)}, which was not tried"
-    if host_of(failure) and len(setting.own_devices) < len(stay.devices):
+    if failure.host and len(setting.own_devices) < len(stay.devices):
         had = counted(len(stay.devices), "device")
         yield f"it had {had}, and has {len(setting.own_devices) or 'none'} here"
     if here and here.hosts and here.hosts[0].env_type != failure.case.env_type:

@@ -42,7 +42,7 @@ def is_beyond_luck(suspect: Count, control: Count) -> bool:
     """
     if control.failed or not suspect.failed:
         return False
-    tries = suspect.tries + control.tries
+    tries = suspect.tries + control.passed  # a try that ends in another way shows nothing
     rate = suspect.failed / tries  # the one that makes this pattern likeliest
     one_order = rate**suspect.failed * (1 - rate) ** (tries - suspect.failed)
     chance = comb(suspect.tries, suspect.failed) * one_order

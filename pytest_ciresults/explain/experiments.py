@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from enum import Enum, auto
 from typing import Literal, NamedTuple
+
+from ..util.text import counted
 
 
 class Circumstance(NamedTuple):
@@ -22,6 +25,24 @@ class Circumstance(NamedTuple):
         return self.name.partition("::")[0]
 
 
+Circumstances = tuple[Circumstance, ...]
+
+_WORDS = {
+    "import": ("imported file", ""),
+    "earlier": ("earlier case", ""),
+    "beside": ("case", " beside it"),
+}
+
+
+def describe(circumstances: Sequence[Circumstance]) -> str:
+    """Such as ``500 earlier cases and 2 cases beside it``."""
+    parts = []
+    for kind, (noun, rest) in _WORDS.items():
+        if count := sum(each.kind == kind for each in circumstances):
+            parts.append(counted(count, noun) + rest)
+    return " and ".join(parts)
+
+
 class Where(Enum):
     OWN = auto()
     """The devices on which the case has failed, or those that stand in for them here."""
@@ -32,7 +53,7 @@ class Where(Enum):
 class Experiment(NamedTuple):
     """One run of the case, in a new process."""
 
-    circumstances: tuple[Circumstance, ...] = ()
+    circumstances: Circumstances = ()
     where: Where = Where.OWN
     hash_seed: int | None = None
     """None for the run's own, or a new one if the run had none."""

@@ -6,10 +6,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 
 from ..reports.formatting import duration
-from ..util.text import counted, inert, inert_json, one_line
+from ..util.text import counted, headline, inert, inert_json, one_line
 from .evidence import Count
+from .experiments import describe
 from .failures import Failure
-from .inquiry import Finding, Verdict, describe
+from .finding import Finding, Verdict
 from .setting import Setting
 
 JSON_VERSION = 1
@@ -50,7 +51,7 @@ class Explanation:
 
 
 def unexplained(failure: Failure, why: str) -> Explanation:
-    message = failure.attempt.message.strip().partition("\n")[0]
+    message = headline(failure.attempt.message)
     return Explanation(failure.case.test, failure.attempt.result, message, remarks=[why])
 
 
@@ -69,7 +70,7 @@ def explanation_of(
     return Explanation(
         test=failure.case.test,
         result=failure.attempt.result,
-        message=failure.attempt.message.strip().partition("\n")[0],
+        message=headline(failure.attempt.message),
         verdict=finding.verdict,
         devices=setting.own_devices,
         imports=names("import"),
@@ -99,7 +100,7 @@ def _counts(setting: Setting, finding: Finding) -> Iterator[tuple[str, Count]]:
     yield f"alone{own}", finding.alone
     yield "alone on other devices", finding.elsewhere
     if finding.experiment is None:
-        for circumstances, count in finding.in_full.items():
+        for circumstances, count in finding.with_all_of.items():
             yield f"with the run's {describe(circumstances)}", count
 
 
@@ -114,9 +115,9 @@ def as_text(explanation: Explanation) -> str:
 def _lines(explanation: Explanation) -> Iterator[str]:
     yield f"{explanation.result}: {explanation.test}"
     if explanation.message:
-        yield f"  {explanation.message[:200]}"
+        yield f"  {explanation.message}"
     yield ""
-    yield _headline(explanation)
+    yield _verdict_line(explanation)
     suspects = [
         *(f"the import of {file}" for file in explanation.imports),
         *(f"after {case}" if explanation.beside else case for case in explanation.earlier),
@@ -131,7 +132,7 @@ def _lines(explanation: Explanation) -> Iterator[str]:
     for tries in explanation.evidence:
         yield f"  {tries.how}, it failed {tries.failed} of {counted(tries.tries, 'time')}"
     yield from (f"Note: {remark}" for remark in explanation.remarks)
-    if explanation.differences and not explanation.has_cause:
+    if explanation.differences:
         yield "How this differs from the run:"
         yield from (f"  {difference}" for difference in explanation.differences)
     if explanation.command:
@@ -139,7 +140,7 @@ def _lines(explanation: Explanation) -> Iterator[str]:
         yield f"  {explanation.command}"
 
 
-def _headline(explanation: Explanation) -> str:
+def _verdict_line(explanation: Explanation) -> str:
     cases = len(explanation.earlier) + len(explanation.beside)
     these = "this case" if cases == 1 else "these cases"
     has_suspects = cases or explanation.imports

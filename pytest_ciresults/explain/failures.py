@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ..results.load import Results
-from ..results.records import NO_DEVICE, Attempt, Case, Run, Stay
+from ..results.records import NO_DEVICE, Attempt, Case, Host, Run, Stay
 from ..util.errors import CiResultsError
 from ..util.text import some_of
 from .experiments import Circumstance
@@ -27,6 +27,12 @@ class Failure(NamedTuple):
     @property
     def signature(self) -> Signature:
         return signature_of(self.attempt)
+
+    @property
+    def host(self) -> Host | None:
+        """None if the case was pinned to no device."""
+        hosts = (host for host in self.run.hosts if host.ip == self.stay.ip)
+        return next((host for host in hosts if set(self.stay.devices) <= set(host.devices)), None)
 
     def circumstances(self) -> list[Circumstance]:
         """Imports come first, and the cases are in the order in which they began."""
@@ -61,9 +67,11 @@ class Failure(NamedTuple):
     def _beside(self, others: Sequence[tuple[Stay, Case]]) -> Iterator[Circumstance]:
         own = self.stay
         for stay, case in others:
+            # Workers that are pinned to no device have only the host to share.
+            is_near = _shares_device(stay, own) if self.host else stay.ip == own.ip
             overlaps = stay.start < own.end and own.start < stay.end
             is_other_process = stay.worker != own.worker or not own.worker
-            if overlaps and is_other_process and _shares_device(stay, own):
+            if overlaps and is_other_process and is_near:
                 yield Circumstance("beside", case.test, stay.worker, stay.start - own.start)
 
 
@@ -72,7 +80,10 @@ def _shares_device(one: Stay, other: Stay) -> bool:
 
 
 def failures_in(results: Results, wanted: str | None) -> list[Failure]:
-    """One for each test, and of like failures only one comes early. ``wanted`` names a test."""
+    """The failure of the test that is ``wanted``, or else one for each test that has failed.
+
+    Those that are like an earlier one come last, as the time may not be enough for all.
+    """
     runs = sorted((run for leg in results.legs for run in leg.runs), key=lambda run: -run.start)
     if not runs:
         raise CiResultsError(
@@ -81,7 +92,7 @@ def failures_in(results: Results, wanted: str | None) -> list[Failure]:
         )
     by_test: dict[str, Failure] = {}
     for run in runs:
-        for failure in _failures_of(run, with_unended=wanted is not None):
+        for failure in _failures_of(run, is_named=wanted is not None):
             by_test.setdefault(failure.case.test, failure)
     if wanted is not None:
         return [by_test[_resolve(wanted, list(by_test), results)]]
@@ -89,22 +100,25 @@ def failures_in(results: Results, wanted: str | None) -> list[Failure]:
     firsts: list[Failure] = []
     repeats: list[Failure] = []
     for failure in by_test.values():
-        (repeats if failure.signature in seen else firsts).append(failure)
-        seen.add(failure.signature)
+        signature = failure.signature._replace(text="")
+        (repeats if signature in seen else firsts).append(failure)
+        seen.add(signature)
     return firsts + repeats
 
 
-def _failures_of(run: Run, with_unended: bool) -> Iterator[Failure]:
+def _failures_of(run: Run, is_named: bool) -> Iterator[Failure]:
     """A run without workers dies with its case. Of several that were cut off, none is a suspect."""
     unended = [start.cut_short(run.last_heard, run.utc_offset, "") for start in run.running]
-    is_suspect = with_unended or (len(unended) == 1 and run.exit_status is None)
+    is_suspect = is_named or (len(unended) == 1 and run.exit_status is None)
     for case in (*run.cases, *unended):
         if not case.name:
             continue  # a file that could not be collected
         attempts = list(zip(case.attempts, case.stays))
         broken = [pair for pair in attempts if pair[0].is_broken]
-        if case.result == "interrupted" and (with_unended or (is_suspect and case in unended)):
+        if case.result == "interrupted" and (is_named or (is_suspect and case in unended)):
             broken.append(attempts[-1])
+        if is_named:  # the run does not count it as a failure if the case then passes alone
+            broken += [pair for pair in attempts if pair[0].crowded_out]
         if broken:
             yield Failure(run, case, *broken[0])
 

@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Generator, Sequence
-from dataclasses import dataclass, field
 from functools import partial
-from typing import Literal, TypeVar
+from typing import TypeVar
 
-from ..util.text import counted
 from .evidence import Count, is_beyond_luck
-from .experiments import Circumstance, Experiment, Observation, Where
+from .experiments import Circumstance, Circumstances, Experiment, Observation, Where, describe
+from .finding import Finding
 from .search import find_all, find_one
 
-Verdict = Literal["alone", "after", "device", "beside", "flaky", "not again", "undecided"]
-Circumstances = tuple[Circumstance, ...]
 Answer = TypeVar("Answer")
 Steps = Generator[list[Experiment], list[Observation], Answer]
 """Yields experiments that may run side by side, and is sent what each has shown."""
@@ -26,34 +23,6 @@ TRIES_FOR_A_QUICK_LOOK = 4
 TRIES_WITHOUT_A_SUSPECT = 3
 ROUNDS_OF_CIRCUMSTANCES = 3
 REPEATS_FOR_A_WEAK_CAUSE = 4  # one that makes the case fail only at times
-
-
-@dataclass
-class Finding:
-    """What is known so far. It is fit to be shown at any moment."""
-
-    verdict: Verdict = "undecided"
-    cause: Circumstances = ()
-    """Confirmed under the verdicts ``after`` and ``beside``. Otherwise only suspected."""
-    hash_seed: int | None = None
-    """Set where the case is flaky because it depends on the order of hashes."""
-    alone: Count = field(default_factory=Count)
-    """On its own device."""
-    elsewhere: Count = field(default_factory=Count)
-    """Alone, on other devices."""
-    with_cause: Count = field(default_factory=Count)
-    in_full: dict[Circumstances, Count] = field(default_factory=dict)
-    """With all the circumstances of a kind."""
-    does_command_fail: bool | None = None
-    other_failure: str = ""
-    remarks: list[str] = field(default_factory=list)
-
-    @property
-    def experiment(self) -> Experiment | None:
-        """The smallest that shows the failure."""
-        if self.verdict in ("not again", "undecided"):
-            return None
-        return Experiment(self.cause, hash_seed=self.hash_seed, as_typed=True)
 
 
 class Inquiry:
@@ -80,11 +49,13 @@ class Inquiry:
         width: int,
         has_other_devices: bool,
         has_hash_seed: bool,
+        has_all_options: bool = True,
     ) -> None:
         self._circumstances = tuple(circumstances)
         self._width = width
         self._has_other_devices = has_other_devices
         self._has_hash_seed = has_hash_seed
+        self._has_all_options = has_all_options
         self._has_failed_undisturbed = False
         self._passes_at_first = 0
         self._seeds: dict[str, int | None] = {}
@@ -115,7 +86,7 @@ class Inquiry:
         has_tried_others = finding.elsewhere.tries or not self._has_other_devices
         always_fails = by_itself.failed == by_itself.tries >= FEWEST_TRIES_FOR_ALONE
         if finding.verdict == "undecided" and always_fails and has_tried_others:
-            finding.verdict = "alone"
+            self._conclude_alone()
         finding.remarks.append(f"{why} while {self.stage}")
         return finding
 
@@ -139,7 +110,7 @@ class Inquiry:
             (finding.alone if where is Where.OWN else finding.elsewhere).add([observation])
             self._seeds[observation.result] = observation.hash_seed
         self._has_failed_undisturbed |= len(places) == 1 and observations[0].is_same
-        if not finding.in_full:
+        if not finding.with_all_of:
             self._passes_at_first = finding.alone.passed
         return observations
 
@@ -174,10 +145,14 @@ class Inquiry:
             return
         while (missing := TRIES_TO_TELL_FLAKY - (finding.alone + finding.elsewhere).tries) > 0:
             yield from self._try_alone(self._one_on_each_device(missing))
-        passes = (finding.alone + finding.elsewhere).passed
-        if not passes:
-            finding.verdict = "alone"
-        elif passes == self._passes_at_first and (yield from self._has_changed_for_good()):
+        by_itself = finding.alone + finding.elsewhere
+        if by_itself.failed == by_itself.tries:
+            self._conclude_alone()
+        elif not by_itself.passed:
+            finding.remarks.append("it never passes alone, but does not always fail in this way")
+        elif by_itself.passed == self._passes_at_first and (
+            yield from self._has_changed_for_good()
+        ):
             finding.remarks.append(
                 "it passed alone at first, and has always failed since other cases have run here; "
                 "one of them may leave a file behind"
@@ -185,6 +160,13 @@ class Inquiry:
         else:
             finding.verdict = "flaky"
             yield from self._try_hash_seeds()
+
+    def _conclude_alone(self) -> None:
+        """With no try that passes, nothing shows that the experiments are sound."""
+        if self._has_all_options:
+            self.finding.verdict = "alone"
+        else:
+            self.finding.remarks.append("it fails alone, perhaps for want of a withheld option")
 
     def _fails_only_on_its_device(self) -> Steps[bool]:
         finding = self.finding
@@ -198,7 +180,7 @@ class Inquiry:
         return False
 
     def _has_changed_for_good(self) -> Steps[bool]:
-        if not self.finding.in_full:
+        if not self.finding.with_all_of:
             return False
         for _ in range(TRIES_FOR_A_QUICK_LOOK):
             (observation,) = yield from self._try_alone([Where.OWN])
@@ -214,7 +196,7 @@ class Inquiry:
         bad_seed = self._seeds["same failure"]
         with_bad = Count()
         with_good = Count()
-        while with_bad.failed == with_bad.tries and not with_good.failed:
+        while with_bad.failed == with_bad.tries and with_good.passed == with_good.tries:
             if is_beyond_luck(with_bad, with_good):
                 self.finding.hash_seed = bad_seed
                 self.finding.with_cause = with_bad
@@ -226,15 +208,16 @@ class Inquiry:
 
     def _try_circumstances(self) -> Steps[None]:
         everything = self._circumstances
-        kinds = [tuple(each for each in everything if each.kind == kind) for kind in _FIRST_KINDS]
-        for suspects in filter(None, dict.fromkeys([*kinds, everything])):
-            count = self.finding.in_full.get(suspects, Count())
+        earlier = tuple(each for each in everything if each.kind == "earlier")
+        beside = tuple(each for each in everything if each.kind == "beside")
+        for suspects in filter(None, dict.fromkeys([earlier, beside, everything])):
+            count = self.finding.with_all_of.get(suspects, Count())
             if count.failed or not self._is_open:
                 return
             self.stage = f"trying it with {describe(suspects)}"
-            self.finding.in_full[suspects] = count
+            self.finding.with_all_of[suspects] = count
             count.add((yield from self._try([Experiment(suspects)])))
-            if count.failed:
+            if count.failed and self.finding.alone.passed:
                 yield from self._find_cause(suspects)
 
     def _find_cause(self, suspects: Circumstances) -> Steps[None]:
@@ -319,14 +302,17 @@ class Inquiry:
 
     def _give_up(self) -> None:
         finding = self.finding
+        has_failed_again = any(count.failed for count in finding.with_all_of.values())
         if finding.elsewhere.failed:
             finding.remarks.append(
                 "it failed only on other devices, while copies of it were running"
             )
-        elif any(count.failed for count in finding.in_full.values()):
+        elif not has_failed_again:
+            finding.verdict = "not again"
+        elif finding.alone.passed:
             finding.remarks.append("it has failed again, but too rarely to prove a cause")
         else:
-            finding.verdict = "not again"
+            finding.remarks.append("it has failed again, but it cannot pass alone to be compared")
 
     def _try_command(self, experiment: Experiment) -> Steps[None]:
         """A command that only has to fail now and then is not tried."""
@@ -336,20 +322,3 @@ class Inquiry:
             self.stage = "trying the command"
             (observation,) = yield [experiment]
             finding.does_command_fail = observation.is_same
-
-
-_FIRST_KINDS = ("earlier", "beside")
-_WORDS = {
-    "import": ("imported file", ""),
-    "earlier": ("earlier case", ""),
-    "beside": ("case", " beside it"),
-}
-
-
-def describe(circumstances: Sequence[Circumstance]) -> str:
-    """Such as ``500 earlier cases and 2 cases beside it``."""
-    parts = []
-    for kind, (noun, rest) in _WORDS.items():
-        if count := sum(each.kind == kind for each in circumstances):
-            parts.append(counted(count, noun) + rest)
-    return " and ".join(parts)

@@ -63,7 +63,7 @@ def pytest_cmdline_main(config: pytest.Config) -> int | None:
         return 0
     _override(config.option)
     if script.cases is not None:
-        config.pluginmanager.register(_Performance(script), ONE_PROCESS_PLUGIN)
+        config.pluginmanager.register(_ScriptedRun(script), ONE_PROCESS_PLUGIN)
     return None
 
 
@@ -77,7 +77,7 @@ def _describe(config: pytest.Config) -> Suite:
         host=facts.name,
         lock_folder=str(settings_of(config).ci_lock_dir),
         ini_file=str(config.inipath) if config.inipath else None,
-        test_files=tuple(config.getini("python_files")),
+        test_files=(*config.getini("python_files"), "test*.txt"),
         plugins=frozenset(
             name for name, plugin in config.pluginmanager.list_name_plugin() if plugin
         ),
@@ -85,7 +85,7 @@ def _describe(config: pytest.Config) -> Suite:
     )
 
 
-class _Performance:
+class _ScriptedRun:
     def __init__(self, script: Script) -> None:
         self._script = script
 

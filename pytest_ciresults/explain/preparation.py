@@ -15,8 +15,10 @@ from .calls import Call
 from .checkout import Checkout, find_checkout, is_test_file
 from .failures import Failure
 from .script import Script, Suite
-from .setting import Setting, host_of
+from .setting import Setting
 from .trust import Recorded, recorded_command
+
+TIME_TO_START = 600.0  # seconds for pytest to import the suite's conftest.py
 
 Consent = Callable[[str], bool]
 """Is told what the results would have pytest load, and says whether it may."""
@@ -29,10 +31,13 @@ class ConsentError(CiResultsError):
 class Preparation:
     """Asks pytest about the suite, and the user for consent, once for all like failures."""
 
-    def __init__(self, folder: Path, devices: str | None, consent: Consent) -> None:
-        """``devices`` is the user's choice, as for ``--ci-devices``."""
+    def __init__(
+        self, folder: Path, devices: str | None, lock_folder: Path | None, consent: Consent
+    ) -> None:
+        """The user may choose ``devices`` as for ``--ci-devices``, and ``lock_folder``."""
         self._folder = folder
         self._devices = devices
+        self._lock_folder = lock_folder
         self._consent = consent
         self._answers: dict[str, bool] = {}
         self._suites: dict[object, Suite] = {}
@@ -42,10 +47,14 @@ class Preparation:
         checkout = find_checkout(failure)
         recorded = recorded_command(failure.run)
         shown = shlex.join(chain.from_iterable(recorded.doubtful))
-        if shown and not self._allows(f"the run had options that may load code: {shown}"):
+        if shown and not self._allows(
+            f"the run had options that may load code or write files: {shown}"
+        ):
             recorded = recorded.without_doubtful()
         if checkout.has_come_with_results(failure.file):
             self._insist(f"{failure.file} lies in the folder of the results")
+        if checkout.has_come_with_results(str(checkout.directory)):
+            self._insist("the run was started in the folder of the results")
         suite, devices = self._suite_and_devices(failure, checkout, recorded)
         if not is_test_file(failure.file, suite.test_files):
             self._insist(f"{failure.file} is not named like a test file")
@@ -76,7 +85,7 @@ class Preparation:
         self, failure: Failure, checkout: Checkout, recorded: Recorded
     ) -> tuple[Suite, tuple[str, ...]]:
         """By default only the run's own devices are used, as the others may be somebody else's."""
-        host = host_of(failure)
+        host = failure.host
         choices: Sequence[str | None]
         if self._devices:
             choices = [self._devices]
@@ -107,13 +116,15 @@ class Preparation:
         paths = [str(checkout.rootdir), str(checkout.rootdir / failure.file)]
         options = chain.from_iterable(recorded.options)
         words = ["pytest", *(word for word in options if word != "--ci-standalone"), *paths]
+        if self._lock_folder:
+            words.append(f"--ci-lock-dir={self._lock_folder.absolute()}")
         for devices in choices:
             stem = self._folder / f"suite{next(self._numbers)}"
             report = stem.with_suffix(".report")
             pinning = [f"--ci-devices={devices}", "--ci-no-widen"] if devices else []
-            call = Call([*words, *pinning], Script(report=str(report)), checkout.directory, stem)
+            call = Call([*words, *pinning], Script(report=str(report)), checkout, stem)
             try:
-                call.wait(None)
+                call.wait(TIME_TO_START)
             finally:
                 call.terminate()
             if report.exists():

@@ -33,7 +33,7 @@ class Suite(NamedTuple):
     lock_folder: str
     ini_file: str | None
     test_files: tuple[str, ...]
-    """The patterns of ``python_files``."""
+    """The patterns by which pytest finds them."""
     plugins: frozenset[str]
     asks_for_workers: bool
     """Whether the ini file has ``-n``."""

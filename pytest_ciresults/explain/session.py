@@ -60,6 +60,7 @@ class Session:
             setting.width,
             setting.has_other_devices,
             has_hash_seed=setting.hash_seed is not None,
+            has_all_options=not setting.missing_options,
         )
 
         def show_progress() -> None:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..reports.rerun import command_line
-from ..results.records import Host, Invocation
+from ..results.records import Invocation
 from .checkout import Checkout
 from .experiments import Circumstance, Experiment
 from .failures import Failure
@@ -18,14 +18,7 @@ from .trust import Recorded
 
 # Where the run had no time limit, an experiment that hangs must still end.
 LEAST_TIME_LIMIT = 120.0
-TIME_LIMIT_OVER_LONGEST_CASE = 5
-
-
-def host_of(failure: Failure) -> Host | None:
-    """None if the case was pinned to no device."""
-    stay = failure.stay
-    hosts = (host for host in failure.run.hosts if host.ip == stay.ip)
-    return next((host for host in hosts if set(stay.devices) <= set(host.devices)), None)
+TIME_LIMIT_OVER_RECORDED = 5
 
 
 class Setting(NamedTuple):
@@ -53,7 +46,7 @@ class Setting(NamedTuple):
         """How many experiments run side by side. Without devices, no more than in the run."""
         if self.devices:
             return len(self.devices) // len(self.own_devices)
-        if self._is_launched or host_of(self.failure):
+        if self._is_launched or self.failure.host:
             return 1
         slots = {case.devices for case in self.failure.run.cases}
         return min(len(slots), os.cpu_count() or 1) or 1
@@ -61,6 +54,24 @@ class Setting(NamedTuple):
     @property
     def hash_seed(self) -> int | None:
         return (self.failure.run.invocation or Invocation()).hash_seed
+
+    @property
+    def missing_options(self) -> list[str]:
+        """Those that the journal withholds, and that the user has not given instead."""
+        given = {word.partition("=")[0] for word in os.environ.get("PYTEST_ADDOPTS", "").split()}
+        withheld = self.recorded.withheld
+        return [" ".join(each) for each in withheld if each[0].partition("=")[0] not in given]
+
+    def limit_for(self, experiment: Experiment) -> float:
+        """In seconds. It ends what no timeout of a case can, such as a hang under a launcher."""
+        names = {each.name for each in experiment.circumstances}
+        recorded = sum(case.seconds for case in self.failure.run.cases if case.test in names)
+        return 2 * self._limit_for_a_case + TIME_LIMIT_OVER_RECORDED * recorded
+
+    @property
+    def _limit_for_a_case(self) -> float:
+        longest = max((case.seconds for case in self.failure.run.cases), default=0.0)
+        return max(LEAST_TIME_LIMIT, TIME_LIMIT_OVER_RECORDED * longest)
 
     @property
     def _is_launched(self) -> bool:
@@ -80,9 +91,7 @@ class Setting(NamedTuple):
         if self.suite.ini_file:
             words += ["-c", self.suite.ini_file]
         if "xdist" in self.suite.plugins and not self._is_launched:
-            longest = max((case.own_seconds for case in self.failure.run.cases), default=0.0)
-            limit = max(LEAST_TIME_LIMIT, TIME_LIMIT_OVER_LONGEST_CASE * longest)
-            words += ["-n1", "--dist=no", f"--ci-timeout={limit:.0f}"]
+            words += ["-n1", "--dist=no", f"--ci-timeout={self._limit_for_a_case:.0f}"]
         words += [*self._options, *self._own_cache(stem), *_pinning(devices), "--ci-no-widen"]
         listing = stem.with_suffix(".files")
         listing.write_text("".join(f"{self._path_of(file)}\n" for file in dict.fromkeys(files)))
@@ -105,7 +114,7 @@ class Setting(NamedTuple):
         hash_seed = self.hash_seed if experiment.hash_seed is None else experiment.hash_seed
         is_here = checkout.directory == Path.cwd()
         directory = "" if is_here else os.path.relpath(checkout.directory, checkout.rootdir)
-        invocation = Invocation(self.recorded.options, directory, hash_seed)
+        invocation = Invocation(self.recorded.options, directory, hash_seed, checkout.is_importable)
         return command_line(words, invocation, os.path.relpath(checkout.rootdir), names)
 
     def _typed(self, experiment: Experiment) -> tuple[list[str], list[str]]:

@@ -6,6 +6,7 @@ import re
 from typing import NamedTuple
 
 from ..results.records import Attempt
+from ..util.text import headline
 
 _RANK = re.compile(r"rank \d+: ")
 _EXCEPTION = re.compile(r"(?:\[[^]]*\] )?([A-Za-z_][\w.]*)(?::|$)")
@@ -22,14 +23,21 @@ class Signature(NamedTuple):
     """A result, or ``never ended`` for a case whose whole run has died in it."""
     what: str = ""
     file: str = ""
-    line: str = ""
+    line: int = 0
+    text: str = ""
+    """The first line of the message, with the values of that day."""
 
-    def matches(self, other: Signature, is_same_code: bool) -> bool:
+    def matches(self, other: Signature, is_same_code: bool, lines_moved: int = 0) -> bool:
+        """``lines_moved`` is how far an edit has moved the test's own first line."""
         if "never ended" in (self.kind, other.kind):
             return {self.kind, other.kind} <= {"never ended", "crash", "timeout"}
-        compared = len(self) if is_same_code else len(self) - 1  # an edit moves the lines
-        pairs = zip(self[:compared], other[:compared])
-        return all(own == others or not (own and others) for own, others in pairs)
+        pairs = [(self.kind, other.kind), (self.what, other.what), (self.file, other.file)]
+        if any(own and others and own != others for own, others in pairs):
+            return False
+        if not (self.line and other.line) or other.line - self.line in (0, lines_moved):
+            return True
+        # An edit can move a line anywhere, and then only the very same words tell.
+        return not is_same_code and self.text == other.text
 
 
 def signature_of(attempt: Attempt) -> Signature:
@@ -38,7 +46,7 @@ def signature_of(attempt: Attempt) -> Signature:
     if attempt.result == "timeout":
         return Signature("timeout")  # a case that is merely slow is cut off anywhere
     message = _RANK.sub("", attempt.message, count=1)
-    first_line = message.strip().partition("\n")[0]
+    first_line = headline(message)
     if attempt.result == "crash":
         death = _HOW_IT_DIED.search(first_line)
         frame = _FRAME.search(message)
@@ -48,7 +56,9 @@ def signature_of(attempt: Attempt) -> Signature:
     phase, _, place = attempt.place.partition(", ")
     path, _, line = place.rpartition(":")
     file = f"{phase} {path.rpartition('/')[2]}".strip()  # another machine has other folders
-    return Signature(attempt.result, _gist(first_line), file, line)
+    return Signature(
+        attempt.result, _gist(first_line), file, int(line) if line.isdecimal() else 0, first_line
+    )
 
 
 def _gist(first_line: str) -> str:

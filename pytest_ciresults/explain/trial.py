@@ -9,7 +9,8 @@ from pathlib import Path
 
 from ..results.records import Run
 from ..util.atomic import write_atomically
-from ..util.clock import wall_time
+from ..util.clock import now, wall_time
+from ..util.text import headline
 from .calls import Call
 from .experiments import Circumstance, Experiment, Observation
 from .script import GO, Script
@@ -32,6 +33,7 @@ class Trial:
         self._folder = folder
         seeds = (experiment.hash_seed, setting.hash_seed, 1 + secrets.randbelow(HASH_SEEDS))
         self._hash_seed = next(seed for seed in seeds if seed is not None)
+        self._deadline = now() + setting.limit_for(experiment)
         self._calls: list[Call] = []
         # By the file that each makes when it has collected. Empty once they have been let go.
         self._starting: dict[Path, Call] = {}
@@ -68,7 +70,7 @@ class Trial:
             self._starting[ready] = call
 
     def _call(self, words: list[str], script: Script, stem: Path) -> Call:
-        call = Call(words, script, self._setting.checkout.directory, stem, self._hash_seed)
+        call = Call(words, script, self._setting.checkout, stem, self._hash_seed)
         self._calls.append(call)
         return call
 
@@ -78,6 +80,9 @@ class Trial:
         if starting and all(ready.exists() or call.has_ended for ready, call in starting.items()):
             write_atomically(self._folder / GO, str(wall_time() + TIME_TO_GET_SET).encode())
             starting.clear()
+        if now() > self._deadline:
+            self.terminate()
+            self.wait()
         if not self._calls[0].has_ended:
             return False
         self.terminate()
@@ -105,17 +110,14 @@ class Trial:
         if run is None or case is None:
             uncollected = next((case for case in cases if case.test == failure.file), None)
             why = uncollected.message if uncollected else self._calls[0].complaint()
-            return Observation("not run", _first_line(why))
+            return Observation("not run", headline(why))
         attempt = case.attempts[0]
         if attempt.result == "skip":
-            return Observation("not run", f"it skips ({_first_line(attempt.message)})")
+            return Observation("not run", f"it skips ({headline(attempt.message)})")
         if attempt.result in ("pass", "xpass", "xfail"):
             return Observation("pass")
+        lines_moved = (case.line or 0) - (failure.case.line or 0)
         is_same_code = run.code == failure.run.code
-        if failure.signature.matches(signature_of(attempt), is_same_code):
+        if failure.signature.matches(signature_of(attempt), is_same_code, lines_moved):
             return Observation("same failure")
-        return Observation("other failure", _first_line(attempt.message) or attempt.result)
-
-
-def _first_line(text: str) -> str:
-    return text.strip().partition("\n")[0][:200]
+        return Observation("other failure", headline(attempt.message) or attempt.result)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import shlex
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 
 import pytest
@@ -12,16 +13,22 @@ import pytest
 from ..compat.pytest import options_in
 from ..config.settings import settings_of
 from ..results.records import WITHHELD, Invocation
-from ..util.secrets import is_secret, masked, secret_values
+from ..util.secrets import masked, secret_values
 from ..util.text import storable
 from .inputs import can_change_a_verdict
 
 LONGEST_VALUE = 300
 
 _SELECTORS = ("-k", "-m")
+_NAMING = (*_SELECTORS, "-p", "--pythonwarnings")  # their values only name things in the code
 _GOLDEN_OPTIONS = ("--golden-watchpoints", "--golden-rtol", "--golden-atol")
-# Beside the names that mark a variable as a secret.
-_MAY_BE_A_SECRET = re.compile(r"(^|[-_])(pwd?|login|user(name)?|cookies?|headers?|dsn|bearer)\b")
+_HINTS_AT_A_SECRET = re.compile(
+    r"key|auth|pass|token(?!s|iz)|secret|cred|cookie|header|bearer|login|user|dsn"
+    r"|(?<![a-z])(pwd?|pat|sig)(?![a-z])",
+    re.I,
+)
+_HAS_PARTS = re.compile(r"[\s=:]")
+_HAS_ACCESS_DATA = re.compile(r":\S*@|://\S*\?")  # a login before a host, or the query of a URL
 _LOOKS_RANDOM = re.compile(r"(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z\d]{20}")
 
 
@@ -38,6 +45,7 @@ def invocation_of(config: pytest.Config, environ: Mapping[str, str]) -> Invocati
         options=tuple(dict.fromkeys(options)),
         directory=storable(os.path.relpath(call.dir, config.rootpath)),
         hash_seed=int(hash_seed) if hash_seed.isascii() and hash_seed.isdigit() else None,
+        as_module=sys.modules["__main__"].__package__ == "pytest",
     )
 
 
@@ -64,18 +72,12 @@ def _keepable(config: pytest.Config, flag: str, value: str) -> str:
     """To withhold a harmless value costs the user a moment, so any doubt is enough."""
     # Another machine has the checkout in another folder.
     value = value.replace(f"{config.invocation_params.dir}{os.sep}", "")
-    named_values = [(flag, value), *re.findall(r"([\w-]+)\s*[=:]\s*(.+?)(?=,|$)", value)]
     is_doubtful = (
         len(value) > LONGEST_VALUE
         or masked(value, secret_values()) != value
         or _LOOKS_RANDOM.search(value)
-        or any(_is_named_like_a_secret(name, own) for name, own in named_values)
+        or _HAS_ACCESS_DATA.search(value)
+        or _HINTS_AT_A_SECRET.search(flag)
+        or (flag not in _NAMING and _HAS_PARTS.search(value) and _HINTS_AT_A_SECRET.search(value))
     )
     return WITHHELD if is_doubtful else storable(value)
-
-
-def _is_named_like_a_secret(name: str, value: str) -> bool:
-    if _MAY_BE_A_SECRET.search(name.lower()):
-        return True
-    # A short or numeric password is one all the same.
-    return is_secret(name.strip("-").replace("-", "_"), f"secret {value}")

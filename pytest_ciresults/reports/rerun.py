@@ -34,7 +34,10 @@ def command_line(
 ) -> str:
     """For a shell. Paths in the run's own options start where it was started."""
     directory = posixpath.normpath(posixpath.join(rootdir, invocation.directory))
-    changes_directory = bool(invocation.options and invocation.directory) and directory != "."
+    needs_directory = invocation.options or invocation.as_module
+    changes_directory = bool(needs_directory and invocation.directory) and directory != "."
+    if invocation.as_module and words[0] == "pytest":
+        words = ["python", "-m", *words]
     if changes_directory:
         rootdir = _way_back(rootdir, invocation.directory)
     options = chain.from_iterable(invocation.options)

@@ -450,6 +450,8 @@ class Invocation(NamedTuple):
     directory: str = "."
     """Where pytest was started, relative to its rootdir. Empty for a reader who is there."""
     hash_seed: int | None = None
+    as_module: bool = False
+    """Whether it was ``python -m pytest``, with which tests can import from ``directory``."""
 
 
 class Process(NamedTuple):

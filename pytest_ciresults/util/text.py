@@ -27,6 +27,11 @@ def shorten(text: str, limit: int) -> str:
     return text[:keep] + gap + text[-keep:]
 
 
+def headline(message: str) -> str:
+    """Its first line, cut to a length that fits into another message."""
+    return message.strip().partition("\n")[0][:200]
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
 

@@ -147,8 +147,9 @@ class _WorkerWatchdog:
         native_stacks = ""
         if is_alive and not (self._is_interrupted or self._is_silent):
             overdue = TIME_TO_EXIT if self._is_dismissed else self._entered.limit
-            self._ask_for_stack()
+            # pystack looks first, as the signal for the Python stack can wake a blocked call.
             native_stacks = self._native_stacks()
+            self._ask_for_stack()
         # What the tests of a good worker left running on purpose stays, as it would without us.
         if is_alive or self._is_interrupted or not self._has_finished:
             from .process_tree import kill_process_tree

@@ -68,10 +68,10 @@ def test_a_case_that_always_fails_is_reported_once_with_its_command(project):
     assert len(project.notes("ran")) == 2
     assert " 1 failed, 1 passed " in outcome.output
     device = project.notes("ran")[-1]["device"]
-    command = f"pytest --ci-platform=cpu --ci-devices={device} test_a.py::test_bad"
+    command = summary_of(project).failures[0].command
+    assert command.startswith(f"python -m pytest --ci-platform=cpu --ci-devices={device} ")
     assert f"rerun: {command}" in outcome.output
-    assert summary_of(project).failures[0].command == command
-    assert " 1 failed in " in project.run(*command.split()[1:]).output
+    assert " 1 failed in " in project.run(*command.split()[3:]).output
 
 
 @pytest.mark.slow

@@ -66,7 +66,7 @@ def test_a_polluter_is_named_and_the_command_shows_the_failure(project, how):
     assert "It fails after this case:\n  test_a.py::test_case[2]\n" in outcome.output
     assert [file.stat().st_mtime_ns for file in files] == before
     assert not list((project.path / "tmp").glob("ciresults-*"))
-    _, *arguments = shlex.split(outcome.output.rpartition("To see it:")[2])
+    arguments = shlex.split(outcome.output.rpartition("python -m pytest")[2])
     assert "FAILED test_a.py::test_victim" in project.run(*arguments, "--ci-retries=0").output
 
 
@@ -145,6 +145,29 @@ def test_a_widened_case_is_tried_with_all_its_devices(project):
     assert found["does_command_fail"]
 
 
+@pytest.mark.slow
+def test_a_withheld_option_is_asked_for(project):
+    project.write(
+        conftest="def pytest_addoption(parser): parser.addoption('--api-key')",
+        test_a="def test_a(request): assert not request.config.option.api_key and False",
+    )
+    project.record("--api-key=hunter2", status=1)
+    found = explain(project, status=1)["test_a"]
+    assert found["verdict"] == "undecided"
+    assert "withholds --api-key=***; give it in PYTEST_ADDOPTS" in found["differences"][-1]
+    project.env["PYTEST_ADDOPTS"] += " --api-key=hunter2"
+    assert explain(project)["test_a"]["verdict"] == "alone"
+
+
+def test_pytest_is_not_started_in_the_folder_of_the_results(project):
+    project.write(test_b="def test_b(): assert False")
+    project.run("--ci-csv=download/out.csv")
+    journal = project.path / "download/out.journal.jsonl"
+    journal.write_text(journal.read_text().replace('"directory":"."', '"directory":"download"'))
+    outcome = finish(project, project.spawn(*EXPLAIN, "download", "--trust=no"))
+    assert (outcome.status, "started in the folder of the results" in outcome.output) == (2, True)
+
+
 class TestConsent:
     @pytest.fixture(autouse=True)
     def run_with_a_plugin(self, project):
@@ -156,7 +179,7 @@ class TestConsent:
     def test_nothing_is_loaded_unasked(self, project):
         outcome = finish(project, start(project))
         assert outcome.status == 2
-        assert "may load code: -p extra; pass --trust=yes" in outcome.output
+        assert "or write files: -p extra; pass --trust=yes" in outcome.output
         assert not project.notes()
 
     @pytest.mark.slow
@@ -172,13 +195,14 @@ class TestConsent:
     [
         ("download/test_b.py", "lies in the folder of the results"),
         pytest.param("deploy.py", "is not named like a test file", marks=pytest.mark.slow),
+        pytest.param("guide.rst", "is not named like a test file", marks=pytest.mark.slow),
         pytest.param("../test_b.py", "is not in this checkout", marks=pytest.mark.slow),
     ],
 )
 def test_a_journal_cannot_have_any_file_run(project, file, complaint):
     project.write(test_b="def test_b(): assert False")
     project.run("--ci-csv=download/out.csv")
-    stem = file.rpartition("/")[2].removesuffix(".py")
+    stem = file.rpartition("/")[2].partition(".")[0]
     for result in (project.path / "download").iterdir():
         text = (
             result.read_text().replace("test_b.py", file).replace(",test_b,test", f",{stem},test")
@@ -192,7 +216,7 @@ def test_a_journal_cannot_have_any_file_run(project, file, complaint):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_an_interrupt_gives_what_is_known_and_leaves_nothing(project, number):
     project.write(
         test_a="""

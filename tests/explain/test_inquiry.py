@@ -110,6 +110,25 @@ def test_another_failure_does_not_count():
     assert (finding.verdict, finding.other_failure) == ("not again", "ImportError: no cupy")
 
 
+def test_a_case_that_needs_an_earlier_one_to_run_at_all_accuses_nobody():
+    everything = circumstances_of(20)
+    (setting_up,) = earlier(everything, 7)
+    planted = Planted(everything, None, "")
+    planted.observe = lambda experiment, _: Observation(
+        "same failure" if setting_up in experiment.circumstances else "other failure"
+    )
+    finding = planted.investigate()
+    assert (finding.verdict, finding.cause) == ("undecided", ())
+    assert "cannot pass alone" in finding.remarks[0]
+
+
+def test_a_case_that_mostly_fails_in_another_way_does_not_fail_alone():
+    results = iter(["same failure", *["other failure"] * 100])
+    planted = Planted([], None, "")
+    planted.observe = lambda *_: Observation(next(results))
+    assert planted.investigate().verdict == "undecided"
+
+
 @pytest.mark.parametrize(("tries", "verdict"), [(1, "undecided"), (3, "alone")])
 def test_what_is_known_when_the_time_runs_out(tries, verdict):
     inquiry = Planted([], None, "").inquiry()
@@ -124,11 +143,12 @@ def test_what_is_known_when_the_time_runs_out(tries, verdict):
 @pytest.mark.parametrize(
     ("suspect", "control", "is_proof"),
     [
-        (Count(5, 5), Count(5), True),
-        (Count(4, 4), Count(5), False),
-        (Count(20, 20), Count(20, 1), False),
-        (Count(20, 10), Count(20), True),
-        (Count(20, 3), Count(20), False),
+        (Count(5, 5), Count(5, 0, 5), True),
+        (Count(4, 4), Count(5, 0, 5), False),
+        (Count(20, 20), Count(20, 1, 19), False),
+        (Count(20, 20), Count(20, 0, 0), False),
+        (Count(20, 10), Count(20, 0, 20), True),
+        (Count(20, 3), Count(20, 0, 20), False),
     ],
 )
 def test_beyond_luck(suspect, control, is_proof):

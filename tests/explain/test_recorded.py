@@ -8,7 +8,7 @@ from pytest_ciresults.explain.failures import failures_in
 from pytest_ciresults.explain.signature import signature_of
 from pytest_ciresults.explain.trust import recorded_command
 from pytest_ciresults.results.load import Leg, Results
-from pytest_ciresults.results.records import Attempt, Invocation, Run, Start, Stay
+from pytest_ciresults.results.records import Attempt, Host, Invocation, Run, Start, Stay
 from pytest_ciresults.util.errors import CiResultsError
 
 
@@ -50,9 +50,13 @@ def test_the_same_crash(words, is_same):
     assert recorded.matches(failing(CRASH.format(*words), result="crash"), True) == is_same
 
 
-def test_in_other_code_the_line_may_have_moved():
-    moved = failing("assert 1 == 2", "call, tests/test_a.py:9")
-    assert failing("assert 1 == 2").matches(moved, is_same_code=False)
+@pytest.mark.parametrize(
+    ("message", "lines_moved", "is_same"),
+    [("assert 1 == 2", 0, True), ("assert 1 == 3", 2, True), ("assert 1 == 3", 0, False)],
+)
+def test_in_other_code_the_line_may_have_moved(message, lines_moved, is_same):
+    moved = failing(message, "call, tests/test_a.py:9")
+    assert failing("assert 1 == 2").matches(moved, False, lines_moved) == is_same
 
 
 def case(name, began, worker="gw0", device="0", result="pass", seconds=1.0, ip="a"):
@@ -61,7 +65,8 @@ def case(name, began, worker="gw0", device="0", result="pass", seconds=1.0, ip="
 
 
 def results_of(*cases, **fields):
-    run = Run("1", 0.0, 0, cases=cases, **fields)
+    host = Host("a", "a", "GPU", "cuda", ("0", "1"))
+    run = Run("1", 0.0, 0, cases=cases, **{"hosts": (host,), **fields})
     return Results((Leg("leg", cases, (run,)),), ())
 
 
@@ -92,6 +97,21 @@ def test_a_retried_case_is_explained_by_its_first_attempt(worker):
     victim = replace(case("victim", 4, "gw5", "1"), attempts=(first, retry))
     results = results_of(case("before", 1), case("elsewhere", 2, "gw1", "1"), victim)
     assert circumstances(results) == [("earlier", "before")]
+
+
+def test_workers_without_devices_are_all_beside_each_other():
+    other = case("other", 3, worker="gw2", device="1", seconds=5)
+    results = results_of(other, case("victim", 4, result="fail"), hosts=())
+    assert circumstances(results) == [("beside", "other")]
+
+
+def test_a_case_that_was_crowded_out_is_explained_when_it_is_named():
+    first = Attempt("fail", stay=Stay("a", ("0",), 4, 5, worker="gw0"), crowded_out=True)
+    again = Attempt("pass", stay=Stay("a", ("0",), 8, 9, worker="gw0"))
+    victim = replace(case("victim", 4), attempts=(first, again))
+    results = results_of(case("hog", 3, worker="gw1", seconds=5), victim)
+    assert circumstances(results) == [("beside", "hog")]
+    assert failures_in(results, None) == []
 
 
 def test_naming_a_test():

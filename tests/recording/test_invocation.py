@@ -30,7 +30,7 @@ def test_the_line_has_what_matters_and_no_secret(project, ciresults):
     for output in (outcome.output, ciresults("summary", "out.csv", "--format=markdown").output):
         line = re.search(r"[Rr]erun: `?([^`\n]*)", output.replace("\\", ""))[1]
         assert re.sub(r" -p no:\w+", "", line) == (
-            "PYTHONHASHSEED=5 pytest --runslow -m '' --pythonwarnings=error --data=tiny "
+            "PYTHONHASHSEED=5 python -m pytest --runslow -m '' --pythonwarnings=error --data=tiny "
             "'--api-token=***' '--db=***' '--pw=***' '--set=***' '--hub=***' '--model=***' "
             "--randomly-seed=77 test_a.py::test_a"
         )
@@ -39,10 +39,37 @@ def test_the_line_has_what_matters_and_no_secret(project, ciresults):
     )
 
 
+def test_a_secret_inside_a_value_is_withheld(project):
+    secrets = {
+        "conn": "host=db password=hunter2",
+        "url": "https://hub/model?t=hunter2",
+        "cfg": '{"password": "hunter2"}',
+        "hdr": "Authorization: Bearer hunter2",
+        "proxy": "me:hunter2@proxy",
+        "accesskey": "hunter2",
+    }
+    plain = {"tokenizer": "bert", "max-tokens": "5", "data": "users/keys", "shape": "a=1,b=2"}
+    given = {**secrets, **plain}
+    project.write(
+        conftest=f"def pytest_addoption(parser): [parser.addoption('--' + n) for n in {[*given]}]",
+        test_a="def test_a(): assert False",
+    )
+    output = project.record(
+        *(f"--{name}={value}" for name, value in given.items()), status=1
+    ).output
+    assert "hunter2" not in output + (project.path / "out.journal.jsonl").read_text()
+    assert " ".join(f"--{name}={value}" for name, value in plain.items()) in output
+
+
 @pytest.mark.parametrize(
     ("invocation", "rootdir", "line"),
     [
         (Invocation((), "a"), "", "pytest a/test.py::t"),
+        (
+            Invocation(directory="a", as_module=True),
+            "",
+            "(cd a && python -m pytest ../a/test.py::t)",
+        ),
         (Invocation((("--x=f",),), "a"), "", "(cd a && pytest --x=f ../a/test.py::t)"),
         (Invocation((("--x=f",),), ".."), "tests", "pytest --x=f tests/a/test.py::t"),
         (Invocation((("--x=f",),), ""), "..", "pytest --x=f ../a/test.py::t"),

@@ -61,6 +61,7 @@ def run_with_every_key(text):
         foreign_rows=1,
         code=records.Code("commit", ""),
         inputs=records.Inputs({text: "digest"}, {}, {}, {}),
+        invocation=records.Invocation((("-p", text),), text, 5),
         process=records.Process("host", 1),
         resumes=("earlier",),
         pulse=records.Pulse(NOON, None),

@@ -61,6 +61,17 @@ def test_ranks_and_children_show_where_they_hang(project):
 
 
 @pytest.mark.slow
+@needs_pystack
+def test_a_call_that_a_signal_would_wake_is_shown(project):
+    project.write(test_a="def test_a(): ctypes.CDLL(None).sleep(600)")
+    output = project.record("--ci-timeout=1", status=1).output
+    if "Native stacks" not in output:
+        pytest.skip("pystack cannot attach here, or was too slow")
+    assert "nanosleep" in output.partition("Main thread:")[2].splitlines()[1]
+    assert "in test_a" in output.partition("Native stacks")[0]
+
+
+@pytest.mark.slow
 def test_a_pystack_that_hangs_does_not_hold_up_the_kill(project):
     project.write_file("site/pystack.py", "import time; time.sleep(600)")
     project.env = {"PYTHONPATH": str(project.path / "site")}

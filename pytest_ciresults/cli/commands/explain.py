@@ -9,6 +9,8 @@ from __future__ import annotations
 import argparse
 import signal
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -35,11 +37,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="stop after this time, or 0 for never (default: 10m, and with TEST 0)",
     )
     add("--devices", metavar="LIST", help="as for --ci-devices (default: those of the run)")
+    add("--lock-dir", metavar="PATH", type=path, help="as for --ci-lock-dir")
     add(
         "--trust",
         choices=("ask", "yes", "no"),
         default="ask",
-        help="whether to use the run's options that may load code (default: ask)",
+        help="whether to use the run's options that may load code or write files (default: ask)",
     )
     add_format(parser, "json")
     add_spelling(parser)
@@ -58,22 +61,15 @@ def run(arguments: argparse.Namespace) -> bool:
     if budget is None:
         budget = 0.0 if arguments.test else BUDGET_FOR_ALL
     explanations: list[Explanation] = []
-    # A CI ends a job with SIGTERM, and the experiments must not outlive it.
-    on_sigterm = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        with TemporaryDirectory(prefix="ciresults-") as name:
-            folder = Path(name)
-            preparation = Preparation(folder, arguments.devices, partial(_consent, arguments.trust))
-            session = Session(preparation, folder, budget)
-            for explanation in session.explain(failures):
-                if arguments.format == "text":
-                    print(
-                        "\n" + as_text(explanation) if explanations else as_text(explanation),
-                        flush=True,
-                    )
-                explanations.append(explanation)
-    finally:
-        signal.signal(signal.SIGTERM, on_sigterm)
+    consent = partial(_consent, arguments.trust)
+    with _ending_signals_as_interrupts(), TemporaryDirectory(prefix="ciresults-") as name:
+        preparation = Preparation(Path(name), arguments.devices, arguments.lock_dir, consent)
+        session = Session(preparation, Path(name), budget)
+        for explanation in session.explain(failures):
+            if arguments.format == "text":
+                gap = "\n" if explanations else ""
+                print(gap + as_text(explanation), flush=True)
+            explanations.append(explanation)
     if arguments.format == "json":
         print(as_json(explanations), flush=True)
     elif not failures:
@@ -81,6 +77,23 @@ def run(arguments: argparse.Namespace) -> bool:
     if session.was_interrupted:
         raise KeyboardInterrupt
     return all(explanation.has_cause for explanation in explanations)
+
+
+@contextmanager
+def _ending_signals_as_interrupts() -> Iterator[None]:
+    """The experiments must not outlive a CI job or an SSH session. Under nohup, all goes on."""
+    numbers = [
+        number
+        for number in (signal.SIGTERM, signal.SIGHUP)
+        if signal.getsignal(number) is signal.SIG_DFL
+    ]
+    for number in numbers:
+        signal.signal(number, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        for number in numbers:
+            signal.signal(number, signal.SIG_DFL)
 
 
 def _consent(trust: str, doubt: str) -> bool:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Callable
 
 from ...protocol import messages
 from ...results.records import FAILING
-from ...util.text import one_line
+from ...util.text import headline, one_line
 from . import rows
 from .actions import (
     NOTHING,
@@ -314,7 +314,7 @@ class Attempts:
             self._table.saw_rerun = True
             what = nodeid
         record = test.history[-1].record
-        why = record.message.strip().partition("\n")[0][:200]
+        why = headline(record.message)
         where = f"{record.result} on device {'+'.join(test.start.devices)}"
         if len(self._setup.hosts) > 1:
             where += f" of {self._setup.hosts[attempt.worker.host].name}"

@@ -119,7 +119,8 @@ def _updated(run: Run, line: Line) -> Run:
         inputs = Inputs(line.options, line.selection, line.packages, line.variables)
         return replace(run, inputs=inputs)
     if isinstance(line, events.InvocationLine):
-        return replace(run, invocation=Invocation(line.options, line.directory, line.hash_seed))
+        invocation = Invocation(line.options, line.directory, line.hash_seed, line.as_module)
+        return replace(run, invocation=invocation)
     if isinstance(line, events.HostLine):
         return replace(run, hosts=(*run.hosts, _host_from(line)))
     if isinstance(line, events.SelectedLine):

@@ -212,6 +212,7 @@ class InvocationLine(KnownLine, tag="invocation"):
     ]
     directory: Annotated[str, _about("Where pytest was started, relative to its rootdir.")]
     hash_seed: Annotated[Optional[Count], _about("PYTHONHASHSEED, if it was set.")]
+    as_module: Annotated[bool, _about("Whether the command was python -m pytest.")]
 
 
 class PulseLine(KnownLine, tag="pulse"):

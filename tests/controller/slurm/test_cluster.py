@@ -350,7 +350,9 @@ class TestEnds:
         outcome = finish_batch(project)
         assert project.results()["test_b"] == "error"
         assert "needs 4 devices, and too few are left" in project.message("test_b")
-        assert re.search("rerun: pytest --ci-devices=auto .*test_b.py::test_b", outcome.output)
+        assert re.search(
+            "rerun: python -m pytest --ci-devices=auto .*test_b.py::test_b", outcome.output
+        )
 
     def test_the_nodes_are_soon_free_when_pytest_is_killed(self, project, cluster):
         project.write(conftest="note('pytest')")

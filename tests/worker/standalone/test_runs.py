@@ -190,7 +190,7 @@ def test_a_failure_has_its_log_its_retry_and_a_rerun_line_that_works(project):
     logs = list((project.path / "logs").iterdir())
     assert ["some output" in log.read_text() for log in logs] == [True, True]
     project.note("mended")
-    _, *arguments = shlex.split(re.search("rerun: (.*)", output)[1])
+    arguments = shlex.split(re.search("rerun: python -m pytest (.*)", output)[1])
     assert project.run(*arguments).status == 0
 
 
