@@ -46,7 +46,7 @@ def main():
     show("an unwatched step", f"{median(plain):.3f} s")
     for name, own in seconds.items():
         ratio = median(each / base for each, base in zip(own, plain))
-        goal = "1.2" if "overflow" in name else ""
+        goal = "1.17" if "overflow" in name else "1.5" if "fingerprint" in name else ""
         show(f"{name}, over unwatched", f"{ratio:.2f}", goal)
 
 

@@ -3,7 +3,7 @@
 import json
 
 import pytest_ciresults
-from pytest_ciresults import load_hits, load_results, render_summary, summarize, validate
+from pytest_ciresults import dump_hits, load_hits, load_results, render_summary, summarize, validate
 from tests.harness import REPOSITORY
 
 VERSION1 = REPOSITORY / "tests/data/formats/version1"
@@ -28,8 +28,16 @@ def test_files_of_version_1_open_whole():
     assert findings == {"results": (), "golden": (), "summary": (), "timings": ()}
     stored = json.loads((VERSION1 / "summary.json").read_text())
     today = json.loads(render_summary(summarize(load_results(VERSION1)), "json"))
+    today["notes"] = [note for note in today["notes"] if "ciresults explain" not in note]
     assert without_new_keys(today, stored) == stored
     assert len(load_hits(VERSION1 / "every_layer_learns_expected.json")) == 6
+    assert len(load_hits(VERSION1 / "training_expected.json")) == 12
+
+
+def test_a_golden_of_version_2_opens_whole(tmp_path):
+    stored = VERSION1.with_name("version2") / "one_step_expected.json"
+    dump_hits(load_hits(stored), tmp_path / "again.json")
+    assert (tmp_path / "again.json").read_text() == stored.read_text()
 
 
 def test_released_names_stay():

@@ -69,3 +69,19 @@ jobs:
         env:
           # Without MindSpore's debugger the tests then fail, where they would otherwise skip.
           REQUIRE_MINDSPORE: "1"
+
+  # MindSpore takes 2.5 GB, which is too much for every push.
+  mindspore-cells:
+    if: github.event_name == 'schedule'
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v6
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.11"
+      # Some of MindSpore's operators fail beside NumPy 2.
+      - run: pip install -e ".[test]" mindspore==2.10.0 "numpy<2"
+      # The tests would skip without it.
+      - run: python -c "import mindspore"
+      - run: pytest tests/watchpoints/model/test_mindspore_cell.py

@@ -50,6 +50,14 @@ def without_autocast() -> AbstractContextManager[Any]:
     return manager
 
 
+def multiplies_in_full() -> bool:
+    """Whether products of float32 matrices on the processor keep all their bits."""
+    try:
+        return bool(torch.get_float32_matmul_precision() == "highest")
+    except RuntimeError:  # the user has set it for each backend apart
+        return False
+
+
 def next_node_number() -> int:
     """Autograd numbers its nodes in the order in which a thread makes them."""
     return int(torch.autograd._get_sequence_nr())
@@ -64,4 +72,10 @@ def whole_base(tensor: torch.Tensor) -> torch.Tensor | None:
     base = tensor._base
     if base is None or base.grad_fn is None or base.numel() != tensor.numel():
         return None
-    return base
+    # A view of complex numbers or of a nested tensor has no place in its base's strides.
+    is_dense = base.layout is torch.strided and not (base.is_nested or tensor.is_nested)
+    return base if is_dense and base.dtype is tensor.dtype and _has_no_overlap(tensor) else None
+
+
+def _has_no_overlap(tensor: torch.Tensor) -> bool:
+    return tensor.is_contiguous() or 0 not in tensor.stride()

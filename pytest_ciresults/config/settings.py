@@ -191,14 +191,14 @@ class Settings:
     golden_rtol: Option[float | None] = Option(
         None,
         "NUMBER",
-        "Allow actual_value this relative error (default: 1e-6, and 1e-4 in a fingerprint).",
+        "Allow actual_value this relative error (default: 1e-6, or a fingerprint's own).",
         parse=number,
         passive=True,
     )
     golden_atol: Option[float | None] = Option(
         None,
         "NUMBER",
-        "Allow actual_value this absolute error (default: 0, and 1e-7 in a fingerprint).",
+        "Allow actual_value this absolute error (default: 0).",
         parse=number,
         passive=True,
     )

@@ -30,6 +30,7 @@ Kind = Literal["results", "journal", "golden", "summary", "watchpoints", "timing
 _SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".expected")
 _SIGNS: tuple[tuple[Kind, str], ...] = (
     ("journal", r'\s*\{[^\n]*"event"\s*:'),
+    ("golden", r'\s*\{\s*"golden"'),
     ("golden", r'\s*\[\s*(\]\s*$|\{\s*"(watchpoint_hit|name"))'),
     ("watchpoints", r'\s*\{.*"watchpoints"\s*:'),
     ("timings", r'\s*\{.*"env_types"\s*:'),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Union
@@ -13,6 +13,7 @@ from typing import Any, Union
 from ..util.atomic import write_atomically, write_errors
 from ..util.errors import CiResultsError
 from ..util.reading import MIB, JsonFile, PlacedError, read_text
+from .compact_form import format_compactly, read_compact
 from .hits import Hit
 from .intake import BadHit, checked_hits, describe_fault
 
@@ -37,6 +38,8 @@ def load_hits(source: HitSource, *, encoding: str | None = None) -> list[Hit]:
         return _from_text_form(path, text)
     document = JsonFile(path, text)
     try:
+        if isinstance(document.value, dict) and "golden" in document.value:
+            return read_compact(document.value)
         return checked_hits(document.value)
     except BadHit as fault:
         raise document.error(fault.where, describe_fault(fault)) from None
@@ -49,7 +52,9 @@ def dump_hits(hits: HitSource, path: str | os.PathLike[str]) -> None:
         write_atomically(Path(path), content)
 
 
-def format_hits(hits: Iterable[Hit]) -> str:
+def format_hits(hits: Sequence[Hit]) -> str:
+    if any(hit.sketch for hit in hits):
+        return format_compactly(hits, as_dict)
     entries = [{f"watchpoint_hit{number}": as_dict(hit)} for number, hit in enumerate(hits, 1)]
     return json.dumps(entries, indent=4)
 

@@ -47,9 +47,10 @@ class ErrorFlag(IntFlag):
 
 # Thresholds that every tensor meets. The first statistic gives the tensor's scale.
 FINGERPRINT = {"abs_mean_ge": 0.0, "norm_ge": 0.0, "max_ge": -1e300, "min_le": 1e300}
+PROJECTIONS = 16  # in a sketch. The estimate of an error is then good to about a fifth.
 NOT_STORED = frozenset({"step", "origin"})
 """The fields of a hit that no file has."""
-_OVERFLOWS = (Condition.HAS_NAN, Condition.HAS_INF, Condition.GENERAL_OVERFLOW)
+OVERFLOWS = (Condition.HAS_NAN, Condition.HAS_INF, Condition.GENERAL_OVERFLOW)
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,22 @@ class HitParameter:
     """The threshold."""
     hit: bool
     actual_value: float
+
+
+@dataclass(frozen=True)
+class Sketch:
+    """The part of a fingerprint that depends on each element's place and sign."""
+
+    shape: tuple[int, ...]
+    dtype: str
+    projections: tuple[float, ...]
+    """Sums of the elements with fixed random signs. Their distance estimates the tensors'."""
+    precision: str = ""
+    """The coarsest dtype that the model had computed in, if that is not its own."""
+    update: tuple[float, ...] = ()
+    """For a parameter that its step has changed: the projections of that change."""
+    is_noise: bool = False
+    """Whether it is only rounding noise around zero, or a parameter whose gradient is."""
 
 
 @dataclass(frozen=True)
@@ -80,6 +97,13 @@ class Hit:
 
     A golden does not keep it.
     """
+    sketch: Sketch | None = field(default=None, repr=False)
+    """Set in the fingerprint of a finite tensor, unless it is from a golden of the first format."""
+
+    @property
+    def statistics(self) -> dict[str, float]:
+        """Those of a fingerprint: ``abs_mean``, ``norm``, ``max`` and ``min``."""
+        return {each.name.rpartition("_")[0]: each.actual_value for each in self.parameters}
 
     @property
     def is_fingerprint(self) -> bool:
@@ -92,7 +116,7 @@ class Hit:
             return True
         # Without an error or a threshold that was met, only the condition itself can have fired.
         met_threshold = any(parameter.hit for parameter in self.parameters)
-        if self.condition in _OVERFLOWS and not self.error_code and not met_threshold:
+        if self.condition in OVERFLOWS and not self.error_code and not met_threshold:
             return True
         return not all(math.isfinite(parameter.actual_value) for parameter in self.parameters)
 

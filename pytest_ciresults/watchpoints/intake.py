@@ -11,7 +11,7 @@ from numbers import Integral, Real
 from operator import attrgetter, itemgetter
 from typing import Any, Callable, Union
 
-from .hits import NOT_STORED, Hit, HitParameter
+from .hits import NOT_STORED, Hit, HitParameter, Sketch
 
 Step = Union[str, int]
 
@@ -84,7 +84,7 @@ class _Shape:
             raise BadHit(f"expected a {self._noun}, found {reprlib.repr(source)}")
         keys = [self._key_of(name, source) for name in self._fields]
         if isinstance(source, Mapping):
-            unknown = source.keys() - keys - NOT_STORED
+            unknown = source.keys() - keys - NOT_STORED - {"sketch"}
             if unknown:
                 key = next(iter(unknown))
                 raise BadHit(
@@ -143,12 +143,28 @@ def _build_all(
     try:
         for source in sources:
             record = shape.build(source, make)
-            if type(source) is Hit and source.step is not None:  # a hit of watch_model
-                record = replace(record, step=source.step, origin=source.origin)
+            if type(source) is Hit and (source.step is not None or source.sketch):
+                record = replace(
+                    record, step=source.step, origin=source.origin, sketch=source.sketch
+                )
+            elif type(source) is dict and source.get("sketch"):  # as dataclasses.asdict gives it
+                record = replace(record, sketch=_as_sketch(source["sketch"]))
             made.append(record)
     except BadHit as fault:
         raise BadHit(fault.cause, *where, len(made), *fault.where) from None
     return made
+
+
+def _as_sketch(source: Any) -> Sketch:
+    if isinstance(source, Sketch):
+        return source
+    try:
+        fields: dict[str, Any] = {
+            key: tuple(each) if isinstance(each, list) else each for key, each in source.items()
+        }
+        return Sketch(**fields)
+    except (AttributeError, TypeError):
+        raise BadHit(f"expected a sketch, found {reprlib.repr(source)}", "sketch") from None
 
 
 def _make_hit(

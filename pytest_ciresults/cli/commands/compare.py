@@ -30,13 +30,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--rtol",
         metavar="NUMBER",
         type=float,
-        help="allow actual_value this relative error (default: 1e-6, and 1e-4 in a fingerprint)",
+        help="allow actual_value this relative error (default: 1e-6, or a fingerprint's own)",
     )
     parser.add_argument(
         "--atol",
         metavar="NUMBER",
         type=float,
-        help="allow actual_value this absolute error (default: 0, and 1e-7 in a fingerprint)",
+        help="allow actual_value this absolute error (default: 0)",
     )
     parser.add_argument("--ordered", action="store_true", help="require the same order")
     parser.add_argument(

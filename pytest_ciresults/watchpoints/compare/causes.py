@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 from ...util.text import one_line
 from ..hits import Hit
-from .comparison import Comparison
-from .rules import Rules
+from .comparison import ChangedHit, Comparison
+from .deviations import describe_deviation, next_step
 
 
 def leads(comparison: Comparison) -> Iterator[str]:
@@ -18,12 +18,36 @@ def leads(comparison: Comparison) -> Iterator[str]:
     differences = len(comparison.changed) + len(comparison.missing) + len(comparison.unexpected)
     if overflow and overflow.origin:  # what differs in this step merely follows from it
         yield f"likeliest cause: NaN or infinity, first in {_name(overflow.origin)}"
+    elif (first := _first_deviation(comparison)) and not overflow:
+        yield from _about_first(comparison, first)
     elif earliest and differences > 1:
         yield f"earliest difference: {_name(earliest)}"
         if cause := _likeliest_cause(comparison):
             yield f"likeliest cause: {cause}"
     if advice := _tolerance_that_passes(comparison):
         yield advice
+
+
+def _first_deviation(comparison: Comparison) -> ChangedHit | None:
+    """None unless the earliest difference is that of two sketches."""
+    deviating = (changed for changed in comparison.changed if changed.deviation)
+    return next((each for each in deviating if each.actual is comparison.earliest), None)
+
+
+def _about_first(comparison: Comparison, first: ChangedHit) -> Iterator[str]:
+    yield f"earliest difference: {_name(first.actual)}: {describe_deviation(first)}"
+    beyond = (
+        each for each in comparison.changed if each.deviation and each.deviation.kind != "dtype"
+    )
+    real = next(beyond, None)
+    assert first.deviation
+    if first.deviation.kind == "dtype" and real:
+        yield f"first beyond rounding: {_name(real.actual)}: {describe_deviation(real)}"
+        first = real
+    if cause := _likeliest_cause(comparison):
+        yield f"likeliest cause: {cause}"
+    else:
+        yield f"next: {next_step(first)}"
 
 
 def _name(hit: Hit) -> str:
@@ -56,12 +80,13 @@ def _tolerance_that_passes(comparison: Comparison) -> str:
     # Each error, and the size that a relative tolerance is taken of.
     errors = []
     for changed in comparison.changed:
-        scale = Rules().tolerance(changed.golden).scale
+        if changed.golden.is_fingerprint:  # a tolerance that covers a bug would hide the next one
+            return ""
         for change in changed.changes:
             if change.allowed is None:  # no tolerance applies to this field
                 return ""
             error = abs(change.actual - change.golden)
-            errors.append((error, max(abs(change.golden), scale)))
+            errors.append((error, abs(change.golden)))
     if not errors:
         return ""
     if not all(math.isfinite(error) for error, _ in errors):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -14,6 +14,7 @@ from ..files import HitSource, load_hits
 from ..hits import Hit
 from .pairing import Box, holds, pair_up
 from .rules import Limit, Rules, Tolerance, check_rules
+from .sketches import Deviation, Drift
 
 _OP_ID = re.compile(r"-op\d+(?![A-Za-z0-9])")
 _HIT_FIELDS = (
@@ -27,6 +28,7 @@ _HIT_FIELDS = (
 )
 _PARAMETER_FIELDS = ("name", "disabled", "value", "hit")
 _MOST_PARAMETERS = 8  # no condition has more; each costs five rounds of pairing
+_NAME = _HIT_FIELDS.index("name")
 _ERROR_CODE = _HIT_FIELDS.index("error_code")
 
 
@@ -47,6 +49,8 @@ class ChangedHit:
     golden: Hit
     actual: Hit
     changes: tuple[FieldChange, ...]
+    deviation: Deviation | None = None
+    """Set, in place of ``changes``, where both have a sketch."""
 
 
 @dataclass(frozen=True)
@@ -64,6 +68,10 @@ class Comparison:
     """The first hit that differs, in the order of the actual ones."""
     first_overflow: Hit | None = None
     """The first hit that tells of a NaN or an infinity where the golden does not."""
+    drift: float = 0.0
+    """The largest relative error of a fingerprint that has matched."""
+    lacks_sketches: bool = False
+    """Whether the golden's fingerprints are of the first format, which holds less."""
 
     @property
     def ok(self) -> bool:
@@ -90,8 +98,8 @@ def compare_hits(
 ) -> Comparison:
     """An ``actual_value`` may be off by ``atol + rtol * abs(golden value)``; all else is exact.
 
-    The defaults are 1e-6 and 0, and wider for a fingerprint. Each may be a dict by pattern of node
-    names.
+    The defaults are 1e-6 and 0. For a fingerprint, ``rtol`` limits the relative error of the whole
+    tensor, and its default follows from the tensor. Each may be a dict by pattern of node names.
     """
     with collector_paused():
         rules = Rules(rtol=rtol, atol=atol, ordered=ordered, ignore_op_ids=ignore_op_ids)
@@ -101,19 +109,27 @@ def compare_hits(
 def compare(golden: Sequence[Hit], actual: Sequence[Hit], rules: Rules) -> Comparison:
     rules = check_rules(rules)
     sides = _Sides(golden, actual, rules)
+    lacks_sketches = _lacks_sketches(golden, actual)
+    if lacks_sketches:
+        sides.drop_new_fingerprints()
+    drift = Drift(rules)
+    sketched = sides.pair_sketches()
+    deviations = {g: drift.judge(golden[g], actual[a]) for g, a in sketched.items()}
+    matched = {g: a for g, a in sketched.items() if deviations[g] is None}
+    changed = {g: a for g, a in sketched.items() if deviations[g] is not None}
+    in_place: dict[int, int] = {}
     if rules.ordered:
-        in_place = {n: n for n in range(min(len(golden), len(actual))) if sides.agree(n, n)}
-        if len(in_place) == len(golden) == len(actual):
-            return Comparison(len(golden), (), (), (), partners=in_place)
-    matched = {**sides.pair_the_unique(), **sides.pair()}
-    changed: dict[int, int] = {}
+        in_place = {g: a for g, a in sides.places() if matched.get(g) == a or sides.agree(g, a)}
+        if len(in_place) == len(golden) == sides.actual_count:
+            return Comparison(
+                len(golden), (), (), (), (), in_place, None, None, drift.largest, lacks_sketches
+            )
+    matched.update({**sides.pair_the_unique(), **sides.pair()})
     for overlooked in sides.ways_to_differ():
         changed.update(sides.pair(overlooked))
     misplaced: tuple[tuple[int, Hit, Hit], ...] = ()
-    if rules.ordered and len(matched) == len(golden) == len(actual):
-        misplaced = tuple(
-            (n, golden[n], actual[n]) for n in range(len(golden)) if n not in in_place
-        )
+    if rules.ordered and len(matched) == len(golden) == sides.actual_count:
+        misplaced = tuple((g, golden[g], actual[a]) for g, a in sides.places() if g not in in_place)
     partners = {**matched, **changed}
     # For each actual hit that differs, the golden hit that it was. None if it is unexpected.
     counterparts: dict[int, Hit | None] = dict.fromkeys(sides.actual_left)
@@ -126,14 +142,24 @@ def compare(golden: Sequence[Hit], actual: Sequence[Hit], rules: Rules) -> Compa
         missing=tuple(golden[n] for n in sides.golden_left),
         unexpected=tuple(actual[n] for n in sides.actual_left),
         changed=tuple(
-            ChangedHit(golden[g], actual[a], changes_between(golden[g], actual[a], rules))
+            ChangedHit(golden[g], actual[a], (), deviations[g])
+            if g in sketched
+            else ChangedHit(golden[g], actual[a], changes_between(golden[g], actual[a], rules))
             for g, a in sorted(changed.items())
         ),
         misplaced=misplaced,
         partners=partners,
         earliest=_earliest(golden, actual, first_missing, first_differing, partners),
         first_overflow=_first_overflow(actual, counterparts),
+        drift=drift.largest,
+        lacks_sketches=lacks_sketches,
     )
+
+
+def _lacks_sketches(golden: Sequence[Hit], actual: Sequence[Hit]) -> bool:
+    if not any(hit.sketch for hit in actual):
+        return False
+    return any(hit.is_fingerprint and not (hit.sketch or hit.error_code) for hit in golden)
 
 
 def _first_overflow(actual: Sequence[Hit], counterparts: Mapping[int, Hit | None]) -> Hit | None:
@@ -227,10 +253,50 @@ class _Sides:
         self._tolerances = list(map(rules.tolerance, golden))
         self.golden_left = {n: _flatten(hit, rules) for n, hit in enumerate(golden)}
         self.actual_left = {n: _flatten(hit, rules) for n, hit in enumerate(actual)}
+        self._golden = golden
+        self._actual = actual
+        self._actual_places = list(self.actual_left)
+
+    @property
+    def actual_count(self) -> int:
+        return len(self._actual_places)
+
+    def places(self) -> Iterator[tuple[int, int]]:
+        """The positions that order would pair."""
+        return zip(range(len(self._golden)), self._actual_places)
+
+    def drop_new_fingerprints(self) -> None:
+        """A golden without sketches is from before buffers were watched, and holds none."""
+        known = {flat.exact[_NAME] for flat in self.golden_left.values()}
+        for number, flat in list(self.actual_left.items()):
+            if self._actual[number].is_fingerprint and flat.exact[_NAME] not in known:
+                del self.actual_left[number]
+        self._actual_places = list(self.actual_left)
+
+    def pair_sketches(self) -> dict[int, int]:
+        """A tensor's first fingerprint with its first, and so on. They keep the actual order.
+
+        One without a sketch, as of a NaN, keeps its place in that count, and is paired later.
+        """
+        if not any(hit.sketch for hit in self._golden):
+            return {}
+        waiting: defaultdict[Hashable, deque[int]] = defaultdict(deque)
+        for number, flat in self.golden_left.items():
+            if self._golden[number].is_fingerprint:
+                waiting[_tensor_of(flat)].append(number)
+        pairs = {}
+        for number, flat in self.actual_left.items():
+            if self._actual[number].is_fingerprint and (own := waiting[_tensor_of(flat)]):
+                partner = own.popleft()
+                if self._golden[partner].sketch and self._actual[number].sketch:
+                    pairs[partner] = number
+        return self._take(pairs)
 
     def agree(self, golden_number: int, actual_number: int) -> bool:
-        golden = self.golden_left[golden_number]
-        actual = self.actual_left[actual_number]
+        golden = self.golden_left.get(golden_number)
+        actual = self.actual_left.get(actual_number)
+        if golden is None or actual is None:
+            return False
         if golden == actual:
             return True
         if golden.exact != actual.exact:
@@ -251,21 +317,29 @@ class _Sides:
         return self._take(pairs)
 
     def ways_to_differ(self) -> Iterator[_Overlooked]:
-        """The likeliest change first: one value, one other field, then all that was measured."""
+        """The likeliest change first: one value, one other field, then all that was measured.
+
+        The name comes last, or a hit whose values have changed might take another's partner.
+        """
         most = max((len(flat.values) for flat in self.golden_left.values()), default=0)
         most = min(most, _MOST_PARAMETERS)
         ways = [_Overlooked(value=n) for n in range(most)]
         exact_fields = len(_HIT_FIELDS) + most * len(_PARAMETER_FIELDS)
-        ways += [_Overlooked(exact=n) for n in reversed(range(exact_fields))]
-        ways.append(_Overlooked(parameters=True))
+        ways += [_Overlooked(exact=n) for n in reversed(range(exact_fields)) if n != _NAME]
+        ways += [_Overlooked(parameters=True), _Overlooked(exact=_NAME)]
         for way in ways:
             if self.golden_left and self.actual_left:
                 yield way
 
     def pair(self, overlooked: _Overlooked | None = None) -> dict[int, int]:
-        golden_groups = _grouped(self.golden_left, overlooked)
+        golden_left = self.golden_left
+        actual_left = self.actual_left
+        if overlooked and overlooked.exact == _NAME:
+            golden_left = _renamed(golden_left, self._golden, self._actual)
+            actual_left = _renamed(actual_left, self._actual, self._golden)
+        golden_groups = _grouped(golden_left, overlooked)
         pairs = {}
-        for key, points in _grouped(self.actual_left, overlooked).items():
+        for key, points in _grouped(actual_left, overlooked).items():
             if group := golden_groups.get(key):
                 boxes = {n: _box(values, self._tolerances[n]) for n, values in group.items()}
                 pairs.update(pair_up(boxes, points))
@@ -276,6 +350,19 @@ class _Sides:
             del self.golden_left[golden_number]
             del self.actual_left[actual_number]
         return pairs
+
+
+def _renamed(
+    left: Mapping[int, _Flat], own: Sequence[Hit], other: Sequence[Hit]
+) -> dict[int, _Flat]:
+    """Those whose names the other side lacks. Many layers give the same fingerprint, so none is."""
+    names = {hit.name for hit in other}
+    candidates = ((number, own[number]) for number in left)
+    return {n: left[n] for n, hit in candidates if not (hit.name in names or hit.is_fingerprint)}
+
+
+def _tensor_of(flat: _Flat) -> Hashable:
+    return _without(flat.exact[: len(_HIT_FIELDS)], _ERROR_CODE)
 
 
 def _unique(flats: Mapping[int, _Flat]) -> dict[Hashable, int | None]:

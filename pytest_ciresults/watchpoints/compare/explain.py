@@ -11,6 +11,7 @@ from ...util.text import one_line
 from ..hits import NOT_STORED, ErrorFlag, Hit, condition_name, error_names
 from .causes import leads
 from .comparison import ChangedHit, Comparison, FieldChange
+from .deviations import describe_deviation
 
 LISTED = 20
 
@@ -85,7 +86,7 @@ def _describe_changed(changed: ChangedHit) -> list[str]:
     golden = changed.golden
     actual = changed.actual
     changes = changed.changes
-    lines = []
+    lines = [describe_deviation(changed)] if changed.deviation else []
     if actual.error_code > 0 and not golden.error_code:
         # A hit with an error has zeros in its parameters, which were never measured.
         changes = tuple(change for change in changes if change.parameter is None)
@@ -133,6 +134,7 @@ def as_json(comparison: Comparison) -> dict[str, Any]:
                 "golden": _plain(changed.golden),
                 "actual": _plain(changed.actual),
                 "changes": _plain(changed.changes),
+                **({"deviation": _plain(changed.deviation)} if changed.deviation else {}),
             }
             for changed in comparison.changed
         ],
@@ -149,7 +151,8 @@ def _plain(value: Any) -> Any:
     if isinstance(value, (list, tuple)):
         return [_plain(each) for each in value]
     if hasattr(value, "__dataclass_fields__"):
-        return {name: _plain(each) for name, each in vars(value).items() if name not in NOT_STORED}
+        left_out = NOT_STORED if getattr(value, "sketch", None) else {*NOT_STORED, "sketch"}
+        return {name: _plain(each) for name, each in vars(value).items() if name not in left_out}
     if isinstance(value, float) and math.isnan(value):
         return "NaN"
     if isinstance(value, float) and math.isinf(value):

@@ -19,8 +19,11 @@ def revise(
 ) -> list[Hit]:
     """What still matches stays as it is, and where it is.
 
-    Hits are compared as ``normalize`` leaves them, but stored as the debugger gave them.
+    Hits are compared as ``normalize`` leaves them, but stored as the debugger gave them. Sketches
+    are judged by one another, so they must all be of one run, and none of the old ones stays.
     """
+    if any(hit.sketch for hit in (*golden, *actual)):
+        return actual
     golden_view = _view(golden, normalize)
     actual_view = _view(actual, normalize)
     if golden_view is None or actual_view is None:

@@ -27,7 +27,7 @@ class Tolerance(NamedTuple):
 
 
 DEFAULT = Tolerance(1e-6, 0.0)
-FOR_FINGERPRINTS = Tolerance(1e-4, 1e-7)
+FOR_FINGERPRINTS = Tolerance(1e-4, 1e-7)  # where a golden has no sketch
 
 
 class Rules(NamedTuple):
@@ -35,6 +35,11 @@ class Rules(NamedTuple):
     atol: Limit = None
     ordered: bool = False
     ignore_op_ids: bool = False
+
+    def given_for(self, name: str) -> tuple[float | None, float]:
+        """rtol and atol for a sketch, whose default rtol depends on the tensor."""
+        rtol = _limit_for(name, self.rtol, math.nan)
+        return None if math.isnan(rtol) else rtol, _limit_for(name, self.atol, 0.0)
 
     def tolerance(self, golden: Hit) -> Tolerance:
         usual = DEFAULT

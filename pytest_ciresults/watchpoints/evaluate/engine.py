@@ -6,9 +6,9 @@ import math
 import os
 import threading
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import islice
 from typing import Callable
@@ -16,7 +16,9 @@ from typing import Callable
 import numpy as np
 
 from ...util.errors import CiResultsError
-from ..hits import Condition, ErrorFlag, Hit, HitParameter
+from ..hits import Condition, ErrorFlag, Hit, HitParameter, Sketch
+from .fingerprints import find_noise, size_of, sketch_of, with_stored_digits
+from .sketching import project
 from .statistics import Statistics, Wanted, measure
 from .tensors import CHUNK, Piece, Tensor, pieces
 from .verdict import Watcher, judge, wanted_by
@@ -44,6 +46,8 @@ class Watched:
     """Whether the dump has a hardware overflow record of it."""
     lacks_history: bool = False
     """Whether the dump lacks the execution order of its graph."""
+    wanted: Wanted | None = None
+    """What to measure, if that is not just what its watchers need."""
 
 
 def find_hits(
@@ -56,7 +60,8 @@ def find_hits(
                 f"{name} has the shape {target.tensor.shape}, and had {target.previous.shape} "
                 "before; a change condition needs both the same"
             )
-    measured = _measure_all(watched, progress)
+    measured = measure_all(watched, progress)
+    sketches = _sketches(watched, measured)
     hits = []
     for index, target in enumerate(watched):
         statistics = measured.get(index)
@@ -73,8 +78,27 @@ def find_hits(
                     rank_id=target.rank,
                     root_graph_id=target.graph,
                 )
+                if watchpoint.is_fingerprint and not flags:
+                    stored = with_stored_digits(parameters)
+                    hit = replace(hit, parameters=stored, sketch=sketches[index])
                 hits += [hit] * target.copies
     return hits
+
+
+def _sketches(watched: Sequence[Watched], measured: Mapping[int, Statistics]) -> dict[int, Sketch]:
+    """Of the finite tensors that have a fingerprint, by position."""
+    sketches = {}
+    sizes = []
+    for index, found in measured.items():
+        target = watched[index]
+        names = [name for name, _, watchpoint in target.watchers if watchpoint.is_fingerprint]
+        if names and not (found.has_nan or found.has_inf):
+            tensor = target.tensor
+            sketches[index] = sketch_of(tensor.shape, tensor.dtype_name, project(tensor))
+            sizes.append(size_of(names[0], found, tensor.dtype_name))
+    for index, is_noise in zip(list(sketches), find_noise(sizes)):
+        sketches[index] = replace(sketches[index], is_noise=is_noise)
+    return sketches
 
 
 def _verdict(
@@ -97,7 +121,9 @@ def _usable_cores() -> int:
     return os.cpu_count() or 1
 
 
-def _measure_all(watched: Sequence[Watched], progress: Progress | None) -> dict[int, Statistics]:
+def measure_all(
+    watched: Sequence[Watched], progress: Progress | None = None
+) -> dict[int, Statistics]:
     """The statistics of the tensors that are not empty, by position.
 
     Threads measure a few pieces at a time. The results are joined in the order of submission, so
@@ -120,7 +146,9 @@ def _measure_all(watched: Sequence[Watched], progress: Progress | None) -> dict[
         for index, target in enumerate(watched):
             if math.prod(target.tensor.shape) == 0:
                 continue
-            wanted = wanted_by([watchpoint for _, _, watchpoint in target.watchers])
+            wanted = target.wanted or wanted_by(
+                [watchpoint for _, _, watchpoint in target.watchers]
+            )
             remaining = pieces(target.tensor, target.previous)
             while batch := list(islice(remaining, PIECES_PER_TASK)):
                 yield index, pool.submit(task, target, wanted, batch)

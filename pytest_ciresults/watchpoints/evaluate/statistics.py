@@ -28,6 +28,9 @@ class Wanted(NamedTuple):
     closeness: frozenset[Pair]
     is_only_overflow: bool
     """Whether all that counts is that every element is finite."""
+    has_sketch: bool = False
+    is_only_sketch: bool = False
+    """Whether a fingerprint is all that is needed, beside whether every element is finite."""
 
 
 @dataclass

@@ -24,6 +24,7 @@ Piece = Union[slice, tuple[slice, ...]]
 
 class Tensor(Protocol):
     shape: tuple[int, ...]
+    dtype_name: str
     order: Literal["C", "F"] | None
     """None if it cannot be read in stretches."""
 
@@ -64,8 +65,10 @@ def _check_dtype(dtype: np.dtype[Any], what: object, advice: str = "") -> None:
 
 
 class _InMemory:
-    def __init__(self, array: Array) -> None:
+    def __init__(self, array: Array, dtype_name: str = "") -> None:
+        """``dtype_name`` is for an array that NumPy has had to widen."""
         self._array = array
+        self.dtype_name = dtype_name or array.dtype.name
         self.shape: tuple[int, ...] = array.shape
         self.order: Literal["C", "F"] | None = "C" if array.flags.c_contiguous else None
 
@@ -80,12 +83,23 @@ class _InFramework:
 
     def __init__(self, tensor: Any) -> None:
         self._tensor = tensor
+        self.dtype_name = dtype_name_of(tensor)
         self.shape: tuple[int, ...] = tuple(tensor.shape)
         self.order: Literal["C", "F"] | None = "C" if tensor.is_contiguous() else None
 
     def read(self, piece: Piece) -> Array:
         tensor = self._tensor.view(-1) if isinstance(piece, slice) else self._tensor
         return np.ravel(_from_torch(tensor[piece]))
+
+
+def dtype_name_of(tensor: Any) -> str:
+    """NumPy's word for the dtype of a tensor of PyTorch or MindSpore."""
+    return str(tensor.dtype).removeprefix("torch.").lower()
+
+
+def _from_mindspore(tensor: Any) -> Array:
+    is_known = dtype_name_of(tensor) != "bfloat16"
+    return np.asarray((tensor if is_known else tensor.float()).asnumpy())
 
 
 def _from_torch(tensor: Any) -> Array:
@@ -146,8 +160,12 @@ def as_tensor(name: str, value: Any) -> Tensor:
     if isinstance(value, np.ndarray) and np.any(getattr(value, "mask", False)):
         raise CiResultsError(f"{name} has masked elements; pass its .compressed() or .filled()")
     advice = f", so leave it out with the pattern {f'!{name}'!r}"
+    dtype_name = ""
     try:
-        if hasattr(value, "detach") and hasattr(value, "cpu"):
+        if hasattr(value, "asnumpy"):
+            dtype_name = dtype_name_of(value)
+            value = _from_mindspore(value)
+        elif hasattr(value, "detach") and hasattr(value, "cpu"):
             value = value.detach()
             if getattr(value, "is_quantized", False):
                 value = value.dequantize()
@@ -158,12 +176,13 @@ def as_tensor(name: str, value: Any) -> Tensor:
                 first_element = large.read(tuple(slice(0, 1) for _ in large.shape))
                 _check_dtype(first_element.dtype, name, advice)
                 return large
+            dtype_name = dtype_name_of(value)
             value = _from_torch(value)
         array = np.asarray(value)
     except (TypeError, ValueError, RuntimeError) as error:
         raise CiResultsError(f"{name} cannot be read as an array: {error}") from error
     _check_dtype(array.dtype, name, advice)
-    return _InMemory(array)
+    return _InMemory(array, dtype_name)
 
 
 class NpyFile:
@@ -184,6 +203,7 @@ class NpyFile:
         except (OSError, ValueError, SyntaxError, TypeError, tokenize.TokenError) as error:
             raise CiResultsError(f"{path} is not a .npy file ({error}); dump it again") from error
         _check_dtype(self._dtype, path)
+        self.dtype_name: str = self._dtype.name
         self.order: Literal["C", "F"] | None = "F" if is_fortran else "C"
         needed = math.prod(self.shape) * self._dtype.itemsize
         if min(self.shape, default=0) < 0 or stored < needed:

@@ -27,15 +27,19 @@ def wanted_by(watchpoints: Sequence[Watchpoint]) -> Wanted:
             if test and not parameter.disabled:
                 statistic, _ = test
                 statistics.add(statistic)
-    is_only_overflow = all(
-        watchpoint.condition is Condition.GENERAL_OVERFLOW and not watchpoint.parameters
+    demanding = [
+        watchpoint
         for watchpoint in watchpoints
-    )
+        if watchpoint.condition is not Condition.GENERAL_OVERFLOW or watchpoint.parameters
+    ]
+    are_fingerprints = [watchpoint.is_fingerprint for watchpoint in demanding]
     return Wanted(
         statistics=frozenset(statistics),
         ranges=frozenset(each.bounds for each in watchpoints if each.bounds),
         closeness=frozenset(each.closeness for each in watchpoints if each.closeness),
-        is_only_overflow=is_only_overflow,
+        is_only_overflow=not demanding,
+        has_sketch=any(are_fingerprints),
+        is_only_sketch=any(are_fingerprints) and all(are_fingerprints),
     )
 
 

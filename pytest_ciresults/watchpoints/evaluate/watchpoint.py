@@ -96,12 +96,16 @@ class Watchpoint:
 
     @classmethod
     def fingerprint(cls, nodes: str | Iterable[str] = "*", *, id: int | None = None) -> Watchpoint:
-        """Always fires, so a golden holds a tensor's mean magnitude, norm, maximum and minimum."""
+        """Always fires, so a golden holds enough of each tensor to tell how far another is off."""
         parameters = [
             HitParameter(name, disabled=False, value=value, hit=False, actual_value=0.0)
             for name, value in FINGERPRINT.items()
         ]
         return cls(Condition.TOO_LARGE, nodes, id=id, parameters=parameters)
+
+    @property
+    def is_fingerprint(self) -> bool:
+        return tuple(parameter.name for parameter in self.parameters) == tuple(FINGERPRINT)
 
     @property
     def patterns(self) -> list[str]:

@@ -17,6 +17,7 @@ from torch.autograd.graph import get_gradient_edge
 from torch.utils.hooks import RemovableHandle
 
 from ...compat.torch import next_node_number, node_number, unnoticed, whole_base
+from .views import View
 
 Edge = tuple[Any, int]
 """A node of the graph, and which of its inputs."""
@@ -33,20 +34,22 @@ class Call:
     Attributes:
         inputs: The slot and tensor of each input that requires a gradient.
         _slots: For each edge that leads to an input, the slots of that input.
+        _views: For an edge that leads to the base of an input, how the input lies in it.
         _first_node: The sequence number that the call's first node gets.
     """
 
     def __init__(self, inputs: Iterable[tuple[int, torch.Tensor]]) -> None:
         self.inputs = [(slot, tensor) for slot, tensor in inputs if tensor.requires_grad]
         self._slots: defaultdict[Edge, list[int]] = defaultdict(list)
+        self._views: dict[Edge, View] = {}
         with unnoticed():
             for slot, tensor in self.inputs:
                 self._slots[_edge(tensor)].append(slot)
             for slot, tensor in self.inputs:
-                # An in-place operator on a view sends its gradient to the view's base.
                 base = whole_base(tensor)
-                if base is not None:
-                    self._slots.setdefault(_edge(base), [slot])
+                if base is not None and (edge := _edge(base)) not in self._slots:
+                    self._slots[edge].append(slot)
+                    self._views[edge] = View.of(tensor, base)
         self._first_node = next_node_number()
 
     def hook(
@@ -58,7 +61,8 @@ class Call:
         for node, index, slot in self._edges_to_inputs(outputs):
             total = sums.setdefault(slot, _Sum(partial(on_gradient, slot)))
             total.parts += 1
-            handles.append(node.register_hook(partial(total.add, index)))
+            view = self._views.get(node.next_functions[index])
+            handles.append(node.register_hook(partial(total.add, index, view)))
         return handles, set(sums)
 
     def _edges_to_inputs(self, outputs: Iterable[torch.Tensor]) -> Iterator[tuple[Any, int, int]]:
@@ -91,8 +95,11 @@ class _Sum:
         self._on_whole = on_whole
         self._arrived: list[torch.Tensor | None] = []
 
-    def add(self, index: int, gradients: tuple[torch.Tensor | None, ...], _: object) -> None:
-        self._arrived.append(gradients[index])
+    def add(
+        self, index: int, view: View | None, gradients: tuple[torch.Tensor | None, ...], _: object
+    ) -> None:
+        own = gradients[index]
+        self._arrived.append(view.gradient(own) if view and own is not None else own)
         if len(self._arrived) != self.parts:
             return
         given = [gradient for gradient in self._arrived if gradient is not None]
@@ -102,5 +109,5 @@ class _Sum:
         with torch.no_grad():
             total = given[0]
             for gradient in given[1:]:
-                total = total + gradient.reshape(total.shape)
+                total = total + gradient
             self._on_whole(total)

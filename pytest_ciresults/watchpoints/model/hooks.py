@@ -7,22 +7,19 @@ import weakref
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Callable, NamedTuple
+from typing import Any, Callable
 
 import torch
 from torch.utils.hooks import RemovableHandle
 
-from ...compat.torch import is_recomputing, is_transformed, whole_base
-from ..evaluate.tensors import slots_of
+from ...compat.torch import is_recomputing, is_transformed, unnoticed, whole_base
+from ..evaluate.tensors import dtype_name_of, slots_of
+from ..precision import coarsest
 from .edges import Call
 from .nodes import ModelNodes, Node, Side
-from .readings import Reading, plain
-
-
-class Sighting(NamedTuple):
-    node: Node
-    slot: int
-    reading: Reading
+from .readings import Reading, collect, plain
+from .sightings import Sighting
+from .views import View
 
 
 @dataclass
@@ -52,7 +49,7 @@ class Hooks:
     parameters last until ``detach``, and those on the autograd graph until the step ends.
 
     Attributes:
-        sightings: The readings that have not been judged yet, in the order of execution.
+        sightings, computes_in: As in ``FrameworkHooks``.
         _handles: The hooks on modules and parameters.
         _handles_of_step: The hooks on this step's graph.
         _activations: The tensors that modules have returned in this step, by ``id``.
@@ -64,6 +61,7 @@ class Hooks:
     def __init__(self, nodes: ModelNodes) -> None:
         self.sightings: list[Sighting] = []
         self._nodes = nodes
+        self.computes_in = coarsest(["", *(dtype_name_of(each) for each, _ in nodes.parameters)])
         self._handles: list[RemovableHandle] = []
         self._handles_of_step: list[RemovableHandle] = []
         self._activations: dict[int, _Activation] = {}
@@ -71,12 +69,23 @@ class Hooks:
         self._previous: dict[Node, torch.Tensor] = {}
         self._latest_gradients: dict[Node, torch.Tensor] = {}
 
+    collect = staticmethod(collect)
+
+    @property
+    def rank(self) -> int:
+        is_distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
+        return torch.distributed.get_rank() if is_distributed else 0
+
     def attach(self) -> None:
+        outermost: Any = next(iter(self._nodes.modules), None)
+        if self._nodes.has_fingerprints and outermost not in (None, *self._nodes.compiled):
+            hook = _ModuleHook(self._note_autocast)
+            self._handles.append(outermost.register_forward_pre_hook(hook))
         for module, sides in self._nodes.modules.items():
             if module not in self._nodes.compiled:
                 self._hook_module(module, sides)
-        for parameter, sides in self._nodes.parameters.items():
-            if sides["grad"].watchers and _can_learn(parameter):
+        for parameter, sides in self._nodes.parameters:
+            if sides["grad"].is_read and _can_learn(parameter):
                 self._hook_parameter(parameter, sides["grad"])
         self._begin_step()
 
@@ -88,18 +97,35 @@ class Hooks:
         self._latest_gradients.clear()
 
     def end_step(self) -> None:
-        for parameter, sides in self._nodes.parameters.items():
-            if sides["value"].watchers:
-                self._see_whole(sides["value"], parameter)
+        self.sightings += filter(None, map(self.read_stored, self._nodes.stored))
         self._forget_step()
         self._begin_step()
+
+    def read_stored(self, node: Node) -> Sighting | None:
+        tensor = node.tensor
+        if tensor is None or tensor.is_meta:
+            return None
+        previous = self._previous.get(node)
+        if previous is not None and previous.numel() != plain(tensor).numel():
+            previous = None  # it has been replaced by one of another size
+        return Sighting(node, 0, Reading(tensor, node.wanted, previous, node.side == "value"))
+
+    def _note_autocast(self, *_: object) -> None:
+        """Under autocast, even a float32 tensor has the rounding errors of narrower ones."""
+        accelerator = (
+            torch.accelerator.current_accelerator() if hasattr(torch, "accelerator") else None
+        )
+        for kind in {"cpu", accelerator.type if accelerator else "cuda"}:
+            if torch.is_autocast_enabled(kind):
+                narrow = str(torch.get_autocast_dtype(kind)).removeprefix("torch.")
+                self.computes_in = coarsest([self.computes_in, narrow])
 
     def _begin_step(self) -> None:
         self._previous = self._latest_gradients
         self._latest_gradients = {}
-        for parameter, sides in self._nodes.parameters.items():
-            if sides["value"].needs_previous:
-                self._previous[sides["value"]] = plain(parameter).clone()
+        for node in self._nodes.stored:
+            if node.needs_previous and node.tensor is not None:
+                self._previous[node] = plain(node.tensor).clone()
 
     def _forget_step(self) -> None:
         self._activations.clear()
@@ -138,7 +164,7 @@ class Hooks:
             self._calls.stack.append(Call(activations))
 
         def after(_: torch.nn.Module, given: Any, returned: Any) -> None:
-            outputs = _tensors(returned)
+            outputs = _tensors(returned) or _tensors(_attributes_of(returned))
             if of_input.watchers and self._calls.stack:
                 call = self._calls.stack.pop()
                 self._watch_input_gradients(call, [tensor for _, tensor in outputs], of_input)
@@ -189,21 +215,29 @@ class Hooks:
             return
         names = self._activation(tensor).gradients
         if not names:
-            self._hook_gradient(_lasting(tensor, given), names)
+            self._hook_gradient(tensor, _own_base(tensor, given), names)
         if (node, slot) not in names:
             names.insert(0, (node, slot))
 
-    def _hook_gradient(self, tensor: torch.Tensor, names: list[tuple[Node, int]]) -> None:
+    def _hook_gradient(
+        self, tensor: torch.Tensor, base: torch.Tensor | None, names: list[tuple[Node, int]]
+    ) -> None:
+        view = None if base is None else View.of(tensor, base)
+
         def on_gradient(gradient: torch.Tensor | None) -> None:
             if gradient is None:
                 return
+            if view:
+                with unnoticed():
+                    gradient = view.gradient(gradient)
             reading = None
             for node, slot in names:
                 if reading is None or reading.wanted != node.wanted:
                     reading = Reading(gradient, node.wanted)
                 self.sightings.append(Sighting(node, slot, reading))
 
-        self._handles_of_step.append(tensor.register_hook(on_gradient))
+        lasting = tensor if base is None else base
+        self._handles_of_step.append(lasting.register_hook(on_gradient))
 
 
 class _ModuleHook:
@@ -240,14 +274,17 @@ def _tensors(value: Any) -> list[tuple[int, torch.Tensor]]:
     ]
 
 
-def _lasting(output: torch.Tensor, given: Any) -> torch.Tensor:
-    """The tensor to hook for the gradient of ``output``.
+def _attributes_of(returned: object) -> dict[str, Any]:
+    """For a module that returns an object of its own, such as a distribution."""
+    if isinstance(returned, (torch.Tensor, torch.nn.Module)):
+        return {}
+    return getattr(returned, "__dict__", {})
 
-    An in-place operator on a view drops the view's hooks. So its base is hooked, which has the
-    same gradient if the module has made it and was not ``given`` it.
-    """
+
+def _own_base(output: torch.Tensor, given: Any) -> torch.Tensor | None:
+    """A base has the gradient of ``output`` if the module has made it, and was not ``given`` it."""
     base = whole_base(output)
     if base is None:
-        return output
+        return None
     was_given = any(base is tensor or base is tensor._base for _, tensor in _tensors(given))
-    return output if was_given else base
+    return None if was_given else base

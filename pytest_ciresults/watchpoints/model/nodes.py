@@ -2,76 +2,140 @@
 
 from __future__ import annotations
 
-import inspect
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
-import torch
-
-from ...compat.torch import COMPILED, WRAPPED, has_compiled_forward, is_compiled_in_place
-from ...util.errors import CiResultsError
 from ..evaluate.statistics import Wanted
 from ..evaluate.verdict import Watcher, needs_previous, wanted_by
 from ..evaluate.watchpoint import CHANGES, Watchpoint, matching
+from ..hits import OVERFLOWS
 
-Side = Literal["output", "output.grad", "input.grad", "value", "grad"]
-
-_PARALLEL = (torch.nn.DataParallel, torch.nn.parallel.DistributedDataParallel)
+Side = Literal["output", "output.grad", "input.grad", "value", "grad", "buffer"]
+_OF_A_MODULE: Sequence[Side] = ("output", "output.grad", "input.grad")
 
 
 @dataclass(eq=False)
 class Node:
-    """One side of a module or parameter. A shared one has several names, and is watched once."""
+    """One side of a module or parameter, or a buffer. A shared one has several names.
 
+    Attributes:
+        is_measured_anyway: Set for a gradient that tells whether a fingerprint is only noise.
+        holder, key: Where the model keeps a parameter or a buffer, which it may replace.
+    """
+
+    side: Side
     names: list[str] = field(default_factory=list)
     watchers: list[Watcher] = field(default_factory=list)
     was_seen: bool = False
+    is_measured_anyway: bool = False
+    holder: Mapping[str, Any] = field(default_factory=dict)
+    key: str = ""
+
+    @property
+    def is_activation(self) -> bool:
+        return self.side in _OF_A_MODULE
+
+    @property
+    def is_read(self) -> bool:
+        return bool(self.watchers) or self.is_measured_anyway
+
+    @property
+    def tensor(self) -> Any:
+        """What the model has under its name now, or None."""
+        # TorchScript's holders have no ``get``.
+        return self.holder[self.key] if self.key in self.holder else None  # noqa: SIM401
 
     @cached_property
     def wanted(self) -> Wanted:
-        return wanted_by([watchpoint for _, _, watchpoint in self.watchers])
+        watchpoints = [watchpoint for _, _, watchpoint in self.watchers]
+        if self.is_measured_anyway:
+            watchpoints.append(Watchpoint.fingerprint())
+        return wanted_by(watchpoints)
 
     @cached_property
     def needs_previous(self) -> bool:
         return needs_previous(self.watchers)
 
+    @cached_property
+    def has_fingerprint(self) -> bool:
+        return any(watchpoint.is_fingerprint for _, _, watchpoint in self.watchers)
+
 
 class ModelNodes:
     """All that can be watched in a model, each with its watchers.
 
-    A walk over the modules names three sides of each module (its output, the output's gradient and
-    the input's gradient) and two of each parameter (its value and its gradient). Each watchpoint
-    then joins the nodes that its patterns choose, under the first name that they choose.
+    A framework's walk over the modules names three sides of each module (its output, the output's
+    gradient and the input's gradient), two of each parameter (its value and its gradient), and each
+    buffer. Each watchpoint then joins the nodes that its patterns choose, under the first name that
+    they choose.
 
     Attributes:
         modules: The nodes of each module, by side.
-        parameters: The nodes of each parameter, by side.
+        parameters: Each parameter as the model had it at first, with its nodes by side.
+        buffers: The node of each.
         compiled: The modules whose calls are inside compiled code, where no hook runs.
     """
 
-    def __init__(self, model: torch.nn.Module, watchpoints: Mapping[int, Watchpoint]) -> None:
-        self.modules: defaultdict[torch.nn.Module, defaultdict[Side, Node]] = defaultdict(
-            lambda: defaultdict(Node)
-        )
-        self.parameters: defaultdict[torch.Tensor, defaultdict[Side, Node]] = defaultdict(
-            lambda: defaultdict(Node)
-        )
-        self.compiled: set[torch.nn.Module] = set()
-        self._add("", model, is_compiled=False)
+    def __init__(self, model: Any, watchpoints: Mapping[int, Watchpoint]) -> None:
+        self.modules: dict[Any, dict[Side, Node]] = {}
+        self._parameters: dict[int, tuple[Any, dict[Side, Node]]] = {}
+        self._buffers: dict[int, Node] = {}
+        self.compiled: set[Any] = set()
+        self._name_all(model)
+        self.parameters = list(self._parameters.values())
+        self.buffers = list(self._buffers.values())
         for number, watchpoint in watchpoints.items():
             self._assign(number, watchpoint)
+        self._measure_neighbours()
+
+    def _name_all(self, model: Any) -> None:
+        raise NotImplementedError
+
+    def _add_module(self, prefix: str, module: Any) -> None:
+        sides = self.modules.setdefault(module, {side: Node(side) for side in _OF_A_MODULE})
+        for side, node in sides.items():
+            node.names.append(prefix + side)
+
+    def _add_parameter(self, name: str, key: str, tensor: Any, holder: Mapping[str, Any]) -> None:
+        new: dict[Side, Node] = {
+            "value": Node("value", holder=holder, key=key),
+            "grad": Node("grad"),
+        }
+        _, sides = self._parameters.setdefault(id(tensor), (tensor, new))
+        sides["value"].names.append(name)
+        sides["grad"].names.append(f"{name}.grad")
+
+    def _add_buffer(self, name: str, key: str, tensor: Any, holder: Mapping[str, Any]) -> None:
+        node = self._buffers.setdefault(id(tensor), Node("buffer", holder=holder, key=key))
+        node.names.append(name)
+
+    @property
+    def _of_parameters(self) -> list[Node]:
+        return list(_nodes(*(sides for _, sides in self.parameters)))
+
+    @property
+    def stored(self) -> list[Node]:
+        """The watched parameters and buffers, which are read when a step ends."""
+        nodes = [*(sides["value"] for _, sides in self.parameters), *self.buffers]
+        return [node for node in nodes if node.watchers]
+
+    @property
+    def has_fingerprints(self) -> bool:
+        nodes = (*_nodes(*self.modules.values()), *self._of_parameters, *self.buffers)
+        return any(node.has_fingerprint for node in nodes)
 
     def _assign(self, number: int, watchpoint: Watchpoint) -> None:
-        nodes = list(_nodes(*self.parameters.values()))
+        nodes = self._of_parameters
         if watchpoint.condition in CHANGES:
             # An output's shape may change from step to step, and its copy would be kept alive.
             kind = "parameter or gradient of one, as a change condition needs,"
         else:
             kind = "tensor"
             nodes += _nodes(*self.modules.values())
+        nodes += self._buffers_for(watchpoint)
         names = dict.fromkeys(name for node in nodes for name in node.names)
         chosen = watchpoint.select(number, names, kind)
         for node in nodes:
@@ -80,11 +144,28 @@ class ModelNodes:
                     node.watchers.append((name, number, watchpoint))
                     break
 
+    def _buffers_for(self, watchpoint: Watchpoint) -> list[Node]:
+        """A threshold that suits weights is not for a mask or a counter, so it must name one."""
+        if watchpoint.is_fingerprint or watchpoint.condition in OVERFLOWS:
+            return self.buffers
+        naming = [pattern for pattern in watchpoint.patterns if not pattern.endswith("*")]
+        return [node for node in self.buffers if any(matching(each, node.names) for each in naming)]
+
+    def _measure_neighbours(self) -> None:
+        """A parameter's gradient is noise if it is tiny beside the others of its layer."""
+        by_layer = defaultdict(list)
+        for _, sides in self.parameters:
+            by_layer[id(sides["value"].holder)].append(sides)
+        for layer in by_layer.values():
+            if len(layer) > 1 and any(node.has_fingerprint for node in _nodes(*layer)):
+                for sides in layer:
+                    sides["grad"].is_measured_anyway = True
+
     def unseen(self, patterns: Sequence[str]) -> list[str]:
         """The patterns that have seen nothing, or only parameters though they match outputs too."""
         of_modules = list(_nodes(*self.modules.values()))
         found = []
-        for nodes in (of_modules, [*of_modules, *_nodes(*self.parameters.values())]):
+        for nodes in (of_modules, [*of_modules, *self._of_parameters, *self.buffers]):
             was_seen = {
                 name: node.was_seen for node in nodes if node.watchers for name in node.names
             }
@@ -94,38 +175,14 @@ class ModelNodes:
                     found.append(pattern)
         return found
 
-    def _add(self, prefix: str, module: torch.nn.Module, is_compiled: bool) -> None:
-        """A wrapper adds nothing to a name, so one golden serves the model with and without it."""
-        if is_compiled_in_place(module):
-            is_compiled = True
-        children = {name: child for name, child in module._modules.items() if child is not None}
-        wrappers = ("module",) if isinstance(module, _PARALLEL) else (COMPILED, *WRAPPED)
-        wrapped = next((name for name in wrappers if name in children), None)
-        if wrapped and wrapped != COMPILED:
-            self._add(prefix, children[wrapped], is_compiled)
-            return
-        # A ModuleList is never called.
-        if inspect.getattr_static(module, "forward") is not torch.nn.Module.forward:
-            sides: Sequence[Side] = ("output", "output.grad", "input.grad")
-            for side in sides:
-                self.modules[module][side].names.append(prefix + side)
-            if is_compiled:
-                self.compiled.add(module)
-        owner = children[wrapped] if wrapped else module
-        while isinstance(owner, _PARALLEL):
-            owner = owner.module
-        for name, parameter in owner._parameters.items():
-            if isinstance(parameter, torch.nn.parameter.UninitializedParameter):
-                raise CiResultsError(
-                    f"{prefix}{name} has no shape yet; call the model once before you watch it"
-                )
-            if parameter is not None:
-                self.parameters[parameter]["value"].names.append(prefix + name)
-                self.parameters[parameter]["grad"].names.append(f"{prefix}{name}.grad")
-        for name, child in owner._modules.items():
-            if child is not None:
-                is_inside = is_compiled or wrapped is not None or has_compiled_forward(module)
-                self._add(f"{prefix}{name}.", child, is_compiled=is_inside)
+    def replaced(self) -> list[str]:
+        """The watched gradients of parameters that the model no longer has."""
+        gone = (
+            sides["grad"]
+            for tensor, sides in self.parameters
+            if sides["value"].tensor is not tensor
+        )
+        return [name for node in gone for name, _, _ in node.watchers]
 
 
 def _nodes(*owners: Mapping[Side, Node]) -> Iterator[Node]:

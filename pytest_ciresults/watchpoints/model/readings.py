@@ -4,15 +4,29 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator
-from functools import reduce
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from functools import cache, reduce
+from itertools import chain, islice
+from typing import Any
 
 import torch
 
-from ...compat.torch import unnoticed, without_autocast
+from ...compat.torch import multiplies_in_full, unnoticed, without_autocast
+from ..evaluate.sketching import (
+    BLOCK,
+    SIDE,
+    joined,
+    signs_of_columns,
+    signs_of_rows,
+    tiles_of_blocks,
+)
 from ..evaluate.statistics import NEED_MOMENTS, Statistics, Wanted
+from ..evaluate.tensors import dtype_name_of
+from ..hits import PROJECTIONS
+from .sightings import Measured
 
 CHUNK = 2**22  # elements; this bounds the float64 copies
+_SQUARES_FIT = (1e-17, 1e15)  # beyond these, float32 cannot hold a block's sum of squares
 _READ_AS_THEY_ARE = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
 
 
@@ -26,32 +40,100 @@ class Reading:
         wanted: What was measured.
         has_previous: Whether there was an earlier value to compare with.
         chunks: For each chunk, its number of elements and its scalars by name.
+        projections: For a fingerprint, those of each block.
     """
 
     def __init__(
-        self, tensor: torch.Tensor, wanted: Wanted, previous: torch.Tensor | None = None
+        self,
+        tensor: torch.Tensor,
+        wanted: Wanted,
+        previous: torch.Tensor | None = None,
+        is_precise: bool = False,
     ) -> None:
+        """``is_precise`` is for a parameter, as its update is the difference of two readings."""
         self.wanted = wanted
         self.has_previous = previous is not None
         self.chunks: list[tuple[int, dict[Hashable, torch.Tensor]]] = []
+        self.projections: list[torch.Tensor] = []
+        self.dtype = tensor.dtype
         with unnoticed():
-            self._read(plain(tensor), previous, wanted)
+            tensor = plain(tensor)
+            self.shape = tensor.shape
+            if tensor.numel():
+                self._read(tensor, previous, wanted, is_precise)
 
-    def _read(self, tensor: torch.Tensor, previous: torch.Tensor | None, wanted: Wanted) -> None:
-        count = tensor.numel()
-        if not count:
-            return
+    def _read(
+        self, tensor: torch.Tensor, previous: torch.Tensor | None, wanted: Wanted, is_precise: bool
+    ) -> None:
         if wanted.is_only_overflow:
             low, high = torch.aminmax(
                 tensor if tensor.is_contiguous() else _in_stored_order(tensor)
             )
-            self.chunks.append((count, {"min": low, "max": high}))
+            self.chunks.append((tensor.numel(), {"min": low, "max": high}))
+            return
+        if wanted.has_sketch:
+            with without_autocast():
+                self._sketch(tensor, _dtype_of_products(tensor, is_precise))
+        if wanted.is_only_sketch:
             return
         earlier = previous.reshape(-1).split(CHUNK) if previous is not None else ()
         for index, chunk in enumerate(tensor.reshape(-1).split(CHUNK)):
             earlier_chunk = earlier[index] if earlier else None
             scalars = dict(_reduced(chunk, earlier_chunk, wanted))
             self.chunks.append((len(chunk), scalars))
+
+    def _sketch(self, tensor: torch.Tensor, dtype: torch.dtype) -> None:
+        """Each block is read from memory once, and its other passes find it in the cache."""
+        for block in _blocks(tensor):
+            values = block.to(dtype)
+            self.projections.append(_projected(values))
+            if self.wanted.is_only_sketch:
+                low, high = torch.aminmax(block)
+                scalars: dict[Hashable, torch.Tensor] = {"min": low, "max": high}
+                scalars["sum_of_abs"] = values.abs().sum()
+                scalars["sum_of_squares"] = values.dot(values)
+                self.chunks.append((len(block), scalars))
+
+
+def _blocks(tensor: torch.Tensor) -> Iterator[torch.Tensor]:
+    """In C order, whatever the layout. No more than a block is ever copied."""
+    if tensor.numel() <= BLOCK:
+        yield tensor.reshape(-1)
+    elif tensor.is_contiguous():
+        yield from tensor.view(-1).split(BLOCK)
+    else:
+        for tiles in tiles_of_blocks(tensor.shape):
+            yield torch.cat([tensor[tile].reshape(-1) for tile in tiles])
+
+
+def _dtype_of_products(tensor: torch.Tensor, is_precise: bool) -> torch.dtype:
+    """An accelerator may multiply float32 matrices with fewer bits, and a processor if told to."""
+    is_enough = tensor.is_cpu and tensor.dtype is not torch.float64 and multiplies_in_full()
+    return torch.float32 if is_enough and not is_precise else _widest(tensor)
+
+
+def _projected(values: torch.Tensor) -> torch.Tensor:
+    of_rows, of_columns = _signs_on(values.device, values.dtype)
+    rows, rest = divmod(len(values), SIDE)
+    total = None
+    if rows:
+        whole = (values[: rows * SIDE] if rest else values).view(rows, SIDE)
+        total = torch.linalg.vecdot(of_rows[:, :rows] @ whole, of_columns)
+    if rest:
+        last = of_columns[:, :rest] @ values[rows * SIDE :] * of_rows[:, rows]
+        total = last if total is None else total + last
+    assert total is not None
+    return total
+
+
+@cache
+def _signs_on(device: torch.device, dtype: torch.dtype) -> tuple[torch.Tensor, torch.Tensor]:
+    with torch.inference_mode(False):  # they outlast the call that is first to need them
+        tables = (signs_of_rows(), signs_of_columns())
+        of_rows, of_columns = (
+            torch.tensor(each.T.copy(), dtype=dtype, device=device) for each in tables
+        )
+    return of_rows, of_columns
 
 
 def plain(tensor: torch.Tensor) -> torch.Tensor:
@@ -113,26 +195,49 @@ def _reduced(
             yield ("close", rtol, atol), (change <= atol + rtol * size).all()
 
 
-def collect(readings: Iterable[Reading]) -> dict[Reading, Statistics]:
-    """The statistics of the tensors that are not empty. Waits once for each device and dtype."""
+def collect(readings: Iterable[Reading]) -> dict[Hashable, Measured]:
+    """Empty tensors are left out."""
     readings = [reading for reading in dict.fromkeys(readings) if reading.chunks]
-    alike: defaultdict[Hashable, list[torch.Tensor]] = defaultdict(list)
-    for reading in readings:
-        for _, scalars in reading.chunks:
-            for scalar in scalars.values():
-                alike[scalar.device, scalar.dtype].append(scalar)
-    fetched: dict[int, float] = {}
-    with without_autocast():
-        for group in alike.values():
-            fetched.update(zip(map(id, group), torch.stack(group).tolist()))
-    statistics = {}
+    scalars = [
+        each for reading in readings for _, chunk in reading.chunks for each in chunk.values()
+    ]
+    vectors = [each for reading in readings for each in reading.projections]
+    fetched = _fetch([*scalars, *vectors])
+    measured: dict[Hashable, Measured] = {}
     for reading in readings:
         parts = []
-        for count, scalars in reading.chunks:
-            numbers = {name: fetched[id(scalar)] for name, scalar in scalars.items()}
+        for count, chunk in reading.chunks:
+            numbers = {name: fetched[id(scalar)] for name, scalar in chunk.items()}
             parts.append(_statistics(count, numbers, reading.wanted))
-        statistics[reading] = reduce(Statistics.join, parts)
-    return statistics
+        blocks = [fetched[id(each)] for each in reading.projections]
+        measured[reading] = Measured(
+            statistics=reduce(Statistics.join, parts),
+            shape=tuple(reading.shape),
+            dtype=dtype_name_of(reading),
+            projections=joined(blocks) if blocks else None,
+            has_previous=reading.has_previous,
+        )
+    return measured
+
+
+def _fetch(tensors: Sequence[torch.Tensor]) -> dict[int, Any]:
+    """Each scalar as a number and each vector as a list, by ``id``. A device makes one transfer."""
+    by_device: defaultdict[torch.device, defaultdict[Hashable, list[torch.Tensor]]]
+    by_device = defaultdict(lambda: defaultdict(list))
+    for tensor in tensors:
+        by_device[tensor.device][tensor.dtype, tensor.dim()].append(tensor)
+    fetched: dict[int, Any] = {}
+    for alike in by_device.values():
+        with without_autocast():
+            stacks = [
+                torch.stack(group).to(_widest(group[0])).flatten() for group in alike.values()
+            ]
+            numbers = iter(torch.cat(stacks).tolist())
+        for tensor in chain.from_iterable(alike.values()):
+            fetched[id(tensor)] = (
+                list(islice(numbers, PROJECTIONS)) if tensor.dim() else next(numbers)
+            )
+    return fetched
 
 
 def _statistics(count: int, numbers: dict[Hashable, float], wanted: Wanted) -> Statistics:
@@ -141,6 +246,8 @@ def _statistics(count: int, numbers: dict[Hashable, float], wanted: Wanted) -> S
     if wanted.is_only_overflow:
         has_inf = math.isinf(high) or math.isinf(low)
         return Statistics(count, has_nan=math.isnan(high), has_inf=has_inf)
+    if wanted.is_only_sketch:
+        return _of_fingerprint(count, numbers)
     has_inf = high == math.inf or low == -math.inf
     found = Statistics(count, has_nan=bool(numbers["nan"]), has_inf=has_inf)
     found.max = max(found.max, high)
@@ -157,4 +264,21 @@ def _statistics(count: int, numbers: dict[Hashable, float], wanted: Wanted) -> S
         found.means.update(value=low, abs=abs(low))
     found.within = {bounds: int(numbers[("within", *bounds)]) for bounds in wanted.ranges}
     found.close = {limits: bool(numbers.get(("close", *limits))) for limits in wanted.closeness}
+    return found
+
+
+def _of_fingerprint(count: int, numbers: dict[Hashable, float]) -> Statistics:
+    high = numbers["max"]
+    low = numbers["min"]
+    found = Statistics(count, has_nan=math.isnan(high), has_inf=math.isinf(high) or math.isinf(low))
+    if found.has_nan or found.has_inf:
+        return found
+    found.max = high
+    found.min = low
+    largest = max(high, -low)
+    total = min(numbers["sum_of_abs"], largest * count)
+    found.squares = numbers["sum_of_squares"]
+    if largest and not _SQUARES_FIT[0] < largest < _SQUARES_FIT[1]:
+        found.squares = total * total / count * math.pi / 2  # as in a normal distribution
+    found.means = {"value": 0.0, "abs": total / count}  # the squares are distances from zero
     return found

@@ -1,29 +1,55 @@
-"""``watch_model``. PyTorch loads only when it is called."""
+"""``watch_model``. A framework's part loads only when it is called."""
 
 from __future__ import annotations
 
 import sys
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import chain
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ...util.errors import CiResultsError
 from ..evaluate.evaluation import checked_for_arrays
 from ..evaluate.watchpoint import Watchpoint
-from ..hits import ErrorFlag, Hit
+from ..hits import Hit
+
+if TYPE_CHECKING:
+    from .nodes import ModelNodes
+    from .sightings import FrameworkHooks, Sighting
 
 
 def watch_model(model: Any, watchpoints: Iterable[Watchpoint]) -> ModelWatch:
-    """Watch a PyTorch module's outputs, parameters and gradients, within a ``with`` block."""
-    torch = sys.modules.get("torch")
-    if not (torch and isinstance(model, torch.nn.Module)):
+    """Watch a model's outputs, parameters, buffers and gradients, within a ``with`` block."""
+    if not (_is_module(model) or _is_cell(model)):
         raise CiResultsError(
-            f"watch_model takes a torch.nn.Module, not a {type(model).__name__}; "
-            "for arrays, use evaluate_watchpoints"
+            f"watch_model takes a torch.nn.Module or a mindspore.nn.Cell, not a "
+            f"{type(model).__name__}; for arrays, use evaluate_watchpoints"
         )
     return ModelWatch(model, watchpoints)
+
+
+def _is_module(model: object) -> bool:
+    return "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module)
+
+
+def _is_cell(model: object) -> bool:
+    return "mindspore" in sys.modules and isinstance(model, sys.modules["mindspore"].nn.Cell)
+
+
+def _nodes_and_hooks(
+    model: Any, watchpoints: Mapping[int, Watchpoint]
+) -> tuple[ModelNodes, FrameworkHooks]:
+    if _is_cell(model):
+        from .cells import CellHooks, CellNodes
+
+        cells = CellNodes(model, watchpoints)
+        return cells, CellHooks(cells)
+    from .hooks import Hooks
+    from .torch_nodes import TorchNodes
+
+    modules = TorchNodes(model, watchpoints)
+    return modules, Hooks(modules)
 
 
 class ModelWatch:
@@ -36,34 +62,35 @@ class ModelWatch:
         steps: The hits of each step that has ended, in the order of execution.
         _open: The hits so far of the step under way.
         _origin: The first NaN or infinity of an unbroken series of steps that each had one.
-        _rank: This process's rank in ``torch.distributed``.
+        _rank: This process's rank in a distributed run.
     """
 
     def __init__(self, model: Any, watchpoints: Iterable[Watchpoint]) -> None:
         numbered = checked_for_arrays(watchpoints)
-        from .hooks import Hooks
-        from .nodes import ModelNodes
+        from .judging import Judge
 
         self.steps: list[list[Hit]] = []
         self._watchpoints = list(numbered.values())
-        self._nodes = ModelNodes(model, numbered)
-        self._hooks = Hooks(self._nodes)
+        self._nodes, self._hooks = _nodes_and_hooks(model, numbered)
+        self._hits_from = Judge()
+        self._at_start: list[Sighting] = []
         self._open: list[Hit] = []
         self._origin: Hit | None = None
         self._rank = 0
         self._is_watching = False
 
     def __enter__(self) -> ModelWatch:
-        import torch.distributed
-
         if self._is_watching:
             raise CiResultsError(
                 "this watch is already in use; call watch_model again for a second one"
             )
-        if torch.distributed.is_available() and torch.distributed.is_initialized():
-            self._rank = torch.distributed.get_rank()
+        self._rank = self._hooks.rank
         try:
             self._hooks.attach()
+            first = (
+                node for node in self._nodes.stored if node.has_fingerprint or node.side == "buffer"
+            )
+            self._at_start = list(filter(None, map(self._hooks.read_stored, first)))
         except BaseException:
             self._hooks.detach()
             raise
@@ -121,37 +148,14 @@ class ModelWatch:
         return next((hits[0] for hits in (*self.steps, self._open) if hits), None)
 
     def _judge(self) -> None:
-        from ..evaluate.verdict import judge
-        from .readings import collect
-
-        sightings = self._hooks.sightings
-        self._hooks.sightings = []
-        statistics = collect(sighting.reading for sighting in sightings)
-        for node, slot, reading in sightings:
-            node.was_seen = True
-            found = statistics.get(reading)
-            if found is None:
-                continue
-            if node.wanted.is_only_overflow and not (found.has_nan or found.has_inf):
-                continue
-            for name, number, watchpoint in node.watchers:
-                fired, flags, parameters = judge(watchpoint, found, reading.has_previous)
-                if not self.steps and flags == ErrorFlag.NO_PREVIOUS_TENSOR:
-                    # The first step's gradients have nothing to be compared with, which is normal.
-                    continue
-                if fired or flags:
-                    hit = Hit(
-                        name=name,
-                        slot=slot,
-                        condition=int(watchpoint.condition),
-                        watchpoint_id=number,
-                        parameters=parameters,
-                        error_code=flags,
-                        rank_id=self._rank,
-                        step=len(self.steps),
-                        origin=self._origin,
-                    )
-                    self._open.append(hit)
+        hooks = self._hooks
+        sightings = hooks.sightings
+        hooks.sightings = []
+        found = hooks.collect(sighting.reading for sighting in (*self._at_start, *sightings))
+        self._hits_from.note_start(self._at_start, found)
+        self._at_start = []
+        like = Hit("", 0, 0, 0, rank_id=self._rank, step=len(self.steps), origin=self._origin)
+        self._open += self._hits_from.hits(sightings, found, hooks.computes_in, like)
 
     def _warn_of_unseen(self) -> None:
         """Silence about a tensor that was never looked at would pass for health."""
@@ -168,10 +172,12 @@ class ModelWatch:
                 f"{compiled[0]}{more}, which run inside torch.compile or TorchScript. Run the "
                 "model uncompiled, or watch only names such as '*.weight' and '*.weight.grad'."
             )
+        elif replaced := nodes.replaced():
+            problem = f"{replaced[0]}, since its parameter was replaced inside the block."
         elif unseen:
             problem = (
                 f"what {unseen[0]!r} matches: the module was not called, gave no tensor, "
-                "got no gradient, or ran inside torch.compile."
+                "got no gradient, or ran inside compiled code."
             )
         else:
             return

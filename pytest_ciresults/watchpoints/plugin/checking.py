@@ -10,12 +10,13 @@ from typing import Callable
 
 import pytest
 
-from ...compat.pytest import is_expected_to_fail
+from ...compat.pytest import is_expected_to_fail, warn
 from ...config.settings import settings_of
 from ...util.errors import CiResultsError
-from ...util.text import counted
+from ...util.text import counted, some_of
 from ...worker.placement import placement_of
-from ..compare.comparison import compare
+from ..compare.comparison import Comparison, compare
+from ..compare.deviations import percent
 from ..compare.explain import explain, headline
 from ..compare.revision import Normalize, revise
 from ..compare.rules import Rules, check_rules
@@ -25,6 +26,8 @@ from ..hits import Hit
 from .ledger import ledger_of
 from .namesakes import namesake
 from .notes import Check, leave_note, portable
+
+NOTABLE_DRIFT = 0.05
 
 
 class GoldenMismatch(AssertionError):
@@ -71,16 +74,18 @@ def check_golden(
     else:
         view = normalize or list
         comparison = compare(view(expected), view(actual), rules)
-        if comparison.ok:
+        is_outdated = comparison.lacks_sketches and _may_update(item)
+        if comparison.ok and not is_outdated:
             leave_note(item, note._replace(status="matched"))
+            _tell_of_weak_check(note.golden, comparison, item)
             return
-        note = note._replace(status="differing", change=headline(comparison))
+        change = "stronger fingerprints" if comparison.ok else headline(comparison)
+        note = note._replace(status="differing", change=change)
         failure = (
             f"the hits differ from {note.golden}: {explain(comparison)}\nIf the change is intended"
         )
 
-    # The hits of a test that is expected to fail are known to be wrong, so they update nothing.
-    if not settings_of(config).golden_update or is_expected_to_fail(item):
+    if not _may_update(item):
         leave_note(item, note._replace(ends_test=is_last()))
         raise GoldenMismatch(f"{failure}, run: {_update_command(item)}")
     other = _namesake_of(item) if by_default_name and expected is not None else None
@@ -99,6 +104,24 @@ def check_golden(
         doubt=_doubt(revised, expected or []),
     )
     leave_note(item, note)
+
+
+def _may_update(item: pytest.Item) -> bool:
+    """The hits of a test that is expected to fail are known to be wrong, so they update nothing."""
+    return settings_of(item.config).golden_update and not is_expected_to_fail(item)
+
+
+def _tell_of_weak_check(golden: str, comparison: Comparison, item: pytest.Item) -> None:
+    if comparison.lacks_sketches:
+        text = "its fingerprints are of an older kind; --golden-update makes them stronger"
+    elif comparison.drift > NOTABLE_DRIFT:
+        text = (
+            f"rounding has grown to {percent(comparison.drift)} in this model, so a smaller bug in "
+            "its last tensors would pass; a golden from this kind of machine holds them exactly"
+        )
+    else:
+        return
+    warn(item.config, f"{golden}: {text}")
 
 
 def _namesake_of(item: pytest.Item) -> Path | None:
@@ -127,11 +150,19 @@ def _doubt(hits: list[Hit], before: list[Hit]) -> str:
     known = {hit.name for hit in before if hit.tells_of_overflow}
     overflows = [hit.name for hit in hits if hit.tells_of_overflow and hit.name not in known]
     if names := list(dict.fromkeys(overflows)):
-        listed = ", ".join(names[:5])
-        if len(names) > 5:
-            listed += f" and {len(names) - 5} more"
+        listed = some_of(names, 5)
         return (
             f"now expects NaN or infinity in {listed}. Check that the model is meant to give them."
+        )
+    noisy = (
+        hit.name
+        for hit in hits
+        if hit.sketch and hit.sketch.is_noise and any(hit.sketch.projections)
+    )
+    if names := list(dict.fromkeys(noisy)):
+        return (
+            f"cannot hold {some_of(names, 5)}: each is only rounding noise around zero, or has "
+            "such a gradient, as a bias before a normalisation does. It is checked to stay so."
         )
     # Our own evaluation refuses a name that matches nothing. MindSpore's debugger does not.
     if not hits and "pytest_ciresults.watchpoints.evaluate.verdict" not in sys.modules:

@@ -51,7 +51,10 @@ def another(value):
 @settings(max_examples=200)
 def test_a_change_to_any_one_field_is_caught_and_named(golden, data):
     victim = golden[0]
-    places = [(name, None) for name in vars(victim) if name not in ("parameters", "step", "origin")]
+    skipped = ["parameters", "step", "origin", "sketch"]
+    if any(hit.name == victim.name for hit in golden[1:]):
+        skipped.append("name")  # a name that is still there has not been renamed
+    places = [(name, None) for name in vars(victim) if name not in skipped]
     field, index = data.draw(
         st.sampled_from(places + list(itertools.product(vars(victim.parameters[0]), (0, 1))))
     )

@@ -142,6 +142,8 @@ def test_mistakes_are_told(declare, tensors, message):
 class OnDevice:
     """Refuses what PyTorch refuses of a bfloat16 parameter on a GPU, until each obstacle goes."""
 
+    dtype = "torch.bfloat16"
+
     def __init__(self, *obstacles):
         self.obstacles = set(obstacles)
 
