@@ -14,6 +14,7 @@ _RUN_IDS = itertools.count()
 
 
 def case(name, result="pass", seconds=1.0, device="0", message="", level="level0", retried=False):
+    """``retried`` may be the device of the first attempt."""
     return name, result, seconds, tuple(device.split("+")), message, level, retried
 
 
@@ -62,6 +63,10 @@ def write_cases(files, run, cases, shard=None, status="as pytest", ip="10_0_0_1"
         attempts = (Attempt(result, call=seconds, message=message),)
         if retried:
             attempts = (Attempt("fail", message="first try"), *attempts)
+        if isinstance(retried, str):
+            first = start.stay(began, began)._replace(devices=tuple(retried.split("+")))
+            stays = (first, start.stay(began, ended))
+            attempts = tuple(replace(each, stay=stay) for each, stay in zip(attempts, stays))
         record = start.ended(ended, attempts, seconds, run.utc_offset)
         files.started(start)
         files.ended(record)

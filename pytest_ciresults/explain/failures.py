@@ -108,7 +108,7 @@ def failures_in(results: Results, wanted: str | None) -> list[Failure]:
 
 def _failures_of(run: Run, is_named: bool) -> Iterator[Failure]:
     """A run without workers dies with its case. Of several that were cut off, none is a suspect."""
-    unended = [start.cut_short(run.last_heard, run.utc_offset, "") for start in run.running]
+    unended = run.unended
     is_suspect = is_named or (len(unended) == 1 and run.exit_status is None)
     for case in (*run.cases, *unended):
         if not case.name:

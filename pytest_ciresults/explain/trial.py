@@ -102,10 +102,7 @@ class Trial:
 
     def _observe(self, run: Run | None) -> Observation:
         failure = self._setting.failure
-        cases = []
-        if run:
-            unended = (start.cut_short(run.last_heard, run.utc_offset, "") for start in run.running)
-            cases = [*run.cases, *unended]
+        cases = [*run.cases, *run.unended] if run else []
         case = next((case for case in cases if case.test == failure.case.test), None)
         if run is None or case is None:
             uncollected = next((case for case in cases if case.test == failure.file), None)

@@ -10,7 +10,7 @@ from functools import partial
 from itertools import count
 from typing import Callable, NamedTuple
 
-from ..results.records import Case
+from ..results.records import Case, places_of
 from . import events
 from .costs import Costs
 from .estimates import for_env_type, module_of, timings_from, with_timings
@@ -229,11 +229,14 @@ class Prediction(NamedTuple):
     devices: int
     """Of each shard."""
     shards: int
-    wall_seconds: float
-    idle_share: float
+    wall_seconds: float | None
+    """None if a case needs more devices."""
+    idle_share: float | None
     limiting_case: str
-    """The case that would end last."""
+    """The case that would end last, or the one that needs most devices."""
     limiting_seconds: float
+    needs_devices: int
+    """The most that a case has had."""
 
 
 class Suite:
@@ -245,7 +248,7 @@ class Suite:
 
     def __init__(self, cases: Sequence[Case], tests: Container[str]) -> None:
         widths = {
-            case.test: len(case.devices) for case in cases if case.name and case.test in tests
+            case.test: len(places_of(case)) for case in cases if case.name and case.test in tests
         }
         self.nodeids = list(widths)
         timings = for_env_type(timings_from(cases), None)
@@ -267,12 +270,17 @@ class Suite:
         self.jobs, self.fixtures = with_timings(self.nodeids, jobs, fixtures, timings)
 
     def on(self, devices: int, shards: int) -> Prediction:
+        widest = max(range(len(self.jobs)), key=lambda case: self.jobs[case].devices)
+        needs = max(self.jobs[widest].devices, 1)
+        if needs > devices:
+            seconds = self.jobs[widest].seconds or 0.0
+            return Prediction(devices, shards, None, None, self.nodeids[widest], seconds, needs)
         parts, _ = split(self.nodeids, self.jobs, self.fixtures, shards)
         work = 0.0
         last_runs = []
         for part in sorted(set(parts)):
             cases = [case for case, own_part in enumerate(parts) if own_part == part]
-            jobs = [self._job_on(devices, case) for case in cases]
+            jobs = [self.jobs[case] for case in cases]
             runs = _runs_on_one_host(jobs, self.fixtures, devices)
             work += sum(run.seconds * len(run.devices) for run in runs)
             # Of the cases that end together, the one that began last is named.
@@ -287,12 +295,8 @@ class Suite:
             idle_share=round(max(idle_share, 0.0), 4),
             limiting_case=self.nodeids[limiting.case],
             limiting_seconds=self.jobs[limiting.case].seconds or 0.0,
+            needs_devices=needs,
         )
-
-    def _job_on(self, devices: int, case: int) -> Job:
-        """A case that had more devices than there are is taken to ask for all."""
-        job = self.jobs[case]
-        return job._replace(devices=min(job.devices, devices))
 
 
 class _FixtureKey(NamedTuple):

@@ -35,6 +35,12 @@ class Alive(NamedTuple):
     """A sign of life, from a worker that waits or from a main process that was probed."""
 
 
+class Peak(NamedTuple):
+    """The most memory that a worker's case has used so far, or 0 once it has ended."""
+
+    size: int
+
+
 class Stopping(NamedTuple):
     """The main process has begun to stop."""
 
@@ -65,7 +71,7 @@ class KeepLog(NamedTuple):
     epilogue: str
 
 
-ToWatchdog = Union[Enter, Alive, Stopping, Reporting, Exiting, Drain, KeepLog]
+ToWatchdog = Union[Enter, Alive, Peak, Stopping, Reporting, Exiting, Drain, KeepLog]
 _KINDS = {kind.__name__: kind for kind in get_args(ToWatchdog)}
 
 
@@ -91,6 +97,7 @@ class Findings(NamedTuple):
     """The ends of its captured stdout and stderr."""
     native_stacks: str = ""
     """Of it and of all that it started, if it was overdue and pystack is installed."""
+    peak_memory: int = 0
 
 
 class WatchdogHandle(Protocol):

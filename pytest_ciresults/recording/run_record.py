@@ -26,7 +26,7 @@ from ..config.settings import Settings, settings_of
 from ..devices.launchers import Rank
 from ..devices.pool import Pool
 from ..results.journal.lines import JournalLines, journal_path
-from ..results.records import Case, Host, Inputs, Invocation, Run, RunWarning, Shard, Start
+from ..results.records import REMARK, Case, Host, Inputs, Invocation, Run, RunWarning, Shard, Start
 from ..results.writer import ResultWriter
 from ..util.clock import wall_time
 from ..util.errors import CiResultsError
@@ -211,7 +211,7 @@ class RunRecord:
     def remark(self, text: str, fails_run: bool = False) -> None:
         """Tell the terminal and the journal of something that went wrong with the run itself."""
         self.tally.remarks.append(text)
-        self._write_warning(RunWarning("PytestWarning", keepable(text), "ciresults"))
+        self._write_warning(RunWarning("PytestWarning", keepable(text), REMARK))
         if fails_run:
             self._has_failed_outside_cases = True
 

@@ -39,6 +39,14 @@ def duration(seconds: float) -> str:
     return f"{rest}s"
 
 
+def exact_duration(seconds: float) -> str:
+    """As the pages' script writes it: ``1m 2.25s``."""
+    minutes, milliseconds = divmod(round(seconds * 1000), 60_000)
+    hours, minutes = divmod(minutes, 60)
+    parts = {"h": hours, "m": minutes, "s": milliseconds / 1000}
+    return " ".join(f"{count:g}{unit}" for unit, count in parts.items() if count) or "0s"
+
+
 def size(count: int) -> str:
     """As GitHub writes it: ``171 KB``."""
     value = float(count)

@@ -68,12 +68,16 @@ def incompleteness_beside(base: Results, new: Results) -> list[str]:
     return problems
 
 
+def missing_legs(results: Results, expect: Sequence[str]) -> list[str]:
+    names = {name for leg in results.legs for name in (leg.name, leg.name.removesuffix(".csv"))}
+    return [label for label in expect if label not in names]
+
+
 def matrix_problems(
     results: Results, passed: int, min_passed: int, expect: Sequence[str]
 ) -> Iterator[str]:
     """What only a look at all legs together can see."""
-    names = {name for leg in results.legs for name in (leg.name, leg.name.removesuffix(".csv"))}
-    yield from (f"the expected leg {label} is missing" for label in expect if label not in names)
+    yield from (f"the expected leg {label} is missing" for label in missing_legs(results, expect))
     yield from _shard_problems(results, expect)
     if not any(leg.cases for leg in results.legs):
         yield "there are no results"

@@ -8,8 +8,8 @@ from pathlib import Path
 from ..results.load import Results
 from ..util.text import storable
 from . import tables
-from .formatting import duration
-from .page_data import origin, page_data
+from .formatting import exact_duration
+from .page_data import origin, page_data, remarks
 from .summary import Summary
 
 _PAGE = Path(__file__).with_name("page")
@@ -20,17 +20,18 @@ def as_html(results: Results, summary: Summary, folder: Path) -> str:
     link = summary.ci.get("url", "")
     return render_page(
         "page",
-        ("data", "memory", "bars", "timeline", "gestures", "details", "cases", "address"),
+        ("data", "memory", "bars", "timeline", "gestures", "details", "cases"),
         summary=summary,
         origin=origin(results.legs),
         link=link if link.startswith(("https://", "http://")) else "",
         data=page_data(results, summary, folder),
         tables=tables,
-        duration=duration,
+        remarks=remarks(results),
     )
 
 
 def render_page(template: str, scripts: Sequence[str], **facts: object) -> str:
+    """The last of the ``scripts`` defines the ``listing`` that table.js shows."""
     import jinja2
 
     environment = jinja2.Environment(
@@ -41,9 +42,11 @@ def render_page(template: str, scripts: Sequence[str], **facts: object) -> str:
         lstrip_blocks=True,
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    names = ("dom", *scripts, "table", "address")
+    environment.globals["exact_duration"] = exact_duration
     page = environment.get_template(f"{template}.html").render(
         style=(_PAGE / "page.css").read_text(encoding="utf-8"),
-        scripts=[(_PAGE / f"{name}.js").read_text(encoding="utf-8") for name in ("dom", *scripts)],
+        scripts=[(_PAGE / f"{name}.js").read_text(encoding="utf-8") for name in names],
         **facts,
     )
     return storable(page)

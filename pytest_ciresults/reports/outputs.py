@@ -19,13 +19,9 @@ from .junit import as_junit
 from .markdown import as_markdown
 from .plain import as_json, as_text
 from .summary import Summary, summarize
-from .trends import (
-    as_quarantine,
-    trends_as_html,
-    trends_as_json,
-    trends_as_markdown,
-    trends_as_text,
-)
+from .trends.formats import trends_as_json, trends_as_markdown, trends_as_text
+from .trends.page import trends_as_html
+from .trends.quarantine import as_quarantine
 
 
 def render_summary(summary: Summary, format: Literal["text", "markdown", "json"] = "text") -> str:

@@ -12,24 +12,34 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime, timedelta, timezone
 from itertools import accumulate
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
 from ..results.load import Leg, Results
-from ..results.records import FAILING, RESULTS, Attempt, Case, Run, Stay, places_of
+from ..results.records import (
+    FAILING,
+    REMARK,
+    RESULTS,
+    STILL_RUNNING,
+    Attempt,
+    Case,
+    Run,
+    Stay,
+    places_of,
+)
 from ..results.timeline import Stretch, Timeline
 from ..util.reading import MIB
-from ..util.text import natural_order, storable
+from ..util.text import natural_order, storable, without_escapes
 from .capacity import sizes_of
 from .formatting import tally
 from .gate import leg_problems
-from .rerun import paths_of, rerun_command
+from .rerun import failed_stay, paths_of, rerun_command
 from .summary import LegSummary, Summary
 
 LOG_TAIL = 16 * 1024  # bytes; the traceback is at the end
 ALL_LOGS = 8 * MIB
-_STILL_RUNNING = "It was still running when the run was last heard of."
 
 
 def page_data(results: Results, summary: Summary, folder: Path) -> dict[str, Any]:
@@ -39,6 +49,19 @@ def page_data(results: Results, summary: Summary, folder: Path) -> dict[str, Any
     pairs = sorted(zip(results.legs, summary.legs), key=lambda pair: pair[1].status == "success")
     legs = [_LegData(leg, leg_summary, timeline, logs).whole() for leg, leg_summary in pairs]
     return {"results": RESULTS, "failing": sorted(FAILING), "legs": legs}
+
+
+def remarks(results: Results) -> list[str]:
+    """What has gone wrong with the runs themselves, such as a device that was retired."""
+    is_matrix = len(results.legs) > 1
+    texts = (
+        f"{leg.name}: {warning.message}" if is_matrix else warning.message
+        for leg in results.legs
+        for run in leg.runs
+        for warning in run.warnings
+        if warning.file == REMARK
+    )
+    return list(dict.fromkeys(texts))
 
 
 def origin(legs: Sequence[Leg]) -> str:
@@ -124,7 +147,7 @@ class _Logs:
                 file.seek(max(size - LOG_TAIL, 0))
                 tail = file.read(LOG_TAIL)
                 self._bytes_left -= len(tail)
-                text = tail.decode(errors="replace")
+                text = without_escapes(tail.decode(errors="replace"))
                 return f"[...]\n{text}" if size > LOG_TAIL else text
         return ""
 
@@ -132,10 +155,9 @@ class _Logs:
 class _LegData:
     """One leg's part of the page.
 
-    ``_runs`` are the leg's runs, with the cases that never ended added as cut short. ``_clock``
-    gives the position of a time on the timeline. ``_lanes`` numbers the timeline's rows by host
-    and device: first the summary's devices, then any other that a case turns out to have used.
-    So the lanes are complete only after all cases have been converted.
+    ``_clock`` gives the position of a time on the timeline. ``_lanes`` numbers the timeline's rows
+    by host and device: first the summary's devices, then any other that a case turns out to have
+    used. So the lanes are complete only after all cases have been converted.
     """
 
     def __init__(self, leg: Leg, summary: LegSummary, timeline: Timeline, logs: _Logs) -> None:
@@ -143,26 +165,28 @@ class _LegData:
         self._summary = summary
         self._timeline = timeline
         self._logs = logs
-        self._runs = [replace(run, cases=(*run.cases, *_unended(run))) for run in leg.runs]
-        self._clock = _LegClock(timeline.stretches(self._runs, leg.bare))
+        self._bare = _in_sequence(leg.bare)
+        self._clock = _LegClock(timeline.stretches(leg.runs, self._bare))
         self._lanes = {(use.host, use.device): index for index, use in enumerate(summary.devices)}
 
     def whole(self) -> dict[str, Any]:
         leg = self._leg
         summary = self._summary
-        cases = [self._case(case, None) for case in leg.bare]
-        cases += [self._case(case, run) for run in self._runs for case in run.cases]
+        cases = [self._case(case, None) for case in self._bare]
+        cases += [self._case(case, run) for run in leg.runs for case in (*run.cases, *run.unended)]
         busy = {(use.host, use.device): use.busy_seconds for use in summary.devices}
         sizes = sizes_of(leg)
-        is_unfinished = any(run.exit_status is None or run.unreached for run in leg.runs)
+        status: str = summary.status if cases else "empty"
+        if any(run.exit_status is None or run.unreached for run in leg.runs):
+            status = "unfinished"
         return {
             "name": storable(leg.name),
-            "status": "unfinished" if is_unfinished else summary.status,
+            "status": status,
+            "fails": summary.status == "failure",
             "tally": "; ".join([tally(summary.counts), *leg_problems(leg)]),
             "origin": origin([leg]),
             "wall": summary.wall_seconds,
             "bound": summary.lower_bound_seconds,
-            "coarse": bool(leg.bare),
             "lanes": [[*place, busy.get(place, 0), sizes.get(place, 0)] for place in self._lanes],
             "cases": cases,
         }
@@ -174,7 +198,7 @@ class _LegData:
         fields: list[Any] = [
             case.test,
             RESULTS.index(case.result),
-            self._lanes_of(case),
+            self._lanes_of(failed_stay(case) if case.flaky else case),
             self._clock(self._timeline.start(case)),
             self._clock(self._timeline.end(case)),
             case.seconds,
@@ -197,7 +221,7 @@ class _LegData:
             details["file"] = f"{case.file}:{line}" if case.file and line else case.file
             details["command"] = rerun_command(case, run, run.rootdir if run else "")
             details["flaky"] = case.flaky
-            details["unfinished"] = case.message == _STILL_RUNNING
+            details["unfinished"] = case.message == STILL_RUNNING
         if run and (case.failed or len(case.attempts) > 1 or case.attempts[0].logs):
             details["attempts"] = [self._attempt(attempt, case, run) for attempt in case.attempts]
         return {key: value for key, value in details.items() if value}
@@ -206,7 +230,9 @@ class _LegData:
         stay = attempt.stay or case.stays[0]
         return {
             "result": attempt.result,
-            "seconds": round(attempt.seconds, 3),
+            "seconds": round(attempt.seconds - attempt.startup, 3),
+            "startup": round(attempt.startup, 3),
+            "peak": attempt.peak_memory,
             "message": attempt.message,
             "place": attempt.place,
             "crowdedOut": attempt.crowded_out,
@@ -217,6 +243,15 @@ class _LegData:
         }
 
 
-def _unended(run: Run) -> list[Case]:
-    last_heard = run.last_heard if run.running else 0.0
-    return [start.cut_short(last_heard, run.utc_offset, _STILL_RUNNING) for start in run.running]
+def _in_sequence(bare: Sequence[Case]) -> list[Case]:
+    """Times are cut to whole seconds, so a case begins where its device's last one has ended."""
+    free: dict[tuple[str, str], float] = {}
+    cases = []
+    for case in sorted(bare, key=attrgetter("start", "sequence")):
+        places = places_of(case)
+        start = max(case.start, *(free.get(place, 0.0) for place in places))
+        if 0 < start - case.start < 1:  # if it is more, they have shared the device
+            case = replace(case, start=start)
+        free.update(dict.fromkeys(places, case.start + case.seconds))
+        cases.append(case)
+    return cases

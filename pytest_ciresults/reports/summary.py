@@ -151,6 +151,7 @@ class Summary:
     """How many of the failing cases in ``counts`` are quarantined."""
     hungriest: tuple[MemoryUse, ...] = ()
     over_declared: tuple[MemoryUse, ...] = ()
+    missing_legs: tuple[str, ...] = ()
 
 
 def summarize(
@@ -171,7 +172,8 @@ def summarize(
     problems = list(gate.matrix_problems(results, passed, min_passed, labels))
     if max_skipped is not None:
         problems += gate.too_many_skips(results, max_skipped)
-    return summarize_part(results, tuple(problems), tuple(_artifacts(artifacts)))
+    summary = summarize_part(results, tuple(problems), tuple(_artifacts(artifacts)))
+    return replace(summary, missing_legs=tuple(gate.missing_legs(results, labels)))
 
 
 def summarize_part(
@@ -204,13 +206,14 @@ def summarize_part(
         for leg in results.legs
         for case in heapq.nlargest(TOP, leg.cases, key=attrgetter("seconds"))
     )
+    duration = _duration(chain.from_iterable(stretches.values()), runs)
     warned = (str(finding) for finding in results.findings if finding.severity == "warning")
     return Summary(
         status="failure" if problems or failures else "success",
         counts={result: sum(leg.counts[result] for leg in legs) for result in RESULTS},
         wall_seconds=max((leg.wall_seconds for leg in legs), default=0.0),
         lower_bound_seconds=max((leg.lower_bound_seconds for leg in legs), default=0.0),
-        duration_seconds=_duration(chain.from_iterable(stretches.values()), runs),
+        duration_seconds=max([duration, *(leg.duration_seconds for leg in legs)]),
         device_count=sum(device != NO_DEVICE for _, device in places),
         # A re-run keeps the files of the legs that had passed, so the latest run speaks for all.
         ci=next((run.ci for run in sorted(runs, key=lambda run: -run.start) if run.ci), {}),
@@ -269,8 +272,11 @@ def _leg_summary(
         for host in run.hosts
         for device in host.devices
     }
-    loads = idle | loads_of(leg.cases)
-    wall = round(sum(end - start for start, end in stretches), 3)
+    loads = idle | loads_of(chain(leg.cases, *(run.unended for run in leg.runs)))
+    wall = sum(end - start for start, end in stretches)
+    if leg.bare:  # its times are cut to whole seconds, so it may have ended almost one later
+        wall = max(wall, *(load.busy_seconds(wall) for load in loads.values()))
+    wall = round(wall, 3)
     devices = tuple(
         DeviceUse(*place, len(loads[place].seconds), round(loads[place].busy_seconds(wall), 3))
         for place in sorted(loads, key=lambda place: natural_order(" ".join(place)))
@@ -285,8 +291,8 @@ def _leg_summary(
         status="failure" if failed else "success",
         counts={result: counts[result] for result in RESULTS},
         wall_seconds=wall,
-        lower_bound_seconds=round(bound, 3),
-        duration_seconds=_duration(stretches, leg.runs),
+        lower_bound_seconds=min(round(bound, 3), wall),
+        duration_seconds=max(_duration(stretches, leg.runs), wall),
         devices=devices,
     )
 

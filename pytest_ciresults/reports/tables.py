@@ -49,6 +49,28 @@ class UsersText(str):
     """A cell that came from a test or a label, and must stay text."""
 
 
+class Link(UsersText):
+    """On a page it leads to a view of the table of cases."""
+
+    view: Mapping[str, str]
+
+    def __new__(cls, text: str, **view: str) -> Link:
+        link = super().__new__(cls, text)
+        link.view = view
+        return link
+
+
+class Seconds(str):
+    """A page shows it in the units of its other times."""
+
+    seconds: float
+
+    def __new__(cls, seconds: float, decimals: int) -> Seconds:
+        cell = super().__new__(cls, f"{seconds:.{decimals}f} s")
+        cell.seconds = seconds
+        return cell
+
+
 class Table(NamedTuple):
     title: str
     header: Sequence[str]
@@ -131,7 +153,7 @@ def _skipped_table(summary: Summary) -> Table:
 
 def _slowest_table(summary: Summary) -> Table:
     rows = [
-        (UsersText(case.leg), UsersText(case.test), f"{case.seconds:.3f} s")
+        (UsersText(case.leg), UsersText(case.test), Seconds(case.seconds, 3))
         for case in summary.slowest
     ]
     return table("Slowest", "Leg|Test|Time", rows, numeric=(2,))
@@ -147,7 +169,7 @@ def _memory_table(title: str, uses: Sequence[MemoryUse]) -> Table:
 
 def _fixtures_table(summary: Summary) -> Table:
     rows = [
-        (UsersText(use.leg), UsersText(use.fixture), str(use.setups), f"{use.seconds:.1f} s")
+        (UsersText(use.leg), UsersText(use.fixture), str(use.setups), Seconds(use.seconds, 1))
         for use in summary.fixtures
     ]
     return table("Fixtures set up more than once", "Leg|Fixture|Set-ups|Time", rows, numeric=(2, 3))
@@ -160,7 +182,7 @@ def _devices_table(summary: Summary) -> Table:
             UsersText(use.host),
             UsersText(use.device),
             str(use.cases),
-            f"{use.busy_seconds:.3f} s",
+            Seconds(use.busy_seconds, 3),
             f"{min(use.busy_seconds / leg.wall_seconds, 1):.0%}" if leg.wall_seconds else "",
         )
         for leg in summary.legs

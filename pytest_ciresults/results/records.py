@@ -22,6 +22,9 @@ BROKEN = FAILING - {"interrupted"}
 EPOCH = datetime(1970, 1, 1)
 NO_DEVICE = "cpu"  # the Device ID of a worker that sees none
 UNMET = "this case needs"  # begins the message of a case that could not get its devices
+REMARK = "ciresults"
+"""The file of a warning that is about the run itself."""
+STILL_RUNNING = "It was still running when the run was last heard of."
 WITHHELD = "***"
 LONGEST_NAME = 100_000  # characters; the CSV's reader takes cells of ten times that
 
@@ -72,6 +75,10 @@ class Attempt(Compact):
     """If it failed in a teardown that ended fixtures which other cases had used: their keys."""
     place: str = ""
     """Where it failed, such as ``setup, tests/helpers.py:12``."""
+    peak_memory: int | None = None
+    """In bytes. If its process has died, as far as it had been measured."""
+    startup: float = 0.0
+    """The part of ``setup`` in which a process was started for it."""
 
     @property
     def is_broken(self) -> bool:
@@ -524,3 +531,17 @@ class Run:
         times += [case.end for case in self.cases]
         times += [start.since or start.time for start in self.running]
         return max(times)
+
+    @property
+    def unended(self) -> list[Case]:
+        """The cases that were running when it was last heard of, cut short at that moment."""
+        time = self.last_heard if self.running else 0.0
+        return [start.cut_short(time, self.utc_offset, STILL_RUNNING) for start in self.running]
+
+    @property
+    def never_began(self) -> int:
+        """How many selected cases did not. A run that was killed has not counted them."""
+        if self.exit_status is not None or self.selected is None:
+            return self.unreached
+        begun = sum(bool(case.name) for case in self.cases) + len(self.running)
+        return max(self.selected - begun, 0)

@@ -155,14 +155,13 @@ def report_unfinished(runs: Sequence[tuple[int, Run]], findings: Findings) -> No
 
 
 def describe_unfinished(run: Run) -> str:
-    if run.unreached:
-        return f"the run did not finish: {counted(run.unreached, 'selected case')} never began"
+    text = "the run did not finish"
+    if run.never_began:
+        text += f": {counted(run.never_began, 'selected case')} never began"
     names = [start.nodeid for start in run.running if not start.is_waiting]
     if len(names) > 8:
         names[8:] = ["..."]
-    if running := ", ".join(names):
-        return f"the run did not finish; still running: {running}"
-    return "the run did not finish"
+    return f"{text}; still running: {', '.join(names)}" if names else text
 
 
 def identity(case: Case, resolution: int = 1) -> Hashable:

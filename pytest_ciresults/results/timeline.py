@@ -38,10 +38,11 @@ class Timeline:
         """The times in which a leg was at work, in order, without the pauses between its runs."""
         spans = [self.span(bare)] if bare else []
         for run in runs:
+            cases = (*run.cases, *run.unended)
             if run.resumes:
-                spans += _spans_of_resuming(run)
-            elif run.cases:
-                spans.append(self.span(run.cases))
+                spans += _spans_of_resuming(run, cases)
+            elif cases:
+                spans.append(self.span(cases))
         joined: list[Stretch] = []
         for start, end in sorted((start, max(start, end)) for start, end in spans):
             if joined and start <= joined[-1][1]:
@@ -52,8 +53,8 @@ class Timeline:
         return joined
 
 
-def _spans_of_resuming(run: Run) -> list[Stretch]:
-    stays = [stay for case in run.cases for stay in case.stays]
+def _spans_of_resuming(run: Run, cases: Sequence[Case]) -> list[Stretch]:
+    stays = [stay for case in cases for stay in case.stays]
     # When the earlier runs began and ended is not kept, only when their cases did.
     spans = [(stay.start, stay.end) for stay in stays if stay.end < run.start]
     if own := [stay for stay in stays if stay.end >= run.start]:

@@ -7,7 +7,7 @@ import os
 import re
 from collections.abc import Sequence
 
-from .text import shorten, storable
+from .text import shorten, storable, without_escapes
 
 MESSAGE_LIMIT = 4000
 
@@ -26,12 +26,11 @@ _SHORTEST_SECRET = 6
 _PASSWORD_IN_URL = re.compile(r"(://[^/\s:@]{0,200}:)[^/\s@]{1,500}@")
 _OPEN_URL = re.compile(r":(/|//[^/\s@]*)?\Z")
 _ENVIRON_REPR = re.compile(r"environ\(\{.*")
-_COLOUR = re.compile(r"(\x1b|\\x1b)\[[0-9;]*m")
 
 
 def keepable(text: str) -> str:
     """Bounded, and without secrets."""
-    plain = storable(_COLOUR.sub("", text))
+    plain = storable(without_escapes(text))
     secrets = [storable(secret) for secret in secret_values()]
     return shorten(masked(plain, secrets), MESSAGE_LIMIT)
 

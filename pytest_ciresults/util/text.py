@@ -18,6 +18,11 @@ def storable(text: str) -> str:
     return _UNSTORABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
+def without_escapes(text: str) -> str:
+    """A terminal's codes for colours and the cursor, also where ``storable`` has spelt them."""
+    return re.sub(r"(\x1b|\\x1b)\[[0-9;?]*[A-Za-z]", "", text)
+
+
 def shorten(text: str, limit: int) -> str:
     """Cut the middle out of a long text: its start names the fault and its end is nearest to it."""
     if len(text) <= limit:

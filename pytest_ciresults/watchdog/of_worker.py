@@ -15,7 +15,7 @@ import time
 from contextlib import suppress
 from typing import NamedTuple
 
-from ..protocol.watchdog import PROBE, Alive, Enter, Findings
+from ..protocol.watchdog import PROBE, Alive, Enter, Findings, Peak
 from .tracing import has_pystack
 from .watching import Sign, Watch, acknowledge_start
 
@@ -97,6 +97,7 @@ class _WorkerWatchdog:
         self._is_interrupted = False
         self._is_silent = False
         self._saved_output: tuple[str, ...] = ()
+        self._peak_memory = 0
 
     @property
     def _has_finished(self) -> bool:
@@ -112,6 +113,8 @@ class _WorkerWatchdog:
                 self._restart_timer()
             elif isinstance(event, Alive) and self._entered.state == "waiting":
                 self._restart_timer()
+            elif isinstance(event, Peak):
+                self._peak_memory = event.size
             elif event is Sign.SILENT and not self._has_finished:
                 self._is_silent = True
                 self._watch.due_in(TIME_WHEN_SILENT)
@@ -162,6 +165,7 @@ class _WorkerWatchdog:
             stack=_tail(worker.stack, STACK_BYTES),
             output=self._saved_output or self._output(),
             native_stacks=native_stacks,
+            peak_memory=self._peak_memory,
         )
 
     def _interrupt(self) -> None:

@@ -16,6 +16,7 @@ import pytest
 from ..compat.pytest import warn
 from ..devices.memory import NvidiaDevice, process_tree_of, resident, take_resident_peak
 from ..protocol.messages import Collected, FixtureTimed, Holding
+from ..protocol.watchdog import Peak, WatchdogHandle
 from ..protocol.worker_config import WorkerConfig
 
 MIB = 2**20
@@ -60,10 +61,13 @@ class MemoryMeter:
             case that has it to itself. It serves where the driver does not tell a process's use.
     """
 
-    def __init__(self, config: pytest.Config, worker_config: WorkerConfig) -> None:
+    def __init__(
+        self, config: pytest.Config, worker_config: WorkerConfig, watchdog: WatchdogHandle | None
+    ) -> None:
         assert worker_config.host
         pool = worker_config.host.pool
         self._config = config
+        self._watchdog = watchdog
         self._devices = list(worker_config.devices)
         self._hook = config.hook.pytest_ciresults_memory_used
         self._is_hook_broken = False
@@ -144,8 +148,14 @@ class MemoryMeter:
     def _note_peak(self) -> None:
         with self._lock:
             used = self._sample() if self._is_measuring else None
-            if used is not None:
-                self._peak = max(self._peak or 0, used)
+            if used is not None and (self._peak is None or used > self._peak):
+                self._peak = used
+                self._tell_watchdog(max(used - self._foreign, 0))
+
+    def _tell_watchdog(self, size: int) -> None:
+        """It outlives a crash, after which the peak is most wanted."""
+        if self._watchdog:
+            self._watchdog.tell(Peak(size))
 
     # ---- Cases ----
 
@@ -200,6 +210,8 @@ class MemoryMeter:
         """The case's peak, and what the process holds once its caches are emptied."""
         with self._lock:
             peak = self._peak
+            if peak is not None:
+                self._tell_watchdog(0)
             if self._is_resident:
                 peak = max(peak or 0, take_resident_peak())
             was_measuring = self._is_measuring

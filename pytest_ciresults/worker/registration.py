@@ -32,7 +32,7 @@ def run_cases_here(config: pytest.Config, connection: Connection | WorkerConfig)
         return
     connection.link.send(place(config, worker_config))
     logs = _register_logs(config, worker_config)
-    meter = _register_meter(config, worker_config)
+    meter = _register_meter(config, connection)
     clocks = _start_clocks(config, connection)
 
     register = config.pluginmanager.register
@@ -117,12 +117,13 @@ def _register_logs(config: pytest.Config, worker_config: WorkerConfig) -> Logs |
     return logs
 
 
-def _register_meter(config: pytest.Config, worker_config: WorkerConfig) -> MemoryMeter | None:
+def _register_meter(config: pytest.Config, connection: Connection) -> MemoryMeter | None:
+    worker_config = connection.config
     if not (settings_of(config).measures_memory and worker_config.devices):
         return None
     from .memory import MemoryMeter
 
-    meter = MemoryMeter(config, worker_config)
+    meter = MemoryMeter(config, worker_config, connection.watchdog)
     config.pluginmanager.register(meter)
     return meter
 

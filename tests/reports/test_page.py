@@ -1,63 +1,30 @@
 """The HTML report, in real browsers."""
 
 import os
-import shutil
+import re
 import signal
 
 import pytest
 
-from pytest_ciresults import load_results, write_report
+from pytest_ciresults import load_results, summarize, write_report
+from pytest_ciresults.results.records import REMARK, RunWarning
 from tests.harness import wait_until
 from tests.made import case, write_run
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("browser")]
 
-CHROMIUM = os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("google-chrome")
 HOSTILE = "</script><img src=x onerror=alert(1)>"
-NOWHERE = "127.0.0.1:9"  # a proxy that keeps a browser's own requests on this machine
-
-
-@pytest.fixture(scope="module", params=["chromium", "firefox"])
-def browser(request):
-    with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
-        if request.param == "chromium":
-            quiet = [
-                "--disable-background-networking",
-                "--disable-component-update",
-                "--disable-quic",
-            ]
-            path = CHROMIUM or pytest.skip("needs Chromium on PATH")
-            yield playwright.chromium.launch(executable_path=path, args=quiet)
-        else:
-            path = os.environ.get("FIREFOX") or pytest.skip(
-                "needs FIREFOX, and the Playwright that .ci/run pairs with it"
-            )
-            # Playwright does not notice a page that comes back from Firefox's memory.
-            options = {
-                "proxy": {"server": NOWHERE},
-                "firefox_user_prefs": {"browser.sessionhistory.max_total_viewers": 0},
-            }
-            yield playwright.firefox.launch(channel="moz-firefox", executable_path=path, **options)
 
 
 @pytest.fixture
-def open_report(browser, tmp_path):
-    page = browser.new_context().new_page()
-    surprises = []
-    page.on("pageerror", lambda error: surprises.append(error))
-    page.on("dialog", lambda dialog: surprises.append(dialog))
-    page.on(
-        "request", lambda request: request.url.startswith("file:") or surprises.append(request.url)
-    )
+def open_report(tab, tmp_path):
+    def open_report(results=tmp_path, **gate):
+        loaded = load_results(results)
+        write_report(loaded, tmp_path / "report.html", summarize(loaded, **gate))
+        tab.goto((tmp_path / "report.html").as_uri())
+        return tab
 
-    def open_report(results=tmp_path):
-        write_report(load_results(results), tmp_path / "report.html")
-        page.goto((tmp_path / "report.html").as_uri())
-        return page
-
-    yield open_report
-    page.context.close()
-    assert surprises == []
+    return open_report
 
 
 def shown(page):
@@ -152,7 +119,8 @@ def test_a_failure_tells_its_place_attempts_log_and_command(open_report, project
 
 def test_the_case_that_a_killed_run_hung_in_has_a_bar_and_a_row(open_report, project):
     project.write(
-        test_a="def test_good(): pass\ndef test_hangs():\n    note('hangs')\n    time.sleep(60)"
+        test_a="def test_good(): pass\ndef test_hangs():\n    note('hangs')\n    time.sleep(60)\n"
+        "def test_never(): pass"
     )
     process = project.start("--ci-csv=out.csv", "--ci-devices=3")
     project.wait_for("hangs")
@@ -163,6 +131,90 @@ def test_the_case_that_a_killed_run_hung_in_has_a_bar_and_a_row(open_report, pro
     page.locator(".bar.bad").click()
     row = page.locator("tr.chosen").inner_text()
     assert all(text in row for text in ("unfinished", "test_hangs", "device 3 of"))
+    assert "1 selected case never began" in page.inner_text(".problems")
+
+
+def test_a_device_that_hangs_when_the_run_is_killed_is_busy(open_report, tmp_path):
+    path = write_run(
+        tmp_path / "out.csv", case("hangs", device="1"), case("a", seconds=50), status=None
+    )
+    journal = path.with_name("out.journal.jsonl")
+    lines = journal.read_text().splitlines(keepends=True)
+    lines.remove(next(line for line in lines if '"event":"end"' in line))
+    journal.write_text("".join(lines))
+    path.write_text("".join(row for row in path.read_text().splitlines(True) if "hangs" not in row))
+    lanes = open_report().locator("#lanes .lane").all_inner_texts()
+    assert [lane.split()[-2:] for lane in lanes] == [["100%", "50s"]] * 2
+
+
+def test_memory_and_devices_are_those_of_each_attempt(open_report, project):
+    project.write(
+        test_a="""
+        @pytest.mark.ci_needs(memory="18GiB")
+        def test_modest(): pass
+
+        def test_flaky():
+            note("ran")
+            if noted("ran") == 1:
+                kept = b"x" * 300 * 2**20
+                print("\\x1b[31mthe needle\\x1b[0m")
+                time.sleep(2)
+                ctypes.string_at(0)
+        """
+    )
+    sharing = ("--ci-devices=0-1", "--ci-share=2", "--ci-device-memory=32GiB")
+    project.record(*sharing, "--ci-retries=2", "--ci-logs=logs")
+    page = open_report(project.path / "out.csv")
+    assert is_on_screen(page.locator("#remarks", has_text="test_flaky"))
+    titles = page.locator("#cases th").all_inner_texts()
+    flaky, modest = (
+        dict(zip(titles, row.locator("td").all_inner_texts()))
+        for row in page.locator("#cases tbody tr").all()
+    )
+    assert flaky["Device"] == project.notes("ran")[0]["device"]
+    assert (modest["Declared"], modest["Used"][-3:]) == ("18 GiB", "MiB")
+    page.locator(".memory:has(.declared)").focus()
+    assert re.search(
+        r"used: at most [\d.]+ MiB\s+declared: at most 18 GiB", page.inner_text("#tooltip")
+    )
+    page.fill("#search", "needle")
+    page.click("#cases .name")
+    first, second = page.locator(".attempt").all_text_contents()
+    crashed = float(re.search(r"used ([\d.]+) MiB when last measured", first)[1])
+    assert crashed - float(re.search(r"used ([\d.]+) MiB at its peak", second)[1]) > 250
+    assert "[31m" not in first
+
+
+def test_a_retrys_time_is_told_apart_from_the_start_of_its_process(open_report, project):
+    project.write(test_a="def test_a(): note('ran'); assert noted('ran') > 1")
+    project.record("-n1", "--dist=loadfile", "--ci-retries=1")
+    page = open_report(project.path / "out.csv")
+    page.click("#cases .name")
+    told = page.locator(".attempt").last.text_content()
+    own, startup = re.search(r"([\d.]+)s, after ([\d.]+)s to start its process", told).groups()
+    assert float(own) < float(startup)
+    page.fill("#search", "test_a.py:2")
+    assert shown(page) == ["test_a"]
+
+
+def test_short_cases_of_a_bare_csv_follow_each_other(open_report, tmp_path):
+    write_run(tmp_path / "out.csv", *(case(f"t{n}", seconds=0.3) for n in range(10)), bare=True)
+    page = open_report()
+    boxes = [bar.bounding_box() for bar in page.locator(".bar").all()]
+    assert len({round(box["width"] / 3) for box in boxes}) == len({box["y"] for box in boxes}) == 1
+    assert page.locator(".figures dd").all_inner_texts() == ["3s", "3s", "3s", "1"]
+
+
+def test_what_needs_a_look_and_legs_without_cases_are_at_the_top(open_report, tmp_path):
+    retired = RunWarning("PytestWarning", "device 2 was retired", REMARK)
+    write_run(tmp_path / "a.csv", case("a"), label="a", warnings=(retired,))
+    write_run(tmp_path / "b.csv", label="b", status=5)
+    page = open_report(expect=["a", "b", "c"])
+    assert is_on_screen(page.locator("#remarks", has_text="a: device 2 was retired"))
+    legs = [row.split()[1:3] for row in page.locator("#legs tbody tr").all_inner_texts()]
+    assert legs == [["missing", "c"], ["empty", "b"], ["success", "a"]]
+    page.goto(f"{page.url}#case=test_gone")
+    assert "no case “test_gone”" in page.inner_text("#notice")
 
 
 def test_bad_legs_come_first_and_one_filter_finds_all_that_fails(open_report, tmp_path):

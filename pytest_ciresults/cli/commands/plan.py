@@ -9,19 +9,20 @@ import argparse
 import re
 import sys
 
-from ...planning.simulate import Suite
+from ...planning.simulate import Prediction, Suite
 from ...reports.formatting import duration
 from ...reports.plain import table_lines
 from ...reports.tables import UsersText, table
 from ...results.csv.table import Spelling
 from ...results.foreign_timings import further_cases, read_foreign_timings
-from ...results.trends.series import Archive
+from ...results.trends.archive import Archive, Recent
 from ...util.errors import CiResultsError
-from ...util.text import counted, inert, inert_json
-from ..arguments import add_format, add_paths, results_at, spelling, tell
+from ...util.text import counted, inert, inert_json, one_line
+from ..arguments import add_format, add_paths, spelling
 
 EXAMPLE = "ciresults plan nights --devices 4,8,16 --shards 1,2"
 MAX_COUNT = 1024  # of devices, and of shards
+_HEADER = "Devices|Shards|Wall time|Idle|Ends last"
 
 
 def _numbers(text: str) -> list[int]:
@@ -49,43 +50,52 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> bool:
-    suite = _recorded_suite(arguments)
-    if not suite.nodeids:
+    suites = _recorded_suites(arguments)
+    if not suites:
         listed = ", ".join(map(str, arguments.paths))
         raise CiResultsError(f"there is no case to plan in {listed}; check the path")
-    plans = [
-        suite.on(devices, shards) for shards in arguments.shards for devices in arguments.devices
-    ]
+    sizes = [(devices, shards) for shards in arguments.shards for devices in arguments.devices]
+    plans = {leg: [suite.on(*size) for size in sizes] for leg, suite in suites.items()}
     if arguments.format == "json":
-        entries = [plan._asdict() for plan in plans]
-        print(inert_json({"cases": len(suite.nodeids), "plans": entries}))
+        entries = [
+            {"leg": leg, "cases": len(suites[leg].nodeids), **plan._asdict()}
+            for leg, own in plans.items()
+            for plan in own
+        ]
+        cases = {test for suite in suites.values() for test in suite.nodeids}
+        print(inert_json({"cases": len(cases), "plans": entries}))
         return True
-    rows = [
-        (
-            str(plan.devices),
-            str(plan.shards),
-            duration(plan.wall_seconds),
-            f"{plan.idle_share:.0%}",
-            UsersText(f"{plan.limiting_case} ({duration(plan.limiting_seconds)})"),
-        )
-        for plan in plans
-    ]
-    title = counted(len(suite.nodeids), "case")
-    shown = table(title, "Devices|Shards|Wall time|Idle|Ends last", rows, numeric=(0, 1, 2, 3))
-    print(inert("\n".join(table_lines(shown)).lstrip()))
+    lines: list[str] = []
+    for leg, own in plans.items():
+        title = counted(len(suites[leg].nodeids), "case")
+        if len(plans) > 1:
+            title = one_line(f"{leg}: {title}")
+        rows = list(map(_row, own))
+        lines += table_lines(table(title, _HEADER, rows, numeric=(0, 1, 2, 3)))
+    print(inert("\n".join(lines).lstrip()))
     return True
 
 
-def _recorded_suite(arguments: argparse.Namespace) -> Suite:
-    """Only result files tell which run was the latest, so every other timed case counts."""
+def _row(plan: Prediction) -> tuple[str, ...]:
+    size = (str(plan.devices), str(plan.shards))
+    if plan.wall_seconds is None:
+        why = f"{plan.limiting_case} has had {plan.needs_devices} devices"
+        return (*size, "cannot run", "", UsersText(why))
+    last = f"{plan.limiting_case} ({duration(plan.limiting_seconds)})"
+    return (*size, duration(plan.wall_seconds), f"{plan.idle_share:.0%}", UsersText(last))
+
+
+def _recorded_suites(arguments: argparse.Namespace) -> dict[str, Suite]:
+    """By leg. Only result files tell of legs and dates, so any other timed case is in each."""
     foreign = read_foreign_timings(arguments.paths)
-    for notice in foreign.notices:
-        print(inert(notice), file=sys.stderr)
-    results = results_at(foreign.other_paths, arguments)
-    tell(results.findings)
-    recorded = results.cases
-    further = further_cases(foreign.seconds, recorded)
-    tests = {case.test for case in further}
-    if recorded:
-        tests |= Archive(foreign.other_paths, Spelling(**spelling(arguments))).latest_tests()
-    return Suite([*recorded, *further], tests)
+    archive = Archive(foreign.other_paths, Spelling(**spelling(arguments)))
+    legs = list(archive.recent()) or [Recent("", [], set())]
+    for notice in (*foreign.notices, *archive.notes):
+        print(one_line(notice), file=sys.stderr)
+    suites = {}
+    for name, cases, tests in legs:
+        further = further_cases(foreign.seconds, cases)
+        suite = Suite([*cases, *further], tests | {case.test for case in further})
+        if suite.nodeids:
+            suites[name] = suite
+    return suites

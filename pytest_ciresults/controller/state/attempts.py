@@ -175,6 +175,7 @@ class Attempts:
             attempt.worker, start.nodeid, location, report, may_rerun
         )
         attempt.has_crashed = True
+        attempt.peak_memory = exit.postmortem.findings.peak_memory or attempt.peak_memory
         if self._scheduler is None and not is_one_shot:
             attempt.may_retry = False  # only the worker that has gone could have asked for one
         attempt.is_rerun_wanted = offered.is_rerun_wanted

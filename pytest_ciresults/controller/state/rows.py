@@ -210,6 +210,8 @@ def fold(setup: Setup, attempt: Attempt) -> PastAttempt:
         attempt.decision is Decision.ALONE,
         verdict.shared_teardowns,
         setup.keepable(verdict.place) if verdict.place else "",
+        attempt.peak_memory,
+        min(attempt.startup, phases.get("setup", 0.0)),
     )
     until = max(attempt.since, verdict.cut_at or attempt.until)
     stay = start.stay(attempt.since, until)
@@ -271,6 +273,9 @@ def case_of(setup: Setup, test: Test, time: float) -> Case:
     last = test.history[-1]
     attempts = with_stays(test.history) if len(test.history) > 1 else (last.record,)
     seconds = round(sum([attempt.seconds for attempt in attempts]), 3)
+    peak = max(
+        [each.peak_memory for each in attempts if each.peak_memory is not None], default=None
+    )
     time = max(time, start.time)
     if not (test.fixtures or last.properties):
         return start.ended(
@@ -279,7 +284,7 @@ def case_of(setup: Setup, test: Test, time: float) -> Case:
             seconds,
             setup.utc_offset,
             last.failure_line,
-            peak_memory=test.peak_memory,
+            peak_memory=peak,
         )
     of_session = sum(use.seconds for use in test.fixtures if use.scope == "session")
     narrower = sum(use.seconds for use in test.fixtures if use.scope != "session")
@@ -297,6 +302,6 @@ def case_of(setup: Setup, test: Test, time: float) -> Case:
         module_fixture_seconds=round(narrower, 3),
         session_fixture_seconds=round(of_session, 3),
         fixtures=tuple(uses),
-        peak_memory=test.peak_memory,
+        peak_memory=peak,
         properties=tuple(properties),
     )

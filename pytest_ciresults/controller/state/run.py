@@ -333,6 +333,7 @@ class RunState:
         elif test := _running(waiting_worker):
             worker.test = test
             worker.latest = test
+            test.attempt.startup = worker.unreported_startup
             if started.log:
                 yield from self._attempts.set_logs(test, [started.log])
         if self._scheduler and worker.fills_slot:
@@ -371,7 +372,7 @@ class RunState:
         if test is None:
             return NOTHING
         if ended.peak_memory is not None:
-            test.peak_memory = max(test.peak_memory or 0, ended.peak_memory)
+            test.attempt.peak_memory = ended.peak_memory
         if worker.waiting_worker:
             return NOTHING  # the attempt goes on until the waiting worker has torn down
         return self._attempts.end(test, time, ended.seconds)

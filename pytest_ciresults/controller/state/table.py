@@ -71,6 +71,9 @@ class Attempt(Struct, eq=False):
     """None while it runs."""
     measured: float | None = None
     """How long the process had the test, by the worker's own clock."""
+    peak_memory: int | None = None
+    startup: float = 0.0
+    """How long its one-shot worker took to start."""
 
     # What has become of it.
     decision: Decision = Decision.UNDECIDED
@@ -104,7 +107,6 @@ class Test(Struct, eq=False):
     start: Start | None = None
     """As the journal has it, with the place of the latest attempt."""
     fixtures: tuple[messages.FixtureTimed, ...] = ()
-    peak_memory: int | None = None
 
     # What its earlier attempts mean for the next.
     failed_attempts: int = 0

@@ -1,6 +1,6 @@
 // The filters, the order and the chosen case live after the # of the address, so a link shows the same view.
 const CONTROLS = ["search", ...Object.keys(filters)];
-const sameName = (test, legName) => cases.filter((item) => item.test === test && item.leg.name === legName);
+const sameName = (test, legName) => items.filter((item) => item.test === test && item.leg.name === legName);
 
 function keepInAddress() {
   const kept = new URLSearchParams(CONTROLS.map((id) => [id, byId(id).value]).filter(([, value]) => value));
@@ -18,18 +18,28 @@ function keepInAddress() {
 function followAddress() {
   const kept = new URLSearchParams(location.hash.slice(1));
   clearFilters();
+  const absent = [];
   for (const id of CONTROLS) {
     byId(id).value = kept.get(id) ?? "";
-    if (byId(id).selectedIndex < 0) byId(id).value = ""; // a link made for another report
+    if (byId(id).selectedIndex < 0) {
+      absent.push(`${id} “${kept.get(id)}”`);
+      byId(id).value = "";
+    }
   }
   table.column = columns.find(({ title }) => title === kept.get("sort")?.replace("-", "")) ?? columns[0];
   table.direction = kept.get("sort")?.startsWith("-") ? -1 : 1;
   picked.case = sameName(kept.get("case"), kept.get("in") ?? legs[0]?.name)[(kept.get("nth") ?? 1) - 1] ?? null;
+  if (kept.has("case") && !picked.case) absent.push(`case “${kept.get("case")}”`);
   sortCases();
   filterCases();
-  if (picked.case) focusRow(picked.case);
+  Object.assign(byId("notice"), { hidden: !absent.length, textContent: `This page has no ${absent.join(" and no ")}. The link may be for another.` });
+  if (picked.case) return focusRow(picked.case);
+  if (!kept.size) return;
+  byId("listing").scrollIntoView();
+  byId("search").focus({ preventScroll: true });
 }
 
-for (const link of document.querySelectorAll("#legs a")) link.onclick = () => byId("search").scrollIntoView({ block: "center" });
 addEventListener("hashchange", followAddress);
+// A link to the view that is shown already changes no address.
+addEventListener("click", ({ target }) => target.hash && target.href === location.href && followAddress());
 followAddress();

@@ -3,10 +3,10 @@ const MOST_LONE_FAILURES = 500;
 const BLOCK_WORDS = { bad: "failing", odd: "flaky, quarantined or xpassed", pass: "passed", idle: "skipped or xfailed" };
 
 function staysOf(item) {
-  if (!(item.attempts?.length > 1)) return [{ item, lanes: item.lanes, start: item.start, end: item.end, look: item.look }];
-  return item.attempts.map(({ lanes, start, end, result }, index) => {
+  if (!(item.attempts?.length > 1)) return [{ item, lanes: item.lanes, start: item.start, end: item.end, look: item.look, peak: item.peak }];
+  return item.attempts.map(({ lanes, start, end, result, peak }, index) => {
     const look = item.look === "bad" ? lookOf(result, false) : index === item.attempts.length - 1 ? item.look : "odd";
-    return { item, lanes, start, end, look, attempt: index };
+    return { item, lanes, start, end, look, peak, attempt: index };
   });
 }
 
@@ -27,7 +27,7 @@ for (const stay of cases.flatMap(staysOf).sort((a, b) => a.start - b.start)) {
   leg.last = Math.max(leg.last, stay.end);
   for (const lane of stay.lanes) leg.stays[lane].push(stay);
 }
-for (const leg of legs) leg.rows = leg.stays.map((stays) => intoRows(stays, leg.coarse ? 1 : 0.002));
+for (const leg of legs) leg.rows = leg.stays.map((stays) => intoRows(stays, 0.002));
 const failuresStandAlone = cases.filter((item) => item.look === "bad").length <= MOST_LONE_FAILURES;
 
 function intoBars(row, from, to, least) {
@@ -66,6 +66,6 @@ function tell(bar) {
   const own = item.attempts?.[attempt] ?? item;
   const outcome = own === item ? verdict(item) : `attempt ${attempt + 1} of ${item.attempts.length}: ${own.result}`;
   const devices = deviceNames(item.leg, own.lanes).join(" + ");
-  const facts = [outcome, duration(own.seconds), `from ${duration(start)}`, `device ${devices}`, item.peak && bytes(item.peak), item.level];
+  const facts = [outcome, ...costsOf(own), `from ${duration(start)}`, `device ${devices}`, item.declared && `declared ${bytes(item.declared)}`, item.level];
   return [item.test.slice(0, 300), facts.filter(Boolean).join(" · "), own.message.slice(0, 300)].filter(Boolean);
 }

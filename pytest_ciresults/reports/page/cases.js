@@ -1,126 +1,30 @@
-// The table of cases: search, filters, sorting and pages. Failures come first until a column is chosen.
-const PAGE_SIZE = 50;
-const natural = new Intl.Collator("en", { numeric: true }).compare;
+// A run's cases in the table. Failures come first until a column is chosen.
 const SEVERITY = Object.fromEntries(Object.keys(MARKS).map((look, index) => [look, index]));
-const columns = [
-  { title: "Result", key: (item) => SEVERITY[item.look], text: verdict, style: (item) => `result ${item.look}` },
-  { title: "Test", text: (item) => item.test, style: () => "test" },
-  ...(cases.some((item) => item.level) ? [{ title: "Level", text: (item) => item.level }] : []),
-  ...(legs.length > 1 ? [{ title: "Leg", text: (item) => item.leg.name, style: () => "leg" }] : []),
-  { title: "Device", text: (item) => item.devices.join(" + "), style: () => "device" },
-  { title: "Start", key: (item) => item.start, text: (item) => duration(item.start), style: () => "number" },
-  { title: "Time", key: (item) => item.seconds, text: (item) => `${item.seconds.toFixed(3)} s`, style: () => "number" },
-];
-const filters = {
-  result: (item) => [item.look === "bad" && "failing", item.unfinished ? "unfinished" : item.result, item.flaky && "flaky", item.quarantined && "quarantined"],
-  level: (item) => [item.level],
-  device: (item) => item.attempts?.flatMap((attempt) => deviceNames(item.leg, attempt.lanes)) ?? item.devices,
-  leg: (item) => [item.leg.name],
+const amountColumn = (title, name) => cases.some((item) => item[name]) && { title, key: (item) => item[name] ?? 0, text: (item) => (item[name] ? bytes(item[name]) : ""), isNumber: true };
+const wordsOfAttempt = (attempt) => [attempt.message, attempt.place, ...attempt.logs.flatMap((log) => [log.name, log.text])];
+
+const listing = {
+  items: cases,
+  columns: [
+    { title: "Result", key: (item) => SEVERITY[item.look], text: verdict, style: (item) => `result ${item.look}` },
+    { title: "Test", text: (item) => item.test, style: () => "test" },
+    cases.some((item) => item.level) && { title: "Level", text: (item) => item.level },
+    legs.length > 1 && { title: "Leg", text: (item) => item.leg.name, style: () => "leg" },
+    { title: "Device", text: (item) => item.devices.join(" + "), style: () => "device" },
+    amountColumn("Used", "peak"),
+    amountColumn("Declared", "declared"),
+    { title: "Start", key: (item) => item.start, text: (item) => duration(item.start), isNumber: true, ascends: true },
+    { title: "Time", key: (item) => item.seconds, text: (item) => duration(item.seconds), isNumber: true },
+  ].filter(Boolean),
+  filters: {
+    result: (item) => [item.look === "bad" && "failing", item.unfinished ? "unfinished" : item.result, item.flaky && "flaky", item.quarantined && "quarantined"],
+    level: (item) => [item.level],
+    device: (item) => item.attempts?.flatMap((attempt) => deviceNames(item.leg, attempt.lanes)) ?? item.devices,
+  },
+  words: (item) => [item.file, item.message, ...(item.attempts ?? []).flatMap(wordsOfAttempt)],
+  breakTie: (a, b) => a.start - b.start,
+  briefly,
+  inFull,
+  onFilter: drawTimeline,
+  onPoint: pointAtBars,
 };
-const table = { column: columns[0], direction: 1, sorted: [], matching: [], page: 0, only: null };
-const rows = byId("cases").tBodies[0];
-
-function sortCases() {
-  const { key, text } = table.column;
-  const compare = key ? (a, b) => key(a) - key(b) : (a, b) => natural(text(a), text(b));
-  table.sorted = [...cases].sort((a, b) => table.direction * compare(a, b) || a.start - b.start);
-  for (const column of columns) {
-    column.header.setAttribute("aria-sort", column !== table.column ? "none" : table.direction > 0 ? "ascending" : "descending");
-  }
-}
-
-const searchable = (item) => (item.searchable ??= [item.test, item.leg.name, item.message, ...(item.attempts ?? []).map((each) => each.message)].join("\n").toLowerCase());
-
-function filterCases() {
-  const words = byId("search").value.toLowerCase().split(/\s+/).filter(Boolean);
-  const chosen = Object.entries(filters).map(([id, values]) => [byId(id).value, values]).filter(([value]) => value);
-  picked.matches = (item) =>
-    (table.only?.has(item) ?? true) && chosen.every(([value, values]) => values(item).includes(value)) && words.every((word) => searchable(item).includes(word));
-  table.matching = table.sorted.filter(picked.matches);
-  if (picked.case && !picked.matches(picked.case)) picked.case = null;
-  byId("clear").disabled = !(table.only || words.length || chosen.length);
-  showPage(Math.floor(Math.max(table.matching.indexOf(picked.case), 0) / PAGE_SIZE));
-  drawTimeline();
-  keepInAddress();
-}
-
-function drawRow(item) {
-  const isChosen = item === picked.case;
-  const cells = columns.map((column) => element("td", { className: column.style?.(item) ?? "" }, column.text(item)));
-  const name = element("button", { className: "name", onclick: () => choose(isChosen ? null : item) }, item.test);
-  name.setAttribute("aria-expanded", isChosen);
-  cells[1].replaceChildren(name, ...(isChosen ? inFull(item) : briefly(item)).filter(Boolean));
-  return element("tr", { item, className: isChosen ? "chosen" : "", onmouseenter: () => pointAtBars(item), onmouseleave: () => pointAtBars(null) }, ...cells);
-}
-
-function showPage(page) {
-  const [first, total] = [page * PAGE_SIZE, table.matching.length];
-  const last = Math.min(first + PAGE_SIZE, total);
-  table.page = page;
-  rows.replaceChildren(...table.matching.slice(first, last).map(drawRow));
-  byId("shown").textContent = total ? `${first + 1} to ${last} of ${total}` : "No case matches.";
-  byId("previous").disabled = page === 0;
-  byId("next").disabled = last === total;
-}
-
-function focusRow(item) {
-  const row = [...rows.children].find((each) => each.item === item);
-  row?.querySelector(".name").focus({ preventScroll: true });
-  row?.scrollIntoView({ block: "nearest" });
-  for (const log of row?.querySelectorAll(".log pre") ?? []) log.scrollTop = log.scrollHeight;
-}
-
-function pointAtRows(items) {
-  for (const row of rows.children) row.classList.toggle("pointed", items.includes(row.item));
-}
-
-function clearFilters() {
-  for (const id of ["search", ...Object.keys(filters)]) byId(id).value = "";
-  table.only = null;
-}
-
-function choose(item) {
-  const before = picked.case;
-  if (item && !picked.matches(item)) clearFilters();
-  picked.case = item;
-  const page = table.page;
-  filterCases();
-  if (!item) showPage(page);
-  focusRow(item ?? before);
-}
-
-function listOnly(items) {
-  clearFilters();
-  table.only = new Set(items);
-  filterCases();
-  focusRow(table.matching[0]);
-}
-
-for (const column of columns) {
-  const sortByIt = () => {
-    table.direction = column === table.column ? -table.direction : column.title === "Time" ? -1 : 1;
-    table.column = column;
-    sortCases();
-    filterCases();
-  };
-  const isNumber = ["Start", "Time"].includes(column.title);
-  column.header = element("th", { className: isNumber ? "number" : "" }, element("button", { onclick: sortByIt }, column.title));
-  byId("cases").tHead.rows[0].append(column.header);
-}
-for (const [id, values] of Object.entries(filters)) {
-  const options = id === "leg" ? legs.map((leg) => leg.name) : [...new Set(cases.flatMap(values))].filter(Boolean).sort(natural);
-  byId(id).append(...options.filter((value) => id !== "result" || value !== "failing").map((value) => element("option", { value }, value)));
-  byId(id).onchange = filterCases;
-}
-byId("search").oninput = filterCases;
-byId("clear").onclick = () => {
-  clearFilters();
-  filterCases();
-  byId("search").focus();
-};
-for (const [id, step] of Object.entries({ previous: -1, next: 1 })) {
-  byId(id).onclick = () => {
-    showPage(table.page + step);
-    focusRow(rows.firstChild.item);
-  };
-}

@@ -32,14 +32,3 @@ function acrossLegs(item) {
   const legsOf = (items) => new Set(items.map((each) => each.leg)).size;
   return legs.length > 1 && all.length ? `Failed in ${legsOf(all.filter(hasFailed))} of ${legsOf(all)} ${legsOf(all) > 1 ? "legs" : "leg"}` : "";
 }
-
-function duration(seconds) {
-  const milliseconds = Math.round(seconds * 1000);
-  const [hours, minutes, rest] = [Math.floor(milliseconds / 3600000), Math.floor(milliseconds / 60000) % 60, (milliseconds % 60000) / 1000];
-  return [hours && `${hours}h`, minutes && `${minutes}m`, rest && `${rest}s`].filter(Boolean).join(" ") || "0s";
-}
-
-const roughly = (seconds) => duration(+seconds.toFixed(seconds < 1 ? 2 : seconds < 60 ? 1 : 0));
-
-// What the user has picked. The table and the timeline both show it.
-const picked = { case: null, matches: () => true };

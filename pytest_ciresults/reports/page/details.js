@@ -1,6 +1,4 @@
 // What the table says below a case's name: a little of every failure, and all of the chosen case.
-const quiet = (...parts) => element("p", { className: "quiet" }, parts.filter(Boolean).join(" · "));
-
 function whereItFailed(item, attempt) {
   const place = attempt?.place ? `in ${attempt.place}` : "";
   return item.file && !place.endsWith(item.file) ? [item.file, place] : [place];
@@ -20,12 +18,18 @@ function drawLog({ name, href, text }, isOpen) {
   return element("details", { className: "log", open: isOpen }, element("summary", {}, "Log: ", link), element("pre", {}, text));
 }
 
+function costsOf({ seconds, startup, peak, result }) {
+  const hasDied = ["crash", "timeout"].includes(result);
+  const memory = peak && (hasDied ? `used ${bytes(peak)} when last measured` : `used ${bytes(peak)} at its peak`);
+  return [duration(seconds) + (startup ? `, after ${duration(startup)} to start its process` : ""), memory];
+}
+
 function drawAttempt(item, attempt, index) {
   const number = item.attempts.length > 1 ? `Attempt ${index + 1}: ` : "";
   const outcome = attempt.crowdedOut ? "out of memory beside other cases" : item.unfinished && attempt.message === item.message ? "unfinished" : attempt.result;
   const title = element("b", { className: `result ${lookOf(attempt.result, attempt.crowdedOut)}` }, number + outcome);
   const where = attempt.lanes.map((lane) => item.leg.lanes[lane]);
-  const facts = [`device ${where.map(([, device]) => device).join(" + ")} of ${where[0]?.[0]}`, duration(attempt.seconds), attempt.place && `in ${attempt.place}`];
+  const facts = [`device ${where.map(([, device]) => device).join(" + ")} of ${where[0]?.[0]}`, ...costsOf(attempt), attempt.place && `in ${attempt.place}`];
   const logs = attempt.logs.map((log, rank) => drawLog(log, rank === 0 && attempt === item.attempts.find(hasFailed)));
   return element("div", { className: "attempt" }, title, quiet(...facts), attempt.message && element("pre", {}, attempt.message), ...logs);
 }
@@ -37,7 +41,7 @@ function otherLegs(item) {
 }
 
 function inFull(item) {
-  const memory = [item.peak && `peak ${bytes(item.peak)}`, item.declared && `declared ${bytes(item.declared)}`];
+  const memory = [!item.attempts && item.peak && `used ${bytes(item.peak)} at its peak`, item.declared && `declared ${bytes(item.declared)}`];
   const toTimeline = element("button", { onclick: () => showInTimeline(item) }, "Show in the timeline");
   return [
     quiet(item.file, acrossLegs(item), ...memory, item.leg.origin),

@@ -14,3 +14,16 @@ function shape(tag, attributes = {}, ...children) {
   made.append(...children);
   return made;
 }
+
+const quiet = (...parts) => element("p", { className: "quiet" }, parts.filter(Boolean).join(" · "));
+
+function duration(seconds) {
+  const milliseconds = Math.round(seconds * 1000);
+  const [hours, minutes, rest] = [Math.floor(milliseconds / 3600000), Math.floor(milliseconds / 60000) % 60, (milliseconds % 60000) / 1000];
+  return [hours && `${hours}h`, minutes && `${minutes}m`, rest && `${rest}s`].filter(Boolean).join(" ") || "0s";
+}
+
+const roughly = (seconds) => duration(+seconds.toFixed(seconds < 1 ? 2 : seconds < 60 ? 1 : 0));
+
+// What the user has picked. The table shows it, and so does a run's timeline.
+const picked = { case: null, matches: () => true };

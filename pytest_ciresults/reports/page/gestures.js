@@ -3,27 +3,31 @@ const LEAST_DRAG = 4; // pixels; less is a click
 const tooltip = byId("tooltip");
 let drag = null;
 
-function showTooltip({ target }) {
-  const bar = !drag?.hasMoved && target.bar;
-  tooltip.hidden = !bar;
-  pointAtRows(bar ? bar.stays.map((stay) => stay.item) : []);
-  if (!bar) return;
-  const [title, ...lines] = tell(bar);
+function showTooltip(event) {
+  const { target, clientX } = event;
+  const isPointed = clientX !== undefined;
+  const told = drag?.hasMoved ? null : target.bar ? tell(target.bar) : target.memory && tellMemory(target.memory, isPointed ? timeAt(event) : undefined);
+  tooltip.hidden = !told;
+  pointAtRows(told && target.bar ? target.bar.stays.map((stay) => stay.item) : []);
+  if (!told) return;
+  const [title, ...lines] = told;
   tooltip.replaceChildren(element("b", {}, title), ...lines.map((line) => element("div", {}, line)));
   const box = target.getBoundingClientRect();
+  const left = target.memory && isPointed ? clientX : box.left;
   const fitsBelow = box.bottom + tooltip.offsetHeight + 12 < innerHeight;
-  tooltip.style.left = `${Math.max(Math.min(box.left, innerWidth - tooltip.offsetWidth - 16), 8)}px`;
+  tooltip.style.left = `${Math.max(Math.min(left, innerWidth - tooltip.offsetWidth - 16), 8)}px`;
   tooltip.style.top = `${fitsBelow ? box.bottom + 6 : box.top - tooltip.offsetHeight - 6}px`;
 }
 
 function moveFocus(event) {
   const bar = event.target;
+  if (event.key === "Escape") tooltip.hidden = true;
+  if (!bar.bar) return;
   const tracks = [...document.querySelectorAll(".track")].filter((track) => track.querySelector(".bar"));
   const distance = (other) => Math.abs(other.offsetLeft - bar.offsetLeft);
   const nearestIn = (step) => [...(tracks[tracks.indexOf(bar.parentNode) + step]?.querySelectorAll(".bar") ?? [])].sort((a, b) => distance(a) - distance(b))[0];
   const moves = { ArrowLeft: () => bar.previousSibling, ArrowRight: () => bar.nextSibling, ArrowUp: () => nearestIn(-1), ArrowDown: () => nearestIn(1) };
   const next = moves[event.key]?.();
-  if (event.key === "Escape") tooltip.hidden = true;
   if (!next?.bar) return;
   event.preventDefault();
   next.focus();
@@ -68,7 +72,7 @@ function dragOn(event) {
 const hideTooltip = () => showTooltip({ target: timeline });
 const endDrag = () => (drag = null);
 const listeners = {
-  mouseover: showTooltip, focusin: showTooltip, mouseleave: hideTooltip, focusout: hideTooltip, keydown: moveFocus, click: openBar,
+  mouseover: showTooltip, mousemove: (event) => event.target.memory && showTooltip(event), focusin: showTooltip, mouseleave: hideTooltip, focusout: hideTooltip, keydown: moveFocus, click: openBar,
   wheel: turnWheel, pointerdown: startDrag, pointermove: dragOn, pointerup: endDrag, pointercancel: endDrag,
 };
 for (const [name, listener] of Object.entries(listeners)) timeline.addEventListener(name, listener, { passive: false });

@@ -93,4 +93,8 @@ function pointAtBars(item) {
 for (const [kind, words] of Object.entries(BLOCK_WORDS)) {
   if (cases.some((item) => item.look === kind)) byId("legend").append(element("li", {}, element("span", { className: `swatch ${kind}` }), `${MARKS[kind]} ${words}`));
 }
+if (legs.some((leg) => leg.lanes.some(([, , , size]) => size))) {
+  const words = { used: "memory used: the measured peaks of the running cases", declared: "memory that they declared" };
+  byId("legend").append(...Object.entries(words).map(([kind, text]) => element("li", {}, element("span", { className: `swatch ${kind}` }), text)));
+}
 addEventListener("resize", drawTimeline);

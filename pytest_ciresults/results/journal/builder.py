@@ -221,4 +221,6 @@ def _attempt_from(entry: events.AttemptEntry) -> Attempt:
         entry.crowded_out,
         entry.shared_teardowns,
         entry.place,
+        entry.peak_memory,
+        entry.startup,
     )

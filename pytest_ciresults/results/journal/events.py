@@ -86,6 +86,10 @@ class AttemptEntry(Struct, gc=False, omit_defaults=True):
     ] = False
     logs: Logs = ()
     stay: StayEntry = ABSENT
+    peak_memory: Annotated[
+        Bytes, _about("If its process has died, as far as it had been measured.")
+    ] = ABSENT
+    startup: Annotated[Seconds, _about("The part of setup in which its process started.")] = 0.0
 
 
 Attempts = Annotated[tuple[AttemptEntry, ...], Meta(min_length=1)]

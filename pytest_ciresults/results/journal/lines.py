@@ -197,7 +197,10 @@ def _attempt_entry(attempt: Attempt) -> events.AttemptEntry:
         shared_teardowns=attempt.shared_teardowns,
         crowded_out=bool(attempt.crowded_out),
         logs=attempt.logs,
+        startup=round(attempt.startup, 4),
     )
+    if attempt.peak_memory is not None:
+        entry.peak_memory = attempt.peak_memory
     if attempt.stay:
         ip, devices, start, end, other_hosts, worker = attempt.stay
         entry.stay = events.StayEntry(ip, devices, start, end, _host_entries(other_hosts), worker)

@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
-import heapq
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import PurePosixPath
+from typing import TypeVar
 
+from ...util.errors import CiResultsError
 from ...util.reading import collector_paused
 from ..csv.cells import DateOrder, DecimalMark
 from ..csv.table import Spelling
 from ..load import Paths
-from .cases import lapse, slowdown, stability
-from .devices import Accusation, failing_devices, slow_devices
-from .records import Broken, Flaky, History, Lapsed, LegRuns, SickDevice, Slower, Trends, Usage
-from .series import FAILED, PASSED, RETRIED, Archive, LegSeries, Point
+from . import records
+from .archive import Archive
+from .findings import Finding, LegFindings
+from .records import DeviceHistory, History, LegRuns, Trends, Usage
 
-OUTAGE_SHARE = 0.5
-OUTAGE_CASES = 10
-MOST_HISTORIES = 2000  # of each leg; those of the longest cases fill what the named ones leave
+Kind = TypeVar("Kind")
+Dated = TypeVar(
+    "Dated", records.Broken, records.SickDevice, records.BadRuns, records.Mended, records.Unclear
+)
 
 
 def find_trends(
@@ -29,121 +33,72 @@ def find_trends(
 ) -> Trends:
     """Read many runs, ours or bare CSVs, and tell what has changed over them."""
     archive = Archive(paths, Spelling(date_order, decimal_mark, encoding))
-    places = list(archive.places)
+    device_names = tuple(archive.devices)
     legs = []
-    devices = []
-    histories = []
-    findings: list[Flaky | Broken | Slower | Lapsed] = []
+    findings: list[Finding] = []
+    histories: list[History] = []
+    device_histories: list[DeviceHistory] = []
+    failing: dict[str, str] = {}
     with collector_paused():
         for leg in archive.legs():
+            own = LegFindings(leg, device_names)
             legs.append(LegRuns(leg.name, tuple(leg.rounds)))
-            outages = _outages(leg)
-            accusations = [*failing_devices(leg, outages), *slow_devices(leg)]
-            devices += [_sick_device(accusation, places) for accusation in accusations]
-            for number in outages:
-                archive.notes.append(
-                    f"{leg.name}: most cases failed on {leg.rounds[number].date}, "
-                    "so that run is held against no case"
-                )
-            own = _findings(leg, accusations, outages)
             findings += own
-            histories += _histories(leg, {finding.test for finding in own})
+            histories += own.histories()
+            device_histories += own.device_histories()
+            failing.update(dict.fromkeys(map(_short_name, own.failing), leg.name))
 
-    flaky = [finding for finding in findings if isinstance(finding, Flaky)]
+    if not legs:
+        why = "; ".join(archive.notes[:3]) or "check the paths"
+        raise CiResultsError(f"there are no results to find trends in: {why}")
+
+    def all_of(kind: type[Kind]) -> list[Kind]:
+        return [finding for finding in findings if isinstance(finding, kind)]
+
+    flaky = [_withheld_if_failing(case, failing) for case in all_of(records.Flaky)]
     flaky.sort(key=lambda case: -(case.failures + case.passed_on_retry) / case.runs)
-    broken = [finding for finding in findings if isinstance(finding, Broken)]
-    broken.sort(key=lambda case: case.first_bad.date, reverse=True)
-    slower = [finding for finding in findings if isinstance(finding, Slower)]
-    slower.sort(key=lambda case: case.seconds_before - case.seconds_after)
+    slower = sorted(
+        all_of(records.Slower), key=lambda case: case.seconds_before - case.seconds_after
+    )
     hours_by_file, hours_by_level = archive.device_hours()
     return Trends(
         legs=tuple(legs),
         flaky=tuple(flaky),
-        broken=tuple(broken),
+        broken=_latest_first(all_of(records.Broken)),
         slower=tuple(slower),
-        devices=tuple(devices),
-        lapsed=tuple(finding for finding in findings if isinstance(finding, Lapsed)),
+        devices=_latest_first(all_of(records.SickDevice)),
+        lapsed=tuple(all_of(records.Lapsed)),
         by_file=_usage(hours_by_file),
         by_level=_usage(hours_by_level),
         histories=tuple(histories),
         notes=tuple(archive.notes),
+        bad_runs=_latest_first(all_of(records.BadRuns)),
+        mended=_latest_first(all_of(records.Mended)),
+        unclear=_latest_first(all_of(records.Unclear)),
+        renamed=tuple(all_of(records.Renamed)),
+        device_histories=tuple(device_histories),
+        device_names=device_names,
     )
 
 
-def _sick_device(accusation: Accusation, places: Sequence[tuple[str, str]]) -> SickDevice:
-    host, device = places[accusation.place]
-    return SickDevice(
-        host=host,
-        device=device,
-        symptom=accusation.symptom,
-        cases=len(accusation.tests),
-        factor=round(accusation.factor, 2),
-        examples=tuple(accusation.tests[:3]),
-    )
+def _withheld_if_failing(case: records.Flaky, failing: dict[str, str]) -> records.Flaky:
+    """One quarantine file serves all legs, and a failure with no pass after it may be a break."""
+    leg = failing.get(_short_name(case.test))
+    if leg is None:
+        return case
+    where = "" if leg == case.leg else f" in {leg}"
+    return replace(case, withheld=f"it has failed its latest run{where}")
+
+
+def _short_name(test: str) -> str:
+    """As a bare CSV has it, whose entry in the quarantine file covers the file in any folder."""
+    file, _, name = test.partition("::")
+    return f"{PurePosixPath(file).name.removesuffix('.py')}::{name}"
+
+
+def _latest_first(findings: Iterable[Dated]) -> tuple[Dated, ...]:
+    return tuple(sorted(findings, key=lambda finding: finding.first_bad.date, reverse=True))
 
 
 def _usage(hours_by_name: Counter[str]) -> tuple[Usage, ...]:
     return tuple(Usage(name, round(hours, 4)) for name, hours in hours_by_name.most_common())
-
-
-def _outages(leg: LegSeries) -> list[int]:
-    """The rounds in which most cases failed and later recovered: a host or the build was down."""
-    cases: Counter[int] = Counter()
-    failures: Counter[int] = Counter()
-    for points in leg.series.values():
-        cases.update(point.round for point in points)
-        failures.update(point.round for point in points if point.outcome == FAILED)
-    bad = {
-        number
-        for number, count in failures.items()
-        if count >= max(OUTAGE_CASES, OUTAGE_SHARE * cases[number])
-    }
-    last_good = max(cases.keys() - bad, default=-1)
-    return sorted(number for number in bad if number < last_good)
-
-
-def _findings(
-    leg: LegSeries, accusations: Sequence[Accusation], outages: Collection[int]
-) -> list[Flaky | Broken | Slower | Lapsed]:
-    """What a sick device has done to a case is not held against the case."""
-    failing = {accused.place for accused in accusations if accused.symptom == "fails"}
-    slow = {accused.place for accused in accusations if accused.symptom == "slower"}
-    found: list[Flaky | Broken | Slower | Lapsed | None] = []
-    for test, points in leg.series.items():
-        if lapsed := lapse(test, leg, points):
-            found.append(lapsed)
-            continue
-        if any(point.failed_at for point in points):
-            found.append(stability(test, leg, _without_excused(points, failing, outages)))
-        timed = [point for point in points if point.place not in slow] if slow else points
-        found.append(slowdown(test, leg, timed))
-    return [finding for finding in found if finding]
-
-
-def _without_excused(
-    points: Sequence[Point], failing_places: set[int], outages: Collection[int]
-) -> list[Point]:
-    """Without the failures that a sick device or an outage explains."""
-    kept = []
-    for point in points:
-        is_by_device = failing_places.issuperset(point.failed_at)
-        if point.outcome == FAILED and (is_by_device or point.round in outages):
-            continue
-        if point.outcome == RETRIED and is_by_device:
-            point = point._replace(outcome=PASSED)
-        kept.append(point)
-    return kept
-
-
-def _histories(leg: LegSeries, named: Collection[str]) -> list[History]:
-    def weight(test: str) -> tuple[bool, float]:
-        return test in named, leg.series[test][-1].seconds
-
-    histories = []
-    for test in heapq.nlargest(MOST_HISTORIES, leg.series, key=weight):
-        by_round = {point.round: point for point in leg.series[test]}
-        points = [by_round.get(number) for number in range(len(leg.rounds))]
-        results = "".join(chr(point.outcome) if point else "-" for point in points)
-        seconds = tuple(round(point.seconds, 3) if point else None for point in points)
-        histories.append(History(test, leg.name, results, seconds))
-    return histories

@@ -1,4 +1,4 @@
-"""ciresults trends, and ciresults plan."""
+"""ciresults trends: its files, legs and outputs."""
 
 import json
 import shutil
@@ -9,9 +9,9 @@ import pytest
 from pytest_ciresults import find_trends, validate
 from pytest_ciresults.config.quarantine import Quarantine, read_quarantine
 from pytest_ciresults.results.records import Shard
-from tests.harness import SHARED, needs_shared, validator
+from tests.harness import validator
 from tests.made import case, write_run
-from tests.results.months import DAY, PLANTED, accused, name_of, write_month
+from tests.results.trends.months import DAY, Month, number_of
 
 
 def nights(folder, *results, **options):
@@ -32,58 +32,46 @@ def nights(folder, *results, **options):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(3))
-def test_planted_faults_are_found_and_nothing_else(tmp_path, seed):
-    for planted in (True, False):
-        write_month(tmp_path / str(planted), seed, planted)
-        assert accused(find_trends(tmp_path / str(planted))) == (PLANTED if planted else set())
-
-
-@pytest.mark.slow
 def test_a_break_has_its_date_and_commits_and_every_format_tells_it(ciresults, tmp_path):
-    write_month(tmp_path / "nights", 0, planted=True)
+    month = Month(13).write(tmp_path / "nights")
     call = ciresults("trends", "nights", "--format=json", "-o", "trends.html")
     told = json.loads(call.output)
     validator("trends").validate(told)
-    (broken,) = told["broken"]
-    assert broken["first_bad"]["date"].startswith("2025-01-29")
-    assert broken["first_bad"]["commit"] == "commit22"
-    assert told["slower"][0]["since"]["commit"] == "commit17"
+    broken = told["broken"][-1]
+    first_night = month.breaks[number_of(broken["test"])][0]
+    assert broken["first_bad"]["commit"] == f"commit{first_night}"
     assert told["by_level"][0]["name"] == "level0"
     Path("trends.json").write_text(call.output)
     assert [(file.kind, file.findings) for file in validate("trends.json")] == [("trends", ())]
     text = ciresults("trends", "nights", "--format=text").output
     markdown = ciresults("trends", "nights", "--format=markdown").output
     for output in (text, markdown, Path("trends.html").read_text()):
-        assert name_of(3) in output
-        assert "commit22" in output
+        assert broken["test"] in output
+        assert f"commit{first_night}" in output
+
+
+def quarantine_of(ciresults):
+    ciresults("trends", ".", "--quarantine-file", "flaky.txt")
+    return Quarantine(read_quarantine(Path("flaky.txt")))
 
 
 @pytest.mark.parametrize("bare", [False, True])
-def test_the_quarantine_file_names_exactly_the_flaky_cases(ciresults, tmp_path, bare):
-    write_month(tmp_path / "nights", 0, planted=True, bare=bare)
-    ciresults("trends", "nights", "--quarantine-file", "flaky.txt")
-    quarantine = Quarantine(read_quarantine(Path("flaky.txt")))
-    assert [number for number in range(80) if quarantine.covers(name_of(number))] == [1, 2]
+def test_the_quarantine_file_has_no_case_that_fails_now_in_any_leg(ciresults, bare):
+    flaky = "pfpfppfppp"
+    nights(Path(), flaky, flaky[:-1] + "f", "pfpfppffff", "ppppffffff", label="a", bare=bare)
+    quarantine = quarantine_of(ciresults)
+    assert [quarantine.covers(f"tests/test_a.py::t{n}") for n in range(4)] == [1, 0, 0, 0]
+    assert "t1: it has failed its latest run" in Path("flaky.txt").read_text()
+    nights(Path(), "pppppppfff", label="b")
+    assert not quarantine_of(ciresults).covers("tests/test_a.py::t0")
 
 
-@pytest.mark.parametrize(
-    ("results", "kind"),
-    [
-        ("pprpp", "flaky"),
-        ("pfpfp", "flaky"),
-        ("ppfpp", None),
-        ("pfffp", None),
-        ("pppff", "broken"),
-        ("fffff", "broken"),
-        ("pfpfpf", "flaky"),
-        ("pfpfpfffff", "broken"),
-    ],
-)
-def test_what_is_flaky_and_what_is_broken(tmp_path, results, kind):
-    assert accused(nights(tmp_path, results)) == (
-        {(kind, "tests/test_a.py::t0")} if kind else set()
-    )
+def test_the_only_file_is_named_with_its_damage(ciresults):
+    path = write_run(Path("a.csv"), case("a"), case("b"), bare=True)
+    path.write_text(path.read_text().replace(",pass,", ",perhaps,", 1))
+    call = ciresults("trends", ".")
+    assert call.status == 2
+    assert all(words in call.errors for words in ("a.csv:2", "perhaps"))
 
 
 def test_one_failure_is_flaky_if_the_same_commit_has_passed(tmp_path):
@@ -119,7 +107,7 @@ def test_shards_and_copies_are_one_run_and_a_killed_run_stops_no_case(tmp_path):
     assert trends.lapsed == ()
 
 
-def test_a_device_that_merely_gets_the_bad_cases_is_not_accused(tmp_path):
+def test_a_device_that_has_only_ever_had_bad_cases_cannot_be_told_from_them(tmp_path):
     for night in range(20):
         bad = [
             case(f"b{n}.py::t", "fail" if (night + n) % 3 == 0 else "pass", 9, "1")
@@ -129,8 +117,8 @@ def test_a_device_that_merely_gets_the_bad_cases_is_not_accused(tmp_path):
             tmp_path / f"{night}.csv", *bad, *(case(f"t{n}") for n in range(30)), at=night * DAY
         )
     trends = find_trends(tmp_path)
-    assert trends.devices == ()
-    assert len(trends.flaky) == 10
+    assert (trends.devices, trends.flaky) == ((), ())
+    assert [each.device for each in trends.unclear] == ["1"]
 
 
 def test_a_file_that_cannot_be_read_is_named_and_left_out(ciresults):
@@ -140,34 +128,6 @@ def test_a_file_that_cannot_be_read_is_named_and_left_out(ciresults):
     assert call.status == 0
     assert "left out: b.csv" in call.output
     assert "1 run of 1 leg" in call.output
-
-
-def test_plan_tells_the_wall_time_the_idle_share_and_the_limit(ciresults):
-    write_run(
-        Path("out.csv"),
-        case("long", seconds=40),
-        case("wide", seconds=5, device="0+1"),
-        *(case(f"t{n}", seconds=10) for n in range(7)),
-    )
-    output = ciresults("plan", "out.csv", "--devices=1,2,8", "--format=json").output
-    plans = json.loads(output)["plans"]
-    assert [(plan["wall_seconds"], plan["idle_share"]) for plan in plans] == [
-        (115, 0),
-        (65, 0.0769),
-        (40, 0.625),
-    ]
-    assert (
-        "tests/test_a.py::long (40s)"
-        in ciresults("plan", "out.csv", "--devices=4", "--shards=1,2").output
-    )
-
-
-@needs_shared
-def test_plan_takes_mindspores_own_file(ciresults):
-    output = ciresults(
-        "plan", SHARED / "public/ascend910b_level0.csv", "--devices=8", "--format=json"
-    ).output
-    assert json.loads(output)["plans"][0]["idle_share"] < 0.02
 
 
 def test_a_date_in_a_label_goes_and_the_rest_stays(tmp_path):
@@ -217,14 +177,6 @@ def test_the_quarantine_file_excuses_no_namesake(ciresults, bare, other):
     quarantine = Quarantine(read_quarantine(Path("flaky.txt")))
     assert quarantine.covers("tests/test_a.py::t[a*b]")
     assert not quarantine.covers(other)
-
-
-def test_plan_takes_the_suite_as_it_is_now_and_each_case_once(ciresults):
-    write_run(Path("0.csv"), case("kept", seconds=10), case("gone", seconds=99), bare=True)
-    write_run(Path("1.csv"), case("kept", seconds=10), at=DAY)
-    told = json.loads(ciresults("plan", ".", "--devices=1", "--format=json").output)
-    assert told["cases"] == 1
-    assert told["plans"][0]["wall_seconds"] == 10
 
 
 @pytest.mark.parametrize(

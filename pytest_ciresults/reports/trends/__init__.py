@@ -1,0 +1,1 @@
+"""Trends as text, Markdown, JSON, a page, and a list for ``--ci-quarantine``."""
