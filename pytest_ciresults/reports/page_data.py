@@ -61,7 +61,8 @@ def remarks(results: Results) -> list[str]:
         for warning in run.warnings
         if warning.file == REMARK
     )
-    return list(dict.fromkeys(texts))
+    # Those about single cases can be many, and must not crowd out the others.
+    return sorted(dict.fromkeys(texts), key=lambda text: "::" in text)
 
 
 def origin(legs: Sequence[Leg]) -> str:

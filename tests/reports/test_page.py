@@ -187,7 +187,7 @@ def test_memory_and_devices_are_those_of_each_attempt(open_report, project):
 
 def test_a_retrys_time_is_told_apart_from_the_start_of_its_process(open_report, project):
     project.write(test_a="def test_a(): note('ran'); assert noted('ran') > 1")
-    project.record("-n1", "--dist=loadfile", "--ci-retries=1")
+    project.record("-n1", "--dist=loadfile", "--ci-isolate", "--ci-retries=1")
     page = open_report(project.path / "out.csv")
     page.click("#cases .name")
     told = page.locator(".attempt").last.text_content()

@@ -26,7 +26,7 @@ function costsOf({ seconds, startup, peak, result }) {
 
 function drawAttempt(item, attempt, index) {
   const number = item.attempts.length > 1 ? `Attempt ${index + 1}: ` : "";
-  const outcome = attempt.crowdedOut ? "out of memory beside other cases" : item.unfinished && attempt.message === item.message ? "unfinished" : attempt.result;
+  const outcome = attempt.crowdedOut ? `${attempt.result}, on a device that it shared` : item.unfinished && attempt.message === item.message ? "unfinished" : attempt.result;
   const title = element("b", { className: `result ${lookOf(attempt.result, attempt.crowdedOut)}` }, number + outcome);
   const where = attempt.lanes.map((lane) => item.leg.lanes[lane]);
   const facts = [`device ${where.map(([, device]) => device).join(" + ")} of ${where[0]?.[0]}`, ...costsOf(attempt), attempt.place && `in ${attempt.place}`];

@@ -1,7 +1,7 @@
 // Each case's history in the table. Its seconds and devices stay packed until they are shown.
 const FAILING = "failed its latest run";
 // From the most urgent to the least.
-const LOOKS = { broken: "bad", [FAILING]: "bad", flaky: "odd", slower: "odd", "no longer run": "odd", "sick device": "", unclear: "", mended: "", "bad run": "", renamed: "" };
+const LOOKS = { broken: "bad", flaky: "odd", slower: "odd", "no longer run": "odd", "sick device": "", [FAILING]: "bad", unclear: "", mended: "", "bad run": "", renamed: "" };
 
 const histories = data.histories.map(([test, legNumber, results, seconds, places, causes = "", told = {}]) => {
   const failedRuns = [...causes.matchAll(/[^-]/g)].map(({ index }) => index);

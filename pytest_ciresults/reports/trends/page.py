@@ -83,7 +83,7 @@ def _of_flaky(trends: Trends) -> Iterator[Link]:
     flaky = {(case.leg, case.test) for case in trends.flaky}
     histories = (each for each in trends.histories if (each.leg, each.test) in flaky)
     if failing := sum(each.results.rstrip("-s").endswith("f") for each in histories):
-        text = f"{counted(failing, 'flaky case')} failed last time, and may have broken"
+        text = f"{counted(failing, 'flaky case')} failed last time, and cannot be quarantined"
         yield Link(text, finding="failed its latest run", search="flaky:")
 
 
