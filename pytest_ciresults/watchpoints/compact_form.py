@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-import math
+import sys
 from collections.abc import Iterable, Mapping
 from typing import Any, Callable
 
@@ -121,4 +121,4 @@ def _check(entry: Mapping[str, Any]) -> None:
 
 
 def _is_finite(value: Any) -> bool:
-    return type(value) in _NUMBER and abs(value) < 1e308 and not math.isnan(value)
+    return type(value) in _NUMBER and abs(value) <= sys.float_info.max

@@ -48,6 +48,8 @@ class ErrorFlag(IntFlag):
 # Thresholds that every tensor meets. The first statistic gives the tensor's scale.
 FINGERPRINT = {"abs_mean_ge": 0.0, "norm_ge": 0.0, "max_ge": -1e300, "min_le": 1e300}
 PROJECTIONS = 16  # in a sketch. The estimate of an error is then good to about a fifth.
+MASKED = -9.9e8  # -1e9 in bfloat16 too
+"""A float up to this stands for minus infinity. Projections take it as -1, lest it drown all."""
 NOT_STORED = frozenset({"step", "origin"})
 """The fields of a hit that no file has."""
 OVERFLOWS = (Condition.HAS_NAN, Condition.HAS_INF, Condition.GENERAL_OVERFLOW)

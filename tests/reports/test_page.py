@@ -185,9 +185,9 @@ def test_memory_and_devices_are_those_of_each_attempt(open_report, project):
     assert "[31m" not in first
 
 
-def test_a_retrys_time_is_told_apart_from_the_start_of_its_process(open_report, project):
-    project.write(test_a="def test_a(): note('ran'); assert noted('ran') > 1")
-    project.record("-n1", "--dist=loadfile", "--ci-isolate", "--ci-retries=1")
+def test_an_attempts_time_is_told_apart_from_the_start_of_its_process(open_report, project):
+    project.write(test_a="def test_a(): assert False")
+    project.record("-n1", "--dist=loadfile", "--ci-isolate", status=1)
     page = open_report(project.path / "out.csv")
     page.click("#cases .name")
     told = page.locator(".attempt").last.text_content()

@@ -28,6 +28,7 @@ _HIT_FIELDS = (
 )
 _PARAMETER_FIELDS = ("name", "disabled", "value", "hit")
 _MOST_PARAMETERS = 8  # no condition has more; each costs five rounds of pairing
+_OF_MODULES = ("output.grad", "input.grad")
 _NAME = _HIT_FIELDS.index("name")
 _ERROR_CODE = _HIT_FIELDS.index("error_code")
 
@@ -266,10 +267,12 @@ class _Sides:
         return zip(range(len(self._golden)), self._actual_places)
 
     def drop_new_fingerprints(self) -> None:
-        """A golden without sketches is from before buffers were watched, and holds none."""
-        known = {flat.exact[_NAME] for flat in self.golden_left.values()}
-        for number, flat in list(self.actual_left.items()):
-            if self._actual[number].is_fingerprint and flat.exact[_NAME] not in known:
+        """A golden without sketches is from before buffers and outputs in objects were watched."""
+        known = {hit.name for hit in self._golden}
+        for number, hit in enumerate(self._actual):
+            is_of_parameter = hit.name.endswith(".grad") and not hit.name.endswith(_OF_MODULES)
+            may_be_new = hit.sketch and not (hit.sketch.update or is_of_parameter)
+            if may_be_new and hit.name not in known:
                 del self.actual_left[number]
         self._actual_places = list(self.actual_left)
 

@@ -8,12 +8,13 @@ a block takes two small matrix products, and no table has the size of a tensor.
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Iterator, Sequence
 from functools import cache
 
 import numpy as np
 
-from ..hits import PROJECTIONS
+from ..hits import MASKED, PROJECTIONS
 from .tensors import Array, Tensor
 
 SIDE = 1024
@@ -87,10 +88,13 @@ def project(tensor: Tensor) -> Array:
         parts = [tensor.read(tile) for tile in tiles]
         padding = np.zeros(-sum(map(len, parts)) % SIDE)
         rows = np.concatenate([*parts, padding], dtype=np.float64).reshape(-1, SIDE)
+        if "float" in tensor.dtype_name:
+            rows[rows <= MASKED] = -1.0
         blocks.append((rows @ signs_of_columns() * signs_of_rows()[: len(rows)]).sum(axis=0))
     return joined(blocks)
 
 
 def rounded(number: float) -> float:
     """As a golden has it, so that the same tensor gives exactly the same fingerprint."""
-    return float(f"{number:.{DIGITS}g}")
+    finite = max(min(number, sys.float_info.max), -sys.float_info.max)
+    return float(f"{finite:.{DIGITS}g}")

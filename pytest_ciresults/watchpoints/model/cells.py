@@ -12,7 +12,6 @@ from ...util.errors import CiResultsError
 from ..evaluate.engine import Watched, measure_all
 from ..evaluate.sketching import project
 from ..evaluate.tensors import as_tensor, dtype_name_of, slots_of
-from ..precision import coarsest
 from .nodes import ModelNodes, Node, Side
 from .sightings import Measured, Sighting
 
@@ -53,6 +52,9 @@ class CellNodes(ModelNodes):
             add = self._add_buffer if key.startswith("moving_") else self._add_parameter
             if is_built_in and key in _IN_PYTORCH:
                 add(prefix + _IN_PYTORCH[key], key, parameter, cell._params)
+                for side in ("", ".grad"):
+                    names = (prefix + key + side, prefix + _IN_PYTORCH[key] + side)
+                    self._synonyms.update([names, names[::-1]])
             add(prefix + key, key, parameter, cell._params)
         for name, buffer in getattr(cell, "_buffers", {}).items():
             if buffer is not None:
@@ -85,7 +87,7 @@ class CellHooks:
 
     def __init__(self, nodes: CellNodes) -> None:
         self.sightings: list[Sighting] = []
-        self.computes_in = coarsest(["", *(dtype_name_of(each) for each, _ in nodes.parameters)])
+        self.computes_in = nodes.main_dtype
         self._nodes = nodes
         self._handles: list[Any] = []
         self._previous: dict[Node, Any] = {}
@@ -103,10 +105,12 @@ class CellHooks:
                 "call mindspore.set_context(mode=mindspore.PYNATIVE_MODE) before you watch"
             )
         for cell, sides in self._nodes.modules.items():
-            if sides["output"].watchers:
-                self._handles.append(cell.register_forward_hook(self._on_output(sides["output"])))
-            if sides["output.grad"].watchers or sides["input.grad"].watchers:
-                self._handles.append(cell.register_backward_hook(self._on_gradients(sides)))
+            if sides["output"].watchers or sides["output.grad"].watchers:
+                self._handles.append(cell.register_forward_hook(self._on_output(sides)))
+            if sides["input.grad"].watchers:
+                self._handles.append(
+                    cell.register_backward_hook(self._on_inputs(sides["input.grad"]))
+                )
         for parameter, sides in self._nodes.parameters:
             if sides["grad"].is_read and parameter.requires_grad:
                 self._handles.append(
@@ -139,23 +143,31 @@ class CellHooks:
     def collect(self, readings: Iterable[_Reading]) -> dict[Hashable, Measured]:
         return {reading: reading.measured for reading in readings if reading.measured}
 
-    def _see(self, node: Node, value: Any) -> None:
-        for slot, member in enumerate(slots_of(value) if node.watchers else ()):
-            if isinstance(member, mindspore.Tensor):
-                self.sightings.append(Sighting(node, slot, _Reading(member, node)))
+    def _see(self, node: Node, slot: int, tensor: Any) -> None:
+        self.sightings.append(Sighting(node, slot, _Reading(tensor, node)))
 
-    def _on_output(self, node: Node) -> Any:
+    def _on_output(self, sides: Mapping[Side, Node]) -> Any:
         def hook(cell: Any, inputs: Any, output: Any) -> None:
             if not _is_being_compiled():
-                self._see(node, output)
+                self._see_outputs(sides, output)
 
         return hook
 
-    def _on_gradients(self, sides: Mapping[Side, Node]) -> Any:
+    def _see_outputs(self, sides: Mapping[Side, Node], output: Any) -> None:
+        """A cell's backward hook has the outputs' gradients only if they are in a plain tuple."""
+        for slot, tensor in _tensors(output) or _tensors(getattr(output, "__dict__", {})):
+            if sides["output"].watchers:
+                self._see(sides["output"], slot, tensor)
+            is_computed = tensor._requires_grad and not isinstance(tensor, mindspore.Parameter)
+            if sides["output.grad"].watchers and is_computed:
+                hook = partial(self._see, sides["output.grad"], slot)
+                self._handles.append(tensor.register_hook(hook))
+
+    def _on_inputs(self, node: Node) -> Any:
         def hook(cell: Any, of_inputs: Any, of_outputs: Any) -> None:
             if not _is_being_compiled():
-                self._see(sides["output.grad"], of_outputs)
-                self._see(sides["input.grad"], of_inputs)
+                for slot, gradient in _tensors(of_inputs):
+                    self._see(node, slot, gradient)
 
         return hook
 
@@ -164,6 +176,11 @@ class CellHooks:
         self.sightings.append(Sighting(node, 0, reading))
         if node.needs_previous:
             self._latest_gradients[node] = _copy_of(gradient)
+
+
+def _tensors(value: Any) -> list[tuple[int, Any]]:
+    members = enumerate(slots_of(value))
+    return [(slot, member) for slot, member in members if isinstance(member, mindspore.Tensor)]
 
 
 def _copy_of(tensor: Any) -> Any:

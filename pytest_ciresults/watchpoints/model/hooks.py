@@ -13,7 +13,7 @@ import torch
 from torch.utils.hooks import RemovableHandle
 
 from ...compat.torch import is_recomputing, is_transformed, unnoticed, whole_base
-from ..evaluate.tensors import dtype_name_of, slots_of
+from ..evaluate.tensors import slots_of
 from ..precision import coarsest
 from .edges import Call
 from .nodes import ModelNodes, Node, Side
@@ -61,7 +61,7 @@ class Hooks:
     def __init__(self, nodes: ModelNodes) -> None:
         self.sightings: list[Sighting] = []
         self._nodes = nodes
-        self.computes_in = coarsest(["", *(dtype_name_of(each) for each, _ in nodes.parameters)])
+        self.computes_in = nodes.main_dtype
         self._handles: list[RemovableHandle] = []
         self._handles_of_step: list[RemovableHandle] = []
         self._activations: dict[int, _Activation] = {}
@@ -106,6 +106,8 @@ class Hooks:
         if tensor is None or tensor.is_meta:
             return None
         previous = self._previous.get(node)
+        if node.side == "buffer" and tensor.layout is not torch.strided and previous is None:
+            tensor = _stored_values(tensor)
         if previous is not None and previous.numel() != plain(tensor).numel():
             previous = None  # it has been replaced by one of another size
         return Sighting(node, 0, Reading(tensor, node.wanted, previous, node.side == "value"))
@@ -253,6 +255,13 @@ class _ModuleHook:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return partial, (_do_nothing,)
+
+
+def _stored_values(sparse: torch.Tensor) -> torch.Tensor:
+    """A graph's adjacency matrix would not fit in any memory as a dense tensor."""
+    if sparse.is_mkldnn:
+        return sparse
+    return (sparse.coalesce() if sparse.is_sparse else sparse).values()
 
 
 def _can_learn(parameter: torch.Tensor) -> bool:

@@ -26,7 +26,7 @@ class Judge:
         _projections: By parameter, those of its value when the last step ended.
         _masks: The buffers that had an infinity from the start, which is then no overflow.
         _noisy: The names of the parameters whose gradients have been only noise.
-        _precision: The coarsest dtype so far.
+        _precision: The coarsest dtype in which the model has computed so far.
     """
 
     def __init__(self) -> None:
@@ -95,7 +95,8 @@ class Judge:
             statistics = measured.statistics
             if measured.projections is None or statistics.has_nan or statistics.has_inf:
                 continue
-            self._precision = coarsest([self._precision, computes_in, measured.dtype])
+            used = measured.dtype if node.is_activation else ""
+            self._precision = coarsest([self._precision, computes_in, used])
             sketch = sketch_of(
                 measured.shape, measured.dtype, measured.projections, self._precision
             )
@@ -104,7 +105,8 @@ class Judge:
             sketches[index] = sketch
             # Token ids are no measure for the embeddings that follow them.
             is_activation = node.is_activation and "float" in measured.dtype
-            sizes.append(size_of(node.names[0], statistics, self._precision, is_activation))
+            precision = sketch.precision or sketch.dtype
+            sizes.append(size_of(node.names[0], statistics, precision, is_activation))
         for index, is_noise in zip(list(sketches), find_noise(sizes)):
             node = seen[index].node
             if is_noise and node.side == "grad":

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+import math
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
 from ..evaluate.statistics import Wanted
+from ..evaluate.tensors import dtype_name_of
 from ..evaluate.verdict import Watcher, needs_previous, wanted_by
 from ..evaluate.watchpoint import CHANGES, Watchpoint, matching
 from ..hits import OVERFLOWS
@@ -77,6 +79,7 @@ class ModelNodes:
         parameters: Each parameter as the model had it at first, with its nodes by side.
         buffers: The node of each.
         compiled: The modules whose calls are inside compiled code, where no hook runs.
+        _synonyms: A tensor's name in the other framework. To exclude either excludes both.
     """
 
     def __init__(self, model: Any, watchpoints: Mapping[int, Watchpoint]) -> None:
@@ -84,6 +87,7 @@ class ModelNodes:
         self._parameters: dict[int, tuple[Any, dict[Side, Node]]] = {}
         self._buffers: dict[int, Node] = {}
         self.compiled: set[Any] = set()
+        self._synonyms: dict[str, str] = {}
         self._name_all(model)
         self.parameters = list(self._parameters.values())
         self.buffers = list(self._buffers.values())
@@ -123,6 +127,14 @@ class ModelNodes:
         return [node for node in nodes if node.watchers]
 
     @property
+    def main_dtype(self) -> str:
+        """That of most of its weights."""
+        elements = Counter({"": 0})
+        for tensor, _ in self.parameters:
+            elements[dtype_name_of(tensor)] += math.prod(tensor.shape)
+        return max(elements, key=elements.__getitem__)
+
+    @property
     def has_fingerprints(self) -> bool:
         nodes = (*_nodes(*self.modules.values()), *self._of_parameters, *self.buffers)
         return any(node.has_fingerprint for node in nodes)
@@ -135,20 +147,20 @@ class ModelNodes:
         else:
             kind = "tensor"
             nodes += _nodes(*self.modules.values())
-        nodes += self._buffers_for(watchpoint)
+        nodes += self._buffers_for(watchpoint, [name for node in nodes for name in node.names])
         names = dict.fromkeys(name for node in nodes for name in node.names)
         chosen = watchpoint.select(number, names, kind)
         for node in nodes:
             for name in node.names:
-                if name in chosen:
+                if name in chosen and not watchpoint.excludes(self._synonyms.get(name, name)):
                     node.watchers.append((name, number, watchpoint))
                     break
 
-    def _buffers_for(self, watchpoint: Watchpoint) -> list[Node]:
-        """A threshold that suits weights is not for a mask or a counter, so it must name one."""
+    def _buffers_for(self, watchpoint: Watchpoint, others: Sequence[str]) -> list[Node]:
+        """A threshold that suits weights is not for a mask or a counter, so it must name only such."""
         if watchpoint.is_fingerprint or watchpoint.condition in OVERFLOWS:
             return self.buffers
-        naming = [pattern for pattern in watchpoint.patterns if not pattern.endswith("*")]
+        naming = [pattern for pattern in watchpoint.patterns if not matching(pattern, others)]
         return [node for node in self.buffers if any(matching(each, node.names) for each in naming)]
 
     def _measure_neighbours(self) -> None:

@@ -22,7 +22,7 @@ from ..evaluate.sketching import (
 )
 from ..evaluate.statistics import NEED_MOMENTS, Statistics, Wanted
 from ..evaluate.tensors import dtype_name_of
-from ..hits import PROJECTIONS
+from ..hits import MASKED, PROJECTIONS
 from .sightings import Measured
 
 CHUNK = 2**22  # elements; this bounds the float64 copies
@@ -85,14 +85,28 @@ class Reading:
     def _sketch(self, tensor: torch.Tensor, dtype: torch.dtype) -> None:
         """Each block is read from memory once, and its other passes find it in the cache."""
         for block in _blocks(tensor):
-            values = block.to(dtype)
-            self.projections.append(_projected(values))
+            low, high = torch.aminmax(block)
+            # To look at the extremes now would make the model wait for an accelerator.
+            is_usual = block.is_cpu and _are_usual(low.item(), high.item())
+            values = block.to(dtype if is_usual else _widest(block))
+            may_be_masked = self.dtype.is_floating_point and not is_usual
+            self.projections.append(_projected(_unmasked(values) if may_be_masked else values))
             if self.wanted.is_only_sketch:
-                low, high = torch.aminmax(block)
                 scalars: dict[Hashable, torch.Tensor] = {"min": low, "max": high}
                 scalars["sum_of_abs"] = values.abs().sum()
                 scalars["sum_of_squares"] = values.dot(values)
                 self.chunks.append((len(block), scalars))
+
+
+def _are_usual(low: float, high: float) -> bool:
+    largest = max(high, -low)
+    return low > MASKED and (not largest or _SQUARES_FIT[0] < largest < _SQUARES_FIT[1])
+
+
+def _unmasked(values: torch.Tensor) -> torch.Tensor:
+    """No sum of them overflows."""
+    largest = torch.finfo(values.dtype).max / (2 * BLOCK)
+    return values.masked_fill(values <= MASKED, -1.0).clamp_(max=largest)
 
 
 def _blocks(tensor: torch.Tensor) -> Iterator[torch.Tensor]:
@@ -278,7 +292,7 @@ def _of_fingerprint(count: int, numbers: dict[Hashable, float]) -> Statistics:
     largest = max(high, -low)
     total = min(numbers["sum_of_abs"], largest * count)
     found.squares = numbers["sum_of_squares"]
-    if largest and not _SQUARES_FIT[0] < largest < _SQUARES_FIT[1]:
+    if not largest * largest / 2 <= found.squares < math.inf:  # it has left the range of its dtype
         found.squares = total * total / count * math.pi / 2  # as in a normal distribution
     found.means = {"value": 0.0, "abs": total / count}  # the squares are distances from zero
     return found

@@ -153,6 +153,7 @@ def _doubt(hits: list[Hit], before: list[Hit]) -> str:
         listed = some_of(names, 5)
         return (
             f"now expects NaN or infinity in {listed}. Check that the model is meant to give them."
+            " No fingerprint holds the other values of such a tensor."
         )
     noisy = (
         hit.name
@@ -161,7 +162,7 @@ def _doubt(hits: list[Hit], before: list[Hit]) -> str:
     )
     if names := list(dict.fromkeys(noisy)):
         return (
-            f"cannot hold {some_of(names, 5)}: each is only rounding noise around zero, or has "
+            f"cannot hold {some_of(names, 5)}: each looks like rounding noise around zero, or has "
             "such a gradient, as a bias before a normalisation does. It is checked to stay so."
         )
     # Our own evaluation refuses a name that matches nothing. MindSpore's debugger does not.

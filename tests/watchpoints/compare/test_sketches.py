@@ -1,6 +1,7 @@
 """Fingerprints of arrays: their numbers, their comparison and their file."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -73,6 +74,20 @@ def test_the_users_own_limits_count():
     assert deviation(VALUES, VALUES.astype(np.float16), rtol=1e-2) is None
     assert deviation(VALUES * 0, VALUES * 1e-9, atol=1e-7) is None
     assert deviation(VALUES * 0, VALUES, atol=1e-7)
+
+
+def test_one_names_tolerance_loosens_no_other():
+    golden = fingerprints(a=VALUES, b=NOISE)
+    assert not compare_hits(
+        golden, fingerprints(a=VALUES * 1.005, b=NOISE * 1.01), rtol={"a": 0.01}
+    )
+
+
+def test_an_older_golden_passes_over_new_buffers_but_not_a_new_gradient_or_nan():
+    older = [replace(hit, sketch=None) for hit in fingerprints(a=VALUES)]
+    assert compare_hits(older, fingerprints(a=VALUES, buffer=NOISE))
+    assert not compare_hits(older, fingerprints(a=VALUES, buffer=NOISE * np.nan))
+    assert not compare_hits(older, fingerprints(**{"a": VALUES, "thawed.weight.grad": NOISE}))
 
 
 def test_a_hit_is_never_paired_with_that_of_another_name():

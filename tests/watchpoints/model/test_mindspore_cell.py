@@ -87,14 +87,16 @@ def test_a_normalisation_has_the_names_of_both_frameworks():
     assert {"1.weight", "1.bias.grad", "1.running_mean", "1.running_var"} <= set(names(hits))
     hits = train(network(nn.BatchNorm1d(8)), [Watchpoint.fingerprint("*.gamma")]).hits
     assert names(hits) == ["1.gamma"]
+    without = Watchpoint.fingerprint(["1.*", "!*.running_*"])
+    assert not any("moving" in name for name in names(train(network(nn.BatchNorm1d(8)), [without])))
 
 
 @pytest.mark.parametrize(
     ("wrap", "unwrap", "slots"),
     [
-        (lambda x: (x, None, 2 * x), lambda each: each[0] + each[2], [0, 2]),
-        (lambda x: {"a": x, "b": 2 * x}, lambda each: each["a"] + each["b"], [0, 1]),
-        (lambda x: [x, (2 * x, "text")], lambda each: each[0] + each[1][0], [0, 1]),
+        (lambda x: (x * 1, None, 2 * x), lambda each: each[0] + each[2], [0, 2]),
+        (lambda x: {"a": x * 1, "b": 2 * x}, lambda each: each["a"] + each["b"], [0, 1]),
+        (lambda x: [x * 1, (2 * x, "text")], lambda each: each[0] + each[1][0], [0, 1]),
     ],
     ids=["tuple", "dict", "nested"],
 )
@@ -106,7 +108,9 @@ def test_several_outputs_are_seen_by_slot(wrap, unwrap, slots):
 
     hits = train(model, [Watchpoint.fingerprint("?.*")], call=call).hits
     assert [hit.slot for hit in hits if hit.name == "1.output"] == slots
-    assert "0.weight.grad" in names(hits)
+    norms = {hit.name: hit.statistics["norm"] for hit in hits if hit.slot == 0}
+    assert norms["1.output.grad"] > 0
+    assert norms["0.output.grad"] == pytest.approx(6 * norms["1.output.grad"], rel=1e-5)
 
 
 def test_bfloat16_is_read():

@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import pytest
 
-from pytest_ciresults import Watchpoint, compare_hits, evaluate_watchpoints, watch_model
+from pytest_ciresults import Watchpoint, compare_hits, dump_hits, evaluate_watchpoints, watch_model
 from tests.harness import REPOSITORY
 from tests.watchpoints.model.test_pytorch_model import (
     FINGERPRINT,
@@ -65,7 +65,7 @@ def one_step(model, optimizer=torch.optim.SGD, **settings):
     batch = torch.randn(16, 4, dtype=next(model.parameters()).dtype)
     with watch_model(model, FINGERPRINT) as watch:
         model(batch).float().square().mean().backward()
-        optimizer(model.parameters(), lr=1e-3, **settings).step()
+        optimizer(model.parameters(), **{"lr": 1e-3, **settings}).step()
     return watch
 
 
@@ -98,6 +98,74 @@ def test_bfloat16_has_its_own_tolerance_and_a_change_of_dtype_is_named():
     assert not compare_hits(narrow(torch.clone), narrow(lambda x: x * 1.1))
     wide = one_step(network(Apply(torch.clone)))
     assert "its dtype was float32, and is bfloat16" in str(compare_hits(wide, narrow(torch.clone)))
+
+
+def output_of(function, dtype=torch.float32):
+    model = nn.Sequential(Apply(torch.clone), Apply(function))
+    with watch_model(model, FINGERPRINT) as watch:
+        model(torch.linspace(-3, 3, 4000, dtype=dtype).view(4, 1000))
+    return watch
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16])
+@pytest.mark.parametrize("mask", [-1e9, "min"])
+def test_a_mask_hides_nothing(tmp_path, dtype, mask):
+    value = torch.finfo(dtype).min if mask == "min" else mask
+
+    def masked(factor):
+        return output_of(lambda x: (factor * x).masked_fill(x > 2, value), dtype)
+
+    dump_hits(masked(1), tmp_path / "golden.json")
+    assert compare_hits(tmp_path / "golden.json", masked(1))
+    assert not compare_hits(tmp_path / "golden.json", masked(1.2))
+    assert not compare_hits(output_of(torch.clone, dtype), masked(1))
+
+
+def test_a_small_activation_is_no_noise():
+    assert not compare_hits(output_of(lambda x: x * 1e-6), output_of(lambda x: x.flip(0) * 1e-6))
+    plain, rolled = (
+        output_of(lambda x, shift=shift: x.softmax(1).roll(shift, 1), torch.bfloat16)
+        for shift in (0, 99)
+    )
+    assert not compare_hits(plain, rolled)
+
+
+def test_a_run_cannot_widen_its_own_limits():
+    of_weights = [Watchpoint.fingerprint("*.weight.grad")]
+    model = network()
+    stray = train(model, of_weights, call=torch.autocast("cpu")(model))
+    assert not compare_hits(train(network(), of_weights), stray)
+
+
+def test_an_optimiser_that_does_nothing_fails_in_bfloat16_and_a_rate_is_named():
+    golden = one_step(network().bfloat16(), torch.optim.Adam)
+    assert not compare_hits(golden, one_step(network().bfloat16(), torch.optim.Adam, lr=0.0))
+    comparison = compare_hits(one_step(network(), lr=0.1), one_step(network(), lr=0.13))
+    assert "its update is scaled by 1.3" in str(comparison)
+
+
+def test_a_bias_that_noise_has_moved_fails_no_later_step():
+    def two_steps(function):
+        model = network(nn.Sequential(Apply(function), nn.BatchNorm1d(8)))
+        optimizer = torch.optim.Adam(model.parameters())
+        with watch_model(model, FINGERPRINT) as watch:
+            for batch in torch.randn(2, 16, 4):
+                optimizer.zero_grad()
+                model(batch).square().mean().backward()
+                optimizer.step()
+                watch.step()
+        return watch
+
+    assert compare_hits(two_steps(torch.clone), two_steps(lambda x: x * 3 / 3))
+
+
+def test_a_huge_sparse_buffer_and_one_that_is_named_like_a_parameter():
+    model = network()
+    edges = torch.sparse_coo_tensor([[0], [1]], [math.nan], (10**6, 10**6), check_invariants=True)
+    model.register_buffer("edges", edges)
+    model[1].register_buffer("bias", torch.ones(3))
+    still = Watchpoint("change_too_small", "*.bias", threshold=1e-9)
+    assert names(train(model, [*OVERFLOW, still]).hits) == ["edges"]
 
 
 def test_buffers_are_watched_but_a_mask_is_no_overflow():
