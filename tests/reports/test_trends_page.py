@@ -37,7 +37,8 @@ def test_the_first_screen_says_what_needs_a_person_and_leads_to_the_evidence(
     links = page.locator("#today a").all()
     assert all(map(is_on_screen, links))
     assert (
-        links[0].inner_text() == "Device 2 of 10_0_0_1 fails 100% of its attempts since 2025-01-21"
+        links[0].inner_text()
+        == "The device 2 of 10_0_0_1 fails 100% of its attempts since 2025-01-21"
     )
     for link, numbers in zip(links, [range(2, 40, 4), (1, 7)]):
         link.click()

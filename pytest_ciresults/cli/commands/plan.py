@@ -93,7 +93,12 @@ def _recorded_suites(arguments: argparse.Namespace) -> dict[str, Suite]:
     for notice in (*foreign.notices, *archive.notes):
         print(one_line(notice), file=sys.stderr)
     suites = {}
-    for name, cases, tests in legs:
+    for name, cases, tests, size_before in legs:
+        if len(tests) < 0.9 * size_before:
+            shrunk = (
+                f"{name}: its latest run has {len(tests)} cases, and the one before {size_before}"
+            )
+            print(one_line(f"{shrunk}; is a shard missing?"), file=sys.stderr)
         further = further_cases(foreign.seconds, cases)
         suite = Suite([*cases, *further], tests | {case.test for case in further})
         if suite.nodeids:

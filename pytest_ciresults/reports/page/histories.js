@@ -1,13 +1,13 @@
 // Each case's history in the table. Its seconds and devices stay packed until they are shown.
 const FAILING = "failed its latest run";
 // From the most urgent to the least.
-const LOOKS = { broken: "bad", flaky: "odd", slower: "odd", "no longer run": "odd", "sick device": "", [FAILING]: "bad", unclear: "", mended: "", "bad run": "", renamed: "" };
+const LOOKS = { broken: "bad", flaky: "odd", slower: "odd", "no longer run": "odd", "sick device": "", [FAILING]: "bad", "slow device": "", unclear: "", mended: "", "bad run": "", renamed: "" };
 
-const histories = data.histories.map(([test, legNumber, results, seconds, places, causes = "", told = {}]) => {
+const histories = data.histories.map(([test, legNumber, results, seconds, places, causes = "", told = {}, slowedOn = []]) => {
   const failedRuns = [...causes.matchAll(/[^-]/g)].map(({ index }) => index);
   const own = { ...told, [FAILING]: /f[-s]*$/.test(results), "sick device": causes.includes("d"), "bad run": causes.includes("r") };
   const findings = Object.keys(LOOKS).filter((finding) => own[finding]);
-  return { test, leg: legs[legNumber], results, seconds, places, causes, failedRuns, findings, sentences: Object.values(told) };
+  return { test, leg: legs[legNumber], results, seconds, places, causes, failedRuns, findings, slowedOn, sentences: Object.values(told) };
 });
 
 const urgency = (item) => (item.findings.length ? Object.keys(LOOKS).indexOf(item.findings[0]) : Object.keys(LOOKS).length);
@@ -17,7 +17,8 @@ const lastPass = (item) => (item.lastPass ??= +(item.seconds.split(",")[item.res
 
 function failedOn(item) {
   const places = item.failedRuns.length ? item.places.split(",") : [];
-  return (item.failedOn ??= item.failedRuns.flatMap((run) => devicesIn(places, run)));
+  const withHost = (device) => [device, device.replace(/^\S+/, "all")];
+  return (item.failedOn ??= [...item.failedRuns.flatMap((run) => devicesIn(places, run)).flatMap(withHost), ...item.slowedOn]);
 }
 
 function drawResults(item) {
@@ -38,7 +39,7 @@ function drawRuns(item, seconds) {
   const places = item.places.split(",");
   const drawRun = ({ date, commit, source }, run) => {
     const look = item.results[run] === "f" ? "bad" : item.results[run] === "r" ? "odd" : "";
-    const facts = [duration(+seconds[run]), `device ${devicesIn(places, run).join(" + ") || "none"}`, commit, source];
+    const facts = [duration(+seconds[run]), `device ${devicesIn(places, run).join(", ") || "none"}`, commit, source];
     return element("li", {}, `${date} `, element("b", { className: `result ${look}` }, tellRun(item, run)), quiet(...facts));
   };
   const runs = item.leg.runs.flatMap((each, run) => (item.results[run] === "-" ? [] : [drawRun(each, run)]));

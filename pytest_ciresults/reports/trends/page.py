@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any
 
 from ...results.trends.records import Broken, Trends
@@ -18,7 +18,9 @@ MOST_BREAKS = 5  # lines; the older breaks share one more
 
 
 def trends_as_html(trends: Trends) -> str:
-    today = [*_of_machines(trends), *_of_breaks(trends), *_of_flaky(trends)]
+    retired = {leg.name for leg in trends.legs if leg.is_retired}
+    lines = (*_of_machines(trends), *_of_breaks(trends, retired), *_of_flaky(trends))
+    today = [line for line in lines if line.view.get("leg") not in retired]
     verdicts = {0: "Nothing needs", 1: "1 thing needs"}
     verdict = verdicts.get(len(today), f"{len(today)} things need")
     return render_page(
@@ -45,22 +47,23 @@ def _of_machines(trends: Trends) -> Iterator[Link]:
             yield wording.to_runs(text + _in_leg(trends, runs.leg), runs)
     for sick in trends.devices:
         if not sick.is_over:
-            name = device_name(sick.host, sick.device)
-            text = f"Device {name} {wording.symptom(sick)} since {sick.first_bad.date[:10]}"
+            name = wording.machine(sick.host, sick.device)
+            text = f"The {name} {wording.symptom(sick)} since {sick.first_bad.date[:10]}"
             yield wording.to_device(text + _in_leg(trends, sick.leg), sick)
     latest = {leg.name: leg.runs[-1] for leg in trends.legs}
     for doubt in trends.unclear:
         if not doubt.test and doubt.last_bad == latest[doubt.leg]:
-            name = device_name(doubt.host, doubt.device)
-            text = f"Device {name} may be sick: run its {doubt.cases} failing cases on another"
+            name = wording.machine(doubt.host, doubt.device)
+            text = f"The {name} may be sick: try {counted(doubt.cases, 'failing case')} elsewhere"
             yield wording.to_unclear(text + _in_leg(trends, doubt.leg), doubt)
 
 
-def _of_breaks(trends: Trends) -> Iterator[Link]:
+def _of_breaks(trends: Trends, retired: Container[str]) -> Iterator[Link]:
     """Cases that broke in one run are one piece of work."""
     groups: defaultdict[object, list[Broken]] = defaultdict(list)
     for case in trends.broken:
-        groups[case.leg, case.first_bad].append(case)
+        if case.leg not in retired:
+            groups[case.leg, case.first_bad].append(case)
     breaks = list(groups.values())
     for first, *others in breaks[:MOST_BREAKS]:
         since = f"broken since {when(first.first_bad)}{_in_leg(trends, first.leg)}"
@@ -80,11 +83,9 @@ def _of_breaks(trends: Trends) -> Iterator[Link]:
 
 
 def _of_flaky(trends: Trends) -> Iterator[Link]:
-    flaky = {(case.leg, case.test) for case in trends.flaky}
-    histories = (each for each in trends.histories if (each.leg, each.test) in flaky)
-    if failing := sum(each.results.rstrip("-s").endswith("f") for each in histories):
-        text = f"{counted(failing, 'flaky case')} failed last time, and cannot be quarantined"
-        yield Link(text, finding="failed its latest run", search="flaky:")
+    if withheld := sum(bool(case.withheld) for case in trends.flaky):
+        text = f"{counted(withheld, 'flaky case')} cannot be quarantined"
+        yield Link(text, finding="flaky", search="not quarantined")
 
 
 def _besides(trends: Trends) -> Iterator[Link]:
@@ -107,7 +108,8 @@ def _sentences(trends: Trends) -> Iterator[tuple[Any, str, str]]:
         yield broken, "broken", f"Broken since {since}. Last good: {when(broken.last_good)}"
     for flaky in trends.flaky:
         flakes = flaky.failures + flaky.passed_on_retry - flaky.with_other_cause
-        yield flaky, "flaky", f"Flaky: {flakes} of its {flaky.runs} runs"
+        withheld = f". Not quarantined: {flaky.withheld}" if flaky.withheld else ""
+        yield flaky, "flaky", f"Flaky: {flakes} of its {flaky.runs} runs{withheld}"
     for slower in trends.slower:
         before, after = map(exact_duration, (slower.seconds_before, slower.seconds_after))
         yield slower, "slower", f"Slower since {when(slower.since)}: from {before} to {after}"
@@ -130,6 +132,13 @@ def _data(trends: Trends) -> dict[str, Any]:
     told: defaultdict[tuple[str, str], dict[str, str]] = defaultdict(dict)
     for finding, kind, sentence in _sentences(trends):
         told[finding.leg, finding.test][kind] = sentence
+    slowed = defaultdict(list)
+    for sick in trends.devices:
+        for test in sick.tests if sick.symptom == "slower" else ():
+            name = device_name(sick.host, sick.device)
+            span = f"from {when(sick.first_bad)} to {when(sick.last_bad)}"
+            told[sick.leg, test]["slow device"] = f"Slower on device {name}, {span}"
+            slowed[sick.leg, test].append(name)
     legs = {leg.name: number for number, leg in enumerate(trends.legs)}
     places: dict[tuple[int, ...], str] = {}
     histories = []
@@ -139,7 +148,7 @@ def _data(trends: Trends) -> dict[str, Any]:
         row: list[object] = [history.test, legs[history.leg], history.results, seconds, own]
         sentences = told.get((history.leg, history.test), {})
         if sentences or history.causes.strip("-"):
-            row += [history.causes, sentences]
+            row += [history.causes, sentences, slowed.get((history.leg, history.test), [])]
         histories.append(row)
     devices = sorted(
         trends.device_histories,

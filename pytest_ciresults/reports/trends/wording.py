@@ -18,11 +18,12 @@ def headline(trends: Trends) -> str:
     return f"{runs} of {legs}, from {dates[0]} to {dates[-1]}"
 
 
-def when(moment: Moment | None) -> UsersText:
+def when(moment: Moment | None, with_time: bool = False) -> UsersText:
     if moment is None:
         return UsersText("never")
     commit = moment.commit or ""
-    return UsersText(f"{moment.date[:10]} {commit[:10]}".strip())
+    date = run_name(moment) if with_time else moment.date[:10]
+    return UsersText(f"{date} {commit[:10]}".strip())
 
 
 def run_name(moment: Moment) -> str:
@@ -30,7 +31,11 @@ def run_name(moment: Moment) -> str:
 
 
 def device_name(host: str | None, device: str | None) -> str:
-    return f"{device} of {host}"
+    return f"{device or 'all'} of {host}"
+
+
+def machine(host: str | None, device: str | None) -> str:
+    return f"device {device_name(host, device)}" if device else f"host {host}"
 
 
 def symptom(sick: SickDevice) -> str:
@@ -44,15 +49,15 @@ def to_case(text: str, test: str, leg: str) -> Link:
 
 
 def to_device(text: str, sick: SickDevice) -> Link:
+    name = device_name(sick.host, sick.device)
     if sick.symptom == "slower":
-        return to_case(text, sick.examples[0], sick.leg)
-    return Link(
-        text, finding="sick device", device=device_name(sick.host, sick.device), leg=sick.leg
-    )
+        return Link(text, finding="slow device", device=name, leg=sick.leg)
+    return Link(text, finding="sick device", device=name, leg=sick.leg)
 
 
 def to_runs(text: str, runs: BadRuns) -> Link:
-    return Link(text, finding="bad run", run=run_name(runs.first_bad), leg=runs.leg)
+    only = {"run": run_name(runs.first_bad)} if runs.first_bad == runs.last_bad else {}
+    return Link(text, finding="bad run", leg=runs.leg, **only)
 
 
 def to_unclear(text: str, unclear: Unclear) -> Link:
@@ -121,8 +126,8 @@ def _broken_table(trends: Trends) -> Table:
         (
             *_case_cells(case.leg, case.test),
             str(case.runs),
-            when(case.last_good),
-            when(case.first_bad),
+            when(case.last_good, with_time=True),
+            when(case.first_bad, with_time=True),
             UsersText(case.first_bad.source),
         )
         for case in trends.broken
@@ -180,7 +185,7 @@ def _unclear_table(trends: Trends) -> Table:
     rows = [
         (
             UsersText(each.leg),
-            to_unclear(each.test or f"device {device_name(each.host, each.device)}", each),
+            to_unclear(each.test or machine(each.host, each.device), each),
             "flaky, or broken for a moment"
             if each.test
             else f"it, or {counted(each.cases, 'case')}",

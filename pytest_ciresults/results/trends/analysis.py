@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from pathlib import PurePosixPath
+from datetime import datetime, timedelta
 from typing import TypeVar
 
 from ...util.errors import CiResultsError
@@ -17,6 +17,9 @@ from . import records
 from .archive import Archive
 from .findings import Finding, LegFindings
 from .records import DeviceHistory, History, LegRuns, Trends, Usage
+from .withholding import Failing
+
+RETIRED_AFTER = timedelta(days=8)
 
 Kind = TypeVar("Kind")
 Dated = TypeVar(
@@ -38,7 +41,7 @@ def find_trends(
     findings: list[Finding] = []
     histories: list[History] = []
     device_histories: list[DeviceHistory] = []
-    failing: dict[str, str] = {}
+    failing_by_leg = {}
     with collector_paused():
         for leg in archive.legs():
             own = LegFindings(leg, device_names)
@@ -46,16 +49,21 @@ def find_trends(
             findings += own
             histories += own.histories()
             device_histories += own.device_histories()
-            failing.update(dict.fromkeys(map(_short_name, own.failing), leg.name))
+            failing_by_leg[leg.name] = own.failing
 
     if not legs:
         why = "; ".join(archive.notes[:3]) or "check the paths"
         raise CiResultsError(f"there are no results to find trends in: {why}")
 
+    legs = list(_with_retired(legs))
+    failing = Failing()
+    for runs in legs:
+        failing.add(runs.name, () if runs.is_retired else failing_by_leg[runs.name])
+
     def all_of(kind: type[Kind]) -> list[Kind]:
         return [finding for finding in findings if isinstance(finding, kind)]
 
-    flaky = [_withheld_if_failing(case, failing) for case in all_of(records.Flaky)]
+    flaky = list(map(failing.withhold, all_of(records.Flaky)))
     flaky.sort(key=lambda case: -(case.failures + case.passed_on_retry) / case.runs)
     slower = sorted(
         all_of(records.Slower), key=lambda case: case.seconds_before - case.seconds_after
@@ -81,19 +89,13 @@ def find_trends(
     )
 
 
-def _withheld_if_failing(case: records.Flaky, failing: dict[str, str]) -> records.Flaky:
-    """One quarantine file serves all legs, and a failure with no pass after it may be a break."""
-    leg = failing.get(_short_name(case.test))
-    if leg is None:
-        return case
-    where = "" if leg == case.leg else f" in {leg}"
-    return replace(case, withheld=f"it has failed its latest run{where}")
-
-
-def _short_name(test: str) -> str:
-    """As a bare CSV has it, whose entry in the quarantine file covers the file in any folder."""
-    file, _, name = test.partition("::")
-    return f"{PurePosixPath(file).name.removesuffix('.py')}::{name}"
+def _with_retired(legs: Sequence[LegRuns]) -> Iterator[LegRuns]:
+    """A leg is retired once others have gone on for far longer than it has ever paused."""
+    times = [[datetime.fromisoformat(run.date) for run in leg.runs] for leg in legs]
+    latest = max(own[-1] for own in times)
+    for leg, own in zip(legs, times):
+        pause = max((later - earlier for earlier, later in zip(own, own[1:])), default=timedelta())
+        yield replace(leg, is_retired=latest - own[-1] > max(2 * pause, RETIRED_AFTER))
 
 
 def _latest_first(findings: Iterable[Dated]) -> tuple[Dated, ...]:

@@ -7,11 +7,10 @@ are kept of it.
 from __future__ import annotations
 
 import re
-from array import array
 from collections import Counter, defaultdict
-from collections.abc import Container, Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
-from itertools import chain, combinations, groupby
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from functools import cache
+from itertools import chain, groupby
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,8 +20,10 @@ from ..csv.table import AmbiguousFile, Spelling
 from ..load import Paths, find_csvs, read_files
 from ..records import NO_DEVICE, Case, Run, Stay, places_of
 from ..result_file import describe_unfinished, identity
+from .matrix import split_matrix
 from .records import Moment
-from .series import FAILED, LASTING, PASSED, RETRIED, SKIPPED, LegSeries, Place, Point
+from .rounds import Part, into_rounds, series_of, whole_rounds
+from .series import FAILED, LASTING, PASSED, RETRIED, SKIPPED, LegSeries, Place
 
 _DATE = re.compile(
     r"[-_ ]?20\d\d[-_.]?[01]\d[-_.]?[0-3]\d"
@@ -30,28 +31,9 @@ _DATE = re.compile(
     r"(\.\d+)?(Z|\+\d\d:?\d\d)?(?!\d)"  # its fraction or a build's number, and a zone
     r"([-_+.]g?[0-9a-f]{7,40}\b)?"  # a commit
 )
-LONGEST_PAUSE = 12 * 3600  # seconds between the starts of two calls of one round
 MOST_NOTES = 20
-
-
-@dataclass
-class _Part:
-    """The cases of one pytest call, or of one bare CSV, that are of one leg."""
-
-    key: Hashable
-    env_type: str
-    start: float
-    moment: Moment
-    is_whole: bool
-    job: CiJob | None
-    """It tells the unlabelled legs of a matrix apart. None for a bare CSV."""
-    tests: array[int] = field(default_factory=lambda: array("I"))
-    outcomes: bytearray = field(default_factory=bytearray)
-    seconds: array[float] = field(default_factory=lambda: array("f"))
-    places: list[Place] = field(default_factory=list)
-    failed_at: dict[int, tuple[Place, ...]] = field(default_factory=dict)
-    by_file: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
-    by_level: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
+FEWEST_ROUNDS_TO_MERGE = 5
+PASSING = "changing hosts"
 
 
 class Recent(NamedTuple):
@@ -62,6 +44,8 @@ class Recent(NamedTuple):
     """Of its last few rounds, the oldest first."""
     tests: set[str]
     """The suite as it is now: what has run since the start of the last whole round."""
+    size_before: int = 0
+    """How many cases the whole round before that has had."""
 
 
 class Archive:
@@ -80,6 +64,7 @@ class Archive:
         _tests: A number for each test's name. Parts hold these numbers.
         _nodeids: The node ids for each short name, which is all that a bare CSV has.
         _parts: By leg, and then by run id or a hash of the bare rows, so that a copy counts once.
+        _legs: The parts that count, in order, once matrices have been split.
         _resumed: The ids of the runs that another has taken over. Their parts do not count.
         _unfinished: A note for each run that did not finish, by its id.
     """
@@ -91,7 +76,7 @@ class Archive:
         self._spelling = spelling
         self._tests: dict[str, int] = {}
         self._nodeids: defaultdict[str, set[str]] = defaultdict(set)
-        self._parts: defaultdict[str, dict[Hashable, _Part]] = defaultdict(dict)
+        self._parts: defaultdict[str, dict[Hashable, Part]] = defaultdict(dict)
         self._resumed: set[str] = set()
         self._unfinished: dict[str, str] = {}
         for path, named in find_csvs(paths):
@@ -102,8 +87,13 @@ class Archive:
         hidden = len(self.notes) - MOST_NOTES
         if hidden > 0:
             self.notes[:hidden] = [f"{hidden} more notes on files are not shown"]
-        for leg in list(self._parts):
-            self._split_matrix(leg)
+        self._legs = {
+            name: own
+            for leg, parts in self._parts.items()
+            for name, own in split_matrix(leg, self._counted(parts.values())).items()
+        }
+        for parts in self._legs.values():
+            self._merge_passing_hosts(parts)
 
     def _read(self, path: Path, named: bool) -> None:
         try:
@@ -135,7 +125,7 @@ class Archive:
         for leg, own in by_leg.items():
             first = min(own, key=lambda case: case.start)
             date = first.start_time.isoformat(timespec="seconds")
-            part = _Part(
+            part = Part(
                 key=run.id if run else hash(frozenset(map(identity, own))),
                 env_type=first.env_type,
                 start=first.start,
@@ -149,7 +139,7 @@ class Archive:
             if copy is None or len(part.tests) > len(copy.tests):
                 self._parts[leg][part.key] = part
 
-    def _add_case(self, part: _Part, case: Case) -> None:
+    def _add_case(self, part: Part, case: Case) -> None:
         hours = case.seconds * len(places_of(case)) / 3600
         part.by_file[case.file or case.stem] += hours
         part.by_level[case.level] += hours
@@ -174,35 +164,46 @@ class Archive:
         key = (holder.ip, holder.devices, holder.other_hosts)
         if key not in self._places:
             real = (each for each in places_of(holder) if each[1] != NO_DEVICE)
-            devices = self.devices
-            self._places[key] = tuple(devices.setdefault(each, len(devices)) for each in real)
+            self._places[key] = self._numbered(real)
         return self._places[key]
 
-    def _split_matrix(self, leg: str) -> None:
-        """Jobs that ran side by side are legs of their own. One after another is an upgrade."""
-        parts = self._counted_parts(leg)
-        options = _options_of_matrix([part.job for part in parts if part.job])
-        variants = defaultdict(list)
-        for part in parts:
-            variants[_variant(part.job, options) if part.job else ""].append(part)
-        named = [own for name, own in variants.items() if name]
-        if any(_ran_side_by_side(earlier, later) for earlier, later in combinations(named, 2)):
-            del self._parts[leg]
-            for name, own in variants.items():
-                self._parts[f"{leg}, {name}" if name else leg] = {part.key: part for part in own}
-        elif not variants:  # its only run was resumed under another name
-            del self._parts[leg]
+    def _numbered(self, devices: Iterable[tuple[str, str]]) -> Place:
+        known = self.devices
+        return tuple({known.setdefault(each, len(known)): None for each in devices})
 
-    def _counted_parts(self, leg: str) -> list[_Part]:
-        parts = [part for part in self._parts[leg].values() if part.key not in self._resumed]
-        return sorted(parts, key=lambda part: part.start)
+    def _counted(self, parts: Iterable[Part]) -> list[Part]:
+        counted = (part for part in parts if part.key not in self._resumed)
+        return sorted(counted, key=lambda part: part.start)
+
+    def _merge_passing_hosts(self, parts: Sequence[Part]) -> None:
+        """A container has a new address in each run, so only its devices' ids have a history."""
+        names = list(self.devices)
+        seen = Counter(
+            host
+            for part in parts
+            for host in {names[device][0] for place in set(part.places) for device in place}
+        )
+        passing = {host for host, times in seen.items() if times == 1}
+        # The shards of a few runs are each seen once too.
+        rounds = len(into_rounds(parts, self._test_names())) if passing else 0
+        if rounds < FEWEST_ROUNDS_TO_MERGE or 2 * len(passing) < rounds:
+            return
+
+        @cache
+        def merged(place: Place) -> Place:
+            pairs = (names[device] for device in place)
+            return self._numbered((PASSING if host in passing else host, id) for host, id in pairs)
+
+        for part in parts:
+            part.places = list(map(merged, part.places))
+            part.failed_at = {n: tuple(map(merged, each)) for n, each in part.failed_at.items()}
 
     def device_hours(self) -> tuple[Counter[str], Counter[str]]:
         """By file, and by level."""
         by_file: Counter[str] = Counter()
         by_level: Counter[str] = Counter()
-        for leg in self._parts:
-            for part in self._counted_parts(leg):
+        for parts in self._legs.values():
+            for part in parts:
                 by_file.update(part.by_file)
                 by_level.update(part.by_level)
         return by_file, by_level
@@ -210,21 +211,22 @@ class Archive:
     def legs(self) -> Iterator[LegSeries]:
         """One at a time, as each is large."""
         test_names = self._test_names()
-        for name in sorted(self._parts):
-            yield _series_of(name, _into_rounds(self._counted_parts(name), test_names), test_names)
+        for name in sorted(self._legs):
+            yield series_of(name, into_rounds(self._legs[name], test_names), test_names)
 
     def recent(self) -> Iterator[Recent]:
         """Each leg. The files of its last rounds are read again."""
         test_names = self._test_names()
-        for name in sorted(self._parts):
-            rounds = _into_rounds(self._counted_parts(name), test_names)
-            whole = _whole_rounds(rounds) or [0]
+        for name in sorted(self._legs):
+            rounds = into_rounds(self._legs[name], test_names)
+            whole = whole_rounds(rounds) or [0]
             parts = chain.from_iterable(rounds[whole[-LASTING:][0] :])
             current = chain.from_iterable(rounds[whole[-1] :])
             tests = {test_names[test] for part in current for test in part.tests}
-            yield Recent(name, self._cases_of(parts), tests)
+            sizes = [sum(len(part.tests) for part in rounds[number]) for number in whole[-2:]]
+            yield Recent(name, self._cases_of(parts), tests, sizes[0])
 
-    def _cases_of(self, parts: Iterable[_Part]) -> list[Case]:
+    def _cases_of(self, parts: Iterable[Part]) -> list[Case]:
         cases: list[Case] = []
         for source, same in groupby(parts, lambda part: part.moment.source):
             (file,) = read_files([Path(source)], self._spelling)
@@ -249,76 +251,3 @@ def _outcome_of(case: Case) -> int:
     if case.flaky:
         return RETRIED
     return PASSED if case.result in ("pass", "xpass") else SKIPPED
-
-
-def _into_rounds(parts: Sequence[_Part], test_names: Sequence[str]) -> list[list[_Part]]:
-    rounds: list[list[_Part]] = []
-    in_round: set[str] = set()
-    for part in parts:
-        tests = [test_names[test] for test in part.tests]
-        repeated = len(in_round.intersection(tests))
-        repeats_half = repeated > 0 and 2 * repeated >= min(len(tests), len(in_round))
-        if not rounds or repeats_half or _are_apart(rounds[-1][-1], part):
-            rounds.append([])
-            in_round = set()
-        rounds[-1].append(part)
-        in_round.update(tests)
-    return rounds
-
-
-def _whole_rounds(rounds: Sequence[Sequence[_Part]]) -> list[int]:
-    """A round of a few cases, as from ``--last-failed``, is whole only if that has become usual."""
-    sizes = [sum(len(part.tests) for part in parts) for parts in rounds]
-    return [
-        number
-        for number, parts in enumerate(rounds)
-        if all(part.is_whole for part in parts)
-        and 2 * sizes[number] >= max(sizes[max(number - LASTING, 0) : number + 1])
-    ]
-
-
-def _series_of(
-    name: str, rounds: Sequence[Sequence[_Part]], test_names: Sequence[str]
-) -> LegSeries:
-    series = defaultdict(list)
-    for number, parts in enumerate(rounds):
-        for part in parts:
-            cases = zip(part.tests, part.outcomes, part.seconds, part.places)
-            for index, (test, outcome, seconds, place) in enumerate(cases):
-                failed_at = part.failed_at.get(index, ())
-                series[test_names[test]].append(Point(number, outcome, seconds, place, failed_at))
-    return LegSeries(name, [parts[0].moment for parts in rounds], _whole_rounds(rounds), series)
-
-
-def _ran_side_by_side(earlier: Sequence[_Part], later: Sequence[_Part]) -> bool:
-    """Whether one job began before another's last run, or on the same commit as that."""
-    last = earlier[-1]
-    first = later[0]
-    is_same_commit = bool(first.moment.commit) and first.moment.commit == last.moment.commit
-    return first.start < last.start or is_same_commit
-
-
-def _options_of_matrix(jobs: Sequence[CiJob]) -> set[str]:
-    """The options in which jobs differ, but not one with a new value every night, as a seed has."""
-    values: defaultdict[str, Counter[str]] = defaultdict(Counter)
-    for job in jobs:
-        for name, value in job.options:
-            values[name][value] += 1
-    differing = {name for name, times in values.items() if max(times.values()) < len(jobs)}
-    return {
-        name for name in differing if len(values[name]) <= max(sum(values[name].values()) // 2, 2)
-    }
-
-
-def _variant(job: CiJob, options: Container[str]) -> str:
-    """Only digests of the options' values are known."""
-    words = [f"Python {job.python}"] if job.python else []
-    if job.rootdir.strip("."):
-        words.append(job.rootdir)
-    words += sorted(f"{name} #{value[:4]}" for name, value in job.options if name in options)
-    return ", ".join(words)
-
-
-def _are_apart(earlier: _Part, later: _Part) -> bool:
-    commits = {earlier.moment.commit, later.moment.commit} - {None}
-    return len(commits) > 1 or later.start - earlier.start > LONGEST_PAUSE

@@ -9,10 +9,11 @@ from typing import NamedTuple
 from .evidence import CaseEvidence, Evidence, Failure, Stretch
 from .model import Account, Model, Trouble, chance_of
 from .records import Cause
-from .troubles import Troubles, is_background
+from .series import LASTING
+from .troubles import Troubles
 
 SURE = 0.9
-LIKELY = 0.75
+LIKELY = 0.8
 EXCUSED = 0.9  # a chance of failing anyway, at which a failure tells nothing of its case
 
 
@@ -31,17 +32,17 @@ class Verdict(NamedTuple):
 
 class Judge:
     def __init__(self, evidence: Evidence, troubles: Troubles) -> None:
-        self._model = Model(evidence, troubles.certain)
-        self._named = [trouble for trouble in troubles.certain if not is_background(trouble)]
+        self._model = Model(evidence, troubles.assumed)
+        self._named = troubles.named
         self._suspected = troubles.suspected
-        accused = (*troubles.certain, *troubles.suspected)
-        self._accused_devices = {trouble.scope for trouble in accused}
+        self._brief = [each for each in troubles.background if each.last - each.first < LASTING]
+        self._accused = {each.scope for each in (*troubles.named, *troubles.suspected)} - {None}
 
     def verdict(self, case: CaseEvidence) -> Verdict:
         account = self._model.account(case)
         # A victim must not be taken for flaky, even of a device that is only suspected.
         in_doubt = self._model.account(case, *self._suspected)
-        is_flaky = in_doubt.flaky >= SURE or any(
+        is_flaky = in_doubt.flaky >= LIKELY or any(
             stretch.has_passed_unchanged and self._is_its_own(case.test, failure)
             for stretch in case.stretches
             for failure in stretch.failures
@@ -55,8 +56,8 @@ class Judge:
 
     def _is_its_own(self, test: str, failure: Failure) -> bool:
         """When a device's sickness began is known only roughly, so all its runs are in doubt."""
-        is_on_accused = not self._accused_devices.isdisjoint(failure.place)
-        return not (is_on_accused or any(each.reaches(test, failure) for each in self._named))
+        is_reached = any(each.reaches(test, failure) for each in (*self._named, *self._brief))
+        return not is_reached and self._accused.isdisjoint(failure.scopes)
 
     def _blames(
         self, test: str, stretch: Stretch, broken: float, account: Account, is_flaky: bool
@@ -69,7 +70,8 @@ class Judge:
         if stretch.is_standing:  # it needs a person, so it is a break unless it has another cause
             is_break = broken >= 0.5 or is_unexplained
         else:
-            is_break = broken >= (LIKELY if stretch.runs > 1 else SURE)
+            is_suspect = all(blame.trouble in self._suspected for blame in by_chance)
+            is_break = broken >= (LIKELY if stretch.runs > 1 else SURE) and not is_suspect
         first = self._first_round(test, stretch) if is_break else math.inf
         for blame in by_chance:
             is_in_break = blame.failure.round >= first

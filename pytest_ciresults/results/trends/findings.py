@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import groupby
+from itertools import chain, groupby
 from typing import Union
 
 from .causes import Blame, Judge, Verdict
@@ -25,9 +25,10 @@ from .records import (
     Slower,
     Unclear,
 )
-from .series import FAILED, RETRIED, SKIPPED, LegSeries, Point
+from .series import FAILED, LASTING, RETRIED, SKIPPED, LegSeries, Point
 from .slowdowns import SlowDevice, slow_devices, slowdown
-from .troubles import find_troubles, is_background
+from .troubles import find_troubles
+from .withholding import doubt_in_leg
 
 Finding = Union[BadRuns, Broken, Flaky, Lapsed, Mended, Renamed, SickDevice, Slower, Unclear]
 _NO_FAILURE = Verdict(False, [])
@@ -44,11 +45,12 @@ class LegFindings:
         self._leg = leg
         self._device_names = device_names
         self._renamed = {each.test: each for each in join_renamed(leg)}
-        self._evidence = Evidence(leg)
+        self._evidence = Evidence(leg, device_names)
         self._troubles = find_troubles(self._evidence)
         self._slow_devices = list(slow_devices(leg))
         judge = Judge(self._evidence, self._troubles)
         self._verdicts = {case.test: judge.verdict(case) for case in self._evidence.cases}
+        self._cases = {case.test: case for case in self._evidence.cases}
         self.failing = {
             case.test for case in self._evidence.cases if case.stretches[-1].is_standing
         }
@@ -94,9 +96,10 @@ class LegFindings:
             yield Unclear(leg.name, test, None, None, unclear[0], unclear[-1], cases=1)
 
     def _flaky(self, test: str, points: Sequence[Point], blames: Sequence[Blame]) -> Flaky:
-        flakes = {blame.failure.round for blame in blames if blame.cause is Cause.FLAKY}
+        flakes = [blame.failure for blame in blames if blame.cause is Cause.FLAKY]
+        rounds = {flake.round for flake in flakes}
         renamed = self._renamed.get(test)
-        is_inherited = renamed and max(flakes) < self._leg.rounds.index(renamed.since)
+        named_since = self._leg.rounds.index(renamed.since) if renamed else 0
         return Flaky(
             test=test,
             leg=self._leg.name,
@@ -104,9 +107,9 @@ class LegFindings:
             failures=sum(point.outcome == FAILED for point in points),
             passed_on_retry=sum(point.outcome == RETRIED for point in points),
             with_other_cause=sum(
-                bool(each.failed_at) for each in points if each.round not in flakes
+                bool(each.failed_at) for each in points if each.round not in rounds
             ),
-            withheld="it has not flaked under this name" if is_inherited else "",
+            withheld=doubt_in_leg(self._evidence, self._cases[test], flakes, named_since),
         )
 
     # ---- Of devices and runs ----
@@ -116,23 +119,27 @@ class LegFindings:
         for test, verdict in self._verdicts.items():
             for blame in verdict.blames:
                 victims[blame.trouble].add(test)
-        named = [trouble for trouble in self._troubles.certain if not is_background(trouble)]
-        for same in _joined(named):
+        for same in _joined(self._troubles.named):
             tests = sorted(set().union(*(victims[trouble] for trouble in same)))
             span = range(same[0].first, max(trouble.last for trouble in same) + 1)
             if tests:
                 yield self._of_trouble(same[0].scope, span, tests)
         for trouble in self._troubles.suspected:
-            assert trouble.scope is not None
-            reached = [
-                case
+            reached = {
+                (case.test, failure.round)
                 for case in self._evidence.cases
-                if any(trouble.reaches(case.test, failure) for failure in case.failures)
-            ]
+                for failure in case.failures
+                if trouble.reaches(case.test, failure)
+            }
+            cases = len({test for test, _ in reached})
             first = self._leg.rounds[trouble.first]
-            last = self._leg.rounds[trouble.last]
-            host, device = self._device_names[trouble.scope]
-            yield Unclear(self._leg.name, None, host, device, first, last, len(reached))
+            last = self._leg.rounds[max(number for _, number in reached)]
+            host, device = self._name_of(trouble.scope)
+            yield Unclear(self._leg.name, None, host, device, first, last, cases)
+
+    def _name_of(self, scope: Scope) -> tuple[str, str]:
+        assert scope is not None
+        return (scope, "") if isinstance(scope, str) else self._device_names[scope]
 
     def _of_trouble(self, scope: Scope, span: range, tests: Sequence[str]) -> Finding:
         leg = self._leg
@@ -142,13 +149,13 @@ class LegFindings:
         failed = sum(failures[scope][number] for number in span)
         attempts = sum(self._evidence.attempts(scope, number) for number in span)
         share = round(failed / attempts, 3)
-        is_over = self._has_run_after(scope, span[-1])
+        is_over = self._is_over(scope, span[-1])
         if scope is None:
             return BadRuns(leg.name, first, last, len(tests), share, is_over)
         failed_elsewhere = sum(failures[None][number] for number in span) - failed
         elsewhere = sum(self._evidence.attempts(None, number) for number in span) - attempts
         factor = failed / attempts * max(elsewhere, 1) / max(failed_elsewhere, 1)
-        host, device = self._device_names[scope]
+        host, device = self._name_of(scope)
         return SickDevice(
             host=host,
             device=device,
@@ -160,6 +167,7 @@ class LegFindings:
             first_bad=first,
             last_bad=last,
             is_over=is_over,
+            tests=tuple(tests),
             share=share,
         )
 
@@ -175,11 +183,18 @@ class LegFindings:
             leg=self._leg.name,
             first_bad=self._leg.rounds[slow.first],
             last_bad=self._leg.rounds[slow.last],
-            is_over=self._has_run_after(slow.device, slow.last),
+            is_over=self._is_over(slow.device, slow.last),
+            tests=tuple(slow.tests),
         )
 
-    def _has_run_after(self, scope: Scope, number: int) -> bool:
-        return any(self._evidence.passes[scope][number + 1 :])
+    def _is_over(self, scope: Scope, last: int) -> bool:
+        """It has passed since, or is no longer used."""
+        evidence = self._evidence
+        lately = self._leg.whole[-LASTING:]
+        is_gone = len(lately) == LASTING and not any(
+            evidence.attempts(scope, number) for number in range(lately[0], evidence.rounds)
+        )
+        return is_gone or any(evidence.passes[scope][last + 1 :])
 
     # ---- The evidence ----
 
@@ -194,7 +209,7 @@ class LegFindings:
                 if results[number] != FAILED:
                     results[number] = outcome
                     seconds[number] = round(own_seconds, 3)
-                    devices[number] = failed_at[0] if failed_at else place
+                    devices[number] = tuple(sorted(set(chain(*failed_at)))) if failed_at else place
             for blame in reversed(self._verdicts.get(test, _NO_FAILURE).blames):
                 causes[blame.failure.round] = blame.cause.value
             yield History(
@@ -210,7 +225,7 @@ class LegFindings:
         passes = self._evidence.passes
         failures = self._evidence.failures
         for scope in {*passes, *failures}:
-            if scope is not None:
+            if isinstance(scope, int):
                 name = self._leg.name
                 yield DeviceHistory(scope, name, tuple(passes[scope]), tuple(failures[scope]))
 

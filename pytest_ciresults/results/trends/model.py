@@ -24,6 +24,7 @@ FLAKY_RATES = (0.02, 0.05, 0.1, 0.2, 0.35, 0.5)
 BREAKS_PER_RUN = 0.003
 BROKEN_FROM_THE_START = 0.02
 MENDS_PER_RUN = 0.15
+COST_OF_A_FILE = 5.0  # whose cases fail together, as through a fixture
 STRAY_RATE = 0.0003  # of failures with no cause that shows again
 
 FEWEST_UNRELATED = 3  # files or cases, for their failures to have a cause in common
@@ -32,7 +33,7 @@ NOTABLE_CHANCE = 0.05
 
 
 class Trouble(NamedTuple):
-    """From one round to another, attempts on a device, or in the whole leg, fail at a rate."""
+    """For some rounds, attempts on a device, on a host or anywhere fail at a rate."""
 
     scope: Scope
     first: int
@@ -41,12 +42,11 @@ class Trouble(NamedTuple):
     only: frozenset[str] | None = None
     """The cases that it hits, if it spares the others."""
 
+    def covers(self, test: str, number: int) -> bool:
+        return self.first <= number <= self.last and (self.only is None or test in self.only)
+
     def reaches(self, test: str, failure: Failure) -> bool:
-        return (
-            self.first <= failure.round <= self.last
-            and (self.scope is None or self.scope in failure.place)
-            and (self.only is None or test in self.only)
-        )
+        return self.covers(test, failure.round) and self.scope in failure.scopes
 
 
 def chance_of(test: str, failure: Failure, troubles: Iterable[Trouble]) -> float:
@@ -86,18 +86,34 @@ class Model:
     Attributes:
         onsets: For each round, the cost of a break that begins in it.
         _alike: By their first and last round, how many stretches no trouble explains.
+        _of_files: The same by file, as the cost for each if their file's own code is the cause.
     """
 
-    def __init__(self, evidence: Evidence, troubles: Sequence[Trouble]) -> None:
+    def __init__(
+        self, evidence: Evidence, troubles: Sequence[Trouble], is_for_search: bool = False
+    ) -> None:
+        """To the search for troubles, a file that fails together is one event even in one run.
+
+        Its cases may still be flaky together, which only their whole histories tell.
+        """
         self.troubles = troubles
         beginning = defaultdict(list)
         self._alike: Counter[tuple[int, int]] = Counter()
+        together: Counter[tuple[str, int, int]] = Counter()
         for case in evidence.cases:
             for stretch in case.stretches:
-                is_explained = chance_of(case.test, stretch.failures[0], troubles) > NOTABLE_CHANCE
-                if not (is_explained or stretch.has_passed_unchanged):
+                if chance_of(case.test, stretch.failures[0], troubles) > NOTABLE_CHANCE:
+                    continue
+                if is_for_search or stretch.runs > 1:
+                    together[file_of(case.test), stretch.first, stretch.last] += 1
+                if not stretch.has_passed_unchanged:
                     beginning[stretch.first].append(case.test)
                     self._alike[stretch.first, stretch.last] += stretch.runs > 1
+        self._of_files = {
+            key: (COST_OF_A_FILE + cost_of_choice(evidence.file_sizes[key[0]], count)) / count
+            for key, count in together.items()
+            if count >= FEWEST_UNRELATED
+        }
         self.onsets = [
             _cost_of_onset(beginning[number], size) for number, size in enumerate(evidence.sizes)
         ]
@@ -106,7 +122,10 @@ class Model:
         troubles = (*self.troubles, *further)
         terms = tuple(
             _Terms(
-                self._cost_of_break(stretch),
+                min(
+                    self._cost_of_break(stretch),
+                    self._of_files.get((file_of(case.test), stretch.first, stretch.last), math.inf),
+                ),
                 not (stretch.is_standing and stretch.runs >= STANDING_RUNS),
                 tuple(chance_of(case.test, failure, troubles) for failure in stretch.failures),
             )
@@ -127,6 +146,12 @@ class Model:
         # Cases that one commit has broken are mended together.
         alike = self._alike[stretch.first, stretch.last]
         return onset + (length / alike if alike >= FEWEST_UNRELATED else length)
+
+
+def cost_of_choice(count: int, chosen: int) -> float:
+    """For saying how many of some cases are hit, and which."""
+    count = max(count, chosen)
+    return math.log(math.comb(count, chosen) * (count + 1))
 
 
 def _cost_of_onset(tests: Sequence[str], size: int) -> float:

@@ -12,7 +12,7 @@ from operator import itemgetter
 from typing import NamedTuple
 
 from .evidence import CaseEvidence, Evidence, Scope
-from .model import FEWEST_UNRELATED, Trouble
+from .model import Trouble
 
 ALWAYS = 0.998
 RATES = (0.001, 0.003, 0.01, 0.03, 0.1, 0.2, 0.35, 0.5, 0.7, 0.9, ALWAYS)
@@ -33,7 +33,7 @@ def proposals(evidence: Evidence, scope: Scope, failures: Sequence[Priced]) -> I
     for_all = list(_for_all_cases(evidence.passes[scope], scope, failures))
     yield from for_all
     if scope is not None:  # in the whole leg, those would simply be breaks
-        yield from _for_some_cases(evidence.rounds, scope, failures, for_all)
+        yield from _for_some_cases(evidence, scope, failures, for_all)
 
 
 def best_window(scores: Sequence[float], cost_of_an_end: float) -> tuple[float, int, int]:
@@ -80,10 +80,11 @@ class _Spell(NamedTuple):
 
 
 def _for_some_cases(
-    rounds: int, device: int, failures: Sequence[Priced], for_all: Sequence[Trouble]
+    evidence: Evidence, scope: Scope, failures: Sequence[Priced], for_all: Sequence[Trouble]
 ) -> Iterator[Trouble]:
     """A device that always fails the same cases: they begin to fail together, and end so."""
-    spells = list(_spells(rounds, device, failures))
+    rounds = evidence.rounds
+    spells = list(_spells(evidence, scope, failures))
     firsts: Counter[int] = Counter()
     lasts: Counter[int] = Counter()
     for _, own, passed_again in spells:
@@ -102,20 +103,17 @@ def _for_some_cases(
                 price = sum(each.price for each in own if first <= each.round <= last)
                 if price > COST_OF_NAMING:
                     savings[own[0].case.test] = price - COST_OF_NAMING
-        if len(savings) >= FEWEST_UNRELATED:
-            trouble = Trouble(device, first, last, ALWAYS, frozenset(savings))
+        if savings:
+            trouble = Trouble(scope, first, last, ALWAYS, frozenset(savings))
             troubles[trouble] = sum(savings.values())
     yield from heapq.nlargest(MOST_GUESSES, troubles, key=troubles.__getitem__)
 
 
-def _spells(rounds: int, device: int, failures: Sequence[Priced]) -> Iterator[_Spell]:
+def _spells(evidence: Evidence, scope: Scope, failures: Sequence[Priced]) -> Iterator[_Spell]:
     for _, same in groupby(failures, lambda each: each.case.test):
         own = list(same)
-        passes = [
-            -1,
-            *(point.round for point in own[0].case.passes if device in point.place),
-            rounds,
-        ]
+        there = (each for each in own[0].case.passes if scope in evidence.scopes_of[each.place])
+        passes = [-1, *(point.round for point in there), evidence.rounds]
         following = [bisect_left(passes, each.round) for each in own]
         for index, pairs in groupby(zip(following, own), itemgetter(0)):
             yield _Spell(passes[index - 1], [each for _, each in pairs], passes[index])

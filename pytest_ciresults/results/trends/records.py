@@ -106,6 +106,7 @@ class Slower:
 class SickDevice:
     host: str
     device: str
+    """Empty for all of the host's."""
     symptom: Literal["fails", "slower"]
     cases: int
     """How many different cases are the evidence."""
@@ -116,6 +117,8 @@ class SickDevice:
     first_bad: Moment
     last_bad: Moment
     is_over: bool
+    tests: tuple[str, ...]
+    """All the cases."""
     share: float | None = None
     """For the symptom ``fails``: of its attempts in that time, those that have failed."""
 
@@ -147,7 +150,7 @@ class History:
     causes: str
     """The letter of a ``Cause`` for each run with a failure, and - for the others."""
     devices: tuple[tuple[int, ...], ...]
-    """Positions in ``Trends.device_names``: where it first failed in that run, or else passed."""
+    """Positions in ``Trends.device_names``: where it has failed in that run, or else passed."""
 
 
 @dataclass(frozen=True)
@@ -164,6 +167,7 @@ class DeviceHistory:
 class LegRuns:
     name: str
     runs: tuple[Moment, ...]
+    is_retired: bool = False
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ SLOWER_BY_SECONDS = 0.1
 SIGMAS = 4.5
 
 DEVICE_SLOWER_BY = 1.25
+DEVICE_SIGMAS = 5.5
 FEWEST_ON_A_SLOW_DEVICE = 8  # cases
 SHORTEST_SECONDS = 0.05
 
@@ -51,6 +52,13 @@ def slow_devices(leg: LegSeries) -> Iterator[SlowDevice]:
     paces: defaultdict[int, dict[int, float]] = defaultdict(dict)
     for (number, device), own_ratios in ratios.items():
         paces[number][device] = median(own_ratios)
+    deviations = (
+        abs(math.log(ratio / paces[number][device]))
+        for (number, device), own_ratios in ratios.items()
+        for ratio in own_ratios[:100]
+        if len(own_ratios) > 2
+    )
+    noise = 1.48 * median([*deviations, 0.0])
     factors: defaultdict[int, dict[int, float]] = defaultdict(dict)
     for number, by_device in paces.items():
         in_order = sorted(by_device, key=by_device.__getitem__)
@@ -58,7 +66,7 @@ def slow_devices(leg: LegSeries) -> Iterator[SlowDevice]:
             others = [each for each in in_order[: len(in_order) // 2 + 1] if each != device]
             factors[device][number] = pace / by_device[others[(len(in_order) - 2) // 2]]
     for device, by_round in factors.items():
-        if found := _slow_device(leg, device, by_round, usual):
+        if found := _slow_device(leg, device, by_round, usual, noise):
             yield found
 
 
@@ -71,7 +79,7 @@ def _timed(points: Sequence[Point]) -> list[Point]:
 
 
 def _slow_device(
-    leg: LegSeries, device: int, factors: dict[int, float], usual: dict[str, float]
+    leg: LegSeries, device: int, factors: dict[int, float], usual: dict[str, float], noise: float
 ) -> SlowDevice | None:
     limit = math.log(DEVICE_SLOWER_BY)
     # No one round counts for more than a clear yes or no.
@@ -86,9 +94,11 @@ def _slow_device(
     found = SlowDevice(device, first, last, median(inside), [])
     slowed = {}
     elsewhere = 0
+    samples = 0
     for test, own in usual.items():
         timed = _timed(leg.series[test])
         seconds = [point.seconds for point in timed if found.reaches(point)]
+        samples += len(seconds)
         if seconds and median(seconds) > 1.1 * own:
             slowed[test] = median(seconds) / own
             during = (point for point in timed if first <= point.round <= last)
@@ -96,6 +106,10 @@ def _slow_device(
     # The cases of a file that never leave the device may have become slower by themselves.
     unrelated = max(len(set(map(file_of, slowed))), elsewhere)
     if len(slowed) < FEWEST_ON_A_SLOW_DEVICE or unrelated < FEWEST_UNRELATED:
+        return None
+    # The cases' usual times are uncertain too.
+    error = noise * math.sqrt(2 / samples + 0.2 / len(slowed))
+    if math.log(found.factor) < DEVICE_SIGMAS * error:
         return None
     return found._replace(tests=sorted(slowed, key=lambda test: -slowed[test]))
 

@@ -1,31 +1,37 @@
-"""Finding the sick devices and the bad runs that make a leg's history simplest."""
+"""Finding the sick devices and hosts, and the bad runs, that make a leg's history simplest."""
 
 from __future__ import annotations
 
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from .evidence import CaseEvidence, Evidence, Scope
-from .model import FEWEST_UNRELATED, Model, Trouble
+from .model import FEWEST_UNRELATED, Model, Trouble, cost_of_choice
 from .proposals import COST_OF_AN_END, Priced, proposals
 from .series import LASTING, file_of
 
-COST_OF_A_SICK_DEVICE = 8.5  # one run in 500, at one of ten rates
+COST_OF_A_SICK_DEVICE = 8.5  # or host: one run in 500, at one of ten rates
 COST_OF_A_BAD_RUN = 6.0  # one in 40
 CLEARLY = math.log(10)  # ten times as likely as the alternative
 LEAST_SAVING_OF_A_VICTIM = 0.5
-FEWEST_FILES = 2.5  # in effect, where they have unequal shares
 MOST_CASES = 0.5
 FEWEST_IN_A_BAD_RUN = 10  # cases, unless they are most
-BACKGROUND_BELOW = 0.1
+LEAST_RATE_TO_TELL = 0.01
 
 
 class Troubles(NamedTuple):
-    certain: list[Trouble]
+    named: list[Trouble]
+    """Those that are told as the cause of failures."""
+    background: list[Trouble]
+    """Failures anywhere that are too few, or too recent, to be called a bad run."""
     suspected: list[Trouble]
     """The results fit about as well without each of these."""
+
+    @property
+    def assumed(self) -> list[Trouble]:
+        return self.named + self.background
 
 
 class _Candidate(NamedTuple):
@@ -34,151 +40,124 @@ class _Candidate(NamedTuple):
     victims: list[CaseEvidence]
 
 
-def is_background(trouble: Trouble) -> bool:
-    """A low rate of failures everywhere and for long. It explains no single one."""
-    is_long = trouble.last - trouble.first >= LASTING
-    return trouble.scope is None and is_long and trouble.rate < BACKGROUND_BELOW
-
-
 def find_troubles(evidence: Evidence) -> Troubles:
     return _Search(evidence).run()
 
 
 class _Search:
-    """Adds the trouble that saves most, until none saves anything.
+    """Assumes the trouble that saves most, until none saves anything.
 
     Attributes:
-        _ruled_out: The scope, test and round of failures that a refused trouble would have covered.
+        _open: By scope, the failures that a further trouble may explain.
+        _costs: By test, under the troubles so far.
     """
 
     def __init__(self, evidence: Evidence) -> None:
         self._evidence = evidence
-        self._found = Troubles([], [])
-        self._ruled_out: set[tuple[Scope, str, int]] = set()
+        self._found = Troubles([], [], [])
+        self._weigh_cases()
 
     def run(self) -> Troubles:
-        while candidates := sorted(self._candidates(), key=lambda each: -each.saving):
-            self._decide(*candidates)
+        candidates = self._candidates(list(self._open))
+        while candidates:
+            best, *others = sorted(candidates, key=lambda each: -each.saving)
+            twins = [other for other in others if _is_twin(best, other)]
+            if best.saving > CLEARLY and not twins and self._has_contrast(best):
+                kind = self._found.named if self._is_worth_naming(best) else self._found.background
+                kind.append(best.trouble)
+                self._weigh_cases()
+                candidates = self._candidates(list(self._open))
+                continue
+            # A suspicion changes no cost, so the other scopes' candidates still hold.
+            scopes = [candidate.trouble.scope for candidate in (best, *twins)]
+            if scopes == [None]:
+                candidates = others
+                continue
+            for candidate in (best, *twins):
+                self._found.suspected.append(candidate.trouble)
+                self._close(candidate.trouble)
+            candidates = [each for each in others if each.trouble.scope not in scopes]
+            candidates += self._candidates(scopes)
         return self._found
 
-    def _candidates(self) -> Iterator[_Candidate]:
-        model = Model(self._evidence, self._found.certain)
-        costs = {}
-        by_scope = defaultdict(list)
+    def _weigh_cases(self) -> None:
+        self._model = Model(self._evidence, self._found.assumed, is_for_search=True)
+        self._costs = {}
+        self._open: defaultdict[Scope, list[Priced]] = defaultdict(list)
         for case in self._evidence.cases:
-            account = model.account(case)
-            costs[case.test] = account.cost
+            account = self._model.account(case)
+            self._costs[case.test] = account.cost
             for failure, price in zip(case.failures, account.prices):
                 for scope in failure.scopes:
-                    if (scope, case.test, failure.round) not in self._ruled_out:
-                        by_scope[scope].append(Priced(case, failure.round, price))
-        for scope, failures in by_scope.items():
-            for trouble in proposals(self._evidence, scope, failures):
-                reached = (each for each in failures if trouble.first <= each.round <= trouble.last)
-                cases = {each.case.test: each.case for each in reached}.values()
-                savings = [costs[case.test] - model.account(case, trouble).cost for case in cases]
-                pairs = zip(cases, savings)
-                victims = [case for case, saving in pairs if saving > LEAST_SAVING_OF_A_VICTIM]
-                saving = sum(savings) - self._cost_of(trouble)
-                if trouble.only:
-                    saving -= self._cost_of_choice(trouble, len(trouble.only))
-                if saving > -CLEARLY and len(victims) >= FEWEST_UNRELATED:
-                    yield _Candidate(trouble, saving, victims)
+                    self._open[scope].append(Priced(case, failure.round, price))
+        for trouble in self._found.suspected:
+            self._close(trouble)
+
+    def _close(self, trouble: Trouble) -> None:
+        self._open[trouble.scope] = [
+            each
+            for each in self._open[trouble.scope]
+            if not trouble.covers(each.case.test, each.round)
+        ]
+
+    def _candidates(self, scopes: Sequence[Scope]) -> list[_Candidate]:
+        return [candidate for scope in scopes for candidate in self._candidates_in(scope)]
+
+    def _candidates_in(self, scope: Scope) -> Iterator[_Candidate]:
+        failures = self._open[scope]
+        for trouble in proposals(self._evidence, scope, failures):
+            reached = (each.case for each in failures if trouble.covers(each.case.test, each.round))
+            savings = [
+                (case, self._costs[test] - self._model.account(case, trouble).cost)
+                for test, case in {case.test: case for case in reached}.items()
+            ]
+            victims = [case for case, saving in savings if saving > LEAST_SAVING_OF_A_VICTIM]
+            saving = sum(saving for _, saving in savings) - self._cost_of(trouble)
+            if saving > -CLEARLY and len(victims) >= (1 if trouble.only else FEWEST_UNRELATED):
+                yield _Candidate(trouble, saving, victims)
 
     def _cost_of(self, trouble: Trouble) -> float:
         """For assuming it, and for the passes that speak against it."""
-        rounds = range(trouble.first, trouble.last + 1)
-        if trouble.scope is None:
-            cost = COST_OF_A_BAD_RUN + (COST_OF_AN_END if len(rounds) > 1 else 0.0)
+        evidence = self._evidence
+        scope, first, last, rate, only = trouble
+        if scope is None:
+            cost = COST_OF_A_BAD_RUN + (COST_OF_AN_END if last > first else 0.0)
         else:
-            has_ended = trouble.last < self._evidence.rounds - 1
-            cost = COST_OF_A_SICK_DEVICE + (COST_OF_AN_END if has_ended else 0.0)
-        if trouble.only:
-            return cost
-        passes = sum(self._evidence.passes[trouble.scope][number] for number in rounds)
-        return cost - passes * math.log1p(-trouble.rate)
+            cost = COST_OF_A_SICK_DEVICE + (COST_OF_AN_END if last < evidence.rounds - 1 else 0.0)
+        if only:
+            return cost + cost_of_choice(evidence.cases_in(scope, first, last), len(only))
+        return cost - sum(evidence.passes[scope][first : last + 1]) * math.log1p(-rate)
 
-    def _cost_of_choice(self, trouble: Trouble, chosen: int) -> float:
-        """For picking its victims among the cases that it could have hit."""
-        assert trouble.scope is not None
-        exposed = max(self._evidence.cases_on(trouble.scope, trouble.first, trouble.last), chosen)
-        return math.log(math.comb(exposed, chosen) * (exposed + 1))
-
-    def _decide(self, best: _Candidate, *others: _Candidate) -> None:
-        trouble = best.trouble
-        files = Counter(file_of(case.test) for case in best.victims)
-        is_spread = len(best.victims) ** 2 / sum(n * n for n in files.values()) >= FEWEST_FILES
-        if trouble.scope is None:
-            if best.saving > CLEARLY and self._fits_the_leg(best, is_spread):
-                self._found.certain.append(trouble)
-            else:
-                self._rule_out(trouble, best.victims)
-            return
-        has_moved = _follows_the_device(best)
-        if not (is_spread or has_moved or (trouble.rate > MOST_CASES and trouble.only is None)):
-            # The cases of a file share its code and fixtures, which are the likelier cause.
-            ((file, _),) = files.most_common(1)
-            self._rule_out(trouble, [case for case in best.victims if file_of(case.test) == file])
-            return
-        twins = [other for other in others if _is_twin(best, other)]
-        is_proven = has_moved or (is_spread and _have_been_well(best))
-        if best.saving > CLEARLY and is_proven and not twins:
-            self._found.certain.append(trouble)
-            return
-        for candidate in (best, *twins):
-            self._found.suspected.append(candidate.trouble)
-            self._rule_out(candidate.trouble, self._evidence.cases)
-
-    def _fits_the_leg(self, candidate: _Candidate, is_spread: bool) -> bool:
-        trouble = candidate.trouble
-        if is_background(trouble):
-            return True
-        if not _have_been_well(candidate):
-            return False
-        if trouble.rate >= MOST_CASES:
-            return True
-        # Only a later run can show that the cases have not simply broken.
-        is_latest = trouble.first == self._evidence.rounds - 1
-        return is_spread and len(candidate.victims) >= FEWEST_IN_A_BAD_RUN and not is_latest
-
-    def _rule_out(self, trouble: Trouble, cases: Sequence[CaseEvidence]) -> None:
-        for case in cases:
-            rounds = (each.round for each in case.failures if trouble.reaches(case.test, each))
-            self._ruled_out.update((trouble.scope, case.test, number) for number in rounds)
-
-
-def _have_been_well(candidate: _Candidate) -> bool:
-    """Whether its victims have passed at other times. If not, they may just be bad cases."""
-    trouble = candidate.trouble
-    well = sum(
-        any(not trouble.first <= point.round <= trouble.last for point in case.passes)
-        for case in candidate.victims
-    )
-    return well >= FEWEST_UNRELATED
-
-
-def _follows_the_device(candidate: _Candidate) -> bool:
-    """Whether, over several runs, its victims have failed on it and passed on others."""
-    trouble = candidate.trouble
-    rounds = {
-        failure.round
-        for case in candidate.victims
-        for failure in case.failures
-        if trouble.reaches(case.test, failure)
-    }
-    well_elsewhere = sum(
-        any(
-            trouble.first <= point.round <= trouble.last and trouble.scope not in point.place
-            for point in case.passes
+    def _has_contrast(self, candidate: _Candidate) -> bool:
+        """Whether its victims have passed at other times or elsewhere, and so are not just bad."""
+        scope, first, last, _, _ = candidate.trouble
+        scopes_of = self._evidence.scopes_of
+        well = sum(
+            any(
+                not (first <= point.round <= last and scope in scopes_of[point.place])
+                for point in case.passes
+            )
+            for case in candidate.victims
         )
-        for case in candidate.victims
-    )
-    return len(rounds) >= LASTING and well_elsewhere >= FEWEST_UNRELATED
+        return scope is None or well >= FEWEST_UNRELATED
+
+    def _is_worth_naming(self, candidate: _Candidate) -> bool:
+        scope, first, last, rate, _ = candidate.trouble
+        if scope is not None or rate >= MOST_CASES:
+            return True
+        if last - first >= LASTING:
+            return rate >= LEAST_RATE_TO_TELL
+        files = {file_of(case.test) for case in candidate.victims}
+        is_wide = len(candidate.victims) >= FEWEST_IN_A_BAD_RUN and len(files) >= FEWEST_UNRELATED
+        # Only a later run can show that the cases have not simply broken.
+        return is_wide and first < self._evidence.rounds - 1
 
 
 def _is_twin(best: _Candidate, other: _Candidate) -> bool:
-    """Two devices that its victims had together explain them equally well."""
-    if other.trouble.scope in (None, best.trouble.scope) or other.saving < best.saving - CLEARLY:
+    """Two devices, or two hosts, that its victims had together explain them equally well."""
+    scope = best.trouble.scope
+    is_alike = type(other.trouble.scope) is type(scope) and other.trouble.scope != scope
+    if not is_alike or other.saving < best.saving - CLEARLY:
         return False
     both = [
         other.trouble.reaches(case.test, failure)

@@ -157,7 +157,7 @@ class ModelNodes:
                     break
 
     def _buffers_for(self, watchpoint: Watchpoint, others: Sequence[str]) -> list[Node]:
-        """A threshold that suits weights is not for a mask or a counter, so it must name only such."""
+        """A threshold that suits weights is not for a mask or a counter, so it must ask for it."""
         if watchpoint.is_fingerprint or watchpoint.condition in OVERFLOWS:
             return self.buffers
         naming = [pattern for pattern in watchpoint.patterns if not matching(pattern, others)]

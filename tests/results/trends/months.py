@@ -198,7 +198,7 @@ def found_in(trends):
             found[kind, number_of(each.test)] = first and night_of(first)
     for sick in trends.devices:
         kind = "failing device" if sick.symptom == "fails" else "slower device"
-        found[kind, int(sick.device)] = night_of(sick.first_bad)
+        found[kind, int(sick.device or -1)] = night_of(sick.first_bad)
     for runs in trends.bad_runs:
         found["bad run", night_of(runs.first_bad)] = None
     return found

@@ -124,6 +124,102 @@ def test_a_bad_night_is_held_against_no_case_but_counted_as_it_was(tmp_path, bad
     assert (trends.broken, bool(flaky.withheld)) == ((), bad_night == 19)
 
 
+def anywhere(number, night):
+    return str(random.Random(f"{number} {night}").randrange(4))
+
+
+def quarantined(trends):
+    return [each.test for each in trends.flaky if not each.withheld]
+
+
+def test_a_wide_break_in_the_latest_run_is_no_card(tmp_path):
+    trends = history(tmp_path, lambda number, night, _: night == 19 and number % 5 < 2, anywhere)
+    assert (trends.devices, len(trends.broken)) == ((), 16)
+
+
+@pytest.mark.parametrize("rate", [1.0, 0.7])
+def test_the_only_victim_of_a_card_is_not_quarantined(tmp_path, rate):
+    chance = random.Random(0)
+    trends = history(
+        tmp_path,
+        lambda number, _, place: number == 1 and place == ["2"] and chance.random() < rate,
+        lambda number, night: str((number + night) % 3),
+    )
+    assert (quarantined(trends), trends.devices) == ([], ())
+    assert trends.unclear or trends.flaky
+
+
+def test_a_suite_that_is_noisy_everywhere_has_one_finding(tmp_path):
+    chance = random.Random(0)
+    trends = history(tmp_path, lambda *_: chance.random() < 0.12, anywhere)
+    assert (trends.devices, trends.broken, len(trends.bad_runs)) == ((), (), 1)
+
+
+def test_fixtures_that_fail_their_files_now_and_then_are_no_card(tmp_path):
+    trends = history(
+        tmp_path,
+        lambda number, night, _: random.Random(f"{number // 4}/{night}").random() < 0.05,
+        lambda number, night: anywhere(number // 4, night),
+    )
+    assert trends.devices == ()
+
+
+def test_noisy_times_make_no_slow_card(tmp_path):
+    chance = random.Random(0)
+    trends = history(tmp_path, lambda *_: False, seconds=lambda *_: chance.lognormvariate(1, 0.5))
+    assert trends.devices == ()
+
+
+def on_hosts(folder, hosts, fails):
+    """Each host of a night runs an equal part of 48 cases, on 4 devices."""
+    for night in range(12):
+        for part, host in enumerate(hosts(night)):
+            rows = [
+                case(
+                    f"f{n // 2}.py::test_{n}",
+                    ["pass", "fail"][fails(host, n, night)],
+                    device=str(n % 4),
+                )
+                for n in range(48)
+                if n * len(hosts(night)) // 48 == part
+            ]
+            write_run(folder / f"{night}-{part}.csv", *rows, at=night * DAY + part, ip=host)
+    return find_trends(folder)
+
+
+def test_a_host_that_is_down_is_one_finding(tmp_path):
+    trends = on_hosts(tmp_path, lambda _: "abc", lambda host, _, night: host == "b" and night == 5)
+    assert [(sick.host, sick.device, sick.is_over) for sick in trends.devices] == [("b", "", True)]
+    assert trends.bad_runs == ()
+
+
+def test_cases_that_always_fail_on_one_host_are_not_flaky(tmp_path):
+    trends = on_hosts(
+        tmp_path, lambda night: "ba"[night % 2], lambda host, n, _: host == "b" and n < 3
+    )
+    assert trends.flaky == ()
+    assert [(sick.host, sick.device) for sick in trends.devices] == [("b", "")]
+
+
+def test_a_card_is_found_behind_an_address_that_changes(tmp_path):
+    chance = random.Random(0)
+    trends = on_hosts(
+        tmp_path,
+        lambda night: [f"pod{night}"],
+        lambda _, n, night: n % 4 == 3 and night > 3 and chance.random() < 0.3,
+    )
+    assert ([sick.device for sick in trends.devices], trends.flaky) == (["3"], ())
+
+
+def test_a_card_that_is_no_longer_used_is_not_sick_now(tmp_path):
+    trends = history(
+        tmp_path,
+        lambda _, night, place: place == ["3"] and night > 5,
+        lambda number, night: str(number % (4 if night < 10 else 3)),
+    )
+    assert sick_spans(trends) == [("3", 6, 9, True)]
+
+
 def test_a_slow_card_has_its_dates_and_its_cases_are_not_slower(tmp_path):
     trends = history(
         tmp_path, lambda *_: False, seconds=lambda night, place: 1 + (place == "3" and night >= 6)

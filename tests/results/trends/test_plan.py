@@ -65,6 +65,12 @@ def test_a_rerun_of_a_few_cases_is_not_the_suite(ciresults):
     assert walls(ciresults, ".") == {"CPU_X86": 10}
 
 
+def test_a_suite_that_has_shrunk_gets_a_note(ciresults):
+    for night, size in enumerate([9, 6]):
+        write_run(Path(f"{night}.csv"), *(case(f"t{n}") for n in range(size)), at=night * DAY)
+    assert "has 6 cases, and the one before 9" in ciresults("plan", ".").errors
+
+
 def test_too_few_devices_cannot_run_the_suite(ciresults):
     write_run(Path("out.csv"), case("wide", device="0+1+2+3"))
     two, four = ciresults("plan", "out.csv", "--devices=2,4").output.splitlines()[2:]

@@ -57,13 +57,25 @@ def quarantine_of(ciresults):
 
 @pytest.mark.parametrize("bare", [False, True])
 def test_the_quarantine_file_has_no_case_that_fails_now_in_any_leg(ciresults, bare):
-    flaky = "pfpfppfppp"
-    nights(Path(), flaky, flaky[:-1] + "f", "pfpfppffff", "ppppffffff", label="a", bare=bare)
+    histories = ["pfpfppfppp", "ppfppfpppf", "fppfppffff", "ppppffffff", *["p" * 10] * 10]
+    nights(Path(), *histories, label="a", bare=bare)
     quarantine = quarantine_of(ciresults)
     assert [quarantine.covers(f"tests/test_a.py::t{n}") for n in range(4)] == [1, 0, 0, 0]
     assert "t1: it has failed its latest run" in Path("flaky.txt").read_text()
     nights(Path(), "pppppppfff", label="b")
     assert not quarantine_of(ciresults).covers("tests/test_a.py::t0")
+
+
+def test_no_entry_covers_a_failing_parameter_of_its_case(ciresults):
+    nights(Path(), "pfpfppfppp")
+    write_run(Path("new.csv"), case("good"), case("t0[a]", "fail", seconds=9), at=10 * DAY)
+    assert not quarantine_of(ciresults).covers("tests/test_a.py::t0[a]")
+
+
+def test_a_retired_leg_withholds_nothing(ciresults):
+    nights(Path(), "pfpfppfppppppppp", label="a")
+    nights(Path(), "pff", label="b")
+    assert quarantine_of(ciresults).covers("tests/test_a.py::t0")
 
 
 def test_the_only_file_is_named_with_its_damage(ciresults):
