@@ -31,7 +31,8 @@ VARYING = {
     r"(<seconds>) \(\d+:\d\d:\d\d\)": r"\1",
     r"\(\d+\.\d\dx\)": "(<wall time over lower bound>)",
     r",(pass|skip),[\d.]+$": r",\1,<seconds>",
-    r"\b\d{4}-\d\d-\d\d\b": "<date>",
+    r"\b\d{4}-\d\d-\d\d( \d\d:\d\d)?\b": "<date>",
+    r"^(Evidence \(\d+ runs), .*\):$": r"\1, <time>):",
     r"\.[0-9a-f]{8}-\d+\.log$": ".<id>.log",
     r"\bCPU_[A-Z0-9]+_[A-Z0-9]+\b": "<env type>",
     r"^most memory: [\d.]+ MiB, (.*)\[.*\]$": r"most memory: <size>, \1[<case>]",
@@ -139,6 +140,7 @@ def test_the_examples_run(project, page):
             assert outcome.status == expected_status, command
             # The pages show paths without the folder in which the command runs.
             printed = outcome.output.replace(f"{project.path}/", "")
+            printed = re.sub(r" -p no:\w+", "", printed)  # the harness's, which a rerun repeats
             if shown and not shows(shown, printed):
                 wrong.append(f"$ {command}\n{page} shows:\n{shown}but it prints:\n{printed}")
     if wrong:

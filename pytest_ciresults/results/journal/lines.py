@@ -197,8 +197,9 @@ def _attempt_entry(attempt: Attempt) -> events.AttemptEntry:
         shared_teardowns=attempt.shared_teardowns,
         crowded_out=bool(attempt.crowded_out),
         logs=attempt.logs,
-        startup=round(attempt.startup, 4),
     )
+    if attempt.startup:
+        entry.startup = round(attempt.startup, 4)
     if attempt.peak_memory is not None:
         entry.peak_memory = attempt.peak_memory
     if attempt.stay:

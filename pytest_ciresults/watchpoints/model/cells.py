@@ -90,6 +90,7 @@ class CellHooks:
         self.computes_in = nodes.main_dtype
         self._nodes = nodes
         self._handles: list[Any] = []
+        self._handles_of_step: list[Any] = []
         self._previous: dict[Node, Any] = {}
         self._latest_gradients: dict[Node, Any] = {}
 
@@ -119,6 +120,7 @@ class CellHooks:
         self._begin_step()
 
     def detach(self) -> None:
+        self._forget_step()
         while self._handles:
             self._handles.pop().remove()
         self._previous.clear()
@@ -126,14 +128,16 @@ class CellHooks:
 
     def end_step(self) -> None:
         self.sightings += filter(None, map(self.read_stored, self._nodes.stored))
+        self._forget_step()
         self._begin_step()
 
     def _begin_step(self) -> None:
-        self._previous = self._latest_gradients
+        self._previous = {**self._latest_gradients, **self._nodes.copies(_copy_of)}
         self._latest_gradients = {}
-        for node in self._nodes.stored:
-            if node.needs_previous and node.tensor is not None:
-                self._previous[node] = _copy_of(node.tensor)
+
+    def _forget_step(self) -> None:
+        while self._handles_of_step:
+            self._handles_of_step.pop().remove()
 
     def read_stored(self, node: Node) -> Sighting | None:
         if node.tensor is None:
@@ -161,7 +165,7 @@ class CellHooks:
             is_computed = tensor._requires_grad and not isinstance(tensor, mindspore.Parameter)
             if sides["output.grad"].watchers and is_computed:
                 hook = partial(self._see, sides["output.grad"], slot)
-                self._handles.append(tensor.register_hook(hook))
+                self._handles_of_step.append(tensor.register_hook(hook))
 
     def _on_inputs(self, node: Node) -> Any:
         def hook(cell: Any, of_inputs: Any, of_outputs: Any) -> None:

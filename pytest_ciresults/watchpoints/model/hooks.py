@@ -123,11 +123,9 @@ class Hooks:
                 self.computes_in = coarsest([self.computes_in, narrow])
 
     def _begin_step(self) -> None:
-        self._previous = self._latest_gradients
+        stored = self._nodes.copies(lambda tensor: plain(tensor).clone())
+        self._previous = {**self._latest_gradients, **stored}
         self._latest_gradients = {}
-        for node in self._nodes.stored:
-            if node.needs_previous and node.tensor is not None:
-                self._previous[node] = plain(node.tensor).clone()
 
     def _forget_step(self) -> None:
         self._activations.clear()

@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Callable, Literal
 
 from ..evaluate.statistics import Wanted
 from ..evaluate.tensors import dtype_name_of
@@ -125,6 +125,11 @@ class ModelNodes:
         """The watched parameters and buffers, which are read when a step ends."""
         nodes = [*(sides["value"] for _, sides in self.parameters), *self.buffers]
         return [node for node in nodes if node.watchers]
+
+    def copies(self, copy_of: Callable[[Any], Any]) -> dict[Node, Any]:
+        """Of the parameters and buffers that a change condition will compare with."""
+        nodes = (node for node in self.stored if node.needs_previous and node.tensor is not None)
+        return {node: copy_of(node.tensor) for node in nodes}
 
     @property
     def main_dtype(self) -> str:
