@@ -29,7 +29,7 @@ def scores(seeds, is_sound, is_verbose):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--months", type=int, default=300)
-    parser.add_argument("--first-seed", type=int, default=1000, help="the model was tuned below it")
+    parser.add_argument("--first-seed", type=int, default=2000, help="the model was tuned below it")
     parser.add_argument("--verbose", action="store_true")
     arguments = parser.parse_args()
     seeds = range(arguments.first_seed, arguments.first_seed + arguments.months)

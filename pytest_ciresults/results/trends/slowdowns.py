@@ -46,7 +46,7 @@ def slow_devices(leg: LegSeries) -> Iterator[SlowDevice]:
             continue
         seconds = [point.seconds for point in timed]
         # A device may have been slow for most of the history.
-        usual[test] = own = min(median(seconds), median(seconds[: 2 * LASTING]))
+        usual[test] = own = min(median(seconds), median(seconds[:LASTING]))
         for point in timed:
             ratios[point.round, point.place[0]].append(point.seconds / own)
     paces: defaultdict[int, dict[int, float]] = defaultdict(dict)
@@ -108,7 +108,7 @@ def _slow_device(
     if len(slowed) < FEWEST_ON_A_SLOW_DEVICE or unrelated < FEWEST_UNRELATED:
         return None
     # The cases' usual times are uncertain too.
-    error = noise * math.sqrt(2 / samples + 0.2 / len(slowed))
+    error = noise * math.sqrt(2 / samples + 0.4 / len(slowed))
     if math.log(found.factor) < DEVICE_SIGMAS * error:
         return None
     return found._replace(tests=sorted(slowed, key=lambda test: -slowed[test]))
