@@ -17,6 +17,7 @@ Steps = Generator[list[Experiment], list[Observation], Answer]
 
 TRIES_TO_TELL_FLAKY = 12  # from a case that always fails
 FEWEST_TRIES_FOR_ALONE = 3  # where the time runs out first
+MOSTLY = 0.75  # of its tries; another fault may come first in the rest
 TRIES_TO_SEE_IT_AGAIN = 24
 MOST_TRIES_TO_CONFIRM = 20
 TRIES_FOR_A_QUICK_LOOK = 4
@@ -146,7 +147,7 @@ class Inquiry:
         while (missing := TRIES_TO_TELL_FLAKY - (finding.alone + finding.elsewhere).tries) > 0:
             yield from self._try_alone(self._one_on_each_device(missing))
         by_itself = finding.alone + finding.elsewhere
-        if by_itself.failed == by_itself.tries:
+        if not by_itself.passed and by_itself.failed >= MOSTLY * by_itself.tries:
             self._conclude_alone()
         elif not by_itself.passed:
             finding.remarks.append("it never passes alone, but does not always fail in this way")

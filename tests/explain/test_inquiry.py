@@ -122,11 +122,12 @@ def test_a_case_that_needs_an_earlier_one_to_run_at_all_accuses_nobody():
     assert "cannot pass alone" in finding.remarks[0]
 
 
-def test_a_case_that_mostly_fails_in_another_way_does_not_fail_alone():
-    results = iter(["same failure", *["other failure"] * 100])
+@pytest.mark.parametrize(("same", "verdict"), [(1, "undecided"), (11, "alone")])
+def test_a_case_that_never_passes_must_mostly_fail_in_the_same_way(same, verdict):
+    results = iter([*["same failure"] * same, *["other failure"] * 100])
     planted = Planted([], None, "")
     planted.observe = lambda *_: Observation(next(results))
-    assert planted.investigate().verdict == "undecided"
+    assert planted.investigate().verdict == verdict
 
 
 @pytest.mark.parametrize(("tries", "verdict"), [(1, "undecided"), (3, "alone")])
